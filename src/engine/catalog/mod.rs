@@ -1,0 +1,304 @@
+//! What names mean in a lake.
+//!
+//! The folders are the catalog: a table is `LAKE/t`, and a schema is `LAKE/db.db`. Only what has no
+//! folder of its own, a view or a table with a `LOCATION`, has an entry under `_lakesh/catalog`.
+
+mod journal;
+mod names;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+pub use journal::TaskRecord;
+pub use names::{SYSTEM_SCHEMAS, TOP_LEVEL};
+
+use crate::error::{Context, Result, bail, did_you_mean};
+use crate::sql::{Name, TableRef};
+use crate::storage::{Cache, Folder};
+use crate::table::schema::position_of;
+use crate::table::{Snapshot, Table};
+use crate::time::Clock;
+
+/// In the lake and in each schema, the folder for what is not a table.
+const OWN_FOLDER: &str = "_lakesh";
+const TRASH: &str = "_lakesh/trash";
+const SCHEMA_SUFFIX: &str = ".db";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Entry {
+    /// The text of its query.
+    View(String),
+    /// The URL of its folder.
+    Location(String),
+}
+
+/// What a name stands for.
+#[derive(Clone, Debug)]
+pub enum Object {
+    Table { snapshot: Arc<Snapshot>, is_external: bool },
+    View { text: String, is_temporary: bool },
+}
+
+/// A name as the lake spells it, and the folder of its schema.
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub name: Name,
+    folder: Folder,
+}
+
+impl Place {
+    fn entry_path(&self) -> String {
+        format!("catalog/{}.json", self.name.name)
+    }
+
+    /// Returns false if there is one already and `replace` is not set.
+    pub async fn write_entry(&self, entry: &Entry, replace: bool) -> Result<bool> {
+        let (folder, bytes) = (self.folder.child(OWN_FOLDER)?, serde_json::to_vec(entry)?);
+        if replace {
+            folder.put(&self.entry_path(), bytes).await.map(|()| true)
+        } else {
+            folder.put_new(&self.entry_path(), bytes).await
+        }
+    }
+
+    pub async fn delete_entry(&self) -> Result<()> {
+        self.folder.child(OWN_FOLDER)?.delete(&self.entry_path()).await.map(drop)
+    }
+
+    /// Deletes the entry of a name that was found to stand for nothing.
+    pub async fn forget_lost_location(&self) -> Result<()> {
+        let entry = self.folder.child(OWN_FOLDER)?.get(&self.entry_path()).await?;
+        match entry.map(|bytes| serde_json::from_slice(&bytes)) {
+            Some(Ok(Entry::Location(_))) => self.delete_entry().await,
+            _ => Ok(()),
+        }
+    }
+
+    /// Removes the table's folder in one step, so that a crash leaves it whole or gone.
+    pub async fn move_to_trash(&self) -> Result<()> {
+        self.folder.move_child(&self.name.name, TRASH).await
+    }
+
+    /// Also clears what an earlier crash left there.
+    pub async fn empty_trash(&self) -> Result<()> {
+        self.folder.child(TRASH)?.remove_children().await
+    }
+}
+
+pub struct Catalog {
+    lake: Folder,
+    cache: Cache,
+    pub clock: Clock,
+    /// The last version seen of each table, by folder and name. It is refreshed before each use.
+    snapshots: Mutex<HashMap<(url::Url, Arc<str>), Arc<Snapshot>>>,
+    /// Where tables in the lake's own folders were last found, by name as typed.
+    places: Mutex<HashMap<Name, Place>>,
+    /// The name and text of each temporary view, by name in lower case.
+    temporary_views: Mutex<HashMap<String, (String, String)>>,
+}
+
+impl Catalog {
+    pub fn new(lake: Folder, cache: Cache, clock: Clock) -> Self {
+        Self {
+            lake,
+            cache,
+            clock,
+            snapshots: Mutex::default(),
+            places: Mutex::default(),
+            temporary_views: Mutex::default(),
+        }
+    }
+
+    fn table(&self, name: &str, folder: Folder) -> Table {
+        Table { name: name.into(), folder, cache: self.cache.clone(), clock: self.clock.clone() }
+    }
+
+    /// The table in the lake's own folder for a name.
+    pub fn table_in(&self, place: &Place) -> Result<Table> {
+        Ok(self.table(&place.name.to_string(), place.folder.child(&place.name.name)?))
+    }
+
+    /// The table at any path. With no `name`, it is called after its folder.
+    pub fn table_at(&self, location: &str, name: Option<&Name>) -> Result<Table> {
+        let folder = self.lake.elsewhere(location)?;
+        Ok(self.table(&name.map_or_else(|| folder.name().to_owned(), Name::to_string), folder))
+    }
+
+    /// A handle that lends the store and the cache to files that are in no table.
+    pub fn host(&self) -> Table {
+        self.table("files", self.lake.clone())
+    }
+
+    pub async fn latest(&self, table: &Table) -> Result<Option<Arc<Snapshot>>> {
+        let key = (table.folder.url().clone(), table.name.clone());
+        let known = self.snapshots.lock().remove(&key);
+        let latest = match known {
+            Some(known) => known.refresh().await?,
+            None => table.load().await?,
+        };
+        self.snapshots.lock().extend(latest.clone().map(|latest| (key, latest)));
+        Ok(latest)
+    }
+
+    pub fn is_temporary(&self, table: &TableRef) -> bool {
+        matches!(table, TableRef::Named(Name { schema: None, name }) if self.temporary_views.lock().contains_key(&name.to_lowercase()))
+    }
+
+    /// With no text, drops the view.
+    pub fn set_temporary_view(&self, name: &str, text: Option<String>) {
+        let mut views = self.temporary_views.lock();
+        views.remove(&name.to_lowercase());
+        views.extend(text.map(|text| (name.to_lowercase(), (name.to_owned(), text))));
+    }
+
+    /// Where a name is or would be, and what is there.
+    pub async fn find(&self, typed: &Name) -> Result<(Place, Option<Object>)> {
+        let temporary = self.temporary_views.lock().get(&typed.name.to_lowercase()).cloned();
+        if let Some((name, text)) = temporary.filter(|_| typed.schema.is_none()) {
+            let place = Place { name: Name { schema: None, name }, folder: self.lake.clone() };
+            return Ok((place, Some(Object::View { text, is_temporary: true })));
+        }
+        let known = self.places.lock().get(typed).cloned();
+        if let Some(place) = known
+            && let Some(snapshot) = self.latest(&self.table_in(&place)?).await?
+        {
+            return Ok((place, Some(Object::Table { snapshot, is_external: false })));
+        }
+        names::check(&typed.name)?;
+        let (schema, folder) = self.schema(typed.schema.as_deref()).await?;
+        let names = self.names_in(&folder).await?;
+        let spelt = position_of(names.iter().map(String::as_str), &typed.name).map(|at| names[at].clone());
+        let place =
+            Place { name: Name { schema, name: spelt.clone().unwrap_or(typed.name.clone()) }, folder };
+        let object = if spelt.is_some() { self.object_at(&place).await? } else { None };
+        if let Some(Object::Table { is_external: false, .. }) = object {
+            self.places.lock().insert(typed.clone(), place.clone());
+        }
+        Ok((place, object))
+    }
+
+    async fn object_at(&self, place: &Place) -> Result<Option<Object>> {
+        let Some(bytes) = place.folder.child(OWN_FOLDER)?.get(&place.entry_path()).await? else {
+            let snapshot = self.latest(&self.table_in(place)?).await?;
+            return Ok(snapshot.map(|snapshot| Object::Table { snapshot, is_external: false }));
+        };
+        let name = &place.name;
+        match serde_json::from_slice(&bytes).context(|| format!("the catalog entry of {name} is damaged"))? {
+            Entry::View(text) => Ok(Some(Object::View { text, is_temporary: false })),
+            // A table whose files are gone counts as dropped, so that its name is free again.
+            Entry::Location(url) => Ok(self
+                .latest(&self.table_at(&url, Some(name))?)
+                .await?
+                .map(|snapshot| Object::Table { snapshot, is_external: true })),
+        }
+    }
+
+    /// The names that may be tables or views in a schema's folder, sorted.
+    async fn names_in(&self, folder: &Folder) -> Result<Vec<String>> {
+        let (mut names, _) = folder.children().await?;
+        if names.iter().any(|name| name == OWN_FOLDER) {
+            let (_, entries) = folder.child(OWN_FOLDER)?.child("catalog")?.children().await?;
+            names.extend(entries.iter().filter_map(|file| Some(file.strip_suffix(".json")?.to_owned())));
+        }
+        names.retain(|name| names::check(name).is_ok());
+        names.sort();
+        names.dedup();
+        Ok(names)
+    }
+
+    /// The schemas besides the top level, sorted.
+    pub async fn schemas(&self) -> Result<Vec<String>> {
+        let (folders, _) = self.lake.children().await?;
+        let mut names: Vec<String> =
+            folders.iter().filter_map(|name| Some(name.strip_suffix(SCHEMA_SUFFIX)?.to_owned())).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    /// A schema as the lake spells it, or `None` if there is no such schema.
+    pub async fn find_schema(&self, typed: &str) -> Result<Option<String>> {
+        let names = self.schemas().await?;
+        Ok(position_of(names.iter().map(String::as_str), typed).map(|at| names[at].clone()))
+    }
+
+    async fn schema(&self, typed: Option<&str>) -> Result<(Option<String>, Folder)> {
+        let Some(typed) = typed else { return Ok((None, self.lake.clone())) };
+        match self.find_schema(typed).await? {
+            Some(name) => Ok((Some(name.clone()), self.lake.child(&format!("{name}{SCHEMA_SUFFIX}"))?)),
+            None if names::is_top_level(typed) => Ok((None, self.lake.clone())),
+            None if names::is_system(typed) => bail!("the tables of {typed} can only be queried"),
+            None => bail!(
+                "there is no schema {typed}; CREATE SCHEMA makes one{}",
+                did_you_mean(typed, self.schemas().await?)
+            ),
+        }
+    }
+
+    pub async fn create_schema(&self, name: &str) -> Result<()> {
+        names::check_schema(name)?;
+        // An object store has no empty folders, so a schema holds at least this file.
+        self.lake.put(&format!("{name}{SCHEMA_SUFFIX}/{OWN_FOLDER}/schema.json"), "{}").await
+    }
+
+    /// Removes a schema that holds nothing but lakesh's own files.
+    pub async fn drop_schema(&self, name: &str) -> Result<()> {
+        let (_, folder) = self.schema(Some(name)).await?;
+        let (names, (_, files)) = (self.names_in(&folder).await?, folder.children().await?);
+        if !names.is_empty() || !files.is_empty() {
+            bail!(
+                "the schema {name} still holds {}; drop them first",
+                crate::error::some_of(names.iter().chain(&files))
+            );
+        }
+        self.lake.move_child(folder.name(), TRASH).await?;
+        self.lake.child(TRASH)?.remove_children().await
+    }
+
+    /// The places in one schema that may hold a table or view.
+    pub async fn places_in(&self, schema: Option<&str>) -> Result<Vec<Place>> {
+        let (schema, folder) = self.schema(schema).await?;
+        let mut names = self.names_in(&folder).await?;
+        if schema.is_none() {
+            let temporary = self.temporary_views.lock();
+            names.retain(|name| !temporary.contains_key(&name.to_lowercase()));
+            names.extend(temporary.values().map(|(name, _)| name.clone()));
+            names.sort();
+        }
+        Ok(names
+            .into_iter()
+            .map(|name| Place { name: Name { schema: schema.clone(), name }, folder: folder.clone() })
+            .collect())
+    }
+
+    pub async fn all_places(&self) -> Result<Vec<Place>> {
+        let mut places = self.places_in(None).await?;
+        for schema in self.schemas().await? {
+            places.extend(self.places_in(Some(&schema)).await?);
+        }
+        Ok(places)
+    }
+
+    /// What is at one of the places that this catalog listed.
+    pub async fn object(&self, place: &Place) -> Result<Option<Object>> {
+        if self.is_temporary(&TableRef::Named(place.name.clone())) {
+            return Ok(self.find(&place.name).await?.1);
+        }
+        self.object_at(place).await
+    }
+
+    /// The error for a name that means nothing.
+    pub async fn not_found(&self, name: &Name) -> crate::Error {
+        let places = self.places_in(name.schema.as_deref()).await.unwrap_or_default();
+        let mut hint = did_you_mean(&name.name, places.iter().map(|place| &place.name.name));
+        if std::path::Path::new(&name.name).is_file() {
+            hint = format!(". To read the file, put its name in single quotes: '{}'", name.name);
+        } else if hint.is_empty() {
+            hint = "; SHOW TABLES lists those there are".into();
+        }
+        crate::error::invalid!("there is no table {name} in the lake {}{hint}", self.lake)
+    }
+}

@@ -1,0 +1,43 @@
+//! Which names a table or schema may have. A name becomes a folder, so it must not lead elsewhere.
+
+use super::{OWN_FOLDER, SCHEMA_SUFFIX};
+use crate::error::{Result, bail};
+
+const MAX_BYTES: usize = 200;
+
+/// What listings call the lake's top level.
+pub const TOP_LEVEL: &str = "default";
+
+pub const SYSTEM_SCHEMAS: [&str; 2] = ["information_schema", "sys"];
+
+/// Druid's queries call the top level `druid`.
+pub fn is_top_level(schema: &str) -> bool {
+    [TOP_LEVEL, "druid"].iter().any(|name| name.eq_ignore_ascii_case(schema))
+}
+
+pub fn is_system(schema: &str) -> bool {
+    SYSTEM_SCHEMAS.iter().any(|name| name.eq_ignore_ascii_case(schema))
+}
+
+pub fn check(name: &str) -> Result<()> {
+    let lower = name.to_lowercase();
+    let fault = if name.trim().is_empty() || name.len() > MAX_BYTES {
+        &format!("it must have 1 to {MAX_BYTES} bytes")
+    } else if name.contains(['/', '\\']) || name.starts_with('.') {
+        "a slash or a leading dot could lead out of the lake's folder. For a table elsewhere write delta.`PATH`, and for a file 'PATH'"
+    } else if name.contains(|c: char| c.is_control() || (c.is_whitespace() && c != ' ')) {
+        "it has a control character"
+    } else if lower.ends_with(SCHEMA_SUFFIX) || [OWN_FOLDER, "_delta_log"].contains(&lower.as_str()) {
+        "the lake uses such folders itself"
+    } else {
+        return Ok(());
+    };
+    bail!("\"{}\" cannot be a name: {fault}", crate::error::excerpt(name))
+}
+
+pub fn check_schema(name: &str) -> Result<()> {
+    if is_top_level(name) || is_system(name) || name.eq_ignore_ascii_case("delta") {
+        bail!("the schema name {name} is reserved; choose another");
+    }
+    check(name)
+}

@@ -1,0 +1,109 @@
+//! Runs a statement.
+//!
+//! Each try at a statement gets a [`Context`], which pins one version of every table that it
+//! touches. If the commit finds that another writer has changed what the statement relied on, the
+//! statement is run again in a new context. One that commits in steps must be safe to repeat.
+
+mod catalog;
+mod context;
+mod listing;
+mod properties;
+mod query;
+mod settings;
+mod sink;
+mod sources;
+mod statements;
+mod system;
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use parking_lot::Mutex;
+
+pub use settings::Resources;
+
+use self::catalog::Catalog;
+use self::context::Context;
+use self::settings::Settings;
+use crate::error::{ErrorKind, Result, bail};
+use crate::job::{Budget, Job};
+use crate::sql::{self, Statement};
+use crate::storage::{Cache, Folder};
+use crate::table::back_off;
+use crate::time::Clock;
+
+/// How often a statement is run again after losing to other writers.
+const MAX_TRIES: u32 = 200;
+
+/// What a statement answers.
+pub enum Output {
+    Nothing,
+    Rows(SendableRecordBatchStream),
+}
+
+impl From<RecordBatch> for Output {
+    fn from(batch: RecordBatch) -> Self {
+        Self::Rows(Box::pin(RecordBatchStreamAdapter::new(
+            batch.schema(),
+            futures::stream::iter([Ok(batch)]),
+        )))
+    }
+}
+
+pub struct Engine {
+    catalog: Catalog,
+    settings: Mutex<Settings>,
+    budget: Budget,
+    is_read_only: bool,
+}
+
+impl Engine {
+    pub fn new(lake: Folder, resources: Resources, is_read_only: bool, clock: Clock) -> Result<Self> {
+        Ok(Self {
+            catalog: Catalog::new(lake, Cache::new(resources.cache_bytes()), clock),
+            settings: Mutex::new(Settings::new(resources)?),
+            budget: resources.budget(),
+            is_read_only,
+        })
+    }
+
+    pub fn new_job(&self) -> Job {
+        Job::new(self.budget)
+    }
+
+    pub fn set(&self, key: &str, value: Option<&str>) -> Result<()> {
+        self.settings.lock().set(key, value)
+    }
+
+    pub fn escapes_formulas(&self) -> bool {
+        self.settings.lock().switches.escape_formulas
+    }
+
+    pub async fn execute(self: Arc<Self>, text: String, job: Job) -> Result<Output> {
+        let statement = sql::parse(&text)?;
+        let drops_temporary =
+            matches!(&statement, Statement::Drop { table, .. } if self.catalog.is_temporary(table));
+        if !statement.writes() || drops_temporary {
+            return statements::run(&Context::new(&self, &job), statement).await;
+        }
+        if self.is_read_only {
+            bail!("the statement writes, and the lake is open read-only; start lakesh without --read-only");
+        }
+        job.will_write();
+        let mut lost_races = 0;
+        loop {
+            let result = statements::run(&Context::new(&self, &job), statement.clone()).await;
+            job.discard_staged().await;
+            match result {
+                Err(error) if error.kind() == ErrorKind::Conflict && lost_races < MAX_TRIES => {
+                    job.take_warnings();
+                    back_off(lost_races).await;
+                    lost_races += 1;
+                }
+                result => return result,
+            }
+        }
+    }
+}

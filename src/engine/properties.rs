@@ -1,0 +1,87 @@
+//! Checks table properties as they are set, so that a mistake shows then and not on a later day.
+
+use crate::error::{Result, bail, did_you_mean};
+use crate::index;
+use crate::table::schema::column_position;
+use crate::table::{Definition, Properties};
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Boolean,
+    Positive,
+    /// Delta's `interval 7 days`.
+    Duration,
+    Any,
+}
+
+/// The `delta.` and `lakesh.` properties that can be set. Any other prefix is the user's own.
+const KNOWN: &[(&str, Kind)] = &[
+    ("delta.appendOnly", Kind::Boolean),
+    ("delta.enableChangeDataFeed", Kind::Boolean),
+    ("delta.enableDeletionVectors", Kind::Boolean),
+    ("delta.enableExpiredLogCleanup", Kind::Boolean),
+    ("delta.checkpointInterval", Kind::Positive),
+    ("delta.targetFileSize", Kind::Positive),
+    ("delta.deletedFileRetentionDuration", Kind::Duration),
+    ("delta.logRetentionDuration", Kind::Duration),
+    ("delta.setTransactionRetentionDuration", Kind::Duration),
+    (Definition::INDEX_COLUMNS, Kind::Any),
+];
+
+/// A key as the log must spell it. One that users may not touch is an error.
+pub fn canonical_key(key: &str) -> Result<String> {
+    let lower = key.to_lowercase();
+    match KNOWN.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)) {
+        Some((name, _)) => Ok((*name).to_owned()),
+        None if lower.starts_with(Definition::CONSTRAINT_PREFIX) => Ok(lower),
+        None if lower.starts_with("delta.") || lower.starts_with("lakesh.") => {
+            bail!(
+                "the property {key} is reserved or not supported{}",
+                did_you_mean(key, KNOWN.iter().map(|(name, _)| name))
+            )
+        }
+        None => Ok(key.to_owned()),
+    }
+}
+
+/// Properties as a user gave them, with their keys and values checked and spelt for the log.
+pub fn checked(given: Properties) -> Result<Properties> {
+    let check = |(key, value): (String, String)| {
+        let key = canonical_key(&key)?;
+        let (kind, lower) = (
+            KNOWN.iter().find(|(name, _)| *name == key).map_or(Kind::Any, |(_, kind)| *kind),
+            value.trim().to_lowercase(),
+        );
+        let wanted = match kind {
+            Kind::Any => return Ok((key, value)),
+            Kind::Boolean if lower.parse::<bool>().is_err() => "true or false",
+            Kind::Positive if !lower.parse::<i32>().is_ok_and(|number| number > 0) => {
+                "a whole number above 0"
+            }
+            Kind::Duration if Definition::duration_micros(&lower).is_none() => {
+                "a duration such as 'interval 7 days'"
+            }
+            Kind::Duration if !lower.starts_with("interval") => {
+                return Ok((key, format!("interval {lower}")));
+            }
+            _ => return Ok((key, lower)),
+        };
+        bail!("the property {key} must be {wanted}, not '{value}'")
+    };
+    given.into_iter().map(check).collect()
+}
+
+/// Checks the properties that name columns.
+pub fn check_columns(definition: &Definition) -> Result<()> {
+    for name in definition.column_list(Definition::INDEX_COLUMNS).unwrap_or_default() {
+        let at = column_position(&definition.fields, name)
+            .map_err(|error| error.context(format!("the property {}", Definition::INDEX_COLUMNS)))?;
+        if !index::can_index(definition.schema().field(at).data_type()) {
+            bail!(
+                "the property {} names {name}, and only strings and booleans can be indexed",
+                Definition::INDEX_COLUMNS
+            );
+        }
+    }
+    Ok(())
+}

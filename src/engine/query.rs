@@ -1,0 +1,155 @@
+//! Plans and runs queries, and the constants inside other statements.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::catalog::TableProvider;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::display::DisplayableExecutionPlan;
+use datafusion::physical_plan::metrics::MetricType;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use sqlparser::ast::{Expr, Query, SelectItem, Value};
+
+use super::listing::Listing;
+use super::{Context, Output};
+use crate::error::{Result, bail, invalid};
+use crate::render::Values;
+use crate::sql::{self, Planner, build};
+use crate::time::Instant;
+
+impl Context {
+    pub async fn plan(&self, query: Box<Query>) -> Result<LogicalPlan> {
+        self.plan_within(query, Vec::new(), &[]).await
+    }
+
+    /// `sources` are already open, and the query names them by placeholder. `views` are those being
+    /// expanded.
+    pub fn plan_within<'a>(
+        &'a self,
+        mut query: Box<Query>,
+        mut sources: Vec<Arc<dyn TableProvider>>,
+        views: &'a [String],
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        let plan = async move {
+            for source in sql::take_sources(&mut query, sources.len())? {
+                sources.push(self.open(source, views).await?);
+            }
+            Planner { state: &self.state, sources: &sources }.query(query)
+        };
+        plan.boxed()
+    }
+
+    /// A planner for expressions that read no table.
+    pub fn planner(&self) -> Planner<'_> {
+        Planner { state: &self.state, sources: &[] }
+    }
+
+    async fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+        if !only_passes_rows(plan) {
+            return Ok(self.state.create_physical_plan(plan).await?);
+        }
+        // With one partition, rows come in the order in which they are stored.
+        let mut state = self.state.clone();
+        state.config_mut().options_mut().execution.target_partitions = 1;
+        Ok(state.create_physical_plan(plan).await?)
+    }
+
+    /// The rows of a plan, under the names that a user should see.
+    pub async fn run(&self, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
+        let rows = execute_stream(self.physical(plan).await?, self.state.task_ctx())?;
+        let schema = shown_schema(plan, &rows.schema());
+        let rename = {
+            let schema = schema.clone();
+            move |batch: RecordBatch| {
+                let options = RecordBatchOptions::new()
+                    .with_row_count(Some(batch.num_rows()))
+                    .with_match_field_names(false);
+                Ok(RecordBatch::try_new_with_options(schema.clone(), batch.columns().to_vec(), &options)?)
+            }
+        };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows.map(move |batch| batch.and_then(&rename)))))
+    }
+
+    pub async fn query(&self, query: Box<Query>) -> Result<SendableRecordBatchStream> {
+        self.run(&self.plan(query).await?).await
+    }
+
+    pub async fn explain(&self, query: Box<Query>, analyze: bool) -> Result<Output> {
+        let plan = self.physical(&self.plan(query).await?).await?;
+        if analyze {
+            let mut rows = execute_stream(plan.clone(), self.state.task_ctx())?;
+            while rows.try_next().await?.is_some() {}
+        }
+        let shown = if analyze {
+            DisplayableExecutionPlan::with_metrics(plan.as_ref())
+        } else {
+            DisplayableExecutionPlan::new(plan.as_ref())
+        };
+        let text = shown.set_metric_types(vec![MetricType::Summary]).indent(false).to_string();
+        Listing::of(&text.lines().collect::<Vec<_>>()).text("plan", |line| line).output()
+    }
+
+    /// The one value of an expression that needs no row. It may hold a subquery.
+    pub async fn constant(&self, expr: Expr) -> Result<ArrayRef> {
+        let batches: Vec<RecordBatch> = self
+            .query(build::select(vec![SelectItem::UnnamedExpr(expr)], Vec::new(), None))
+            .await?
+            .try_collect()
+            .await?;
+        match batches.as_slice() {
+            [batch] if batch.num_rows() == 1 => Ok(batch.column(0).clone()),
+            _ => bail!("one value is needed here, and the expression gives several or none"),
+        }
+    }
+
+    pub async fn text(&self, expr: Expr) -> Result<String> {
+        if let Expr::Value(literal) = &expr
+            && let Value::SingleQuotedString(text) | Value::Number(text, _) = &literal.value
+        {
+            return Ok(text.clone());
+        }
+        let (typed, array, mut text) = (expr.to_string(), self.constant(expr).await?, String::new());
+        let values = Values::new(&array)?;
+        if values.is_null(0) {
+            bail!("{typed} is NULL, and a value is needed here");
+        }
+        values.write_text(0, &mut text).map(|()| text)
+    }
+
+    pub async fn instant(&self, expr: Expr) -> Result<Instant> {
+        let text = self.text(expr).await?;
+        Instant::parse(&text)
+            .ok_or_else(|| invalid!("'{text}' is not a time; write one like '2026-01-05 14:30:00'"))
+    }
+}
+
+fn only_passes_rows(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::TableScan(scan) => scan.source.get_logical_plan().is_none(),
+        LogicalPlan::Projection(_)
+        | LogicalPlan::Filter(_)
+        | LogicalPlan::Limit(_)
+        | LogicalPlan::SubqueryAlias(_) => {
+            let has_subquery = |expr: &datafusion::logical_expr::Expr| !crate::scan::is_self_contained(expr);
+            !plan.expressions().iter().any(has_subquery) && plan.inputs().into_iter().all(only_passes_rows)
+        }
+        _ => false,
+    }
+}
+
+/// The names come from the logical plan, because the physical one numbers those that repeat.
+fn shown_schema(plan: &LogicalPlan, physical: &Schema) -> SchemaRef {
+    let fields = plan.schema().fields().iter().zip(physical.fields());
+    Arc::new(Schema::new(
+        fields
+            .map(|(named, typed)| {
+                Field::new(sql::display_name(named.name()), typed.data_type().clone(), true)
+            })
+            .collect::<Vec<_>>(),
+    ))
+}

@@ -1,0 +1,117 @@
+//! What `SET` changes, and how the machine is shared out.
+
+use std::sync::Arc;
+
+use datafusion::execution::SessionState;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::prelude::SessionConfig;
+
+use crate::error::{Context, Result, bail, did_you_mean};
+use crate::ingest::boolean;
+use crate::job::Budget;
+use crate::scan::ScanOptions;
+use crate::sql;
+
+/// DataFusion's settings that the language depends on, and so cannot be set.
+const FIXED: &[&str] = &[
+    "datafusion.sql_parser.enable_ident_normalization",
+    "datafusion.sql_parser.dialect",
+    "datafusion.execution.time_zone",
+];
+
+/// The cores and memory that a session may use.
+#[derive(Clone, Copy, Debug)]
+pub struct Resources {
+    pub threads: usize,
+    pub memory_bytes: usize,
+}
+
+impl Resources {
+    /// Half goes to sorts, joins and aggregates, a third to the cache, and the rest to a write.
+    fn query_bytes(self) -> usize {
+        self.memory_bytes / 2
+    }
+
+    pub(super) fn cache_bytes(self) -> usize {
+        self.memory_bytes / 3
+    }
+
+    pub(super) fn budget(self) -> Budget {
+        Budget { threads: self.threads, write_buffer: (self.memory_bytes / 6).min(640 << 20) }
+    }
+}
+
+/// lakesh's own settings.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Switches {
+    pub scan: ScanOptions,
+    pub escape_formulas: bool,
+}
+
+impl Switches {
+    fn all(&mut self) -> [(&'static str, &mut bool); 2] {
+        [
+            ("lakesh.use_index", &mut self.scan.use_index),
+            ("lakesh.csv.escape_formulas", &mut self.escape_formulas),
+        ]
+    }
+}
+
+#[derive(Clone)]
+pub struct Settings {
+    pub switches: Switches,
+    pub state: SessionState,
+    defaults: Arc<SessionConfig>,
+}
+
+impl Settings {
+    pub fn new(resources: Resources) -> Result<Self> {
+        let pool = Arc::new(FairSpillPool::new(resources.query_bytes()));
+        let runtime = RuntimeEnvBuilder::new()
+            .with_memory_pool(pool)
+            .with_max_temp_directory_size(u64::MAX)
+            .build_arc()?;
+        let merge_bytes = (resources.query_bytes() / (8 * resources.threads)).min(10 << 20);
+        let config = SessionConfig::new()
+            .with_target_partitions(resources.threads)
+            .with_sort_spill_reservation_bytes(merge_bytes);
+        let state = sql::session_state(config, runtime)?;
+        Ok(Self { switches: Switches::default(), defaults: Arc::new(state.config().clone()), state })
+    }
+
+    /// With no value, back to the default.
+    pub fn set(&mut self, key: &str, value: Option<&str>) -> Result<()> {
+        let key = key.to_lowercase();
+        let mut defaults = Switches::default();
+        if let Some(((_, switch), (_, default))) =
+            self.switches.all().into_iter().zip(defaults.all()).find(|((name, _), _)| *name == key)
+        {
+            *switch = value.map_or(Ok(*default), boolean).context(|| format!("cannot set {key}"))?;
+            return Ok(());
+        }
+        let Some(default) = self.defaults.options().entries().into_iter().find(|entry| entry.key == key)
+        else {
+            bail!(
+                "there is no setting {key}{}",
+                did_you_mean(&key, self.list().into_iter().map(|(name, _)| name))
+            );
+        };
+        if FIXED.contains(&key.as_str()) {
+            bail!("{key} cannot be set: lakesh's language depends on it");
+        }
+        let Some(value) = value.or(default.value.as_deref()) else {
+            bail!("{key} has no default to go back to; set it to a value")
+        };
+        self.state.config_mut().options_mut().set(&key, value).context(|| format!("cannot set {key}"))
+    }
+
+    /// Every setting and its value, lakesh's own first.
+    pub fn list(&self) -> Vec<(String, Option<String>)> {
+        let mut switches = self.switches;
+        let ours = switches.all().map(|(name, value)| (name.to_owned(), Some(value.to_string())));
+        ours.into_iter()
+            .chain(self.state.config_options().entries().into_iter().map(|entry| (entry.key, entry.value)))
+            .collect()
+    }
+}

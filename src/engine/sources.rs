@@ -1,0 +1,140 @@
+//! Opens what a query reads: tables and their versions, views, files and table functions.
+
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::datasource::ViewTable;
+use sqlparser::ast::Expr;
+
+use super::catalog::Object;
+use super::{Context, system};
+use crate::error::{Context as _, Result, bail, did_you_mean};
+use crate::ingest::{self, ReadOptions};
+use crate::sql::{self, Source, TableRef, When};
+use crate::table::{History, Snapshot, Version};
+
+const FUNCTIONS: &[&str] =
+    &["segment", "read_csv", "read_json", "read_parquet", "range", "generate_series", "unnest"];
+
+const MAX_VIEW_DEPTH: usize = 32;
+
+impl Context {
+    /// `views` are those being expanded, outermost first.
+    pub(super) async fn open(&self, source: Source, views: &[String]) -> Result<Arc<dyn TableProvider>> {
+        match source {
+            Source::Files(pattern) => {
+                ingest::open_in_place(&pattern, ReadOptions::default(), &self.catalog().host(), &self.job)
+                    .await
+            }
+            Source::Function { name, args, options } => self.open_function(&name, args, options).await,
+            Source::Table(table, Some(when)) => {
+                let latest = self.snapshot(&table).await?;
+                Ok(Arc::new(self.scan(&*self.travel(&latest, *when).await?)))
+            }
+            Source::Table(table, None) => self.open_latest(&table, views).await,
+        }
+    }
+
+    async fn open_latest(&self, table: &TableRef, views: &[String]) -> Result<Arc<dyn TableProvider>> {
+        let snapshot = match table {
+            TableRef::Path(_) => self.snapshot(table).await?,
+            TableRef::Named(name) if system::holds(name) => return system::open(self, name).await,
+            TableRef::Named(name) => match self.catalog().find(name).await? {
+                (place, _) if views.contains(&place.name.to_string()) => {
+                    bail!("the view {name} would be defined by itself")
+                }
+                (_, None) => return Err(self.not_found(table).await),
+                (_, Some(Object::Table { snapshot, .. })) => self.pin(snapshot),
+                (place, Some(Object::View { text, .. })) => {
+                    return self.open_view(&place.name.to_string(), &text, views).await;
+                }
+            },
+        };
+        self.note_queried(&snapshot);
+        Ok(Arc::new(self.scan(&snapshot)))
+    }
+
+    pub async fn open_view(
+        &self,
+        name: &str,
+        text: &str,
+        outer: &[String],
+    ) -> Result<Arc<dyn TableProvider>> {
+        if outer.len() == MAX_VIEW_DEPTH {
+            bail!("views nest deeper than the limit of {MAX_VIEW_DEPTH}");
+        }
+        let views = [outer, &[name.to_owned()]].concat();
+        let plan = self.plan_within(sql::parse_query(text)?, Vec::new(), &views).await;
+        Ok(Arc::new(ViewTable::new(
+            if outer.is_empty() { plan.context(|| format!("in the view {name}")) } else { plan }?,
+            None,
+        )))
+    }
+
+    /// An earlier version of a table.
+    pub async fn travel(&self, latest: &Arc<Snapshot>, when: When) -> Result<Arc<Snapshot>> {
+        let version = match when {
+            When::Version(version) => self.version(version).await?,
+            When::Timestamp(time) => {
+                History::load(latest).await?.version_at(self.instant(time).await?).await?
+            }
+        };
+        latest.at_version(version).await
+    }
+
+    pub async fn version(&self, expr: Expr) -> Result<Version> {
+        let text = self.text(expr).await?;
+        let Ok(number) = text.parse() else { bail!("{text} is not a version: versions count from 0") };
+        Ok(Version(number))
+    }
+
+    async fn open_function(
+        &self,
+        name: &str,
+        args: Vec<Expr>,
+        options: Vec<(String, Expr)>,
+    ) -> Result<Arc<dyn TableProvider>> {
+        match (name, args.as_slice(), options.is_empty()) {
+            ("segment", [id], true) => self.open_segment(&self.text(id.clone()).await?).await,
+            ("segment", ..) => bail!("call it as segment('id'); SHOW SEGMENTS lists the ids"),
+            ("read_csv" | "read_json" | "read_parquet", [pattern], _) => {
+                let mut read = ReadOptions::default();
+                read.set("format", &name["read_".len()..], &[])?;
+                for (key, value) in options {
+                    read.set(&key, &self.text(value).await?, &[])?;
+                }
+                ingest::open_in_place(
+                    &self.text(pattern.clone()).await?,
+                    read,
+                    &self.catalog().host(),
+                    &self.job,
+                )
+                .await
+            }
+            ("read_csv" | "read_json" | "read_parquet", ..) => {
+                bail!("call it as {name}('path', option = value, …)")
+            }
+            ("table_changes" | "table_diff", ..) => bail!("{name} is not built yet"),
+            _ => bail!("there is no table function {name}{}", did_you_mean(name, FUNCTIONS)),
+        }
+    }
+
+    /// A table's name may hold `_`, so an id is tried on every table whose name starts it.
+    async fn open_segment(&self, id: &str) -> Result<Arc<dyn TableProvider>> {
+        for place in self.catalog().all_places().await? {
+            if id.starts_with(&format!("{}_", place.name))
+                && let Some(Object::Table { snapshot, .. }) = self.catalog().object(&place).await?
+            {
+                let snapshot = self.pin(snapshot);
+                let unused = snapshot.manifest().await?.unused.iter().map(|each| &each.segment);
+                if let Some(segment) =
+                    snapshot.segments.iter().chain(unused).find(|segment| snapshot.id_of(segment) == id)
+                {
+                    self.note_queried(&snapshot);
+                    return Ok(Arc::new(self.scan(&snapshot).only(vec![segment.clone()])));
+                }
+            }
+        }
+        bail!("there is no segment '{id}'; sys.segments lists the ids")
+    }
+}

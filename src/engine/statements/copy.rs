@@ -1,0 +1,149 @@
+//! `COPY … TO`: writes a result to a file, which appears whole or not at all.
+
+use std::io::{BufWriter, Write};
+use std::path::PathBuf;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use futures::TryStreamExt;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::basic::{Compression, ZstdLevel};
+use parquet::file::properties::WriterProperties;
+use sqlparser::ast::Query;
+
+use crate::engine::listing::Listing;
+use crate::engine::{Context, Output};
+use crate::error::{Context as _, Error, Result, bail, invalid};
+use crate::ingest::{Codec, Format, boolean};
+use crate::job::Job;
+use crate::render::{self, Delimited};
+use crate::storage::persist;
+use crate::table::STRIPE_ROWS;
+
+struct Export {
+    format: Format,
+    delimited: Delimited,
+    has_header: bool,
+    job: Job,
+}
+
+pub async fn run(
+    context: &Context,
+    query: Box<Query>,
+    path: String,
+    options: Vec<(String, String)>,
+) -> Result<Output> {
+    let (codec, suffix) = Codec::of_file(&path)?;
+    let (mut format, mut separator, mut has_header) = (Format::named(suffix)?, None, true);
+    for (name, value) in options {
+        match name.to_lowercase().as_str() {
+            "format" => format = Format::named(&value)?,
+            "header" => has_header = boolean(&value)?,
+            "column_separator" | "delimiter" if !value.is_empty() => {
+                separator = Some(value.replace("\\t", "\t"))
+            }
+            _ => bail!(
+                "COPY cannot take {name} = '{value}'; its options are format, header and column_separator"
+            ),
+        }
+    }
+    let format = format.ok_or_else(|| {
+        invalid!("cannot tell what to write to '{path}'; end its name with .csv, .tsv, .json or .parquet")
+    })?;
+    let separator = separator.unwrap_or_else(|| if format == Format::Tsv { "\t" } else { "," }.into());
+    let delimited = Delimited {
+        separator,
+        quotes: true,
+        escapes_formulas: context.switches.escape_formulas,
+        is_for_terminal: false,
+    };
+    let export = Export { format, delimited, has_header, job: context.job.clone() };
+    let file = destination(&path)?;
+
+    let mut rows = context.query(query).await?;
+    let runtime = tokio::runtime::Handle::current();
+    let write = move || {
+        let schema = rows.schema();
+        let batches =
+            std::iter::from_fn(|| runtime.block_on(rows.try_next()).map_err(Error::from).transpose());
+        let fill = |sink: &mut std::fs::File| codec.encode(sink, |out| export.write(&schema, batches, out));
+        // A device or a pipe must be written to, not replaced.
+        if file.exists() && !file.is_file() {
+            fill(&mut std::fs::File::options().write(true).open(&file)?)
+        } else {
+            persist(&file, true, fill)
+        }
+    };
+    let count = tokio::task::spawn_blocking(write).await?.context(|| format!("cannot write '{path}'"))?;
+    Listing::row().count("num_rows", count).output()
+}
+
+fn destination(path: &str) -> Result<PathBuf> {
+    if let Some((scheme, _)) = path.split_once("://") {
+        bail!("cannot write '{path}': {scheme}:// files are not built yet; use a local path");
+    }
+    let file = std::fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    if let Some(table) = file.ancestors().skip(1).find(|folder| folder.join("_delta_log").is_dir()) {
+        bail!("cannot write '{path}' inside the table {}; choose a path outside it", table.display());
+    }
+    Ok(file)
+}
+
+impl Export {
+    fn write(
+        &self,
+        schema: &SchemaRef,
+        batches: impl Iterator<Item = Result<RecordBatch>>,
+        out: &mut (dyn Write + Send),
+    ) -> Result<u64> {
+        let mut count = 0;
+        let batches = batches
+            .map(|batch| self.job.check().and(batch).inspect(|batch| count += batch.num_rows() as u64));
+        let mut out = BufWriter::new(out);
+        match self.format {
+            Format::Parquet => write_parquet(schema, batches, &mut out)?,
+            Format::Json => {
+                batches.into_iter().try_for_each(|batch| render::write_json_lines(&batch?, &mut out))?
+            }
+            Format::Csv | Format::Tsv => self.write_delimited(schema, batches, &mut out)?,
+        }
+        out.flush()?;
+        self.job.begin_commit().map(|()| count)
+    }
+
+    fn write_delimited(
+        &self,
+        schema: &SchemaRef,
+        batches: impl Iterator<Item = Result<RecordBatch>>,
+        out: &mut dyn Write,
+    ) -> Result<()> {
+        if self.has_header {
+            self.delimited.write_header(schema, out)?;
+        }
+        for batch in batches {
+            if self.delimited.write_rows(&batch?, out)? {
+                self.job.warn("the file has text that a spreadsheet would run as a formula; before exporting for one, SET lakesh.csv.escape_formulas = true");
+            }
+        }
+        Ok(())
+    }
+}
+
+fn write_parquet(
+    schema: &SchemaRef,
+    batches: impl Iterator<Item = Result<RecordBatch>>,
+    out: &mut (dyn Write + Send),
+) -> Result<()> {
+    let properties = WriterProperties::builder()
+        .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        .set_max_row_group_row_count(Some(STRIPE_ROWS))
+        .set_coerce_types(true);
+    let options =
+        ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
+    let mut writer = ArrowWriter::try_new_with_options(out, schema.clone(), options)?;
+    for batch in batches {
+        writer.write(&batch?)?;
+    }
+    Ok(writer.close().map(drop)?)
+}

@@ -1,0 +1,229 @@
+//! `CREATE` and `DROP`, of tables, views and schemas.
+
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+
+use super::{Counts, commit_to};
+use crate::engine::catalog::{Entry, Object, Place};
+use crate::engine::context::Target;
+use crate::engine::sink::{Checks, Mapping, Sink, add_files};
+use crate::engine::{Context, Output, properties};
+use crate::error::{Context as _, Error, ErrorKind, Result, bail};
+use crate::sql::{CreateTable, CreateView, IfExists, ObjectKind, TableRef};
+use crate::table::schema::{StructField, delta_field};
+use crate::table::{Change, Chunker, Definition, Lineage, Reads, Snapshot};
+
+pub async fn table(context: &Context, mut create: CreateTable) -> Result<Output> {
+    let mut target = context.target(&create.table).await?;
+    match (&target.base, create.if_exists) {
+        (Some(base), IfExists::Skip) if create.query.is_some() => {
+            return Counts::default().answer(base.version);
+        }
+        (Some(_), IfExists::Skip) => return Ok(Output::Nothing),
+        (Some(_), IfExists::Fail) => {
+            bail!("the table {} already exists; use CREATE OR REPLACE, or IF NOT EXISTS", target.table)
+        }
+        _ => {}
+    }
+    let Some(location) = create.location.take() else { return define(context, &target, create).await };
+    let Some(place) = target.place.clone() else {
+        bail!("a table that is named by its path cannot have a LOCATION too")
+    };
+    let elsewhere = context.catalog().table_at(&location, Some(&place.name))?;
+    if let Some(base) = &target.base {
+        if base.table.folder.url() != elsewhere.folder.url() {
+            bail!(
+                "{} is at {}, and cannot move to '{location}'; drop it first",
+                base.table,
+                base.table.folder
+            );
+        }
+        return define(context, &target, create).await;
+    }
+    let entry = Entry::Location(elsewhere.folder.url().to_string());
+    target = context.target_at(elsewhere).await?;
+    let output = match &target.base {
+        Some(base)
+            if create.if_exists != IfExists::Replace
+                || (create.columns.is_empty() && create.query.is_none()) =>
+        {
+            adopt(base, &create)?
+        }
+        _ => define(context, &target, create).await?,
+    };
+    place.forget_lost_location().await?;
+    if !place.write_entry(&entry, false).await? {
+        return Err(taken(&place));
+    }
+    Ok(output)
+}
+
+fn taken(place: &Place) -> Error {
+    Error::new(ErrorKind::Conflict, format!("another writer created {} first", place.name))
+}
+
+/// Gives a name to a table that is already at a `LOCATION`, if the statement agrees with it.
+fn adopt(base: &Snapshot, create: &CreateTable) -> Result<Output> {
+    let definition = &base.definition;
+    let is_same = |(a, b): (&StructField, &StructField)| {
+        a.name.eq_ignore_ascii_case(&b.name) && a.data_type == b.data_type
+    };
+    let agrees = create.query.is_none()
+        && (create.columns.is_empty()
+            || (create.columns.len() == definition.fields.len()
+                && create.columns.iter().zip(&definition.fields).all(is_same)))
+        && create.layout.clone().is_none_or(|layout| {
+            layout.bound_to(&definition.fields).is_ok_and(|layout| layout == definition.layout)
+        })
+        && create.properties.iter().all(|(key, value)| definition.property(key) == Some(value));
+    if !agrees {
+        bail!(
+            "{} already holds another table; to name it as it is, give only the LOCATION, or else use CREATE OR REPLACE",
+            base.table.folder
+        );
+    }
+    Ok(Output::Nothing)
+}
+
+/// The columns that would store a query's result.
+pub fn fields_of(schema: &Schema) -> Result<Vec<StructField>> {
+    schema.fields().iter().map(|field| delta_field(field)).collect()
+}
+
+async fn define(context: &Context, target: &Target, create: CreateTable) -> Result<Output> {
+    target.check_vacant().await?;
+    let rows = match create.query {
+        Some(query) if create.columns.is_empty() => Some(context.query(query).await?),
+        Some(query) => Some(super::values::rows_for(context, query).await?),
+        None if create.columns.is_empty() => {
+            bail!("the table {} needs a list of columns, or AS and a query", target.table)
+        }
+        None => None,
+    };
+    let fields = match &rows {
+        Some(rows) if create.columns.is_empty() => fields_of(&rows.schema())?,
+        Some(rows) if rows.schema().fields().len() != create.columns.len() => {
+            bail!(
+                "the table has {} columns, and the query gives {}",
+                create.columns.len(),
+                rows.schema().fields().len()
+            )
+        }
+        _ => create.columns,
+    };
+    let (layout, properties) = (create.layout.unwrap_or_default(), properties::checked(create.properties)?);
+    let definition = match &target.base {
+        Some(base) => base.definition.altered(fields, layout, properties),
+        None => Definition::new(fields, layout, properties, context.catalog().clock.now()),
+    };
+    let definition = Arc::new(definition.context(|| format!("cannot create {}", target.table))?);
+    properties::check_columns(&definition)?;
+    Checks::new(context, &definition)?;
+
+    let mut change = Change::new(match (target.base.is_some(), rows.is_some()) {
+        (false, false) => "CREATE TABLE",
+        (false, true) => "CREATE TABLE AS SELECT",
+        (true, false) => "CREATE OR REPLACE TABLE",
+        (true, true) => "CREATE OR REPLACE TABLE AS SELECT",
+    })
+    .parameter("layout", &definition.layout);
+    change.definition = Some(definition.clone());
+    let mut counts = Counts::default();
+    if let Some(base) = &target.base {
+        for segment in &base.segments {
+            counts.deleted += base.table.count_rows(segment, &base.definition.columns).await?;
+        }
+        change.remove = base.segments.clone();
+        change.unused = (!base.manifest().await?.unused.is_empty()).then(Vec::new);
+        change.reads = Reads::Everything;
+    }
+    let Some(rows) = rows else { return commit_to(context, target, change).await.map(|_| Output::Nothing) };
+    let sink = Sink::new(context, &target.table, &definition, Chunker::default())?;
+    let files = sink.write_all(rows, &Mapping::identity(&definition), |_| Ok(())).await?;
+    counts.inserted =
+        add_files(&mut change, files.into_iter().map(|file| file.with_lineage(Lineage::Fresh)).collect());
+    counts.answer(commit_to(context, target, change).await?)
+}
+
+pub async fn view(context: &Context, create: CreateView) -> Result<Output> {
+    if create.is_temporary && create.name.schema.is_some() {
+        bail!("a temporary view belongs to no schema; name it without one");
+    }
+    let (place, found) = context.catalog().find(&create.name).await?;
+    match (&found, create.if_exists) {
+        (Some(_), IfExists::Skip) => return Ok(Output::Nothing),
+        (Some(Object::Table { .. }), _) => {
+            bail!("{} is a table; choose another name for the view", place.name)
+        }
+        (Some(Object::View { is_temporary, .. }), _) if *is_temporary != create.is_temporary => {
+            bail!(
+                "the view {} already exists, and {} temporary; drop it first",
+                place.name,
+                if *is_temporary { "is" } else { "is not" }
+            )
+        }
+        (Some(_), IfExists::Fail) => {
+            bail!("the view {} already exists; use CREATE OR REPLACE VIEW", place.name)
+        }
+        _ => {}
+    }
+    context.open_view(&place.name.to_string(), &create.text, &[]).await?;
+    if create.is_temporary {
+        context.catalog().set_temporary_view(&place.name.name, Some(create.text));
+        return Ok(Output::Nothing);
+    }
+    context.job.begin_commit()?;
+    place.forget_lost_location().await?;
+    if place.write_entry(&Entry::View(create.text), found.is_some()).await? {
+        Ok(Output::Nothing)
+    } else {
+        Err(taken(&place))
+    }
+}
+
+pub async fn drop(context: &Context, kind: ObjectKind, table: &TableRef, if_exists: bool) -> Result<Output> {
+    let TableRef::Named(name) = table else {
+        bail!("DROP takes a name in the lake; to remove a table elsewhere, delete its folder")
+    };
+    let (place, found) = context.catalog().find(name).await?;
+    context.job.begin_commit()?;
+    match (found, kind) {
+        (None, _) if if_exists => {}
+        (None, _) => return Err(context.not_found(table).await),
+        (Some(Object::View { .. }), ObjectKind::Table) => bail!("{} is a view; use DROP VIEW", place.name),
+        (Some(Object::Table { .. }), ObjectKind::View) => bail!("{} is a table; use DROP TABLE", place.name),
+        (Some(Object::View { is_temporary: true, .. }), _) => {
+            context.catalog().set_temporary_view(&name.name, None)
+        }
+        (Some(Object::View { .. } | Object::Table { is_external: true, .. }), _) => {
+            place.delete_entry().await?
+        }
+        (Some(Object::Table { .. }), _) => {
+            place.move_to_trash().await?;
+            context.job.finish_commit();
+            place.empty_trash().await?;
+        }
+    }
+    Ok(Output::Nothing)
+}
+
+pub async fn schema(context: &Context, name: &str, if_exists: IfExists) -> Result<Output> {
+    match context.catalog().find_schema(name).await? {
+        Some(name) if if_exists == IfExists::Fail => {
+            bail!("the schema {name} already exists; use IF NOT EXISTS")
+        }
+        Some(_) => {}
+        None => context.catalog().create_schema(name).await?,
+    }
+    Ok(Output::Nothing)
+}
+
+pub async fn drop_schema(context: &Context, name: &str, if_exists: bool) -> Result<Output> {
+    match context.catalog().find_schema(name).await? {
+        Some(name) => context.catalog().drop_schema(&name).await?,
+        None if if_exists => {}
+        None => bail!("there is no schema {name}; SHOW SCHEMAS lists those there are"),
+    }
+    Ok(Output::Nothing)
+}

@@ -1,0 +1,204 @@
+//! `INSERT`, `INSERT OVERWRITE` and `REPLACE`.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+
+use super::{Counts, commit_to, create, time_test, values};
+use crate::engine::context::Target;
+use crate::engine::sink::{Mapping, Sink, add_files, describe_row};
+use crate::engine::{Context, Output};
+use crate::error::{Context as _, Result, bail};
+use crate::sql::{Insert, InsertMode, Matching};
+use crate::table::overwrite::{self, TimeRange};
+use crate::table::schema::{StructField, column_position, find_field, same_name};
+use crate::table::{Change, Chunker, Definition, Layout, Lineage, Properties, Snapshot};
+
+pub async fn run(context: &Context, insert: Insert) -> Result<Output> {
+    let Insert { table, mode, matching, query, layout } = insert;
+    let target = context.target(&table).await?;
+    if target.base.is_none() && layout.is_none() {
+        return Err(context.not_found(&table).await.note("To create it here, end the statement with a layout, such as PARTITIONED BY DAY or PARTITIONED BY ALL"));
+    }
+    let rows = if target.base.is_some() {
+        values::rows_for(context, query).await?
+    } else {
+        context.query(query).await?
+    };
+    let source = named_as_listed(&rows.schema(), &matching)?;
+    let replaces_all = matches!(mode, InsertMode::Overwrite(None));
+    let shape = match &target.base {
+        Some(base) => Shape::of_existing(base, base.definition.fields.clone(), layout, replaces_all).await?,
+        None => Shape::of_new(context, &target, create::fields_of(&source)?, layout).await?,
+    };
+    let mapping = mapping(context, &shape.written, &source, &matching)
+        .context(|| format!("cannot insert into {}", target.table))?;
+
+    let mut change = shape.change(
+        context,
+        &target,
+        if matches!(mode, InsertMode::Append) { "Append" } else { "Overwrite" },
+    );
+    let (chunker, lineage) = match (&mode, &target.base) {
+        (InsertMode::Append, Some(base)) => (Chunker::continuing(base), Lineage::Continue),
+        (InsertMode::Append, None) => (Chunker::default(), Lineage::Continue),
+        (InsertMode::Overwrite(_), _) => (Chunker::default(), Lineage::Fresh),
+    };
+    let range = match mode {
+        InsertMode::Overwrite(Some(test)) => Some(time_test::range(context, *test, &shape.written)?),
+        _ => None,
+    };
+    let sink = Sink::new(context, &target.table, &shape.written, chunker)?;
+    let files = sink
+        .write_all(rows, &mapping, |batch| range.iter().try_for_each(|range| check_inside(range, batch)))
+        .await?;
+    let mut counts = Counts {
+        inserted: add_files(&mut change, files.into_iter().map(|file| file.with_lineage(lineage)).collect()),
+        ..Counts::default()
+    };
+    change.may_join_creator = lineage == Lineage::Continue;
+    if let (Lineage::Fresh, Some(base)) = (lineage, &target.base) {
+        counts.deleted = overwrite::clear(base, range.as_ref(), &mut change, &context.job).await?;
+    }
+    counts.answer(commit_to(context, &target, change).await?)
+}
+
+fn check_inside(range: &TimeRange, batch: &RecordBatch) -> Result<()> {
+    match range.holds(batch)?.iter().position(|is_inside| is_inside != Some(true)) {
+        Some(row) => bail!(
+            "a row with {} lies outside the range to overwrite; filter the query, or widen the range",
+            describe_row(batch, &[range.column], row)
+        ),
+        None => Ok(()),
+    }
+}
+
+/// The definition that a write's files follow, and the one that the table has afterwards.
+pub struct Shape {
+    /// As in Druid, one write may use another grain than the table's own.
+    pub written: Arc<Definition>,
+    /// `None` if the table stays as it is.
+    committed: Option<Arc<Definition>>,
+}
+
+impl Shape {
+    pub async fn of_new(
+        context: &Context,
+        target: &Target,
+        fields: Vec<StructField>,
+        layout: Option<Layout>,
+    ) -> Result<Self> {
+        target.check_vacant().await?;
+        let definition = Definition::new(
+            fields,
+            layout.unwrap_or_default(),
+            Properties::new(),
+            context.catalog().clock.now(),
+        );
+        let written = Arc::new(definition.context(|| format!("cannot create {}", target.table))?);
+        Ok(Self { committed: Some(written.clone()), written })
+    }
+
+    /// `fields` are the table's columns, with any that the write adds. A layout becomes the table's
+    /// own if the write replaces every row, or if the table has neither a layout nor a segment yet.
+    pub async fn of_existing(
+        base: &Snapshot,
+        fields: Vec<StructField>,
+        layout: Option<Layout>,
+        replaces_all: bool,
+    ) -> Result<Self> {
+        let (own, table) = (&base.definition.layout, &base.table);
+        let layout = layout.map_or(Ok(own.clone()), |layout| layout.bound_to(&fields))?;
+        let has_unused = layout != *own && !base.manifest().await?.unused.is_empty();
+        let is_blank = *own == Layout::default() && base.segments.is_empty() && !has_unused;
+        let time_column = |layout: &Layout| layout.grain.as_ref().map(|grain| grain.column.clone());
+        if !is_blank
+            && (layout.partition_columns != own.partition_columns || time_column(&layout) != time_column(own))
+        {
+            bail!(
+                "{table} is {own}, and cannot take a write that is {layout}; leave the layout out, or use CREATE OR REPLACE"
+            );
+        }
+        let define = |layout: &Layout| match fields == base.definition.fields && layout == own {
+            true => Ok(base.definition.clone()),
+            false => base
+                .definition
+                .altered(fields.clone(), layout.clone(), base.definition.properties().clone())
+                .map(Arc::new),
+        };
+        let committed = define(if replaces_all || is_blank { &layout } else { own })?;
+        Ok(Self {
+            written: define(&layout)?,
+            committed: Some(committed).filter(|committed| *committed != base.definition),
+        })
+    }
+
+    /// Also sets a property of the table.
+    pub fn with_property(mut self, base: Option<&Snapshot>, key: &str, value: String) -> Result<Self> {
+        let table = self.committed.as_ref().or(base.map(|base| &base.definition)).unwrap_or(&self.written);
+        let mut properties = table.properties().clone();
+        if properties.insert(key.into(), value.clone()) != Some(value) {
+            self.committed =
+                Some(Arc::new(table.altered(table.fields.clone(), table.layout.clone(), properties)?));
+        }
+        Ok(self)
+    }
+
+    /// The start of the change that the write will commit.
+    pub fn change(&self, context: &Context, target: &Target, mode: &str) -> Change {
+        Change {
+            definition: self.committed.clone(),
+            reads: context.reads_of(&target.table),
+            ..Change::new("WRITE").parameter("mode", mode)
+        }
+    }
+}
+
+/// The query's columns, under the names of the statement's list if it has one.
+fn named_as_listed(source: &Schema, matching: &Matching) -> Result<Schema> {
+    let Matching::Listed(names) = matching else { return Ok(source.clone()) };
+    if names.len() != source.fields().len() {
+        bail!("the statement lists {} columns, and its rows have {}", names.len(), source.fields().len());
+    }
+    Ok(Schema::new(
+        source
+            .fields()
+            .iter()
+            .zip(names)
+            .map(|(field, name)| field.as_ref().clone().with_name(name))
+            .collect::<Vec<_>>(),
+    ))
+}
+
+fn mapping(
+    context: &Context,
+    definition: &Definition,
+    source: &Schema,
+    matching: &Matching,
+) -> Result<Mapping> {
+    let (columns, given) = (definition.schema().fields(), source.fields());
+    let are_names_known = given.iter().all(|field| find_field(columns, field.name()).is_some());
+    if matches!(matching, Matching::ByName | Matching::Listed(_))
+        || (are_names_known && matches!(matching, Matching::ByNameIfPossible))
+    {
+        let mut sources = vec![None; columns.len()];
+        for (at, field) in given.iter().enumerate() {
+            if sources[column_position(&definition.fields, field.name())?].replace(at).is_some() {
+                bail!("the column {} is given twice", field.name());
+            }
+        }
+        return Ok(Mapping(sources));
+    }
+    if given.len() != columns.len() {
+        bail!(
+            "it has {} columns, and the rows have {}; list the columns to fill, or add BY NAME",
+            columns.len(),
+            given.len()
+        );
+    }
+    if are_names_known && !given.iter().zip(columns).all(|(a, b)| same_name(a.name(), b.name())) {
+        context.job.warn("the query has the table's columns in another order, and they were matched by position; add BY NAME to match them by name");
+    }
+    Ok(Mapping::identity(definition))
+}

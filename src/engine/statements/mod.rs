@@ -1,0 +1,75 @@
+//! One file for each family of statements.
+
+mod copy;
+mod create;
+mod insert;
+mod lifecycle;
+mod show;
+mod task;
+mod time_test;
+mod values;
+
+use std::sync::Arc;
+
+use super::context::Target;
+use super::listing::Listing;
+use super::{Context, Output};
+use crate::error::Result;
+use crate::sql::Statement;
+use crate::table::{self, Change, Snapshot, Version};
+
+pub async fn run(context: &Context, statement: Statement) -> Result<Output> {
+    match statement {
+        Statement::Query(query) => context.query(query).await.map(Output::Rows),
+        Statement::Explain { analyze, query } => context.explain(query, analyze).await,
+        Statement::Show(what) => show::run(context, what).await,
+        Statement::Set { key, value } => context.engine.set(&key, value.as_deref()).map(|()| Output::Nothing),
+        Statement::CreateSchema { name, if_exists } => create::schema(context, &name, if_exists).await,
+        Statement::DropSchema { name, if_exists } => create::drop_schema(context, &name, if_exists).await,
+        Statement::CreateTable(create) => create::table(context, create).await,
+        Statement::CreateView(create) => create::view(context, create).await,
+        Statement::Drop { kind, table, if_exists } => create::drop(context, kind, &table, if_exists).await,
+        Statement::Insert(insert) => insert::run(context, insert).await,
+        Statement::Copy { query, path, options } => copy::run(context, query, path, options).await,
+        Statement::Lifecycle(statement) => lifecycle::run(context, statement).await,
+        Statement::SubmitTask(path) => task::run(context, &path).await,
+    }
+}
+
+/// Commits a change to an existing table, unless it changes nothing. Returns the table's version.
+async fn commit(context: &Context, base: &Arc<Snapshot>, change: Change) -> Result<Version> {
+    if change.is_empty() {
+        Ok(base.version)
+    } else {
+        table::commit(&base.table, Some(base), change, &context.job).await
+    }
+}
+
+/// As [`commit`], for a table that the change may create.
+async fn commit_to(context: &Context, target: &Target, change: Change) -> Result<Version> {
+    match &target.base {
+        Some(base) => commit(context, base, change).await,
+        None => table::commit(&target.table, None, change, &context.job).await,
+    }
+}
+
+/// The rows that a write changed.
+#[derive(Clone, Copy, Debug, Default)]
+struct Counts {
+    inserted: u64,
+    updated: u64,
+    deleted: u64,
+}
+
+impl Counts {
+    /// The one row that every write answers.
+    fn answer(self, version: Version) -> Result<Output> {
+        Listing::row()
+            .count("version", version.0)
+            .count("num_affected_rows", self.inserted + self.updated + self.deleted)
+            .count("num_inserted_rows", self.inserted)
+            .count("num_updated_rows", self.updated)
+            .count("num_deleted_rows", self.deleted)
+            .output()
+    }
+}

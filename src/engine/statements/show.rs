@@ -1,0 +1,145 @@
+//! `SHOW` and `DESCRIBE`.
+
+use crate::engine::catalog::{Object, TOP_LEVEL};
+use crate::engine::listing::Listing;
+use crate::engine::system::{self, ColumnInfo, SegmentInfo};
+use crate::engine::{Context, Output};
+use crate::error::{Result, bail, did_you_mean};
+use crate::sql::{Name, Show, Source, TableRef};
+use crate::table::schema::{max_length, quote_name, sql_type};
+use crate::table::{Definition, Layout, Reason, Snapshot};
+
+pub async fn run(context: &Context, what: Show) -> Result<Output> {
+    match what {
+        Show::Schemas => {
+            Listing::of(&[vec![TOP_LEVEL.to_owned()], context.catalog().schemas().await?].concat())
+                .text("schema_name", |name| name)
+                .output()
+        }
+        Show::Tables(schema) => {
+            let places = if schema.is_some() {
+                context.catalog().places_in(schema.as_deref()).await
+            } else {
+                context.catalog().all_places().await
+            };
+            Listing::of(&system::objects_at(context, places?).await)
+                .text("table_schema", |(name, _)| name.schema.as_deref().unwrap_or(TOP_LEVEL))
+                .text("table_name", |(name, _)| &name.name)
+                .text("table_type", |(_, object)| system::table_type(object))
+                .output()
+        }
+        Show::Segments(table) => segments(&SegmentInfo::of_table(&context.snapshot(&table).await?).await?),
+        Show::Create(table) => create(context, &table).await,
+        Show::Columns(table) => match context.snapshot(&table).await {
+            Ok(snapshot) => columns(&ColumnInfo::of_table(&snapshot)),
+            // A view or a system table; or nothing, which opening it reports.
+            Err(_) => columns(&ColumnInfo::of_result(
+                &context.open(Source::Table(table, None), &[]).await?.schema(),
+            )),
+        },
+        Show::Result(query) => columns(&ColumnInfo::of_result(context.plan(query).await?.schema().inner())),
+        Show::Settings(key) => {
+            let mut settings = context.engine.settings.lock().list();
+            if let Some(key) = key {
+                let hint = did_you_mean(&key, settings.iter().map(|(name, _)| name));
+                settings.retain(|(name, _)| name.eq_ignore_ascii_case(&key));
+                if settings.is_empty() {
+                    bail!("there is no setting {key}{hint}");
+                }
+            }
+            Listing::of(&settings)
+                .text("name", |(name, _)| name)
+                .maybe_text("value", |(_, value)| value.as_ref())
+                .output()
+        }
+    }
+}
+
+fn columns(columns: &[ColumnInfo]) -> Result<Output> {
+    Listing::of(columns)
+        .text("column_name", |column| &column.name)
+        .text("data_type", |column| sql_type(&column.data_type))
+        .text("is_nullable", ColumnInfo::nullable_word)
+        .maybe_text("comment", |column| column.comment.as_ref())
+        .output()
+}
+
+fn segments(segments: &[SegmentInfo]) -> Result<Output> {
+    Listing::of(segments)
+        .text("segment_id", SegmentInfo::id)
+        .time("start", |info| info.segment.id.interval.start())
+        .time("end", |info| info.segment.id.interval.end())
+        .number("num_rows", |info| info.rows as i64)
+        .number("size", |info| info.segment.add.size)
+        .flag("is_used", |info| info.unused_reason.is_none())
+        .maybe_text("unused_reason", |info| info.unused_reason.map(Reason::name))
+        .output()
+}
+
+async fn create(context: &Context, table: &TableRef) -> Result<Output> {
+    let statement = match table {
+        TableRef::Path(path) => create_table(
+            &format!("delta.`{}`", path.replace('`', "``")),
+            &*context.snapshot(table).await?,
+            false,
+        ),
+        TableRef::Named(name) => match context.catalog().find(name).await? {
+            (_, None) => return Err(context.not_found(table).await),
+            (place, Some(Object::Table { snapshot, is_external })) => {
+                create_table(&quoted(&place.name), &snapshot, is_external)
+            }
+            (place, Some(Object::View { text, is_temporary })) => {
+                format!(
+                    "CREATE {}VIEW {} AS {text}",
+                    if is_temporary { "TEMPORARY " } else { "" },
+                    quoted(&place.name)
+                )
+            }
+        },
+    };
+    Listing::row().text("create_statement", |()| &statement).output()
+}
+
+fn quoted(name: &Name) -> String {
+    name.schema.iter().chain([&name.name]).map(|part| quote_name(part)).collect::<Vec<_>>().join(".")
+}
+
+fn string(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+/// A statement that would make an empty table like this one.
+fn create_table(name: &str, snapshot: &Snapshot, is_external: bool) -> String {
+    let definition = &snapshot.definition;
+    let columns =
+        ColumnInfo::of_table(snapshot).into_iter().zip(&definition.fields).map(|(column, field)| {
+            let data_type = max_length(field)
+                .map_or_else(|| sql_type(&column.data_type), |length| format!("VARCHAR({length})"));
+            let comment =
+                column.comment.map(|comment| format!(" COMMENT {}", string(&comment))).unwrap_or_default();
+            format!(
+                "{} {data_type}{}{comment}",
+                quote_name(&column.name),
+                if column.is_nullable { "" } else { " NOT NULL" }
+            )
+        });
+    let constraints = definition
+        .constraints()
+        .map(|(name, text)| format!("CONSTRAINT {} CHECK ({text})", quote_name(name)));
+    let mut statement =
+        format!("CREATE TABLE {name} ({})", columns.chain(constraints).collect::<Vec<_>>().join(", "));
+    if definition.layout != Layout::default() {
+        statement += &format!(" {}", definition.layout);
+    }
+    if is_external {
+        statement += &format!(" LOCATION {}", string(&snapshot.table.folder.to_string()));
+    }
+    let shown =
+        definition.user_properties().filter(|(key, _)| !key.starts_with(Definition::CONSTRAINT_PREFIX));
+    let properties: Vec<String> =
+        shown.map(|(key, value)| format!("{} = {}", string(key), string(value))).collect();
+    if !properties.is_empty() {
+        statement += &format!(" TBLPROPERTIES ({})", properties.join(", "));
+    }
+    statement
+}

@@ -1,0 +1,253 @@
+//! `SUBMIT TASK`: runs one of Druid's specs, and records how it went.
+
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+use datafusion::catalog::TableProvider;
+use datafusion::common::{Column, ScalarValue};
+use datafusion::logical_expr::{Expr, cast, lit};
+
+use super::insert::Shape;
+use super::{commit, commit_to, lifecycle};
+use crate::engine::catalog::TaskRecord;
+use crate::engine::context::Target;
+use crate::engine::listing::Listing;
+use crate::engine::sink::{Mapping, Sink, add_files};
+use crate::engine::{Context, Output};
+use crate::error::{Context as _, ErrorKind, Result, bail};
+use crate::ingest::spec::{
+    DataSchema, IndexTask, Ingestion, InputSource, KillTask, Mode, Opened, Task, Work,
+};
+use crate::sql::TableRef;
+use crate::table::lifecycle::{Kill, Scope, mark_unused, used_in};
+use crate::table::overwrite::{self, TimeRange};
+use crate::table::schema::{StructField, column_position, delta_field, find_field};
+use crate::table::{Chunker, Definition, Grain, Layout, Lineage, Snapshot, Unused};
+use crate::time::{Instant, Interval, IntervalSet, timestamp_type};
+
+pub async fn run(context: &Context, path: &str) -> Result<Output> {
+    let (task, catalog) = (Task::read(path)?, context.catalog());
+    let created = catalog.clock.now();
+    if let Some(id) = &task.id
+        && catalog
+            .records::<TaskRecord>()
+            .await?
+            .iter()
+            .any(|(_, record)| record.id == *id && record.error.is_none())
+    {
+        bail!("the task {id} has already run; give the spec another id, or none");
+    }
+    let (id, target) = (
+        task.id.clone().unwrap_or_else(|| new_id(&task, created)),
+        context.target(&TableRef::top_level(&task.table)).await?,
+    );
+    let result = match &task.work {
+        Work::Index(index) => ingest(context, &target, index, None).await,
+        Work::Compact(interval, spec) => compact(context, &target, *interval, spec).await,
+        Work::Kill(spec) => kill(context, &task.table, spec).await,
+    };
+    if !result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict) {
+        let (duration_ms, error) =
+            (catalog.clock.now().millis() - created.millis(), result.as_ref().err().map(ToString::to_string));
+        let record = TaskRecord {
+            id: id.clone(),
+            kind: task.kind,
+            table: target.table.to_string(),
+            created,
+            duration_ms,
+            error,
+        };
+        if let Err(cause) = catalog.record(&record).await {
+            context.job.warn(format!("the task is missing from sys.tasks: {cause}"));
+        }
+    }
+    result.context(|| format!("the task in {path} failed"))?;
+    Listing::row().text("task", |()| &id).text("status", |()| "SUCCESS").output()
+}
+
+/// Druid's form: `<type>_<table>_<8 letters>[_<start>_<end>]_<time>`.
+fn new_id(task: &Task, created: Instant) -> String {
+    let letters: String =
+        uuid::Uuid::new_v4().as_bytes()[..8].iter().map(|byte| char::from(b'a' + byte % 16)).collect();
+    let interval = if let Work::Kill(kill) = &task.work {
+        format!("_{}_{}", kill.interval.start(), kill.interval.end())
+    } else {
+        String::new()
+    };
+    format!("{}_{}_{letters}{interval}_{created}", task.kind, task.table)
+}
+
+async fn kill(context: &Context, table: &str, spec: &KillTask) -> Result<()> {
+    let (mut base, scope, job) =
+        (context.snapshot(&TableRef::top_level(table)).await?, Scope::Interval(spec.interval), &context.job);
+    if spec.marks_first {
+        commit(context, &base, mark_unused(&base, &scope, &used_in(&base, &scope, job).await?, job).await?)
+            .await?;
+        base = base.refresh().await?.unwrap_or(base);
+    }
+    let spare = |victims: &mut Vec<&Unused>| {
+        victims.retain(|each| spec.unused_by.is_none_or(|time| each.mark.since <= time));
+        victims.retain(|each| {
+            spec.versions
+                .as_ref()
+                .is_none_or(|versions| versions.contains(&each.segment.id.version.to_string()))
+        });
+        victims.sort_by_key(|each| each.segment.id);
+        victims.truncate(spec.limit.map_or(usize::MAX, |limit| limit as usize));
+    };
+    lifecycle::kill(context, &base, Kill::plan(&base, &scope, spare, job).await?).await
+}
+
+async fn compact(
+    context: &Context,
+    target: &Target,
+    interval: Interval,
+    spec: &serde_json::Value,
+) -> Result<()> {
+    let Some(base) = &target.base else {
+        return Err(context.not_found(&TableRef::top_level(&target.table.name)).await);
+    };
+    let segments: Vec<_> =
+        base.segments.iter().filter(|segment| interval.overlaps(segment.id.interval)).collect();
+    // A chunk is compacted whole, even if the interval covers only part of it.
+    let Some(span) = segments.iter().map(|segment| segment.id.interval).reduce(Interval::span) else {
+        bail!("{} has no used segment in {interval}, so there is nothing to compact", base.table);
+    };
+    let own_grain = base.definition.layout.grain.as_ref().map(|grain| grain.granularity.clone());
+    let current = DataSchema::of_table(
+        &base.definition,
+        own_grain,
+        segments.iter().all(|segment| segment.is_rolled_up()),
+    )?;
+    let keeps_chunks =
+        spec["granularitySpec"]["segmentGranularity"].is_null() && spec["segmentGranularity"].is_null();
+    let mut task = IndexTask::compaction(spec, &base.table.name, span, current)?;
+    if let (false, InputSource::Table { interval, .. }) = (keeps_chunks, &mut task.source) {
+        *interval = task.schema.segment_granularity.as_ref().map_or(Interval::ALL, |grain| grain.widen(span));
+    }
+    if let InputSource::Table { interval, .. } = task.source {
+        task.schema.intervals = Some(IntervalSet::from_iter([interval]));
+    }
+    if task.clustered_by.is_empty() {
+        task.clustered_by = base.definition.layout.clustered_by.clone();
+    }
+    ingest(context, target, &Arc::new(task), keeps_chunks.then(|| Chunker::continuing(base))).await
+}
+
+/// With no `chunker`, the task's mode decides whether existing chunks keep their width.
+async fn ingest(
+    context: &Context,
+    target: &Target,
+    task: &Arc<IndexTask>,
+    chunker: Option<Chunker>,
+) -> Result<()> {
+    let mut sources = Vec::new();
+    for source in task.source.leaves() {
+        sources.push(open(context, source, task).await?);
+    }
+    let base = target.base.as_deref();
+    let time_name = base.map_or(Grain::DEFAULT_COLUMN, time_column);
+    let ingestion = Ingestion::discover(task, sources, time_name, &context.state, &context.job).await?;
+    let rows = context.run(&ingestion.plan(&context.state)?).await?;
+
+    let grain = task
+        .schema
+        .segment_granularity
+        .clone()
+        .map(|granularity| Grain { granularity, column: time_name.to_owned() });
+    let layout =
+        Some(Layout { grain, partition_columns: Vec::new(), clustered_by: task.clustered_by.clone() });
+    let fields = with_new_columns(base.map_or(&[], |base| &base.definition.fields), &rows.schema())?;
+    let mut shape = match base {
+        Some(base) => Shape::of_existing(base, fields, layout, false).await?,
+        None => Shape::of_new(context, target, fields, layout).await?,
+    };
+    if !task.schema.metrics.is_empty() {
+        let mut metrics = base.map(|base| base.definition.metrics()).unwrap_or_default();
+        for metric in &task.schema.metrics {
+            metrics.insert(
+                shape.written.fields[column_position(&shape.written.fields, &metric.name)?].name.clone(),
+                metric.type_name.clone(),
+            );
+        }
+        shape = shape.with_property(base, Definition::METRICS, serde_json::to_string(&metrics)?)?;
+    }
+
+    let appends_to = base.filter(|_| task.mode == Mode::Append);
+    let mut sink = Sink::new(
+        context,
+        &target.table,
+        &shape.written,
+        chunker.or(appends_to.map(Chunker::continuing)).unwrap_or_default(),
+    )?;
+    if let Some(rows) = task.max_rows {
+        sink = sink.with_max_rows(rows as usize);
+    }
+    let mapping = Mapping(
+        shape.written.fields.iter().map(|field| find_field(rows.schema().fields(), &field.name)).collect(),
+    );
+    let files = sink.write_all(rows, &mapping, |_| Ok(())).await?;
+    ingestion.warn_of_faults();
+    if files.is_empty() && (task.mode != Mode::DropExisting || base.is_none()) {
+        context.job.warn(format!("the task found no row to store, so {} is as it was", target.table));
+        return Ok(());
+    }
+
+    let mut change =
+        shape.change(context, target, if task.mode == Mode::Append { "Append" } else { "Overwrite" });
+    change.may_join_creator = task.mode == Mode::Append;
+    let written: IntervalSet = files.iter().map(|file| file.interval).collect();
+    let lineage = if task.mode == Mode::Append { Lineage::Continue } else { Lineage::Fresh };
+    add_files(
+        &mut change,
+        files
+            .into_iter()
+            .map(|file| if task.schema.rolls_up { file.rolled_up() } else { file }.with_lineage(lineage))
+            .collect(),
+    );
+    if let Some(base) = base.filter(|_| task.mode != Mode::Append) {
+        let times =
+            task.schema.intervals.clone().filter(|_| task.mode == Mode::DropExisting).unwrap_or(written);
+        // A table with no grain can only be one that is still blank, or that the task replaces whole.
+        let range = (!times.is_all() && base.definition.layout.grain.is_some()).then(|| {
+            column_position(&base.definition.fields, time_name).map(|column| TimeRange { times, column })
+        });
+        overwrite::clear(base, range.transpose()?.as_ref(), &mut change, &context.job).await?;
+    }
+    commit_to(context, target, change).await.map(drop)
+}
+
+fn time_column(snapshot: &Snapshot) -> &str {
+    snapshot.definition.layout.grain.as_ref().map_or(Grain::DEFAULT_COLUMN, |grain| &grain.column)
+}
+
+/// As in Druid, a spec may bring columns that the table has not had.
+fn with_new_columns(fields: &[StructField], source: &Schema) -> Result<Vec<StructField>> {
+    let new = source.fields().iter().filter(|field| column_position(fields, field.name()).is_err());
+    fields.iter().cloned().map(Ok).chain(new.map(|field| delta_field(field))).collect()
+}
+
+async fn open(context: &Context, source: &InputSource, task: &IndexTask) -> Result<Opened> {
+    let (name, interval, filter) = match source {
+        InputSource::Table { name, interval, filter } => (name, interval, filter.clone()),
+        InputSource::Files(inputs) => {
+            return Opened::files(inputs, task, &context.catalog().host(), &context.state, &context.job).await;
+        }
+        InputSource::Combined(_) => return Ok(Opened::Text(Vec::new())),
+    };
+    let snapshot = context.snapshot(&TableRef::top_level(name)).await?;
+    context.note_queried(&snapshot);
+    let time = column_position(&snapshot.definition.fields, time_column(&snapshot))
+        .context(|| format!("{name} has no time to read rows by"))?;
+    let field = snapshot.definition.schema().field(time);
+    let column = Expr::Column(Column::new_unqualified(field.name()));
+    let column = if *field.data_type() == timestamp_type() { column } else { cast(column, timestamp_type()) };
+    let at = |time: Instant| lit(ScalarValue::TimestampMicrosecond(Some(time.micros()), Some("UTC".into())));
+    let filters = [column.clone().gt_eq(at(interval.start())), column.lt(at(interval.end()))];
+    let filters = if *interval == Interval::ALL { &[] } else { &filters[..] };
+    Ok(Opened::Table {
+        rows: context.scan(&snapshot).scan(&context.state, None, filters, None).await?,
+        time,
+        filter,
+    })
+}

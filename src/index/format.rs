@@ -1,0 +1,221 @@
+//! The bytes of an index file. Integers are little-endian `u32`s.
+//!
+//! ```text
+//! "LKIX" | format version | directory length | directory CRC-32 | directory | sections
+//!
+//! directory  JSON: the data file described, and the contents section of each column
+//! section    zstd; whatever points to it holds its offset, length and CRC-32
+//! contents   JSON: the NULL bitmap's section, and each block's first value and two sections
+//! values     count | each value's length | each value's row count | the values' bytes
+//! postings   for each value: its rows, if there are few; else a length and a roaring bitmap
+//! ```
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use arrow::array::{StringViewArray, StringViewBuilder};
+use bytes::{Buf, BufMut, Bytes};
+use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result, damaged};
+
+const MAGIC: &[u8; 4] = b"LKIX";
+const VERSION: u32 = 1;
+pub const HEADER_BYTES: usize = 16;
+
+/// Up to this many rows are stored as a plain list, which is smaller than a bitmap's header.
+const FEW_ROWS: usize = 8;
+
+/// The data file that an index describes. An index of any other file is refused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DataFile {
+    pub path: String,
+    pub size: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Directory {
+    pub file: DataFile,
+    pub rows: u32,
+    pub columns: BTreeMap<String, Section>,
+}
+
+/// Offset from the end of the directory, length, and CRC-32.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Section(u64, u32, u32);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Contents {
+    pub nulls: Section,
+    pub blocks: Vec<Block>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Block {
+    pub first: String,
+    pub values: Section,
+    pub postings: Section,
+}
+
+pub fn corrupt() -> Error {
+    damaged!("it is cut short or corrupt")
+}
+
+impl Section {
+    pub fn pack(payload: &[u8]) -> Result<Vec<u8>> {
+        Ok(zstd::bulk::compress(payload, 1)?)
+    }
+
+    /// Adds a packed payload to the sections written so far.
+    pub fn append(packed: &[u8], body: &mut Vec<u8>) -> Self {
+        let section = Self(body.len() as u64, packed.len() as u32, crc32fast::hash(packed));
+        body.extend(packed);
+        section
+    }
+
+    pub fn offset(self) -> u64 {
+        self.0
+    }
+
+    pub fn range(self, body_start: u64) -> Range<u64> {
+        let start = body_start.saturating_add(self.0);
+        start..start.saturating_add(self.1.into())
+    }
+
+    pub fn unpack(self, packed: &[u8]) -> Result<Bytes> {
+        if crc32fast::hash(packed) != self.2 {
+            return Err(corrupt());
+        }
+        Ok(zstd::decode_all(packed).map_err(|_| corrupt())?.into())
+    }
+}
+
+impl Directory {
+    /// The whole index file.
+    pub fn write(&self, body: &[u8]) -> Result<Vec<u8>> {
+        let directory = serde_json::to_vec(self)?;
+        let mut file = MAGIC.to_vec();
+        for word in [VERSION, directory.len() as u32, crc32fast::hash(&directory)] {
+            file.put_u32_le(word);
+        }
+        Ok([&file, &directory, body].concat())
+    }
+
+    /// Where the directory ends and the sections start, from the first bytes of the file.
+    pub fn end(mut head: &[u8]) -> Result<usize> {
+        head = head.strip_prefix(MAGIC).ok_or_else(corrupt)?;
+        match word(&mut head)? {
+            VERSION => Ok(HEADER_BYTES + word(&mut head)? as usize),
+            other => Err(damaged!("it has format {other}, and this release reads format {VERSION}")),
+        }
+    }
+
+    pub fn read(head: &[u8]) -> Result<Self> {
+        let json = head.get(HEADER_BYTES..Self::end(head)?).ok_or_else(corrupt)?;
+        if crc32fast::hash(json) != word(&mut &head[HEADER_BYTES - 4..])? {
+            return Err(corrupt());
+        }
+        serde_json::from_slice(json).map_err(|_| corrupt())
+    }
+}
+
+fn word(bytes: &mut &[u8]) -> Result<u32> {
+    bytes.try_get_u32_le().map_err(|_| corrupt())
+}
+
+fn words(bytes: &mut &[u8], count: usize) -> Result<Vec<u32>> {
+    let taken = bytes.split_off(..count.saturating_mul(4)).ok_or_else(corrupt)?;
+    Ok(taken.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).collect())
+}
+
+/// One block of a dictionary.
+#[derive(Debug)]
+pub struct Values {
+    pub sorted: StringViewArray,
+    pub row_counts: Vec<u32>,
+}
+
+impl Values {
+    pub fn encode(entries: &[(&str, &[u32])]) -> Vec<u8> {
+        let mut payload = Vec::new();
+        payload.put_u32_le(entries.len() as u32);
+        entries.iter().for_each(|(value, _)| payload.put_u32_le(value.len() as u32));
+        entries.iter().for_each(|(_, rows)| payload.put_u32_le(rows.len() as u32));
+        entries.iter().for_each(|(value, _)| payload.put_slice(value.as_bytes()));
+        payload
+    }
+
+    pub fn decode(mut payload: &[u8]) -> Result<Self> {
+        let count = word(&mut payload)? as usize;
+        let lengths = words(&mut payload, count)?;
+        let row_counts = words(&mut payload, count)?;
+        let mut text = str::from_utf8(payload).map_err(|_| corrupt())?;
+        let mut sorted = StringViewBuilder::with_capacity(count).with_fixed_block_size(text.len() as u32 + 1);
+        for length in lengths {
+            let (value, rest) = text.split_at_checked(length as usize).ok_or_else(corrupt)?;
+            sorted.append_value(value);
+            text = rest;
+        }
+        Ok(Self { sorted: sorted.finish(), row_counts })
+    }
+}
+
+#[derive(Debug)]
+enum Posting {
+    Few(Range<usize>),
+    Many(RoaringBitmap),
+}
+
+/// The rows of each value in one block.
+#[derive(Debug)]
+pub struct Postings {
+    by_value: Vec<Posting>,
+    few: Vec<u32>,
+}
+
+impl Postings {
+    /// Each value's rows must be ascending.
+    pub fn encode(entries: &[(&str, &[u32])]) -> Result<Vec<u8>> {
+        let mut payload = Vec::new();
+        for (_, rows) in entries {
+            if rows.len() <= FEW_ROWS {
+                rows.iter().for_each(|row| payload.put_u32_le(*row));
+            } else {
+                let bitmap = RoaringBitmap::from_sorted_iter(rows.iter().copied()).map_err(|_| corrupt())?;
+                payload.put_u32_le(bitmap.serialized_size() as u32);
+                bitmap.serialize_into(&mut payload)?;
+            }
+        }
+        Ok(payload)
+    }
+
+    pub fn decode(mut payload: &[u8], values: &Values) -> Result<Self> {
+        let (mut by_value, mut few) = (Vec::with_capacity(values.row_counts.len()), Vec::new());
+        for &count in &values.row_counts {
+            by_value.push(if count as usize <= FEW_ROWS {
+                let start = few.len();
+                for _ in 0..count {
+                    few.push(word(&mut payload)?);
+                }
+                Posting::Few(start..few.len())
+            } else {
+                let length = word(&mut payload)? as usize;
+                Posting::Many(decode_bitmap(payload.split_off(..length).ok_or_else(corrupt)?)?)
+            });
+        }
+        Ok(Self { by_value, few })
+    }
+
+    /// Adds the rows of the block's `value`th value to a union in the making.
+    pub fn gather<'a>(&'a self, value: usize, few: &mut Vec<u32>, many: &mut Vec<&'a RoaringBitmap>) {
+        match &self.by_value[value] {
+            Posting::Few(range) => few.extend(&self.few[range.clone()]),
+            Posting::Many(bitmap) => many.push(bitmap),
+        }
+    }
+}
+
+pub fn decode_bitmap(bytes: &[u8]) -> Result<RoaringBitmap> {
+    RoaringBitmap::deserialize_from(bytes).map_err(|_| corrupt())
+}

@@ -1,0 +1,52 @@
+//! Reads files. Queries on files in place, loads and Druid's specs share these readers.
+//!
+//! Text goes through three stages: [`text`] cuts it into records and cells, [`values`] finds out
+//! what the cells are and turns them into Arrow arrays, and the caller decides what to do with the
+//! rows that were rejected on the way.
+
+mod files;
+mod input;
+mod options;
+mod parquet;
+pub mod spec;
+mod text;
+mod values;
+
+pub use files::open_in_place;
+pub use input::{Codec, Input};
+pub use options::{Format, ReadOptions, boolean};
+
+use std::sync::Arc;
+
+use crate::error::{Error, excerpt, invalid};
+
+/// A row that could not be read.
+#[derive(Clone, Debug)]
+pub struct Reject {
+    pub source: Arc<str>,
+    pub line: u64,
+    pub reason: String,
+    pub text: String,
+}
+
+impl Reject {
+    /// Only the start of a very long row is kept.
+    const TEXT_BYTES: usize = 4096;
+
+    fn new(source: &Arc<str>, line: u64, text: &[u8], reason: impl ToString) -> Self {
+        let text = String::from_utf8_lossy(&text[..text.len().min(Self::TEXT_BYTES)]).into_owned();
+        Self { source: source.clone(), line, reason: reason.to_string(), text }
+    }
+}
+
+impl From<&Reject> for Error {
+    fn from(reject: &Reject) -> Self {
+        invalid!(
+            "{}, line {}: {} (the row is: {})",
+            reject.source,
+            reject.line,
+            reject.reason,
+            excerpt(&reject.text)
+        )
+    }
+}

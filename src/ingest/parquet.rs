@@ -1,0 +1,92 @@
+//! Parquet files as a table. They go through the same scan as segments, so they are pruned, read in
+//! parallel and matched by column name in the same way.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
+use datafusion::logical_expr::type_coercion::binary::type_union_resolution;
+use deltalake_core::kernel::Add;
+
+use super::Input;
+use crate::error::{Result, invalid};
+use crate::job::Job;
+use crate::scan::{ScanOptions, SegmentTable};
+use crate::table::schema::{self, sql_type};
+use crate::table::{Columns, Segment, SegmentReader, Table};
+use crate::time::timestamp_type;
+
+/// `host` lends its store and cache. The columns are those of all the files together.
+pub async fn table(inputs: &[Input], host: &Table, job: &Job) -> Result<SegmentTable> {
+    let (mut segments, mut fields) = (Vec::new(), Fields::empty());
+    for input in inputs {
+        let path = input.path.canonicalize()?;
+        // Stands in for a time: it only has to change when the file does, for the cache's sake.
+        let changed =
+            path.metadata()?.modified()?.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_nanos()
+                as i64;
+        let add = Add {
+            path: path.display().to_string(),
+            size: input.size as i64,
+            modification_time: changed,
+            ..Add::default()
+        };
+        let segment = Segment::of_file(add);
+        let found: Fields = SegmentReader::file_schema(host, &segment)
+            .await?
+            .fields()
+            .iter()
+            .map(|field| normal(field))
+            .collect();
+        fields = unite(&fields, &found).map_err(|cause| {
+            cause.context(format!("{} does not agree with the files before it", input.name))
+        })?;
+        segments.push(Arc::new(segment));
+    }
+    let options = ScanOptions { use_index: false };
+    Ok(SegmentTable {
+        table: host.clone(),
+        columns: Arc::new(Columns::of_files(fields)),
+        segments,
+        options,
+        job: job.clone(),
+    })
+}
+
+/// A field in the form that tables have: nullable, without metadata, times in microseconds of UTC.
+fn normal(field: &Field) -> Field {
+    let data_type = match field.data_type() {
+        DataType::Timestamp(..) => timestamp_type(),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| normal(field)).collect()),
+        DataType::List(element) => schema::list_of(normal(element).data_type().clone()),
+        DataType::Map(entries, _) => match normal(entries).data_type() {
+            DataType::Struct(pair) if pair.len() == 2 => DataType::Map(
+                schema::map_entries(pair[0].data_type().clone(), pair[1].data_type().clone()),
+                false,
+            ),
+            other => other.clone(),
+        },
+        other => other.clone(),
+    };
+    Field::new(field.name(), data_type, true)
+}
+
+fn unite(known: &Fields, found: &Fields) -> Result<Fields> {
+    let mut united: Vec<FieldRef> = known.to_vec();
+    for field in found {
+        let Some(at) = schema::find_field(known, field.name()) else {
+            united.push(field.clone());
+            continue;
+        };
+        let data_type = match (known[at].data_type(), field.data_type()) {
+            (a, b) if a == b => a.clone(),
+            (DataType::Struct(a), DataType::Struct(b)) => DataType::Struct(unite(a, b)?),
+            (a, b) => type_union_resolution(&[a.clone(), b.clone()])
+                .filter(|_| a.is_null() || b.is_null() || (a.is_numeric() && b.is_numeric()))
+                .ok_or_else(|| {
+                    invalid!("its column {} is {}, not {}", field.name(), sql_type(b), sql_type(a))
+                })?,
+        };
+        united[at] = Arc::new(Field::new(known[at].name(), data_type, true));
+    }
+    Ok(united.into())
+}

@@ -1,0 +1,114 @@
+//! Parsed rows whose values are still text. They borrow from the block that they came from.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use ahash::AHashMap;
+
+use crate::error::{Result, bail};
+use crate::ingest::Reject;
+use crate::table::schema::{self, MAX_COLUMNS};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cell<'a> {
+    Null,
+    /// A CSV field, which could be anything.
+    Field(Cow<'a, str>),
+    /// A JSON string.
+    Text(Cow<'a, str>),
+    /// A JSON number, with every digit that it was written with.
+    Number(&'a str),
+    Bool(bool),
+    /// The text of a JSON array or object.
+    Json(&'a str),
+}
+
+impl Cell<'_> {
+    pub fn text(&self) -> Option<&str> {
+        match self {
+            Self::Null => None,
+            Self::Field(text) | Self::Text(text) => Some(text),
+            Self::Number(text) | Self::Json(text) => Some(text),
+            Self::Bool(value) => Some(if *value { "true" } else { "false" }),
+        }
+    }
+}
+
+/// The cells of one column, each with its row, ascending. A row that lacks the column has no entry.
+pub type Column<'a> = Vec<(u32, Cell<'a>)>;
+
+#[derive(Debug)]
+pub struct Rows<'a> {
+    pub source: &'a Arc<str>,
+    pub names: Vec<String>,
+    pub columns: Vec<Column<'a>>,
+    /// The line and the text of each row.
+    pub origins: Vec<(u64, &'a [u8])>,
+    /// The records that gave no row.
+    pub rejects: Vec<Reject>,
+    /// Positions in `names`, by name in lower case.
+    positions: AHashMap<String, usize>,
+}
+
+impl<'a> Rows<'a> {
+    pub(super) fn new(source: &'a Arc<str>) -> Self {
+        Self {
+            source,
+            names: Vec::new(),
+            columns: Vec::new(),
+            origins: Vec::new(),
+            rejects: Vec::new(),
+            positions: AHashMap::new(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.origins.len()
+    }
+
+    /// The cells of a column, whatever its case; none if no row has it.
+    pub fn column(&self, name: &str) -> &[(u32, Cell<'a>)] {
+        schema::position_of(self.names.iter().map(String::as_str), name).map_or(&[], |at| &self.columns[at])
+    }
+
+    /// The rejection of one of the rows.
+    pub fn reject(&self, row: usize, reason: impl ToString) -> Reject {
+        let (line, text) = self.origins[row];
+        Reject::new(self.source, line, text, reason)
+    }
+
+    pub(super) fn reject_record(&mut self, line: u64, text: &[u8], reason: impl ToString) {
+        self.rejects.push(Reject::new(self.source, line, text, reason));
+    }
+
+    /// The position of a column, which is added if it is new. Rows tend to repeat the order of their
+    /// keys, so `guess` is tried first.
+    pub(super) fn position(&mut self, name: &str, guess: usize) -> Result<usize> {
+        if self.names.get(guess).is_some_and(|known| known == name) {
+            return Ok(guess);
+        }
+        let next = self.names.len();
+        let at = *self.positions.entry(name.to_lowercase()).or_insert(next);
+        if at == next {
+            if next == MAX_COLUMNS {
+                bail!(
+                    "it has more than {MAX_COLUMNS} different keys, which is the limit; pick some with jsonpaths"
+                );
+            }
+            self.names.push(name.to_owned());
+            self.columns.push(Vec::new());
+        }
+        Ok(at)
+    }
+
+    /// Takes back the cells of a row that turned out to be bad.
+    pub(super) fn abandon_row(&mut self) {
+        let row = self.len() as u32;
+        for column in &mut self.columns {
+            column.pop_if(|(last, _)| *last == row);
+        }
+    }
+}
+
+pub const NOT_UTF8: &str =
+    "the text is not valid UTF-8; if the file has another encoding, give the option encoding";

@@ -1,0 +1,205 @@
+//! Parses JSON records into cells, one level at a time. Numbers stay text, so none loses a digit.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{Deserializer, Error as _, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::cells::NOT_UTF8;
+use super::json_frames::structure;
+use super::{Cell, Rows, unnamed};
+use crate::error::{Result, bail};
+use crate::ingest::ReadOptions;
+
+pub const MAX_NESTING: usize = 100;
+
+/// A string that is borrowed unless it has escapes.
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'a> Cell<'a> {
+    /// The cell of a whole JSON text.
+    pub fn parse(json: &'a str) -> serde_json::Result<Self> {
+        Self::of(serde_json::from_str(json)?)
+    }
+
+    fn of(raw: &'a RawValue) -> serde_json::Result<Self> {
+        let json = raw.get();
+        Ok(match json.as_bytes()[0] {
+            b'n' => Self::Null,
+            b't' | b'f' => Self::Bool(json == "true"),
+            b'{' | b'[' => Self::Json(json),
+            b'"' if memchr::memchr(b'\\', json.as_bytes()).is_none() => {
+                Self::Text(json[1..json.len() - 1].into())
+            }
+            b'"' => Self::Text(serde_json::from_str::<Text<'_>>(json)?.0),
+            _ => Self::Number(json),
+        })
+    }
+}
+
+/// Calls a function with each key and cell of an object.
+struct EachEntry<F>(F);
+
+impl<'a, F: FnMut(Cow<'a, str>, Cell<'a>)> Visitor<'a> for EachEntry<F> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<(), A::Error> {
+        while let Some((Text(key), raw)) = map.next_entry()? {
+            self.0(key, Cell::of(raw).map_err(A::Error::custom)?);
+        }
+        Ok(())
+    }
+}
+
+fn each_entry<'a>(json: &'a str, each: impl FnMut(Cow<'a, str>, Cell<'a>)) -> serde_json::Result<()> {
+    let mut parser = serde_json::Deserializer::from_str(json);
+    parser.deserialize_map(EachEntry(each))?;
+    parser.end()
+}
+
+/// The keys and values of an object.
+pub fn entries(json: &str) -> serde_json::Result<Vec<(Cow<'_, str>, Cell<'_>)>> {
+    let mut entries = Vec::new();
+    each_entry(json, |key, cell| entries.push((key, cell)))?;
+    Ok(entries)
+}
+
+/// The elements of an array.
+pub fn elements(json: &str) -> serde_json::Result<Vec<Cell<'_>>> {
+    serde_json::from_str::<Vec<&RawValue>>(json)?.into_iter().map(Cell::of).collect()
+}
+
+/// `in_array` says that the records are already the elements of the outer array.
+pub fn decode<'a>(
+    records: impl Iterator<Item = (u64, &'a [u8])>,
+    in_array: bool,
+    options: &ReadOptions,
+    rows: &mut Rows<'a>,
+) -> Result<()> {
+    if let Some(paths) = &options.jsonpaths {
+        let expected = Some(&options.expected).filter(|names| !names.is_empty());
+        for (at, path) in paths.iter().enumerate() {
+            let name = match options.field_names.as_ref().or(expected) {
+                Some(names) => names.get(at).cloned(),
+                None => path.last_key().map(str::to_owned),
+            };
+            if rows.position(&name.unwrap_or_else(|| unnamed(at)), usize::MAX)? != at {
+                bail!("two of the jsonpaths would have the same name; name them with the option columns");
+            }
+        }
+    }
+    let mut entries = Vec::new();
+    for (line, record) in records {
+        let record = record.trim_ascii();
+        match str::from_utf8(record) {
+            Ok("") => {}
+            Err(_) => rows.reject_record(line, record, NOT_UTF8),
+            Ok(_) if is_too_deep(record) => {
+                bail!("the JSON at line {line} is nested deeper than the limit of {MAX_NESTING} levels")
+            }
+            Ok(json)
+                if in_array
+                    || (options.json_root.is_none()
+                        && options.strip_outer_array != Some(true)
+                        && !json.starts_with('[')) =>
+            {
+                add_row(json, line, options, rows, &mut entries)?;
+            }
+            Ok(json) => match rows_in(json, options) {
+                Ok(found) => {
+                    let (mut line, mut counted) = (line, 0);
+                    for row in found {
+                        let start = row.as_ptr() as usize - json.as_ptr() as usize;
+                        line += memchr::memchr_iter(b'\n', &record[counted..start]).count() as u64;
+                        counted = start;
+                        add_row(row, line, options, rows, &mut entries)?;
+                    }
+                }
+                Err(reason) => rows.reject_record(line, record, reason),
+            },
+        }
+    }
+    Ok(())
+}
+
+fn is_too_deep(json: &[u8]) -> bool {
+    let mut depth = 0usize;
+    memchr::memchr2_iter(b'{', b'[', json).nth(MAX_NESTING).is_some()
+        && structure(json).any(|(_, byte)| {
+            depth = (depth + usize::from(matches!(byte, b'{' | b'[')))
+                .saturating_sub(matches!(byte, b'}' | b']').into());
+            depth > MAX_NESTING
+        })
+}
+
+fn malformed(cause: &serde_json::Error) -> String {
+    if cause.is_data() {
+        "the row is not a JSON object".into()
+    } else {
+        format!("the JSON is malformed: {}", cause.to_string().replace(" line 1 column", " column"))
+    }
+}
+
+/// The texts of the rows in a document, by `json_root` and `strip_outer_array`.
+fn rows_in<'a>(document: &'a str, options: &ReadOptions) -> Result<Vec<&'a str>, String> {
+    let mut node = Cell::parse(document).map_err(|cause| malformed(&cause))?;
+    if let Some(root) = &options.json_root {
+        node = root.find(node).ok_or_else(|| format!("the json_root {root} is not in the document"))?;
+    }
+    let Cell::Json(json) = node else { return Err("the row is not a JSON object".into()) };
+    match (json.starts_with('['), options.strip_outer_array) {
+        (true, Some(false)) => Err("the JSON is an array, and strip_outer_array is false".into()),
+        (false, Some(true)) => Err("the JSON is not an array, and strip_outer_array is true".into()),
+        (false, _) => Ok(vec![json]),
+        (true, _) => Ok(serde_json::from_str::<Vec<&RawValue>>(json)
+            .map_err(|cause| malformed(&cause))?
+            .into_iter()
+            .map(RawValue::get)
+            .collect()),
+    }
+}
+
+fn add_row<'a>(
+    json: &'a str,
+    line: u64,
+    options: &ReadOptions,
+    rows: &mut Rows<'a>,
+    entries: &mut Vec<(Cow<'a, str>, Cell<'a>)>,
+) -> Result<()> {
+    entries.clear();
+    if let Err(cause) = each_entry(json, |key, cell| entries.push((key, cell))) {
+        rows.reject_record(line, json.as_bytes(), malformed(&cause));
+        return Ok(());
+    }
+    let row = rows.len() as u32;
+    if let Some(paths) = &options.jsonpaths {
+        for (column, path) in rows.columns.iter_mut().zip(paths) {
+            column.extend(path.find(Cell::Json(json)).map(|cell| (row, cell)));
+        }
+    } else {
+        let mut guess = 0;
+        for (key, cell) in entries.drain(..) {
+            let at = rows.position(key.trim(), guess)?;
+            if rows.columns[at].last().is_some_and(|(last, _)| *last == row) {
+                rows.abandon_row();
+                rows.reject_record(
+                    line,
+                    json.as_bytes(),
+                    format_args!("the key {key} comes twice, counting letter case as the same"),
+                );
+                return Ok(());
+            }
+            rows.columns[at].push((row, cell));
+            guess = at + 1;
+        }
+    }
+    rows.origins.push((line, json.as_bytes()));
+    Ok(())
+}

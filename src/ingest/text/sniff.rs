@@ -1,0 +1,268 @@
+//! Works out, from the start of a delimited file, what its options leave unsaid: the separator, the
+//! line ending, and which row is the header.
+
+use std::collections::HashMap;
+
+use super::Frame;
+use super::cells::NOT_UTF8;
+use super::csv::Dialect;
+use crate::error::{Result, bail, excerpt};
+use crate::ingest::options::Header;
+use crate::ingest::values::is_plainly_data;
+use crate::ingest::{Format, ReadOptions};
+use crate::table::schema::{MAX_COLUMNS, same_name};
+
+const SAMPLE_ROWS: usize = 100;
+
+/// The header is looked for in this many rows.
+const TITLE_ROWS: usize = 20;
+
+struct Row {
+    cells: Vec<String>,
+    /// Where the record starts and where the next one does.
+    start: usize,
+    end: usize,
+    follows_blank: bool,
+    is_spaced: bool,
+}
+
+impl Row {
+    fn filled(&self) -> usize {
+        self.cells.iter().filter(|cell| !cell.is_empty()).count()
+    }
+
+    fn has_data(&self) -> bool {
+        self.cells.iter().any(|cell| is_plainly_data(cell))
+    }
+
+    fn matches(&self, known: &[&String]) -> usize {
+        self.cells.iter().filter(|cell| known.iter().any(|name| same_name(name, cell))).count()
+    }
+}
+
+/// The dialect of the file that starts with `head`, and where its data starts.
+pub fn sniff(
+    head: &[u8],
+    at_end: bool,
+    format: Format,
+    options: &ReadOptions,
+    warn: &dyn Fn(String),
+) -> Result<(Dialect, usize)> {
+    let is_old_mac = !head.contains(&b'\n') && head.contains(&b'\r');
+    let mut dialect = Dialect {
+        separator: if format == Format::Tsv { b"\t" } else { b"," }.to_vec(),
+        line_end: options
+            .line_delimiter
+            .clone()
+            .unwrap_or_else(|| if is_old_mac { b"\r" } else { b"\n" }.to_vec()),
+        quote: options.enclose.unwrap_or(Some(b'"')),
+        escape: options.escape,
+        skips_spaces: false,
+        names: Vec::new(),
+    };
+    let after_line = |at: usize| {
+        memchr::memmem::find(&head[at..], &dialect.line_end).map(|found| at + found + dialect.line_end.len())
+    };
+    let skipped = if matches!(options.header, Header::Dropped(1..)) { 0 } else { options.skip_lines };
+    let mut start = match (0..skipped).try_fold(0, |at, _| after_line(at)) {
+        Some(start) => start,
+        None if at_end => head.len(),
+        None => bail!("skip_lines may skip at most the first megabyte"),
+    };
+    let mut separator = options.separator.clone();
+    // Excel writes and obeys a first line such as `sep=;`.
+    if let Some(end) = after_line(start).filter(|end| head[start..].starts_with(b"sep=") && end - start <= 7)
+    {
+        (separator, start) = (separator.or(Some(vec![head[start + 4]])), end);
+    }
+
+    let known: Vec<&String> = options.field_names.iter().flatten().chain(&options.expected).collect();
+    dialect.separator = separator.unwrap_or_else(|| best_separator(&dialect, head, start, at_end, &known));
+    let rows = sample(&dialect, head, start, at_end);
+    let Some(first) = rows.first() else {
+        dialect.names = by_position(options, 0);
+        return Ok((dialect, start));
+    };
+    let (header, data_start) = match options.header {
+        Header::First => (Some(first), first.end),
+        Header::Dropped(0) => (None, start),
+        // With no table to go by, the dropped names are the only ones there are.
+        Header::Dropped(count) => {
+            (Some(first).filter(|_| known.is_empty()), rows[count.min(rows.len()) - 1].end)
+        }
+        Header::Find => find_header(&rows, &known, options, warn)?
+            .map_or((None, start), |header| (Some(header), header.end)),
+    };
+    dialect.names = match header {
+        Some(header) if str::from_utf8(&head[header.start..header.end]).is_err() => {
+            bail!("in its header, {NOT_UTF8}")
+        }
+        Some(header) => names_from(header, options)?,
+        None => by_position(options, first.cells.len()),
+    };
+    dialect.skips_spaces =
+        header.is_some() && rows.iter().filter(|row| row.end >= data_start).all(|row| row.is_spaced);
+    Ok((dialect, data_start))
+}
+
+/// The first rows that are not blank.
+fn sample(dialect: &Dialect, head: &[u8], mut start: usize, at_end: bool) -> Vec<Row> {
+    let (mut rows, mut fields, mut follows_blank) = (Vec::new(), Vec::new(), false);
+    while rows.len() < SAMPLE_ROWS
+        && start < head.len()
+        && let Ok(Frame::Record(range, taken)) = dialect.frame(&head[start..], at_end)
+    {
+        let record = String::from_utf8_lossy(&head[start..][range]);
+        dialect.split(record.as_bytes(), &mut fields);
+        let texts: Vec<_> =
+            fields.iter().map(|field| dialect.text(&record, field).unwrap_or_default()).collect();
+        let is_spaced =
+            texts.len() > 1 && texts[1..].iter().all(|text| text.is_empty() || text.starts_with(' '));
+        let row = Row {
+            cells: texts.iter().map(|text| text.trim().to_owned()).collect(),
+            start,
+            end: start + taken,
+            follows_blank,
+            is_spaced,
+        };
+        follows_blank = row.filled() == 0;
+        rows.extend((!follows_blank).then_some(row));
+        start += taken;
+    }
+    rows
+}
+
+/// The commonest number of fields, and how many rows have it.
+fn usual_width(rows: &[Row]) -> (usize, usize) {
+    let mut counts: HashMap<usize, usize> = HashMap::new();
+    rows.iter().for_each(|row| *counts.entry(row.cells.len()).or_default() += 1);
+    counts.into_iter().max_by_key(|(width, count)| (*count, *width)).unwrap_or_default()
+}
+
+/// The separator that finds the most known names, then the one that splits the most rows evenly.
+fn best_separator(dialect: &Dialect, head: &[u8], start: usize, at_end: bool, known: &[&String]) -> Vec<u8> {
+    let score = |separator: &&[u8]| {
+        let rows = sample(&Dialect { separator: separator.to_vec(), ..dialect.clone() }, head, start, at_end);
+        let names = rows.iter().take(TITLE_ROWS).map(|row| row.matches(known)).max().unwrap_or(0);
+        let (width, count) = usual_width(&rows);
+        let splits_header =
+            rows.iter().take(TITLE_ROWS).any(|row| row.cells.len() == width && !row.has_data());
+        let is_even = width > 1 && (splits_header || rows[0].cells.len() == width);
+        (
+            names,
+            if is_even { count } else { 0 },
+            *separator == dialect.separator && rows.first().is_some_and(|row| row.cells.len() > 1),
+            is_even.then_some(width),
+        )
+    };
+    // A lone column of numbers with decimal commas is split by none of these.
+    let lone = sample(dialect, head, start, at_end);
+    let is_lone_column = lone.first().is_some_and(|header| header.cells.len() == 1)
+        && lone[1..].iter().all(|row| row.cells.len() <= 2 && is_plainly_data(&row.cells.join(",")));
+    let candidates: [&[u8]; 5] = [b"|", b",", b"\t", b";", &dialect.separator];
+    let best = candidates.into_iter().max_by_key(score).unwrap_or(&dialect.separator);
+    if is_lone_column && best == b"," { b";".to_vec() } else { best.to_vec() }
+}
+
+/// The header, or `None` if the first row is already data.
+fn find_header<'a>(
+    rows: &'a [Row],
+    known: &[&String],
+    options: &ReadOptions,
+    warn: &dyn Fn(String),
+) -> Result<Option<&'a Row>> {
+    let (first, early) = (&rows[0], &rows[..rows.len().min(TITLE_ROWS)]);
+    let (width, _) = usual_width(rows);
+    // A row of data may hold a column's name by chance, so only a title may come before a header.
+    let may_be_title = |row: &Row| row.cells.len() != width || row.filled() * 2 <= width;
+    let could_start = |at: &usize| {
+        early[..*at].iter().all(may_be_title)
+            || (early[*at].follows_blank && !early[..*at].iter().any(Row::has_data))
+    };
+    let named = (0..early.len())
+        .rev()
+        .filter(could_start)
+        .max_by_key(|at| early[*at].matches(known))
+        .filter(|at| early[*at].matches(known) > 0);
+    let at = named.unwrap_or_else(|| after_title(rows, width));
+    if at > 0 {
+        warn(format!(
+            "took '{}' for a title and skipped it; give the option header = true if it is the header",
+            excerpt(first.cells.join(" ").trim())
+        ));
+    }
+    if named.is_none() && at == 0 && first.has_data() {
+        let fits_known = options.field_names.as_ref().unwrap_or(&options.expected).len() == first.cells.len();
+        if fits_known {
+            if options.field_names.is_none() {
+                warn("its first row is data, not a header, so fields go to columns by position".into());
+            }
+            return Ok(None);
+        }
+        if first.cells.iter().all(|cell| cell.is_empty() || is_plainly_data(cell)) {
+            bail!(
+                "its first row ({}) is data, not a header; give the option header = false, and name the fields with columns",
+                excerpt(&first.cells.join(", "))
+            );
+        }
+        warn(format!(
+            "took its first row ({}) for the header; give the option header = false if it is data",
+            excerpt(&first.cells.join(", "))
+        ));
+    }
+    Ok(Some(&rows[at]))
+}
+
+/// Where the header is by the look of the rows alone: the first full row of plain words, if what
+/// comes before it looks like a title.
+fn after_title(rows: &[Row], width: usize) -> usize {
+    let is_header = |row: &Row| row.cells.len() == width && row.filled() * 2 > width && !row.has_data();
+    let mut candidates = (0..rows.len().min(TITLE_ROWS)).filter(|at| is_header(&rows[*at]));
+    let Some(at) = candidates.next() else { return 0 };
+    // A title may be as wide as the table. Then a blank row and a second row of words give it away.
+    let second = &rows[at + 1..];
+    if at == 0
+        && second.len() > 1
+        && second[0].follows_blank
+        && is_header(&second[0])
+        && second[1..].iter().all(Row::has_data)
+    {
+        return 1;
+    }
+    let is_title = |row: &Row| row.filled() == 1 || row.filled() + 2 <= width || rows[at].follows_blank;
+    if rows[..at].iter().all(is_title) { at } else { 0 }
+}
+
+fn names_from(header: &Row, options: &ReadOptions) -> Result<Vec<String>> {
+    if let Some(given) = &options.field_names {
+        let is_in_header = |name: &String| header.cells.iter().any(|cell| same_name(cell, name));
+        if !given.iter().all(is_in_header) {
+            return Ok(given.clone());
+        }
+    }
+    if header.cells.len() > MAX_COLUMNS {
+        bail!("it has {} columns, and the limit is {MAX_COLUMNS}", header.cells.len());
+    }
+    let name = |(at, cell): (usize, &String)| if cell.is_empty() { unnamed(at) } else { cell.clone() };
+    let names: Vec<String> = header.cells.iter().enumerate().map(name).collect();
+    let mut seen = std::collections::HashSet::new();
+    if let Some(twice) = names.iter().find(|name| !seen.insert(name.to_lowercase())) {
+        bail!("its header has the name {twice} twice; name the fields with the option columns");
+    }
+    Ok(names)
+}
+
+fn by_position(options: &ReadOptions, width: usize) -> Vec<String> {
+    let expected = Some(&options.expected).filter(|names| !names.is_empty());
+    options
+        .field_names
+        .as_ref()
+        .or(expected)
+        .cloned()
+        .unwrap_or_else(|| (0..width.min(MAX_COLUMNS)).map(unnamed).collect())
+}
+
+/// The name of a field that has none.
+pub fn unnamed(position: usize) -> String {
+    format!("column{}", position + 1)
+}

@@ -1,0 +1,58 @@
+//! From cells of text to typed values.
+//!
+//! A [`Survey`] of every row settles each column's type, and how it spells numbers and dates. Only
+//! then are cells converted. So a late row can widen a type, and `25/12/2024` on the last line
+//! settles `03/04/2024` on the first.
+
+mod convert;
+mod date;
+mod number;
+mod survey;
+
+pub use convert::convert;
+pub use survey::Survey;
+
+use arrow::array::timezone::Tz;
+
+use crate::time::TimeFormat;
+
+/// How one column spells what could be read in two ways. `None` means that nothing tells.
+#[derive(Clone, Debug, Default)]
+pub struct Spelling {
+    pub decimal_comma: Option<bool>,
+    pub day_first: Option<bool>,
+    pub date_format: Option<TimeFormat>,
+    pub timezone: Option<Tz>,
+}
+
+/// What text means under each of two conventions: a decimal point or comma, or month or day first.
+#[derive(Clone, Copy, Debug)]
+struct Readings<T> {
+    first: Option<T>,
+    second: Option<T>,
+}
+
+/// The two readings differ, and nothing says which is meant.
+struct Ambiguous;
+
+impl<T: PartialEq> Readings<T> {
+    fn differ(&self) -> bool {
+        self.first.is_some() && self.second.is_some() && self.first != self.second
+    }
+
+    /// The reading that `takes_second` picks, or with no choice made, the only one there is.
+    fn choose(self, takes_second: Option<bool>) -> Result<Option<T>, Ambiguous> {
+        match takes_second {
+            Some(true) => Ok(self.second),
+            Some(false) => Ok(self.first),
+            None if self.differ() => Err(Ambiguous),
+            None => Ok(self.first.or(self.second)),
+        }
+    }
+}
+
+/// Whether text is a number or a date, and so hardly the name of a column.
+pub fn is_plainly_data(text: &str) -> bool {
+    let (numbers, dates) = (number::read(text), date::read(text, None));
+    numbers.first.or(numbers.second).is_some() || dates.first.or(dates.second).is_some()
+}

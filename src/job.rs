@@ -1,0 +1,144 @@
+//! What every layer may know about the statement that it is working for.
+//!
+//! A job can be cancelled at any moment except while it commits: from then on it runs to its end,
+//! so that the answer always agrees with the log.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::storage::Folder;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Phase {
+    #[default]
+    Running,
+    Cancelled,
+    Committing,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    phase: Phase,
+    writes: bool,
+    committed: bool,
+    warnings: Vec<String>,
+    staged: Vec<(Folder, String)>,
+}
+
+/// The share of the machine that one statement may use.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    pub threads: usize,
+    /// Bytes of rows that a write may hold before it spills them.
+    pub write_buffer: usize,
+}
+
+/// A handle on one running statement.
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub budget: Budget,
+    state: Arc<Mutex<State>>,
+}
+
+impl Job {
+    pub fn new(budget: Budget) -> Self {
+        let state = Arc::default();
+        Self { budget, state }
+    }
+
+    /// Tells the user something once, however often it comes up.
+    pub fn warn(&self, warning: impl Into<String>) {
+        let (warning, mut state) = (warning.into(), self.state.lock());
+        if !state.warnings.contains(&warning) {
+            state.warnings.push(warning);
+        }
+    }
+
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.state.lock().warnings)
+    }
+
+    /// From here on, an error must say whether anything was committed.
+    pub fn will_write(&self) {
+        self.state.lock().writes = true;
+    }
+
+    /// Adds to an error the state that the statement left behind.
+    pub fn explain(&self, error: Error) -> Error {
+        let state = self.state.lock();
+        match (state.writes, state.committed) {
+            _ if error.kind() == ErrorKind::OutcomeUnknown => error,
+            (false, _) => error,
+            (true, false) => error.note("Nothing was committed."),
+            (true, true) => error.note("The change itself was committed."),
+        }
+    }
+
+    /// Asks the job to stop. Returns false if it is too late for that.
+    pub fn cancel(&self) -> bool {
+        let mut state = self.state.lock();
+        if state.phase == Phase::Running {
+            state.phase = Phase::Cancelled;
+        }
+        state.phase == Phase::Cancelled
+    }
+
+    /// Lets work on a blocking thread notice a cancellation.
+    pub fn check(&self) -> Result<()> {
+        Self::refuse_if_cancelled(&self.state.lock())
+    }
+
+    /// Passes the point after which the job cannot be cancelled.
+    pub fn begin_commit(&self) -> Result<()> {
+        let mut state = self.state.lock();
+        Self::refuse_if_cancelled(&state)?;
+        state.phase = Phase::Committing;
+        Ok(())
+    }
+
+    /// The commit lost a race, and nothing happened.
+    pub fn abandon_commit(&self) {
+        self.state.lock().phase = Phase::Running;
+    }
+
+    /// The commit landed, or may have: the staged files now belong to the table.
+    pub fn finish_commit(&self) {
+        let mut state = self.state.lock();
+        state.committed = true;
+        state.staged.clear();
+    }
+
+    pub fn has_committed(&self) -> bool {
+        self.state.lock().committed
+    }
+
+    /// Records a file that is about to be written, and is rubbish unless a commit follows.
+    pub fn stage(&self, folder: &Folder, path: &str) -> Result<()> {
+        let mut state = self.state.lock();
+        Self::refuse_if_cancelled(&state)?;
+        state.staged.push((folder.clone(), path.to_owned()));
+        Ok(())
+    }
+
+    /// The files staged since the last commit.
+    pub fn staged_paths(&self) -> Vec<String> {
+        self.state.lock().staged.iter().map(|(_, path)| path.clone()).collect()
+    }
+
+    /// Deletes the staged files. One that cannot be deleted is an orphan, which no version reads.
+    pub async fn discard_staged(&self) {
+        let staged = std::mem::take(&mut self.state.lock().staged);
+        for (folder, path) in staged {
+            folder.delete(&path).await.ok();
+        }
+    }
+
+    fn refuse_if_cancelled(state: &State) -> Result<()> {
+        if state.phase == Phase::Cancelled {
+            return Err(Error::new(ErrorKind::Interrupted, "the statement was cancelled"));
+        }
+        Ok(())
+    }
+}

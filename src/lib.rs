@@ -1,0 +1,36 @@
+//! A SQL engine for event data on standard Delta tables, and the shell around it.
+//!
+//! Open a [`Session`] on a lake, run SQL, and read Arrow batches from the [`Answer`].
+
+// The layers, from the top. Each uses only those below it.
+mod shell;
+
+mod session;
+
+mod engine;
+
+mod sql;
+
+mod ingest;
+
+mod render;
+
+mod scan;
+
+mod table;
+
+mod index;
+
+mod job;
+
+mod storage;
+
+mod time;
+
+mod error;
+
+pub use arrow;
+pub use error::{Error, ErrorKind};
+pub use session::{Answer, Options, Session};
+#[doc(hidden)]
+pub use shell::main;

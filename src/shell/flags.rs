@@ -1,0 +1,137 @@
+//! The command line.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+use super::output::Format;
+use crate::Options;
+
+const EXAMPLES: &str = "Examples:
+  lakesh                                     open the prompt on ./lake
+  lakesh -e \"SELECT * FROM 'events.csv'\"     query a file in place
+  lakesh --lake /data/lake -f nightly.sql    run a script
+  lakesh --format json < report.sql          one JSON object a row";
+
+/// A SQL shell for event data on Delta tables.
+#[derive(Debug, Parser)]
+#[command(version, after_help = EXAMPLES)]
+pub struct Flags {
+    /// The lake's folder, created by the first write
+    #[arg(long, env = "LAKESH_LAKE", default_value = "lake", value_name = "DIR")]
+    pub lake: String,
+
+    /// Run SQL and exit; may be repeated
+    #[arg(short = 'e', long = "execute", value_name = "SQL", allow_hyphen_values = true)]
+    execute: Vec<String>,
+
+    /// Run a script and exit; may be repeated, and - is standard input
+    #[arg(short = 'f', long = "file", value_name = "FILE")]
+    file: Vec<PathBuf>,
+
+    /// Go on after an error, and still exit with 1
+    #[arg(long)]
+    pub keep_going: bool,
+
+    /// How to print results
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    pub format: Format,
+
+    /// Print the column names in csv and tsv
+    #[arg(long)]
+    pub header: bool,
+
+    /// The separator of tsv
+    #[arg(long, value_name = "TEXT", default_value = "\\t", value_parser = delimiter)]
+    pub tsv_delimiter: String,
+
+    /// How tables show NULL
+    #[arg(long, value_name = "TEXT", default_value = "NULL", allow_hyphen_values = true)]
+    pub null: String,
+
+    /// Print each statement's time on stderr
+    #[arg(long)]
+    pub timing: bool,
+
+    /// Cancel a statement after this long; 0 is never
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
+
+    /// SET a setting; may be repeated
+    #[arg(short = 'c', long = "context-option", value_name = "KEY=VALUE", value_parser = setting)]
+    pub settings: Vec<(String, String)>,
+
+    /// Refuse every statement that writes
+    #[arg(long)]
+    read_only: bool,
+
+    /// Such as 512MB or 4GB [default: three quarters of the machine's]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory_limit: Option<usize>,
+
+    /// How many cores to use [default: all]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+}
+
+/// One `-e` or `-f`.
+#[derive(Debug)]
+pub enum Script {
+    Text(String),
+    File(PathBuf),
+    Stdin,
+}
+
+impl Flags {
+    /// The flags, and the scripts in the order in which they were given. Exits with 2 on a bad flag.
+    pub fn read() -> (Self, Vec<Script>) {
+        let matches = Self::command().get_matches();
+        let flags = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let places = |name| matches.indices_of(name).into_iter().flatten();
+        let file =
+            |path: &PathBuf| if path.as_os_str() == "-" { Script::Stdin } else { Script::File(path.clone()) };
+        let texts = places("execute").zip(flags.execute.iter().cloned().map(Script::Text));
+        let mut scripts: Vec<_> = texts.chain(places("file").zip(flags.file.iter().map(file))).collect();
+        scripts.sort_by_key(|(place, _)| *place);
+        (flags, scripts.into_iter().map(|(_, script)| script).collect())
+    }
+
+    pub fn options(&self) -> Options {
+        let timeout = self.timeout.filter(|timeout| !timeout.is_zero());
+        Options { read_only: self.read_only, memory_limit: self.memory_limit, threads: self.threads, timeout }
+    }
+}
+
+fn delimiter(text: &str) -> Result<String, &'static str> {
+    if text.is_empty() { Err("it cannot be empty") } else { Ok(text.replace("\\t", "\t")) }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    text.parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("it must be a number of seconds")
+}
+
+fn setting(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned()))
+        .ok_or("write it as KEY=VALUE")
+}
+
+fn size(text: &str) -> Result<usize, &'static str> {
+    let upper = text.to_uppercase();
+    let (number, unit) = upper.split_at(upper.find(char::is_alphabetic).unwrap_or(upper.len()));
+    let power = ["", "K", "M", "G", "T"]
+        .iter()
+        .position(|prefix| *prefix == unit.trim_end_matches('B').trim_end_matches('I'));
+    let bytes = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .zip(power)
+        .map(|(number, power)| number * 1024f64.powi(power as i32));
+    bytes.filter(|bytes| *bytes >= 1.0).map(|bytes| bytes as usize).ok_or("write a size such as 512MB or 4GB")
+}

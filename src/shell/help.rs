@@ -1,0 +1,52 @@
+//! `\h`. Its text is the manual's reference page, so the two cannot disagree.
+
+use crate::error::{Result, bail, did_you_mean};
+
+const REFERENCE: &str = include_str!("../../docs/sql.md");
+
+const COMMANDS: &str = "\
+Commands:
+  \\d              list tables          \\x              vertical display on or off
+  \\dS             with system tables   \\format NAME    table, csv, tsv, json, markdown, vertical
+  \\d NAME         list its columns     \\timing         print times, on or off
+  \\h [STATEMENT]  help                 \\i FILE         run a script
+  \\q              quit                 \\o [FILE]       send results to a file, or back";
+
+/// Each statement's heading, and the text under it.
+fn topics() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let sections = REFERENCE.split("\n### ").skip(1).filter_map(|section| section.split_once('\n'));
+    sections.map(|(title, text)| (title, text.split("\n## ").next().unwrap_or(text)))
+}
+
+/// The help on one statement, or with no topic the list of them.
+pub fn about(topic: &str) -> Result<String> {
+    if topic.is_empty() {
+        let titles: Vec<&str> = topics().map(|(title, _)| title).collect();
+        let rows = titles.chunks(3).map(|row| {
+            row.iter()
+                .fold(String::new(), |line, title| line + &format!("  {title:<26}"))
+                .trim_end()
+                .to_owned()
+        });
+        return Ok(format!(
+            "Statements end with a semicolon. \\h and a name explains one:\n{}\n\n{COMMANDS}",
+            rows.collect::<Vec<_>>().join("\n")
+        ));
+    }
+    let wanted = topic.split_whitespace().collect::<Vec<_>>().join(" ").to_uppercase();
+    let names = |title: &'static str| title.split(", ");
+    let matching = topics().filter(|(title, _)| {
+        names(title).any(|name| name.starts_with(&wanted) || wanted.starts_with(&format!("{name} ")))
+    });
+    let plain = |text: &str| {
+        text.trim().lines().filter(|line| !line.starts_with("```")).collect::<Vec<_>>().join("\n")
+    };
+    let found: Vec<String> = matching.map(|(title, text)| format!("{title}\n\n{}", plain(text))).collect();
+    if found.is_empty() {
+        bail!(
+            "there is no help on {topic}; \\h lists the statements{}",
+            did_you_mean(topic, topics().flat_map(|(title, _)| names(title)))
+        );
+    }
+    Ok(found.join("\n\n"))
+}

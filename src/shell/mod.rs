@@ -1,0 +1,227 @@
+//! The shell: the prompt, scripts and backslash commands.
+//!
+//! Results go to stdout and everything else to stderr. The exit code is 0, 1 after a failure, or 2
+//! for a bad flag.
+
+mod commands;
+mod flags;
+mod help;
+mod output;
+mod repl;
+
+use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use signal_hook::consts::SIGINT;
+
+use self::flags::{Flags, Script};
+use self::output::{Destination, Format, Printer};
+use crate::Session;
+use crate::error::{Context, Error, ErrorKind, Result, bail, invalid};
+use crate::render::visible;
+use crate::sql::{Item, MAX_STATEMENT_BYTES, Splitter};
+
+/// How deep `\i` may nest.
+const MAX_INCLUDES: usize = 16;
+
+/// Runs the `lakesh` command.
+pub fn main() -> ExitCode {
+    let (flags, mut scripts) = Flags::read();
+    // A panic reaches the user as the error of its statement.
+    if std::env::var_os("RUST_BACKTRACE").is_none() {
+        std::panic::set_hook(Box::new(|panic| {
+            if std::thread::current().name() == Some("main") {
+                report("Error", &format!("a fault in lakesh; please report it: {panic}"));
+            }
+        }));
+    }
+    let mut shell = match Shell::new(&flags) {
+        Ok(shell) => shell,
+        Err(error) => {
+            report("Error", &error.to_string());
+            return ExitCode::from(2);
+        }
+    };
+    if scripts.is_empty() && io::stdin().is_terminal() {
+        return repl::run(&mut shell, &flags.lake)
+            .inspect_err(|error| report("Error", &error.to_string()))
+            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    if scripts.is_empty() {
+        scripts.push(Script::Stdin);
+    }
+    for script in scripts {
+        let result = match script {
+            Script::Text(text) => shell.run_script(text.as_bytes(), "-e"),
+            Script::File(path) => shell.run_file(&path),
+            Script::Stdin => shell.run_script(io::stdin().lock(), "standard input"),
+        };
+        if shell.settle(result) != Flow::Continue {
+            break;
+        }
+    }
+    ExitCode::from(u8::from(shell.has_failed))
+}
+
+/// Writes a message to stderr, with no control character but its own line breaks.
+fn report(kind: &str, message: &str) {
+    let lines: Vec<_> = message.split('\n').map(visible).collect();
+    writeln!(io::stderr(), "{kind}: {}", lines.join("\n")).ok();
+}
+
+/// What to do after a statement or command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Flow {
+    Continue,
+    /// Skip the rest of the script, which at the prompt is the rest of the line.
+    Stop,
+    Quit,
+}
+
+struct Shell {
+    session: Session,
+    printer: Printer,
+    /// The format that `\x` goes back to.
+    horizontal: Format,
+    shows_timing: bool,
+    keeps_going: bool,
+    has_failed: bool,
+    includes: usize,
+    /// While set, Ctrl-C ends the process; otherwise it cancels the statement.
+    is_idle: Arc<AtomicBool>,
+}
+
+impl Shell {
+    fn new(flags: &Flags) -> Result<Self> {
+        let session = Session::open(&flags.lake, &flags.options())?;
+        for (key, value) in &flags.settings {
+            session.engine().set(key, Some(value)).context(|| "-c")?;
+        }
+        let is_idle = Arc::new(AtomicBool::new(true));
+        signal_hook::flag::register_conditional_default(SIGINT, is_idle.clone())?;
+        signal_hook::flag::register(SIGINT, session.interrupt_flag())?;
+        let printer = Printer {
+            format: flags.format,
+            has_header: flags.header,
+            tsv_delimiter: flags.tsv_delimiter.clone(),
+            null: flags.null.clone(),
+            escapes_formulas: false,
+            out: Destination::stdout(),
+        };
+        let horizontal = if flags.format == Format::Vertical { Format::Table } else { flags.format };
+        Ok(Self {
+            session,
+            printer,
+            horizontal,
+            shows_timing: flags.timing,
+            keeps_going: flags.keep_going,
+            has_failed: false,
+            includes: 0,
+            is_idle,
+        })
+    }
+
+    /// Reports an error, and says how to go on.
+    fn settle(&mut self, result: Result<Flow>) -> Flow {
+        let error = match result {
+            Ok(flow) => return flow,
+            Err(_) if self.printer.out.is_closed => return Flow::Quit,
+            Err(error) => error,
+        };
+        report("Error", &error.to_string());
+        self.has_failed = true;
+        let was_cancelled =
+            error.kind() == ErrorKind::Interrupted && self.session.interrupt_flag().load(Ordering::Relaxed);
+        if self.keeps_going && !was_cancelled { Flow::Continue } else { Flow::Stop }
+    }
+
+    fn run_file(&mut self, path: &Path) -> Result<Flow> {
+        if self.includes == MAX_INCLUDES {
+            bail!(
+                "scripts include each other deeper than the limit of {MAX_INCLUDES}; does {} include itself?",
+                path.display()
+            );
+        }
+        let file =
+            std::fs::File::open(path).context(|| format!("cannot read the script {}", path.display()))?;
+        self.includes += 1;
+        let flow = self.run_script(BufReader::new(file), &path.display().to_string());
+        self.includes -= 1;
+        flow
+    }
+
+    /// Runs each statement as soon as its last line has been read.
+    fn run_script(&mut self, mut script: impl BufRead, name: &str) -> Result<Flow> {
+        let (mut splitter, mut line) = (Splitter::default(), Vec::new());
+        for number in 1.. {
+            line.clear();
+            let room = (MAX_STATEMENT_BYTES + 1).saturating_sub(splitter.pending_bytes());
+            let count = script
+                .by_ref()
+                .take(room as u64)
+                .read_until(b'\n', &mut line)
+                .context(|| format!("cannot read {name}"))?;
+            if count == room {
+                bail!(
+                    "{name}, line {number}: a statement or line is longer than the limit of {} MB; put its data in a file",
+                    MAX_STATEMENT_BYTES >> 20
+                );
+            }
+            let text = str::from_utf8(&line).map_err(|_| {
+                invalid!("{name}, line {number}: the text is not valid UTF-8; save the script as UTF-8")
+            })?;
+            let items =
+                if count == 0 { splitter.finish().into_iter().collect() } else { splitter.feed(text) };
+            let flow = self.run_items(items);
+            if flow != Flow::Continue || count == 0 {
+                return Ok(flow);
+            }
+        }
+        Ok(Flow::Continue)
+    }
+
+    fn run_items(&mut self, items: Vec<Item>) -> Flow {
+        for item in items {
+            let result = match item {
+                Item::Statement(text) => self.run_statement(&text),
+                Item::Command(line) => commands::run(self, &line),
+            };
+            match self.settle(result) {
+                Flow::Continue => {}
+                other => return other,
+            }
+        }
+        Flow::Continue
+    }
+
+    fn run_statement(&mut self, text: &str) -> Result<Flow> {
+        let started = Instant::now();
+        let was_idle = self.is_idle.swap(false, Ordering::Relaxed);
+        self.printer.escapes_formulas = self.session.engine().escapes_formulas();
+        let result = self.session.execute(text).and_then(|mut answer| match answer.schema() {
+            Some(schema) => {
+                self.printer.print(&schema, &mut answer, started).map_err(|error| answer.explain(error))
+            }
+            None => Ok(()),
+        });
+        self.printer.out.flush().ok();
+        self.is_idle.store(was_idle, Ordering::Relaxed);
+        let elapsed = started.elapsed();
+        self.session.take_warnings().iter().for_each(|warning| report("Warning", warning));
+        if self.shows_timing {
+            report("Time", &format!("{:.3} ms", elapsed.as_secs_f64() * 1000.0));
+        }
+        // Ctrl-C came too late for this statement, and must still stop those after it.
+        if result.is_ok() && self.session.interrupt_flag().load(Ordering::Relaxed) {
+            return Err(Error::new(
+                ErrorKind::Interrupted,
+                "interrupted; the statement had already finished",
+            ));
+        }
+        result.map(|()| Flow::Continue)
+    }
+}

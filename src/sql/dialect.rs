@@ -1,0 +1,83 @@
+//! lakesh's dialect: sqlparser's generic one, with table versions.
+//!
+//! Syntax that DataFusion would parse and then ignore (`PREWHERE`, `SETTINGS`, `WITH ROLLUP` and
+//! the like) is left off, so that it is an error rather than a wrong answer.
+
+use std::any::TypeId;
+
+use sqlparser::dialect::{Dialect, GenericDialect};
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::Parser;
+
+#[derive(Debug)]
+pub struct LakeshDialect;
+
+macro_rules! turn_on {
+    ($($feature:ident)*) => {$(
+        fn $feature(&self) -> bool {
+            true
+        }
+    )*};
+}
+
+impl Dialect for LakeshDialect {
+    fn dialect(&self) -> TypeId {
+        TypeId::of::<GenericDialect>()
+    }
+
+    fn is_delimited_identifier_start(&self, c: char) -> bool {
+        c == '"' || c == '`'
+    }
+
+    fn is_identifier_start(&self, c: char) -> bool {
+        c.is_alphabetic() || c == '_'
+    }
+
+    fn is_identifier_part(&self, c: char) -> bool {
+        c.is_alphabetic() || c.is_ascii_digit() || c == '_' || c == '$'
+    }
+
+    fn is_column_alias(&self, word: &Keyword, parser: &mut Parser) -> bool {
+        !starts_layout(word, parser) && GenericDialect.is_column_alias(word, parser)
+    }
+
+    fn is_table_alias(&self, word: &Keyword, parser: &mut Parser) -> bool {
+        !starts_layout(word, parser) && GenericDialect.is_table_alias(word, parser)
+    }
+
+    turn_on! {
+        allow_extract_custom
+        allow_extract_single_quotes
+        support_map_literal_syntax
+        supports_array_typedef_with_brackets
+        supports_bitwise_shift_operators
+        supports_comma_separated_trim
+        supports_dictionary_syntax
+        supports_extract_comma_syntax
+        supports_filter_during_aggregation
+        supports_from_first_select
+        supports_group_by_expr
+        supports_left_associative_joins_without_parens
+        supports_limit_comma
+        supports_map_literal_with_angle_brackets
+        supports_named_fn_args_with_assignment_operator
+        supports_nested_comments
+        supports_order_by_all
+        supports_parens_around_table_factor
+        supports_projection_trailing_commas
+        supports_select_wildcard_except
+        supports_select_wildcard_exclude
+        supports_select_wildcard_replace
+        supports_struct_literal
+        supports_table_versioning
+        supports_unicode_string_literal
+        supports_values_as_table_factor
+        supports_window_clause_named_window_reference
+        supports_window_function_null_treatment_arg
+    }
+}
+
+/// Whether the word just read starts a layout, which may follow a query, rather than being an alias.
+fn starts_layout(word: &Keyword, parser: &Parser) -> bool {
+    matches!(word, Keyword::PARTITIONED | Keyword::CLUSTERED) && parser.peek_keyword(Keyword::BY)
+}

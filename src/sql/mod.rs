@@ -1,0 +1,26 @@
+//! From text to a [`Statement`], and from a query to DataFusion's logical plan.
+//!
+//! A query is prepared in three passes over its syntax tree. [`take_sources`] lists what it reads,
+//! for the engine to open. Then its expressions are rewritten into forms that DataFusion knows, and
+//! its names are respelt as their columns spell them, because DataFusion has no mode that ignores
+//! case and keeps it.
+
+pub mod build;
+mod dialect;
+mod functions;
+mod names;
+mod parse;
+mod planner;
+mod rewrite;
+mod sources;
+mod split;
+mod statement;
+mod timestamps;
+mod types;
+
+pub use names::display_name;
+pub use parse::{MAX_STATEMENT_BYTES, parse, parse_expr, parse_query};
+pub use planner::{Planner, session_state};
+pub use sources::{Source, When, take_sources};
+pub use split::{Item, Splitter};
+pub use statement::*;

@@ -1,0 +1,150 @@
+//! Parses one statement. Queries, expressions and types are left to sqlparser.
+
+mod cursor;
+mod segments;
+mod tables;
+
+use sqlparser::ast::{Expr, Query};
+use sqlparser::tokenizer::Token;
+
+pub use cursor::MAX_STATEMENT_BYTES;
+
+use self::cursor::Cursor;
+use super::{Show, Statement, build};
+use crate::error::{Result, bail, did_you_mean};
+
+/// The words that start a statement.
+const VERBS: &[&str] = &[
+    "SELECT", "WITH", "VALUES", "FROM", "EXPLAIN", "SHOW", "DESCRIBE", "SET", "RESET", "CREATE", "DROP",
+    "INSERT", "REPLACE", "COPY", "MARK", "KILL", "SUBMIT",
+];
+
+const NOT_BUILT: &[&str] = &[
+    "UPDATE",
+    "DELETE",
+    "MERGE",
+    "ALTER",
+    "RESTORE",
+    "OPTIMIZE",
+    "VACUUM",
+    "ERASE",
+    "LOAD",
+    "CLEAN",
+    "SUMMARIZE",
+    "CHECK",
+];
+
+/// Parses exactly one statement, with or without its semicolon.
+pub fn parse(text: &str) -> Result<Statement> {
+    Cursor::whole(text, Cursor::statement)
+}
+
+pub fn parse_query(text: &str) -> Result<Box<Query>> {
+    Cursor::whole(text, Cursor::query)
+}
+
+pub fn parse_expr(text: &str) -> Result<Expr> {
+    Cursor::whole(text, Cursor::expr)
+}
+
+impl Cursor<'_> {
+    fn statement(&mut self) -> Result<Statement> {
+        if self.at_query() {
+            return self.query().map(Statement::Query);
+        }
+        let Some(verb) = self.peek_word() else { return self.expected("a statement") };
+        if NOT_BUILT.contains(&verb.as_str()) {
+            bail!("{verb} is not built yet");
+        }
+        if ["BEGIN", "START", "COMMIT", "ROLLBACK"].contains(&verb.as_str()) {
+            bail!("{verb} is not supported: each statement is a transaction of its own");
+        }
+        if !VERBS.contains(&verb.as_str()) && verb != "DESC" {
+            bail!("syntax error: {verb} does not start a statement{}", did_you_mean(&verb, VERBS));
+        }
+        self.parser.advance_token();
+        match verb.as_str() {
+            "EXPLAIN" => self.explain(),
+            "SHOW" => self.show().map(Statement::Show),
+            "DESCRIBE" | "DESC" => self.describe().map(Statement::Show),
+            "SET" => self.set(),
+            "RESET" => Ok(Statement::Set { key: self.key()?, value: None }),
+            "CREATE" => self.create(),
+            "DROP" => self.drop(),
+            "INSERT" => self.insert().map(Statement::Insert),
+            "REPLACE" => self.replace().map(Statement::Insert),
+            "COPY" => self.copy(),
+            "MARK" => self.mark().map(Statement::Lifecycle),
+            "KILL" => self.kill().map(Statement::Lifecycle),
+            _ => self
+                .expect("TASK")
+                .and_then(|()| self.string("the path of a spec"))
+                .map(Statement::SubmitTask),
+        }
+    }
+
+    fn explain(&mut self) -> Result<Statement> {
+        let analyze = self.eat("ANALYZE");
+        if !self.at_query() {
+            return self.expected("a query, which is all that EXPLAIN takes");
+        }
+        Ok(Statement::Explain { analyze, query: self.query()? })
+    }
+
+    fn show(&mut self) -> Result<Show> {
+        let from = |cursor: &mut Self| cursor.eat("FROM") || cursor.eat("IN");
+        Ok(if self.eat("TABLES") {
+            Show::Tables(if from(self) { Some(self.name()?) } else { None })
+        } else if self.eat("SCHEMAS") || self.eat("DATABASES") {
+            Show::Schemas
+        } else if self.eat("SEGMENTS") {
+            from(self);
+            Show::Segments(self.table()?)
+        } else if self.eat("COLUMNS") {
+            from(self);
+            Show::Columns(self.table()?)
+        } else if self.eat("CREATE TABLE") || self.eat("CREATE VIEW") {
+            Show::Create(self.table()?)
+        } else if self.eat("TIMELINE") {
+            bail!("SHOW TIMELINE is not built yet; SHOW SEGMENTS lists the same segments");
+        } else if self.eat("ALL") || self.eat("SETTINGS") {
+            Show::Settings(None)
+        } else if self.parser.peek_nth_token_ref(1).token == Token::Period {
+            Show::Settings(Some(self.key()?))
+        } else {
+            return self.expected(
+                "TABLES, SCHEMAS, SEGMENTS, COLUMNS, CREATE TABLE, SETTINGS or the name of a setting",
+            );
+        })
+    }
+
+    fn describe(&mut self) -> Result<Show> {
+        if self.at_query() {
+            return self.query().map(Show::Result);
+        }
+        let is_followed_by_name = matches!(self.parser.peek_nth_token_ref(1).token, Token::Word(_));
+        if is_followed_by_name && (self.eat("HISTORY") || self.eat("DETAIL")) {
+            bail!("DESCRIBE HISTORY and DESCRIBE DETAIL are not built yet");
+        }
+        if is_followed_by_name {
+            self.eat("TABLE");
+        }
+        let start = self.parser.index();
+        if let Ok(table) = self.table()
+            && self.at_end()
+        {
+            return Ok(Show::Columns(table));
+        }
+        self.rewind(start);
+        let source = self.lift(|parser| parser.parse_table_factor())?;
+        Ok(Show::Result(build::select_all(source)))
+    }
+
+    fn set(&mut self) -> Result<Statement> {
+        let key = self.key()?;
+        if !self.eat_token(&Token::Eq) && !self.eat("TO") {
+            return self.expected("= and a value");
+        }
+        Ok(Statement::Set { key, value: Some(self.value()?) })
+    }
+}

@@ -1,0 +1,268 @@
+//! The statements that make, fill, copy and drop tables.
+
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
+
+use super::Cursor;
+use crate::error::{Result, bail};
+use crate::sql::{
+    CreateTable, CreateView, IfExists, Insert, InsertMode, Matching, ObjectKind, Statement, TableRef, build,
+    types,
+};
+use crate::table::schema::{self, StructField};
+use crate::table::{Definition, Grain, Layout, Properties};
+
+impl Cursor<'_> {
+    pub(super) fn create(&mut self) -> Result<Statement> {
+        let replaces = self.eat("OR REPLACE");
+        let is_temporary = self.eat("TEMPORARY") || self.eat("TEMP");
+        let Some(kind) = ["TABLE", "VIEW", "SCHEMA", "DATABASE"].into_iter().find(|kind| self.eat(kind))
+        else {
+            return self.expected("TABLE, VIEW or SCHEMA");
+        };
+        let if_exists = match (replaces, self.eat("IF NOT EXISTS")) {
+            (true, true) => bail!("OR REPLACE and IF NOT EXISTS contradict each other; keep one"),
+            (true, false) => IfExists::Replace,
+            (false, true) => IfExists::Skip,
+            (false, false) => IfExists::Fail,
+        };
+        match kind {
+            "VIEW" => self.create_view(if_exists, is_temporary).map(Statement::CreateView),
+            _ if is_temporary => bail!("only a view can be temporary"),
+            "TABLE" => self.create_table(if_exists).map(Statement::CreateTable),
+            _ if replaces => bail!("a schema cannot be replaced; use CREATE SCHEMA IF NOT EXISTS"),
+            _ => Ok(Statement::CreateSchema { name: self.name()?, if_exists }),
+        }
+    }
+
+    fn create_view(&mut self, if_exists: IfExists, is_temporary: bool) -> Result<CreateView> {
+        let TableRef::Named(name) = self.table()? else { bail!("a view needs a name, not a path") };
+        self.expect("AS")?;
+        let (_, text) = self.with_text(Self::query)?;
+        Ok(CreateView { name, if_exists, is_temporary, text })
+    }
+
+    fn create_table(&mut self, if_exists: IfExists) -> Result<CreateTable> {
+        let mut create = CreateTable {
+            table: self.table()?,
+            if_exists,
+            columns: Vec::new(),
+            layout: None,
+            location: None,
+            properties: Properties::new(),
+            query: None,
+        };
+        if self.at_token(&Token::LParen) {
+            self.bracketed(|cursor| cursor.table_element(&mut create))?;
+        }
+        loop {
+            if self.eat("USING") {
+                self.expect("DELTA")?;
+            } else if create.layout.is_none() && self.at_layout() {
+                create.layout = Some(self.layout_adding(&mut create.columns)?);
+            } else if create.location.is_none() && self.eat("LOCATION") {
+                create.location = Some(self.string("a path")?);
+            } else if self.eat("TBLPROPERTIES") {
+                create.properties.extend(self.pairs()?);
+            } else if create.query.is_none() && self.eat("AS") {
+                create.query = Some(self.query()?);
+            } else {
+                return Ok(create);
+            }
+        }
+    }
+
+    fn table_element(&mut self, create: &mut CreateTable) -> Result<()> {
+        let starts_check = self.at("CHECK") && self.parser.peek_nth_token_ref(1).token == Token::LParen;
+        if self.at("PRIMARY KEY") || self.at("FOREIGN KEY") {
+            bail!("a Delta table has no keys; NOT NULL and CHECK are the constraints that it can hold");
+        }
+        if !starts_check && !self.at("CONSTRAINT") {
+            create.columns.push(self.column()?);
+        }
+        while self.at("CHECK") || self.at("CONSTRAINT") {
+            let name = if self.eat("CONSTRAINT") {
+                self.name()?
+            } else {
+                format!("check_{}", create.properties.len() + 1)
+            };
+            if create.properties.insert(Definition::constraint_key(&name), self.check()?).is_some() {
+                bail!("two constraints are named {name}");
+            }
+        }
+        Ok(())
+    }
+
+    /// The text of the condition in `CHECK (…)`.
+    pub(super) fn check(&mut self) -> Result<String> {
+        self.expect("CHECK")?;
+        self.expect_token(&Token::LParen)?;
+        let (_, text) = self.with_text(Self::expr)?;
+        self.expect_token(&Token::RParen).map(|()| text)
+    }
+
+    /// `name type [NOT NULL] [COMMENT '…']`.
+    pub(super) fn column(&mut self) -> Result<StructField> {
+        let name = self.name()?;
+        self.column_named(name)
+    }
+
+    pub(super) fn column_named(&mut self, name: String) -> Result<StructField> {
+        let mut field = types::field(name, &self.lift(Parser::parse_data_type)?)?;
+        loop {
+            if self.eat("NOT NULL") {
+                field.nullable = false;
+            } else if self.eat("COMMENT") {
+                schema::set_comment(&mut field, &self.string("a comment")?);
+            } else if let Some(option) = ["DEFAULT", "GENERATED", "PRIMARY", "UNIQUE", "REFERENCES"]
+                .into_iter()
+                .find(|word| self.at(word))
+            {
+                bail!(
+                    "the column {} has {option}, which is not supported; a column takes NOT NULL, COMMENT and CHECK",
+                    field.name
+                );
+            } else if !self.eat("NULL") {
+                return Ok(field);
+            }
+        }
+    }
+
+    fn at_layout(&self) -> bool {
+        self.at("PARTITIONED BY") || self.at("CLUSTERED BY")
+    }
+
+    pub(super) fn layout(&mut self) -> Result<Option<Layout>> {
+        let mut typed = Vec::new();
+        let layout = self.at_layout().then(|| self.layout_adding(&mut typed)).transpose()?;
+        if let Some(field) = typed.first() {
+            bail!("only CREATE TABLE can give the partition column {} a type", field.name);
+        }
+        Ok(layout)
+    }
+
+    /// A partition column may come with its type, as in Hive. It is then added to `columns`.
+    fn layout_adding(&mut self, columns: &mut Vec<StructField>) -> Result<Layout> {
+        let mut layout = Layout::default();
+        if self.eat("PARTITIONED BY") {
+            if self.at_token(&Token::LParen) {
+                layout.partition_columns = self.bracketed(|cursor| {
+                    let name = cursor.name()?;
+                    if cursor.peek_word().is_some() {
+                        columns.push(cursor.column_named(name.clone())?);
+                    }
+                    Ok(name)
+                })?;
+            } else {
+                layout.grain = self.grain()?;
+            }
+        }
+        if self.eat("CLUSTERED BY") {
+            let is_bracketed = self.at_token(&Token::LParen);
+            layout.clustered_by = if is_bracketed {
+                self.bracketed(Self::name)?
+            } else {
+                self.separated(&Token::Comma, Self::name)?
+            };
+        }
+        Ok(layout)
+    }
+
+    fn grain(&mut self) -> Result<Option<Grain>> {
+        if self.eat("ALL TIME") || self.eat("ALL") {
+            return Ok(None);
+        }
+        let (mut unit, mut column) = (self.value()?, Grain::DEFAULT_COLUMN.to_owned());
+        if self.eat_token(&Token::LParen) {
+            column = self.name()?;
+            if unit.eq_ignore_ascii_case("FLOOR") {
+                unit = self.expect("TO").and_then(|()| self.name())?;
+            } else if unit.eq_ignore_ascii_case("TIME_FLOOR") {
+                unit = self.expect_token(&Token::Comma).and_then(|()| self.string("a period"))?;
+            }
+            self.expect_token(&Token::RParen)?;
+        }
+        let granularity = unit.parse().map_err(|error: crate::Error| {
+            error.note("To partition by a column, put its name in brackets")
+        })?;
+        Ok(Some(Grain { granularity, column }))
+    }
+
+    pub(super) fn drop(&mut self) -> Result<Statement> {
+        if self.eat("SCHEMA") || self.eat("DATABASE") {
+            let if_exists = self.eat("IF EXISTS");
+            return Ok(Statement::DropSchema { name: self.name()?, if_exists });
+        }
+        let Some((_, kind)) = [("TABLE", ObjectKind::Table), ("VIEW", ObjectKind::View)]
+            .into_iter()
+            .find(|(word, _)| self.eat(word))
+        else {
+            return self.expected("TABLE, VIEW or SCHEMA");
+        };
+        let if_exists = self.eat("IF EXISTS");
+        Ok(Statement::Drop { kind, table: self.table()?, if_exists })
+    }
+
+    pub(super) fn insert(&mut self) -> Result<Insert> {
+        let mode = if self.eat("OVERWRITE") { InsertMode::Overwrite(None) } else { InsertMode::Append };
+        if !self.eat("INTO") && matches!(mode, InsertMode::Append) {
+            return self.expected("INTO or OVERWRITE");
+        }
+        self.eat("TABLE");
+        let (table, listed) = (self.table()?, self.column_list()?);
+        self.insert_source(table, mode, listed, false)
+    }
+
+    pub(super) fn replace(&mut self) -> Result<Insert> {
+        self.expect("INTO")?;
+        let (table, listed) = (self.table()?, self.column_list()?);
+        let test = match (self.eat("OVERWRITE ALL"), self.eat("OVERWRITE WHERE")) {
+            (true, false) => None,
+            (false, true) => Some(Box::new(self.expr()?)),
+            _ => return self.expected("OVERWRITE ALL, or OVERWRITE WHERE and a test on time"),
+        };
+        self.insert_source(table, InsertMode::Overwrite(test), listed, true)
+    }
+
+    fn column_list(&mut self) -> Result<Option<Vec<String>>> {
+        (self.at_token(&Token::LParen) && !self.at_query()).then(|| self.bracketed(Self::name)).transpose()
+    }
+
+    fn insert_source(
+        &mut self,
+        table: TableRef,
+        mode: InsertMode,
+        listed: Option<Vec<String>>,
+        is_druids: bool,
+    ) -> Result<Insert> {
+        let by_name = self.eat("BY NAME");
+        if !self.at_query() {
+            return self.expected("VALUES or a query");
+        }
+        let (query, layout) = (self.query()?, self.layout()?);
+        let matching = match listed {
+            Some(_) if by_name => bail!("a list of columns and BY NAME contradict each other; keep one"),
+            Some(names) => Matching::Listed(names),
+            None if by_name => Matching::ByName,
+            None if is_druids || layout.is_some() => Matching::ByNameIfPossible,
+            None => Matching::ByPosition,
+        };
+        Ok(Insert { table, mode, matching, query, layout })
+    }
+
+    pub(super) fn copy(&mut self) -> Result<Statement> {
+        let query = if self.eat_token(&Token::LParen) {
+            let query = self.query()?;
+            self.expect_token(&Token::RParen).map(|()| query)?
+        } else {
+            build::select_all(self.lift(Parser::parse_table_factor)?)
+        };
+        if self.at("FROM") {
+            bail!("COPY only writes files; to read one into a table, use INSERT INTO t SELECT * FROM 'file'");
+        }
+        let path = self.expect("TO").and_then(|()| self.string("a path"))?;
+        let options =
+            if self.eat("WITH") || self.at_token(&Token::LParen) { self.pairs()? } else { Vec::new() };
+        Ok(Statement::Copy { query, path, options })
+    }
+}

@@ -1,0 +1,183 @@
+//! Rewrites what the language has and DataFusion lacks, and refuses what DataFusion would ignore.
+
+use std::ops::ControlFlow;
+
+use sqlparser::ast::{
+    BinaryOperator, CeilFloorKind, DataType, DateTimeField, ExactNumberInfo, Expr, FunctionArguments,
+    LimitClause, Query, Select, SetExpr, TimezoneInfo, Value, VisitMut, VisitorMut,
+};
+use sqlparser::keywords::Keyword;
+use sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use super::build;
+use crate::error::{Error, Result, bail};
+
+/// How many operators one expression may chain, and how many queries one union may.
+const MAX_CHAIN: usize = 2000;
+
+/// Functions that DataFusion answers in nanoseconds.
+const NANOSECOND_FUNCTIONS: &[&str] = &[
+    "now",
+    "current_timestamp",
+    "to_timestamp",
+    "to_timestamp_seconds",
+    "to_timestamp_millis",
+    "to_timestamp_micros",
+    "from_unixtime",
+];
+
+/// The parser reads `a OR b OR …` in a loop, but gives a tree as deep as the chain is long, and all
+/// that follows recurses over it. So chains are measured on the tokens, before any tree exists.
+pub fn check_chains(tokens: &[TokenWithSpan]) -> Result<()> {
+    // For each open bracket: the operators since the last comma, and the set operators.
+    let mut open: Vec<(usize, usize)> = vec![(0, 0)];
+    let mut total = 0;
+    for TokenWithSpan { token, .. } in tokens {
+        let depth = open.len();
+        let (operators, set_operators) = &mut open[depth - 1];
+        match token {
+            Token::LParen | Token::LBracket | Token::LBrace => open.push((0, 0)),
+            Token::RParen | Token::RBracket | Token::RBrace if depth > 1 => {
+                total -= open.pop().map_or(0, |(a, b)| a + b)
+            }
+            Token::Comma => total -= std::mem::take(operators),
+            Token::Word(word) => match word.keyword {
+                Keyword::SELECT | Keyword::WHEN => total -= std::mem::take(operators),
+                Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT | Keyword::JOIN => {
+                    (*set_operators, total) = (*set_operators + 1, total + 1)
+                }
+                Keyword::AND
+                | Keyword::OR
+                | Keyword::XOR
+                | Keyword::IS
+                | Keyword::IN
+                | Keyword::LIKE
+                | Keyword::ILIKE
+                | Keyword::AT => {
+                    (*operators, total) = (*operators + 1, total + 1);
+                }
+                _ => {}
+            },
+            Token::Whitespace(_) | Token::Number(..) | Token::SingleQuotedString(_) | Token::Period => {}
+            _ => (*operators, total) = (*operators + 1, total + 1),
+        }
+        if total > MAX_CHAIN {
+            bail!(
+                "the statement chains more than the limit of {MAX_CHAIN} operators, joins or unions; use IN (…) or VALUES for a long list"
+            );
+        }
+    }
+    Ok(())
+}
+
+pub fn rewrite(node: &mut impl VisitMut) -> Result<()> {
+    node.visit(&mut Rewriter).break_value().map_or(Ok(()), Err)
+}
+
+struct Rewriter;
+
+fn flow(result: Result<()>) -> ControlFlow<Error> {
+    result.err().map_or(ControlFlow::Continue(()), ControlFlow::Break)
+}
+
+impl VisitorMut for Rewriter {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        flow(rewrite_query(query))
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        flow(rewrite_select(select))
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        flow(rewritten(expr).map(|new| new.into_iter().for_each(|new| *expr = new)))
+    }
+}
+
+fn rewrite_query(query: &mut Query) -> Result<()> {
+    if !query.locks.is_empty() || query.for_clause.is_some() {
+        bail!("a query cannot end in FOR …: it reads one version and takes no locks");
+    }
+    if matches!(*query.body, SetExpr::Insert(_) | SetExpr::Update(_) | SetExpr::Delete(_) | SetExpr::Merge(_))
+    {
+        bail!(
+            "a statement that writes cannot stand inside a query or after WITH; put the WITH inside its source query"
+        );
+    }
+    if let Some(fetch) = query.fetch.take() {
+        let offset = match query.limit_clause.take() {
+            _ if fetch.percent || fetch.with_ties => {
+                bail!("FETCH with PERCENT or WITH TIES is not supported")
+            }
+            None => None,
+            Some(LimitClause::LimitOffset { limit: None, offset, .. }) => offset,
+            Some(_) => bail!("a query cannot have both LIMIT and FETCH"),
+        };
+        let limit = Some(fetch.quantity.unwrap_or_else(|| Expr::value(Value::Number("1".into(), false))));
+        query.limit_clause = Some(LimitClause::LimitOffset { limit, offset, limit_by: Vec::new() });
+    }
+    Ok(())
+}
+
+fn rewrite_select(select: &mut Select) -> Result<()> {
+    if select.into.is_some() {
+        bail!("SELECT INTO is not supported; use CREATE TABLE … AS SELECT");
+    }
+    // `FROM t` alone.
+    if select.projection.is_empty() {
+        select.projection.push(build::wildcard());
+    }
+    Ok(())
+}
+
+fn rewritten(expr: &mut Expr) -> Result<Option<Expr>> {
+    let boxed = |expr: &mut Expr| Box::new(build::take(expr));
+    Ok(match expr {
+        Expr::BinaryOp { left, op: BinaryOperator::Spaceship, right } => {
+            Some(Expr::IsNotDistinctFrom(boxed(left), boxed(right)))
+        }
+        Expr::Floor { expr, field: CeilFloorKind::DateTimeField(unit) }
+            if *unit != DateTimeField::NoDateTime =>
+        {
+            Some(build::call("time_floor", vec![build::take(expr), build::text(unit.to_string())]))
+        }
+        Expr::Ceil { expr, field: CeilFloorKind::DateTimeField(unit) }
+            if *unit != DateTimeField::NoDateTime =>
+        {
+            Some(build::call("time_ceil", vec![build::take(expr), build::text(unit.to_string())]))
+        }
+        Expr::Value(literal) => match &literal.value {
+            Value::Number(digits, _) => exact_number(digits),
+            _ => None,
+        },
+        Expr::Function(function) => {
+            let Some(name) = function.name.0.last().and_then(|part| part.as_ident()).cloned() else {
+                return Ok(None);
+            };
+            let lower = name.value.to_lowercase();
+            if lower == "user" && function.args == FunctionArguments::None {
+                Some(Expr::Identifier(name))
+            } else if NANOSECOND_FUNCTIONS.contains(&lower.as_str()) {
+                Some(build::cast(build::take(expr), DataType::Timestamp(None, TimezoneInfo::None)))
+            } else {
+                None
+            }
+        }
+        _ => None,
+    })
+}
+
+/// A number that would lose digits as a `BIGINT` or a `DOUBLE`, as a decimal.
+fn exact_number(text: &str) -> Option<Expr> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let digits = whole.trim_start_matches('0').len() + fraction.len();
+    if !(16..=38).contains(&digits) || text.contains(['e', 'E']) || text.parse::<u64>().is_ok() {
+        return None;
+    }
+    let survives_double = text.contains('.')
+        && text.parse::<f64>().ok()?.to_string().trim_matches(['0', '.']) == text.trim_matches(['0', '.']);
+    let decimal = DataType::Decimal(ExactNumberInfo::PrecisionAndScale(digits as u64, fraction.len() as i64));
+    (!survives_double).then(|| build::cast(build::text(text), decimal))
+}

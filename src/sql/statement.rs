@@ -1,0 +1,194 @@
+//! The statements of the language. Queries and expressions inside them are sqlparser's.
+
+use std::fmt;
+
+use sqlparser::ast::{Expr, Query};
+
+use crate::table::schema::StructField;
+use crate::table::{Layout, Properties};
+use crate::time::Interval;
+
+/// A table or view in the lake, as it was typed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Name {
+    /// `None` is the lake's top level.
+    pub schema: Option<String>,
+    pub name: String,
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.schema.iter().try_for_each(|schema| write!(f, "{schema}."))?;
+        f.write_str(&self.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TableRef {
+    Named(Name),
+    /// ``delta.`PATH` ``.
+    Path(String),
+}
+
+impl TableRef {
+    /// The table in the lake's top level with exactly this name.
+    pub fn top_level(text: &str) -> Self {
+        Self::Named(Name { schema: None, name: text.to_owned() })
+    }
+}
+
+impl fmt::Display for TableRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Named(name) => name.fmt(f),
+            Self::Path(path) => write!(f, "delta.`{path}`"),
+        }
+    }
+}
+
+/// What a `CREATE` does about a name that is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IfExists {
+    Fail,
+    Skip,
+    Replace,
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateTable {
+    pub table: TableRef,
+    pub if_exists: IfExists,
+    pub columns: Vec<StructField>,
+    pub layout: Option<Layout>,
+    pub location: Option<String>,
+    /// With the `CHECK` constraints, as Delta stores them.
+    pub properties: Properties,
+    pub query: Option<Box<Query>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateView {
+    pub name: Name,
+    pub if_exists: IfExists,
+    pub is_temporary: bool,
+    /// The query as it was typed.
+    pub text: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum InsertMode {
+    Append,
+    /// Of the times that pass the test, or of everything.
+    Overwrite(Option<Box<Expr>>),
+}
+
+/// How a query's columns find the table's.
+#[derive(Clone, Debug)]
+pub enum Matching {
+    ByPosition,
+    ByName,
+    /// As in Druid's statements: by name if every name is the table's, else by position.
+    ByNameIfPossible,
+    Listed(Vec<String>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Insert {
+    pub table: TableRef,
+    pub mode: InsertMode,
+    pub matching: Matching,
+    pub query: Box<Query>,
+    pub layout: Option<Layout>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ObjectKind {
+    Table,
+    View,
+}
+
+/// The segments that a lifecycle statement names.
+#[derive(Clone, Debug)]
+pub enum Which {
+    All,
+    Interval(Interval),
+    Ids(Vec<String>),
+    Query(Box<Query>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    MarkUnused,
+    MarkUsed,
+    Kill,
+}
+
+#[derive(Clone, Debug)]
+pub struct Lifecycle {
+    pub step: Step,
+    pub table: TableRef,
+    pub which: Which,
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Show {
+    Schemas,
+    Tables(Option<String>),
+    Segments(TableRef),
+    Create(TableRef),
+    Columns(TableRef),
+    /// The columns of a query's result.
+    Result(Box<Query>),
+    Settings(Option<String>),
+}
+
+#[derive(Clone, Debug)]
+pub enum Statement {
+    Query(Box<Query>),
+    Explain {
+        analyze: bool,
+        query: Box<Query>,
+    },
+    Show(Show),
+    /// With no value, back to the default.
+    Set {
+        key: String,
+        value: Option<String>,
+    },
+    CreateSchema {
+        name: String,
+        if_exists: IfExists,
+    },
+    DropSchema {
+        name: String,
+        if_exists: bool,
+    },
+    CreateTable(CreateTable),
+    CreateView(CreateView),
+    Drop {
+        kind: ObjectKind,
+        table: TableRef,
+        if_exists: bool,
+    },
+    Insert(Insert),
+    Copy {
+        query: Box<Query>,
+        path: String,
+        options: Vec<(String, String)>,
+    },
+    Lifecycle(Lifecycle),
+    SubmitTask(String),
+}
+
+impl Statement {
+    /// Whether it may change the lake or write a file.
+    pub fn writes(&self) -> bool {
+        match self {
+            Self::Query(_) | Self::Explain { .. } | Self::Show(_) | Self::Set { .. } => false,
+            Self::CreateView(view) => !view.is_temporary,
+            Self::Lifecycle(lifecycle) => !lifecycle.dry_run,
+            _ => true,
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! What a statement wants to commit.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use deltalake_core::kernel::Add;
+
+use super::manifest::{Doomed, Mark, Unused};
+use super::segment::SegmentId;
+use super::{Definition, Segment};
+use crate::time::{Instant, Interval};
+
+/// Which version of its chunk a new segment belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lineage {
+    /// That of the segments beside it: an append, or a rewrite.
+    Continue,
+    /// One above all others: an overwrite.
+    Fresh,
+    /// It stands in for this segment, and keeps its id.
+    Of(SegmentId),
+    /// This one: it holds the rest of a stand-in's rows.
+    Beside(Instant),
+}
+
+/// A data file that has been staged. It gets its segment id when it commits.
+#[derive(Clone, Debug)]
+pub struct NewFile {
+    pub(super) add: Add,
+    pub interval: Interval,
+    pub rows: u64,
+    pub(super) is_indexed: bool,
+    pub lineage: Lineage,
+    /// Set if it is unused from the start.
+    pub mark: Option<Mark>,
+}
+
+impl NewFile {
+    pub fn with_lineage(self, lineage: Lineage) -> Self {
+        Self { lineage, ..self }
+    }
+
+    /// Records that its rows are rolled up, so that a compaction may roll them up again.
+    pub fn rolled_up(mut self) -> Self {
+        self.add
+            .tags
+            .get_or_insert_default()
+            .insert(super::segment::ROLLED_UP_TAG.into(), Some("true".into()));
+        self
+    }
+
+    pub fn size(&self) -> u64 {
+        self.add.size as u64
+    }
+}
+
+/// What a statement relied on, beyond the segments that it removes. If another writer has added or
+/// removed such a segment meanwhile, the statement must run again.
+#[derive(Clone, Default)]
+pub enum Reads {
+    /// A blind append.
+    #[default]
+    Nothing,
+    Segments(Arc<dyn Fn(&Segment) -> bool + Send + Sync>),
+    Everything,
+}
+
+#[derive(Clone, Default)]
+pub struct Change {
+    /// Delta's name for the operation, as history shows it.
+    pub operation: &'static str,
+    pub parameters: BTreeMap<&'static str, String>,
+    pub metrics: BTreeMap<&'static str, u64>,
+    pub reads: Reads,
+    /// Set to create the table or alter it.
+    pub definition: Option<Arc<Definition>>,
+    /// If another writer creates a table of the same shape first, append to that.
+    pub may_join_creator: bool,
+    /// The rows stay the same, and only move between files.
+    pub only_rearranges: bool,
+    /// Used segments that stop being used. One that is not in `unused` is superseded.
+    pub remove: Vec<Arc<Segment>>,
+    /// Segments that become used and already have an id.
+    pub add: Vec<Arc<Segment>>,
+    pub new_files: Vec<NewFile>,
+    /// The whole new list of unused segments, if it changes.
+    pub unused: Option<Vec<Unused>>,
+    pub doom: Vec<Doomed>,
+}
+
+impl Change {
+    pub fn new(operation: &'static str) -> Self {
+        Self { operation, ..Self::default() }
+    }
+
+    pub fn parameter(mut self, name: &'static str, value: impl ToString) -> Self {
+        self.parameters.insert(name, value.to_string());
+        self
+    }
+
+    /// Whether committing it would leave the table as it is.
+    pub fn is_empty(&self) -> bool {
+        self.definition.is_none()
+            && !self.touches_manifest()
+            && self.remove.is_empty()
+            && self.add.is_empty()
+            && self.new_files.is_empty()
+    }
+
+    pub(super) fn touches_manifest(&self) -> bool {
+        self.unused.is_some()
+            || !self.doom.is_empty()
+            || self.new_files.iter().any(|file| file.mark.is_some())
+    }
+}

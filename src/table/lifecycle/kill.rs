@@ -1,0 +1,131 @@
+//! `KILL`: deletes unused segments for good.
+//!
+//! The files are first committed as doomed, and only then deleted. So nothing can revive one that
+//! is about to go, and a kill that was cut short is finished by running it again.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt};
+
+use super::Scope;
+use crate::error::{Result, some_of};
+use crate::index;
+use crate::job::Job;
+use crate::storage::Folder;
+use crate::table::manifest::Doomed;
+use crate::table::segment::required_paths;
+use crate::table::{Change, History, Reads, Segment, Snapshot, Unused};
+use crate::time::IntervalSet;
+
+/// The plan of a `KILL`.
+pub struct Kill {
+    /// Empty if all that is left to do is to finish an earlier kill.
+    pub change: Change,
+    /// Every file to delete, those left over from an earlier kill included.
+    pub files: Vec<Doomed>,
+    pub segments: u64,
+    pub bytes: u64,
+}
+
+impl Kill {
+    /// `spare` may keep some of the unused segments in scope alive.
+    pub async fn plan(
+        base: &Arc<Snapshot>,
+        scope: &Scope,
+        spare: impl FnOnce(&mut Vec<&Unused>),
+        job: &Job,
+    ) -> Result<Self> {
+        let (manifest, folder) = (base.manifest().await?, &base.table.folder);
+        let killed_before: Vec<&str> =
+            manifest.doomed.iter().filter_map(|file| file.segment.as_deref()).collect();
+        scope.check_ids(base, &killed_before).await?;
+        if let Scope::Ids(ids) = scope {
+            let used: Vec<String> = base
+                .segments
+                .iter()
+                .map(|segment| base.id_of(segment))
+                .filter(|id| ids.contains(id))
+                .collect();
+            if !used.is_empty() {
+                job.warn(format!(
+                    "KILL takes only unused segments, and so leaves {}. Mark them unused first",
+                    some_of(used)
+                ));
+            }
+        }
+        let mut victims = scope.select(base, &manifest.unused, |each| &each.segment, job);
+        spare(&mut victims);
+
+        let killed: HashSet<&str> = victims.iter().map(|each| each.segment.path()).collect();
+        let survivors: Vec<Unused> =
+            manifest.unused.iter().filter(|each| !killed.contains(each.segment.path())).cloned().collect();
+        let kept = base.segments.iter().chain(survivors.iter().map(|each| &each.segment));
+        // Grows as files are chosen, so that none is listed twice.
+        let mut taken: HashSet<String> = kept.flat_map(|segment| all_paths(folder, segment)).collect();
+
+        let mut candidates: Vec<Doomed> = Vec::new();
+        let mut change = Change::new("KILL").parameter("segments", scope);
+        if !victims.is_empty() {
+            for Unused { segment, .. } in &victims {
+                let id = |path: &str| (path == segment.path()).then(|| base.id_of(segment));
+                candidates.extend(all_paths(folder, segment).map(|path| Doomed { segment: id(&path), path }));
+            }
+            let history = History::load(base).await?;
+            let chunks: IntervalSet = victims.iter().map(|each| each.segment.id.interval).collect();
+            let superseded =
+                history.every_file().await?.into_iter().filter(|file| chunks.overlaps(file.id.interval));
+            candidates.extend(
+                superseded
+                    .flat_map(|file| all_paths(folder, &file))
+                    .map(|path| Doomed { path, segment: None }),
+            );
+            warn_of_change_feed(base, job).await?;
+            change.unused = Some(survivors);
+            change.reads = Reads::Segments(Arc::new(|_| false));
+        }
+        let fresh = candidates.len();
+        candidates.extend(manifest.doomed.iter().cloned());
+
+        let mut plan = Self { change, files: Vec::new(), segments: victims.len() as u64, bytes: 0 };
+        for (at, file) in candidates.into_iter().enumerate() {
+            if folder.holds(&file.path)
+                && taken.insert(file.path.clone())
+                && let Some(info) = folder.head(&file.path).await?
+            {
+                plan.bytes += info.size;
+                plan.segments += u64::from(at >= fresh && file.segment.is_some());
+                plan.change.doom.extend((at < fresh).then(|| file.clone()));
+                plan.files.push(file);
+            }
+        }
+        plan.change.metrics.extend([("numKilledSegments", victims.len() as u64), ("bytesFreed", plan.bytes)]);
+        Ok(plan)
+    }
+}
+
+/// A segment's data file, deletion vector and index.
+fn all_paths(folder: &Folder, segment: &Segment) -> impl Iterator<Item = String> + use<> {
+    required_paths(folder, &segment.add).chain([index::path_for(segment.path())])
+}
+
+async fn warn_of_change_feed(base: &Snapshot, job: &Job) -> Result<()> {
+    if !base.table.folder.list("_change_data").await?.is_empty() {
+        job.warn(format!(
+            "the change feed of {} may still hold rows of the killed segments; VACUUM or ERASE removes them",
+            base.table
+        ));
+    }
+    Ok(())
+}
+
+/// Deletes files that a commit has doomed.
+pub async fn delete_doomed(folder: &Folder, files: &[Doomed]) -> Result<()> {
+    let paths: Vec<String> = files.iter().map(|file| file.path.clone()).collect();
+    let deletions =
+        futures::stream::iter(paths).map(|path| async move { folder.delete(&path).await.map(drop) });
+    let deleted = deletions.buffer_unordered(16).try_collect::<()>().await;
+    deleted.map_err(|error| {
+        error.note("No version uses the files that are left; run the statement again to delete them")
+    })
+}

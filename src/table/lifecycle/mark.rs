@@ -1,0 +1,179 @@
+//! `MARK UNUSED` and `MARK USED`.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::Scope;
+use crate::error::{Result, damaged, some_of};
+use crate::job::Job;
+use crate::table::log::read_commit;
+use crate::table::manifest::Mark;
+use crate::table::{Change, NewFile, Reads, Reason, Segment, Snapshot, Unused, Version};
+
+/// The metrics by which an operation admits to deleting or changing rows.
+const DELETION_METRICS: &[&str] = &[
+    "numDeletedRows",
+    "numUpdatedRows",
+    "numTargetRowsDeleted",
+    "numTargetRowsUpdated",
+    "num_deleted_rows",
+    "num_updated_rows",
+    "num_target_rows_deleted",
+    "num_target_rows_updated",
+];
+
+pub fn mark_now(base: &Snapshot, reason: Reason) -> Mark {
+    Mark { reason, since: base.table.clock.now(), after: base.version }
+}
+
+/// The used segments in `scope`.
+pub async fn used_in(base: &Snapshot, scope: &Scope, job: &Job) -> Result<Vec<Arc<Segment>>> {
+    scope.check_ids(base, &[]).await?;
+    Ok(scope.select(base, &base.segments, |segment| segment, job).into_iter().cloned().collect())
+}
+
+/// The change that hides `segments`, which are the used ones in `scope`.
+pub async fn mark_unused(
+    base: &Snapshot,
+    scope: &Scope,
+    segments: &[Arc<Segment>],
+    job: &Job,
+) -> Result<Change> {
+    let mut change = Change::new("MARK UNUSED").parameter("segments", scope);
+    if !segments.is_empty() {
+        let mut unused = base.manifest().await?.unused.clone();
+        hide(base, segments, mark_now(base, Reason::Marked), &mut unused, &mut change, job).await?;
+        change.unused = Some(unused);
+    }
+    change.metrics.insert("numChangedSegments", segments.len() as u64);
+    change.reads = match *scope {
+        Scope::All => Reads::Everything,
+        Scope::Interval(interval) => {
+            Reads::Segments(Arc::new(move |segment| interval.covers(segment.id.interval)))
+        }
+        Scope::Ids(_) => Reads::Segments(Arc::new(|_| false)),
+    };
+    Ok(change)
+}
+
+/// Moves used segments to `unused`.
+///
+/// One with a deletion vector is rewritten first: a tombstone would keep other tools' `VACUUM` off
+/// its data file, but not off its vector.
+pub async fn hide(
+    base: &Snapshot,
+    segments: &[Arc<Segment>],
+    mark: Mark,
+    unused: &mut Vec<Unused>,
+    change: &mut Change,
+    job: &Job,
+) -> Result<()> {
+    for segment in segments {
+        change.remove.push(segment.clone());
+        if segment.add.deletion_vector.is_none() {
+            unused.push(Unused { segment: segment.clone(), mark });
+        } else {
+            let files = base.stand_in(segment, &base.definition, base.rows_of(segment).await?, job).await?;
+            change.new_files.extend(files.into_iter().map(|file| NewFile { mark: Some(mark), ..file }));
+        }
+    }
+    Ok(())
+}
+
+/// The plan of a `MARK USED`.
+pub struct Revival {
+    pub segments: Vec<Arc<Segment>>,
+    pub change: Change,
+}
+
+impl Revival {
+    pub async fn plan(base: &Snapshot, scope: &Scope, job: &Job) -> Result<Self> {
+        scope.check_ids(base, &[]).await?;
+        let manifest = base.manifest().await?;
+        let named = scope.select(base, &manifest.unused, |each| &each.segment, job);
+        let (mut replaced, mut chosen): (Vec<&Unused>, Vec<&Unused>) =
+            named.into_iter().partition(|each| each.mark.reason == Reason::Replaced);
+        let ids = |skipped: &[&Unused]| some_of(skipped.iter().map(|each| base.id_of(&each.segment)));
+        if !matches!(scope, Scope::Ids(_)) && !replaced.is_empty() {
+            job.warn(format!(
+                "replaced segments come back only by id, so these stay unused: {}",
+                ids(&replaced)
+            ));
+            replaced.clear();
+        }
+
+        // As in Druid, the newest version wins among those named together.
+        replaced.sort_by_key(|each| Reverse(each.segment.id.version));
+        let (mut blocked, mut rolled_back) = (Vec::new(), Vec::new());
+        for each in replaced {
+            let mut used = base.segments.iter().chain(chosen.iter().map(|each| &each.segment));
+            if used.any(|other| are_rivals(other, &each.segment)) {
+                blocked.push(each);
+            } else {
+                chosen.push(each);
+                rolled_back.push(&each.segment);
+            }
+        }
+        if !blocked.is_empty() {
+            job.warn(format!(
+                "these replaced segments stay unused, because used segments of another version overlap them: {}. Mark those unused first",
+                ids(&blocked)
+            ));
+        }
+
+        let segments: Vec<Arc<Segment>> = chosen.iter().map(|each| each.segment.clone()).collect();
+        let mut change = Change::new("MARK USED").parameter("segments", scope);
+        if let Some(hidden_after) = chosen.iter().map(|each| each.mark.after).min() {
+            if let Some(path) = base.missing_files(&segments).await?.first() {
+                return Err(damaged!(
+                    "cannot mark segments of {} used: the file {path} is gone. KILL its segment, or restore it from a backup",
+                    base.table
+                ));
+            }
+            warn_of_deletions(base, hidden_after, job).await?;
+            let revived: HashSet<&str> = segments.iter().map(|segment| segment.path()).collect();
+            let mut unused: Vec<Unused> = manifest
+                .unused
+                .iter()
+                .filter(|each| !revived.contains(each.segment.path()))
+                .cloned()
+                .collect();
+            for each in unused
+                .iter_mut()
+                .filter(|each| rolled_back.iter().any(|back| are_rivals(back, &each.segment)))
+            {
+                each.mark.reason = Reason::Replaced;
+            }
+            change.unused = Some(unused);
+        }
+        let guarded: Vec<Arc<Segment>> = rolled_back.into_iter().cloned().collect();
+        change.reads =
+            Reads::Segments(Arc::new(move |other| guarded.iter().any(|back| are_rivals(back, other))));
+        change.metrics.insert("numChangedSegments", segments.len() as u64);
+        change.add = segments.clone();
+        Ok(Self { segments, change })
+    }
+}
+
+/// Whether two segments may hold copies of the same rows.
+fn are_rivals(a: &Segment, b: &Segment) -> bool {
+    a.id.interval.overlaps(b.id.interval) && a.id.version != b.id.version
+}
+
+/// Unused segments are frozen, so they may bring back rows that were since deleted elsewhere.
+async fn warn_of_deletions(base: &Snapshot, hidden_after: Version, job: &Job) -> Result<()> {
+    for version in (hidden_after.0 + 2..=base.version.0).rev().map(Version) {
+        let Some(actions) = read_commit(&base.table, version).await? else { break };
+        let Some(info) = actions.iter().find_map(|action| action.commit_info.as_ref()) else { continue };
+        let counts = DELETION_METRICS.iter().filter_map(|name| info["operationMetrics"].get(name));
+        if counts.into_iter().any(|count| count != "0" && count != 0) {
+            job.warn(format!(
+                "rows of {} were deleted or updated in version {version}, while these segments were unused; that did not reach them",
+                base.table
+            ));
+            break;
+        }
+    }
+    Ok(())
+}

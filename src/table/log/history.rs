@@ -1,0 +1,194 @@
+//! The commits that a log still holds, and which of their versions can still be read.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use deltalake_core::kernel::Add;
+use futures::{StreamExt, TryStreamExt};
+use serde_json::Value;
+
+use super::{Action, Version, read_commit};
+use crate::error::{Error, Result, bail, invalid};
+use crate::table::segment::{file_key, required_paths};
+use crate::table::{Segment, Snapshot};
+use crate::time::Instant;
+
+/// The operations that delete files which earlier versions read.
+const DESTRUCTIVE: &[&str] = &["KILL", "VACUUM", "VACUUM END", "ERASE", "CLEAN"];
+
+#[derive(Debug)]
+pub struct Commit {
+    pub version: Version,
+    /// The time recorded in the commit, moved on where needed so that times rise with versions.
+    pub timestamp: Instant,
+    pub actions: Vec<Action>,
+}
+
+impl Commit {
+    /// A field of the commit's `commitInfo`.
+    pub fn info(&self, key: &str) -> Option<&Value> {
+        self.actions.iter().find_map(|action| action.commit_info.as_ref())?.get(key)
+    }
+
+    pub fn operation(&self) -> Option<&str> {
+        self.info("operation")?.as_str()
+    }
+}
+
+#[derive(Debug)]
+pub struct History {
+    latest: Arc<Snapshot>,
+    /// Oldest first, with no gap, up to the latest version.
+    pub commits: Vec<Commit>,
+    /// The checkpoint that the earliest rebuildable version starts from; `None` if version 0 is there.
+    base: Option<Version>,
+}
+
+impl History {
+    pub async fn load(latest: &Arc<Snapshot>) -> Result<Self> {
+        let table = &latest.table;
+        let listing = table.folder.list(super::FOLDER).await?;
+        let files = || listing.iter().filter_map(|file| Some((Version::of_log_file(&file.path)?, file)));
+        let written: BTreeMap<Version, Instant> = files()
+            .filter(|((_, rest), _)| *rest == ".json")
+            .map(|((version, _), file)| (version, file.modified))
+            .collect();
+        let newest_first = (0..=latest.version.0).rev().map(Version);
+        let held: Vec<Version> = newest_first.take_while(|version| written.contains_key(version)).collect();
+        let first = held.last().copied().unwrap_or(latest.version.next());
+        let checkpoints =
+            files().filter(|((_, rest), _)| rest.starts_with(".checkpoint")).map(|((version, _), _)| version);
+        let base = (first != Version::FIRST)
+            .then(|| checkpoints.filter(|version| version.next() >= first).min().unwrap_or(latest.version));
+
+        let reads = futures::stream::iter(held.into_iter().rev())
+            .map(|version| async move { Ok::<_, Error>((version, read_commit(table, version).await?)) });
+        let mut commits: Vec<Commit> = Vec::new();
+        for (version, actions) in reads.buffered(16).try_collect::<Vec<_>>().await? {
+            let mut commit =
+                Commit { version, timestamp: written[&version], actions: actions.unwrap_or_default() };
+            let recorded =
+                ["inCommitTimestamp", "timestamp"].iter().find_map(|key| commit.info(key)?.as_i64());
+            let earliest =
+                commits.last().map_or(Instant::MIN, |previous| previous.timestamp.plus_micros(1000));
+            commit.timestamp =
+                Instant::from_millis(recorded.unwrap_or(commit.timestamp.millis())).max(earliest);
+            commits.push(commit);
+        }
+        Ok(Self { latest: latest.clone(), commits, base })
+    }
+
+    /// The earliest version that the log can rebuild.
+    pub fn earliest(&self) -> Version {
+        self.base.unwrap_or(Version::FIRST)
+    }
+
+    /// The version that was current at `time`.
+    pub async fn version_at(&self, time: Instant) -> Result<Version> {
+        let table = &self.latest.table;
+        let newest = self.commits.last().map_or(Instant::MIN, |commit| commit.timestamp);
+        if time > table.clock.now().plus_micros(999).max(newest) {
+            bail!(
+                "{table} has no version as of {time}, which is in the future. {}",
+                self.what_can_be_read().await?
+            );
+        }
+        match self.commits.iter().rfind(|commit| commit.timestamp <= time) {
+            Some(commit) => Ok(commit.version),
+            None => {
+                let since = self.commits.first().map_or(table.clock.now(), |commit| commit.timestamp);
+                bail!(
+                    "{table} has no version as of {time}: its history starts at {since}. {}",
+                    self.what_can_be_read().await?
+                )
+            }
+        }
+    }
+
+    async fn base_files(&self) -> Result<Vec<Add>> {
+        let Some(version) = self.base else { return Ok(Vec::new()) };
+        let replayed = super::kernel::replay(&self.latest.table.folder, Some(version)).await?;
+        Ok(replayed.map(|replayed| replayed.files).unwrap_or_default())
+    }
+
+    /// The versions whose files are all still there, oldest first.
+    pub async fn readable(&self) -> Result<Vec<Version>> {
+        let folder = &self.latest.table.folder;
+        let mut present: HashSet<String> = folder.list("").await?.into_iter().map(|file| file.path).collect();
+        for doomed in &self.latest.manifest().await?.doomed {
+            present.remove(&doomed.path);
+        }
+        let is_gone = |add: &&Add| {
+            required_paths(folder, add).any(|path| folder.holds(&path) && !present.contains(&path))
+        };
+        let key = |add: &Add| file_key(&add.path, &add.deletion_vector);
+
+        let mut gone: HashSet<_> = self.base_files().await?.iter().filter(is_gone).map(key).collect();
+        let mut readable = Vec::from_iter(self.base.filter(|_| gone.is_empty()));
+        for commit in self.commits.iter().filter(|commit| Some(commit.version) > self.base) {
+            for remove in commit.actions.iter().filter_map(|action| action.remove.as_ref()) {
+                gone.remove(&file_key(&remove.path, &remove.deletion_vector));
+            }
+            gone.extend(
+                commit.actions.iter().filter_map(|action| action.add.as_deref()).filter(is_gone).map(key),
+            );
+            if gone.is_empty() {
+                readable.push(commit.version);
+            }
+        }
+        Ok(readable)
+    }
+
+    /// Every data file that the log names, used now or not, once for each deletion vector it had.
+    pub async fn every_file(&self) -> Result<Vec<Segment>> {
+        let actions = || self.commits.iter().flat_map(|commit| &commit.actions);
+        // A file that was unused from the start has a tombstone and no add.
+        let removed = actions().filter_map(|action| action.remove.as_ref()).map(|remove| Add {
+            path: remove.path.clone(),
+            partition_values: remove.partition_values.clone().unwrap_or_default(),
+            size: remove.size.unwrap_or_default(),
+            tags: remove.tags.clone(),
+            deletion_vector: remove.deletion_vector.clone(),
+            ..Add::default()
+        });
+        let added = actions().filter_map(|action| action.add.as_deref().cloned());
+        let all = removed.chain(self.base_files().await?).chain(added);
+        let by_key: HashMap<_, Add> =
+            all.map(|add| (file_key(&add.path, &add.deletion_vector), add)).collect();
+        Ok(by_key.into_values().map(|add| Segment::new(add, &self.latest.definition)).collect())
+    }
+
+    /// A sentence that lists the readable versions.
+    pub async fn what_can_be_read(&self) -> Result<String> {
+        let readable = self.readable().await?;
+        let runs = readable.chunk_by(|a, b| a.next() == *b).map(|run| match run {
+            [first, .., last] => format!("{first} to {last}"),
+            _ => run[0].to_string(),
+        });
+        let runs: Vec<String> = runs.collect();
+        Ok(format!("Readable versions: {}", if runs.is_empty() { "none".into() } else { runs.join(", ") }))
+    }
+
+    /// The error for a version whose log or files are gone.
+    pub async fn unreadable(&self, version: Version) -> Error {
+        let later = self.commits.iter().filter(|commit| commit.version > version);
+        let culprits: Vec<String> = later
+            .filter_map(|commit| {
+                Some((commit.operation().filter(|name| DESTRUCTIVE.contains(name))?, commit.version))
+            })
+            .map(|(operation, version)| format!("{operation} in version {version}"))
+            .collect();
+        let cause = if version < self.earliest() {
+            "the log no longer holds it"
+        } else {
+            "files that it needs have been deleted"
+        };
+        let since = if culprits.is_empty() {
+            String::new()
+        } else {
+            format!(" (since then: {})", crate::error::some_of(culprits))
+        };
+        let next = self.what_can_be_read().await.unwrap_or_else(|error| error.to_string());
+        invalid!("version {version} of {} can no longer be read: {cause}{since}. {next}", self.latest.table)
+    }
+}

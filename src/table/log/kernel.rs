@@ -1,0 +1,89 @@
+//! What lakesh leaves to delta-rs and the Delta kernel: replaying a log through checkpoints of
+//! every kind, writing checkpoints, and decoding deletion vectors.
+
+use std::sync::Arc;
+
+use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor as KernelVector;
+use deltalake_core::DeltaTableError;
+use deltalake_core::kernel::{Add, DeletionVectorDescriptor};
+use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
+use futures::TryStreamExt;
+use object_store::path::Path;
+use object_store::prefix::PrefixStore;
+use roaring::RoaringBitmap;
+
+use super::{Metadata, Version};
+use crate::error::{Result, damaged};
+use crate::storage::Folder;
+use crate::table::protocol::Protocol;
+
+/// One version of a table, as its log gives it.
+pub struct Replayed {
+    pub version: Version,
+    pub metadata: Metadata,
+    pub protocol: Protocol,
+    pub files: Vec<Add>,
+}
+
+fn log_store(folder: &Folder) -> Result<LogStoreRef> {
+    let prefix = Path::from_url_path(folder.url().path()).map_err(object_store::Error::from)?;
+    let prefixed = Arc::new(PrefixStore::new(folder.store(), prefix));
+    Ok(default_logstore(prefixed, folder.store(), folder.url(), &StorageConfig::default()))
+}
+
+/// Replays the log up to `version`, or to its end. `None` if there is no log.
+pub async fn replay(folder: &Folder, version: Option<Version>) -> Result<Option<Replayed>> {
+    let store = log_store(folder)?;
+    let snapshot = match deltalake_core::kernel::Snapshot::try_new(&store, version.map(|v| v.0)).await {
+        Err(DeltaTableError::NotATable(_)) => return Ok(None),
+        loaded => loaded?,
+    };
+    #[expect(deprecated, reason = "no other accessor gives a file's tags")]
+    let files = snapshot.file_views(&store, None).map_ok(|file| file.add_action()).try_collect().await?;
+    Ok(Some(Replayed {
+        version: Version(snapshot.version()),
+        metadata: serde_json::from_value(serde_json::to_value(snapshot.metadata())?)?,
+        protocol: serde_json::from_value(serde_json::to_value(snapshot.protocol())?)?,
+        files,
+    }))
+}
+
+/// Runs one of the kernel's blocking calls.
+async fn with_engine<T: Send + 'static>(
+    folder: &Folder,
+    call: impl FnOnce(&dyn delta_kernel::Engine, &url::Url) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (engine, url) = (log_store(folder)?.engine(None), folder.url().clone());
+    tokio::task::spawn_blocking(move || call(engine.as_ref(), &url)).await?
+}
+
+pub async fn write_checkpoint(folder: &Folder, version: Version) -> Result<()> {
+    with_engine(folder, move |engine, url| {
+        let snapshot = delta_kernel::Snapshot::builder_for(url).at_version(version.0).build(engine)?;
+        snapshot.checkpoint(engine, None)?;
+        Ok(())
+    })
+    .await
+}
+
+/// The positions of the rows that a deletion vector hides.
+pub async fn read_deletion_vector(
+    folder: &Folder,
+    vector: &DeletionVectorDescriptor,
+) -> Result<RoaringBitmap> {
+    let vector = KernelVector::try_from(vector.clone())?;
+    with_engine(folder, move |engine, url| {
+        let rows = vector.read(engine.storage_handler(), url)?;
+        let narrow =
+            |row| u32::try_from(row).map_err(|_| damaged!("it names row {row}, which no segment has"));
+        rows.iter().map(narrow).collect()
+    })
+    .await
+}
+
+/// The file that holds a deletion vector, unless the vector is inline in the log.
+pub fn deletion_vector_path(folder: &Folder, vector: &DeletionVectorDescriptor) -> Option<String> {
+    let url = KernelVector::try_from(vector.clone()).ok()?.absolute_path(folder.url()).ok()??;
+    let path = url.as_str().strip_prefix(folder.url().as_str()).unwrap_or(url.as_str());
+    Some(percent_encoding::percent_decode_str(path).decode_utf8_lossy().into_owned())
+}

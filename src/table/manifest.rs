@@ -1,0 +1,122 @@
+//! The list of a table's unused segments, and of the files that are about to be deleted.
+//!
+//! The log cannot hold it: tombstones expire and lose their tags. So it is an immutable file under
+//! `_lakesh/`, named by a table property that is set in the same commit.
+
+use std::sync::Arc;
+
+use deltalake_core::kernel::Add;
+use serde::{Deserialize, Serialize};
+
+use super::{Definition, Segment, Table, Version};
+use crate::error::{Result, bail, damaged};
+use crate::time::Instant;
+
+pub const PROPERTY: &str = "lakesh.manifest";
+pub const FOLDER: &str = "_lakesh/manifests";
+const FORMAT: u32 = 1;
+
+/// Why a segment is unused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Reason {
+    /// By `MARK UNUSED`.
+    Marked,
+    /// By retention.
+    Expired,
+    /// By an overwrite. It may hold the same rows as segments of other versions.
+    Replaced,
+}
+
+impl Reason {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Marked => "marked",
+            Self::Expired => "expired",
+            Self::Replaced => "replaced",
+        }
+    }
+}
+
+/// Why a segment is unused, and since when.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    pub reason: Reason,
+    pub since: Instant,
+    /// The last table version that the statement which hid it had seen.
+    pub after: Version,
+}
+
+#[derive(Clone, Debug)]
+pub struct Unused {
+    pub segment: Arc<Segment>,
+    pub mark: Mark,
+}
+
+/// A file that no version may use again. It is listed before it is deleted, so that nothing can
+/// revive it meanwhile, and so that a deletion which was cut short can be finished.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Doomed {
+    pub path: String,
+    /// The id of the killed segment whose data file this is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub segment: Option<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Manifest {
+    pub unused: Vec<Unused>,
+    pub doomed: Vec<Doomed>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    format: u32,
+    unused: Vec<StoredUnused>,
+    doomed: Vec<Doomed>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredUnused {
+    add: Add,
+    mark: Mark,
+}
+
+impl Manifest {
+    pub(super) async fn read(table: &Table, path: &str, definition: &Definition) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Format {
+            format: u32,
+        }
+        let broken = |cause: &dyn std::fmt::Display| {
+            damaged!(
+                "the list of the unused segments of {table}, {}/{path}, {cause}; restore it from a backup",
+                table.folder
+            )
+        };
+        let bytes = table.folder.get(path).await?.ok_or_else(|| broken(&"is missing"))?;
+        let malformed = |cause| broken(&format_args!("is damaged ({cause})"));
+        let Format { format } = serde_json::from_slice(&bytes).map_err(malformed)?;
+        if format > FORMAT {
+            bail!(
+                "{table} has format {format}, and this release reads up to format {FORMAT}; upgrade lakesh"
+            );
+        }
+        let stored: Stored = serde_json::from_slice(&bytes).map_err(malformed)?;
+        let unused = |each: StoredUnused| Unused {
+            segment: Arc::new(Segment::new(each.add, definition)),
+            mark: each.mark,
+        };
+        Ok(Self { unused: stored.unused.into_iter().map(unused).collect(), doomed: stored.doomed })
+    }
+
+    /// Writes it under a new name, and returns that path.
+    pub(super) async fn write(&self, table: &Table) -> Result<String> {
+        let unused =
+            self.unused.iter().map(|each| StoredUnused { add: each.segment.add.clone(), mark: each.mark });
+        let stored = Stored { format: FORMAT, unused: unused.collect(), doomed: self.doomed.clone() };
+        let path = format!("{FOLDER}/{}.json", uuid::Uuid::new_v4());
+        table.folder.put(&path, serde_json::to_vec(&stored)?).await?;
+        Ok(path)
+    }
+}

@@ -1,0 +1,52 @@
+//! Delta tables whose data files are segments: reading them, writing them, and their lifecycle.
+//!
+//! A [`Snapshot`] is one version of a [`Table`]. A statement reads a snapshot, stages new files,
+//! describes what it did as a [`Change`], and hands that to [`commit`], the only writer of the log.
+
+mod change;
+mod commit;
+mod definition;
+mod layout;
+pub mod lifecycle;
+mod log;
+mod manifest;
+mod numbering;
+pub mod overwrite;
+mod protocol;
+mod read;
+pub mod schema;
+mod segment;
+mod snapshot;
+mod stats;
+mod write;
+
+pub use change::{Change, Lineage, NewFile, Reads};
+pub use commit::{back_off, commit};
+pub use definition::{Definition, Properties};
+pub use layout::{Chunker, Grain, Layout};
+pub use log::{History, Version};
+pub use manifest::{Reason, Unused};
+pub use read::{Columns, STRIPE_ROWS, SegmentReader, Stripe, cast_exactly};
+pub use segment::Segment;
+pub use snapshot::Snapshot;
+pub use stats::Bounds;
+pub use write::{SegmentWriter, fit};
+
+use crate::storage::{Cache, Folder};
+use crate::time::Clock;
+
+/// Where a table is, or would be. It says nothing about whether one exists there.
+#[derive(Clone, Debug)]
+pub struct Table {
+    /// What messages and segment ids call it.
+    pub name: std::sync::Arc<str>,
+    pub folder: Folder,
+    pub cache: Cache,
+    pub clock: Clock,
+}
+
+impl std::fmt::Display for Table {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.name)
+    }
+}

@@ -1,0 +1,110 @@
+//! Clears a range of time for an overwrite.
+//!
+//! Every segment in the range becomes `replaced`, those already unused too. Where the range covers
+//! only some of a segment's rows, the rest are copied to a new segment that stays as the old one
+//! was. The copy gets the overwrite's version, so the old segment cannot come back beside it.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::TimestampMicrosecondType;
+use futures::{StreamExt, TryStreamExt};
+
+use super::lifecycle::{hide, mark_now};
+use super::manifest::Mark;
+use super::read::cast_exactly;
+use super::{Change, Lineage, Reads, Reason, Segment, Snapshot, Unused};
+use crate::error::Result;
+use crate::job::Job;
+use crate::time::{Instant, IntervalSet, timestamp_type};
+
+/// The times that an overwrite replaces, and the column that holds them.
+#[derive(Clone, Debug)]
+pub struct TimeRange {
+    pub times: IntervalSet,
+    pub column: usize,
+}
+
+impl TimeRange {
+    /// Which rows lie in the range. A row with no time does not.
+    pub fn holds(&self, batch: &RecordBatch) -> Result<BooleanArray> {
+        let times = cast_exactly(batch.column(self.column), &timestamp_type())?;
+        let is_inside = |micros: Option<i64>| {
+            micros.is_some_and(|micros| self.times.contains(Instant::from_micros(micros)))
+        };
+        Ok(times
+            .as_primitive::<TimestampMicrosecondType>()
+            .iter()
+            .map(is_inside)
+            .collect::<Vec<bool>>()
+            .into())
+    }
+}
+
+/// Adds to `change` what clears `range`, or the whole table. Returns how many rows queries lose.
+pub async fn clear(
+    base: &Snapshot,
+    range: Option<&TimeRange>,
+    change: &mut Change,
+    job: &Job,
+) -> Result<u64> {
+    let (mut unused, mut is_changed) = (base.manifest().await?.unused.clone(), false);
+    for Unused { segment, mark } in unused.iter_mut().filter(|each| each.mark.reason != Reason::Replaced) {
+        if cut_out(base, segment, Some(*mark), range, change, job).await?.is_some() {
+            (mark.reason, is_changed) = (Reason::Replaced, true);
+        }
+    }
+    let (mut replaced, mut lost_rows) = (Vec::new(), 0);
+    for segment in &base.segments {
+        if let Some(rows) = cut_out(base, segment, None, range, change, job).await? {
+            replaced.push(segment.clone());
+            lost_rows += rows;
+        }
+    }
+    if is_changed || !replaced.is_empty() {
+        hide(base, &replaced, mark_now(base, Reason::Replaced), &mut unused, change, job).await?;
+        change.unused = Some(unused);
+    }
+    change.reads = match (range.cloned(), &change.reads) {
+        (Some(range), Reads::Nothing) => {
+            Reads::Segments(Arc::new(move |segment| range.times.overlaps(segment.id.interval)))
+        }
+        _ => Reads::Everything,
+    };
+    Ok(lost_rows)
+}
+
+/// How many of a segment's rows lie in the range, or `None` if the range leaves it alone. Any other
+/// rows are staged as a new segment with the same `mark`.
+async fn cut_out(
+    base: &Snapshot,
+    segment: &Arc<Segment>,
+    mark: Option<Mark>,
+    range: Option<&TimeRange>,
+    change: &mut Change,
+    job: &Job,
+) -> Result<Option<u64>> {
+    let rows = base.table.count_rows(segment, &base.definition.columns);
+    let Some(range) = range.filter(|range| !range.times.covers(segment.id.interval)) else {
+        return rows.await.map(Some);
+    };
+    if !range.times.overlaps(segment.id.interval) {
+        return Ok(None);
+    }
+    let count = async |inside: u64, batch: RecordBatch| Ok(inside + range.holds(&batch)?.true_count() as u64);
+    let inside = base.rows_of(segment).await?.try_fold(0, count).await?;
+    if inside > 0 && inside < rows.await? {
+        let outside = |batch: Result<RecordBatch>| {
+            let batch = batch?;
+            Ok(filter_record_batch(&batch, &arrow::compute::not(&range.holds(&batch)?)?)?)
+        };
+        for mut file in
+            base.stand_in(segment, &base.definition, base.rows_of(segment).await?.map(outside), job).await?
+        {
+            (file.lineage, file.mark) = (Lineage::Fresh, mark);
+            change.new_files.push(file);
+        }
+    }
+    Ok((inside > 0).then_some(inside))
+}

@@ -1,0 +1,139 @@
+//! Gets a Parquet file's footer and bytes from storage, through the cache.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, TimeUnit};
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::arrow::async_reader::AsyncFileReader;
+use parquet::basic::Type as PhysicalType;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
+
+use crate::error::{Result, damaged};
+use crate::storage::{Cache, CacheKey, Folder};
+use crate::table::{Segment, Table};
+
+/// The first read takes this much of the file's end, which holds most footers.
+const FOOTER_GUESS: usize = 64 * 1024;
+
+#[derive(Clone, Debug)]
+pub struct Fetcher {
+    folder: Arc<Folder>,
+    path: Arc<str>,
+    size: u64,
+    cache: Cache,
+    cache_name: Arc<str>,
+    keeps_bytes: bool,
+}
+
+impl Fetcher {
+    pub fn new(table: &Table, segment: &Segment) -> Self {
+        Self {
+            folder: Arc::new(table.folder.clone()),
+            path: segment.path().into(),
+            size: segment.size(),
+            cache: table.cache.clone(),
+            cache_name: table.cache_name(segment),
+            keeps_bytes: false,
+        }
+    }
+
+    /// Caches the bytes too, for a row group so large that several stripes each need all of it.
+    pub fn keeping_bytes(self, keeps_bytes: bool) -> Self {
+        Self { keeps_bytes, ..self }
+    }
+
+    pub fn key(&self, kind: &'static str, part: (u64, u64)) -> CacheKey {
+        CacheKey { file: self.cache_name.clone(), kind, part }
+    }
+
+    pub async fn footer(&self) -> Result<Arc<ArrowReaderMetadata>> {
+        let load = async {
+            let metadata = self.clone().get_metadata(None).await?;
+            let bytes = metadata.memory_size() * 2;
+            let options = || ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+            let plain = ArrowReaderMetadata::try_new(metadata.clone(), options())?;
+            let mut leaves = plain.parquet_schema().columns().iter().map(|leaf| leaf.physical_type());
+            let fields: Vec<Field> =
+                plain.schema().fields().iter().map(|field| preferred(field, true, &mut leaves)).collect();
+            Ok((
+                ArrowReaderMetadata::try_new(metadata, options().with_schema(Arc::new(Schema::new(fields))))?,
+                bytes,
+            ))
+        };
+        self.cache.get_or_load(self.key("footer", (0, 0)), load).await
+    }
+
+    async fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let parts = self.folder.get_ranges(&self.path, ranges).await?;
+        if parts.iter().zip(ranges).any(|(part, range)| (part.len() as u64) < range.end - range.start) {
+            return Err(damaged!("it is cut short, and should have {} bytes", self.size));
+        }
+        Ok(parts)
+    }
+
+    async fn fetch_cached(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+        if !self.keeps_bytes {
+            return self.fetch(&ranges).await;
+        }
+        let mut parts = Vec::new();
+        for range in ranges {
+            let key = self.key("bytes", (range.start, range.end));
+            let load = async {
+                Ok((
+                    self.fetch(std::slice::from_ref(&range)).await?.remove(0),
+                    (range.end - range.start) as usize,
+                ))
+            };
+            parts.push(Bytes::clone(&*self.cache.get_or_load(key, load).await?));
+        }
+        Ok(parts)
+    }
+}
+
+/// The type to decode a field into: views for a column of strings, and microseconds for Spark's
+/// `INT96` times, which can lie outside the range of nanoseconds.
+fn preferred(field: &Field, is_column: bool, leaves: &mut impl Iterator<Item = PhysicalType>) -> Field {
+    let mut inner = |field: &FieldRef| Arc::new(preferred(field, false, leaves));
+    let data_type = match field.data_type() {
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(inner).collect()),
+        DataType::List(element) => DataType::List(inner(element)),
+        DataType::Map(entries, sorted) => DataType::Map(inner(entries), *sorted),
+        leaf => match (leaves.next(), leaf) {
+            (Some(PhysicalType::INT96), _) => DataType::Timestamp(TimeUnit::Microsecond, None),
+            (_, DataType::Utf8) if is_column => DataType::Utf8View,
+            _ => leaf.clone(),
+        },
+    };
+    field.clone().with_data_type(data_type)
+}
+
+impl AsyncFileReader for Fetcher {
+    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, Result<Bytes, ParquetError>> {
+        self.get_byte_ranges(vec![range]).map(|parts| Ok(parts?.remove(0))).boxed()
+    }
+
+    fn get_byte_ranges(
+        &mut self,
+        ranges: Vec<Range<u64>>,
+    ) -> BoxFuture<'_, Result<Vec<Bytes>, ParquetError>> {
+        self.fetch_cached(ranges)
+            .map(|parts| parts.map_err(|error| ParquetError::External(error.into())))
+            .boxed()
+    }
+
+    fn get_metadata<'a>(
+        &'a mut self,
+        _: Option<&'a ArrowReaderOptions>,
+    ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>, ParquetError>> {
+        let reader = ParquetMetaDataReader::new()
+            .with_offset_index_policy(PageIndexPolicy::Optional)
+            .with_prefetch_hint(Some(FOOTER_GUESS));
+        let size = self.size;
+        reader.load_and_finish(self, size).map(|metadata| metadata.map(Arc::new)).boxed()
+    }
+}

@@ -1,0 +1,296 @@
+//! Reads chosen rows and columns of one segment, whichever tool wrote it.
+
+mod columns;
+mod fetch;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow::compute::concat_batches;
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use futures::{Stream, StreamExt, TryStreamExt};
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, RowSelection};
+use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
+use roaring::RoaringBitmap;
+
+pub use columns::{Columns, cast_exactly};
+
+use self::fetch::Fetcher;
+use super::log::kernel;
+use super::{Bounds, Segment, Table};
+use crate::error::{Context, Error, ErrorKind, Result, damaged};
+use crate::index::Index;
+use crate::storage::CacheKey;
+
+/// The rows in a row group that lakesh writes, and the most that it decodes at once.
+pub const STRIPE_ROWS: usize = 131_072;
+
+/// A run of rows within one row group: the unit of reading, and of sharing work between cores.
+#[derive(Clone, Debug)]
+pub struct Stripe {
+    /// Positions in the file.
+    pub rows: Range<u32>,
+    group: usize,
+    group_start: u32,
+}
+
+impl Stripe {
+    /// The offsets within the stripe of the positions in `rows`, or `None` if that is all of them.
+    pub fn offsets(&self, rows: &RoaringBitmap) -> Option<UInt32Array> {
+        let count = rows.range_cardinality(self.rows.clone()) as usize;
+        (count < self.rows.len()).then(|| {
+            let mut offsets = Vec::with_capacity(count);
+            rows.range(self.rows.clone()).for_each(|row| offsets.push(row - self.rows.start));
+            offsets.into()
+        })
+    }
+}
+
+impl Table {
+    fn cache_name(&self, segment: &Segment) -> Arc<str> {
+        format!(
+            "{}{}#{}#{}",
+            self.folder.url(),
+            segment.path(),
+            segment.size(),
+            segment.add.modification_time
+        )
+        .into()
+    }
+
+    /// A segment's index, or `None` if it has none.
+    pub async fn index(&self, segment: &Segment) -> Result<Option<Index>> {
+        Index::open(&self.folder, &segment.data_file(), &self.cache, &self.cache_name(segment)).await
+    }
+
+    /// The positions of the rows that a segment's deletion vector hides.
+    pub async fn deleted_rows(&self, segment: &Segment) -> Result<Arc<RoaringBitmap>> {
+        let Some(vector) = &segment.add.deletion_vector else { return Ok(Arc::default()) };
+        let file = format!("{}{}", self.folder.url(), vector.path_or_inline_dv).into();
+        let key = CacheKey { file, kind: "deletion vector", part: (vector.offset.unwrap_or(0) as u64, 0) };
+        let load = async {
+            Ok((kernel::read_deletion_vector(&self.folder, vector).await?, vector.size_in_bytes as usize * 2))
+        };
+        let rows = self.cache.get_or_load(key, load).await;
+        rows.context(|| format!("cannot read the deletion vector of {} in {self}", segment.path()))
+    }
+
+    /// The rows of a segment that queries see, counted from its footer if the log does not say.
+    pub async fn count_rows(&self, segment: &Arc<Segment>, columns: &Arc<Columns>) -> Result<u64> {
+        if let Some(rows) = segment.rows() {
+            return Ok(rows);
+        }
+        let reader = SegmentReader::open(self, columns, segment).await?;
+        Ok(u64::from(reader.rows()).saturating_sub(segment.deleted_rows()))
+    }
+}
+
+#[derive(Debug)]
+pub struct SegmentReader {
+    table: Table,
+    columns: Arc<Columns>,
+    segment: Arc<Segment>,
+    fetcher: Fetcher,
+    footer: Arc<ArrowReaderMetadata>,
+    stripes: Vec<Stripe>,
+}
+
+impl SegmentReader {
+    pub async fn open(table: &Table, columns: &Arc<Columns>, segment: &Arc<Segment>) -> Result<Self> {
+        let fetcher = Fetcher::new(table, segment);
+        let footer = fetcher.footer().await.map_err(|cause| unreadable(table, segment, cause))?;
+        let (mut stripes, mut group_start) = (Vec::new(), 0u32);
+        for (group, metadata) in footer.metadata().row_groups().iter().enumerate() {
+            let end = u32::try_from(metadata.num_rows()).ok().and_then(|rows| group_start.checked_add(rows));
+            let end = end
+                .ok_or_else(|| unreadable(table, segment, damaged!("it has more than 4,294,967,295 rows")))?;
+            let stripe = |start: u32| Stripe {
+                rows: start..end.min(start.saturating_add(STRIPE_ROWS as u32)),
+                group,
+                group_start,
+            };
+            stripes.extend((group_start..end).step_by(STRIPE_ROWS).map(stripe));
+            group_start = end;
+        }
+        Ok(Self {
+            table: table.clone(),
+            columns: columns.clone(),
+            segment: segment.clone(),
+            fetcher,
+            footer,
+            stripes,
+        })
+    }
+
+    /// The columns of a Parquet file that belongs to no table.
+    pub async fn file_schema(table: &Table, segment: &Segment) -> Result<arrow::datatypes::SchemaRef> {
+        let footer = Fetcher::new(table, segment).footer().await;
+        Ok(footer.map_err(|cause| unreadable(table, segment, cause))?.schema().clone())
+    }
+
+    /// The rows in the file, deleted or not.
+    pub fn rows(&self) -> u32 {
+        self.stripes.last().map_or(0, |stripe| stripe.rows.end)
+    }
+
+    pub fn stripes(&self) -> &[Stripe] {
+        &self.stripes
+    }
+
+    /// What the footer says about a column's values in a stripe. Only whole numbers and times are
+    /// believed: writers differ on how they bound the rest.
+    pub fn bounds(&self, stripe: &Stripe, column: usize) -> Bounds {
+        let wanted = self.columns.schema.field(column).data_type();
+        let from_footer = || {
+            let schema = self.footer.schema();
+            let field = schema.field(self.columns.find_in(schema.fields(), column)?);
+            let is_plain =
+                matches!(wanted, DataType::Date32 | DataType::Timestamp(..)) || wanted.is_signed_integer();
+            if !is_plain || self.columns.is_partition(column) {
+                return None;
+            }
+            let stats =
+                StatisticsConverter::try_new(field.name(), schema, self.footer.parquet_schema()).ok()?;
+            let stats = stats.with_missing_null_counts_as_zero(false);
+            let group = [self.footer.metadata().row_group(stripe.group)];
+            let value = |array: ArrayRef| {
+                ScalarValue::try_from_array(&cast_exactly(&array, wanted).ok()?, 0)
+                    .ok()
+                    .filter(|value| !value.is_null())
+            };
+            Some(Bounds {
+                min: value(stats.row_group_mins(group).ok()?),
+                max: value(stats.row_group_maxes(group).ok()?),
+                may_have_null: stats.row_group_null_counts(group).ok()?.iter().next()? != Some(0),
+                may_have_value: true,
+            })
+        };
+        from_footer().unwrap_or(Bounds::UNKNOWN)
+    }
+
+    /// Reads `columns` of a stripe: the rows at `offsets`, which ascend, or else all of them.
+    pub async fn read(
+        &self,
+        stripe: &Stripe,
+        columns: &[usize],
+        offsets: Option<&UInt32Array>,
+    ) -> Result<Vec<ArrayRef>> {
+        self.decode(stripe, columns, offsets)
+            .await
+            .map_err(|cause| unreadable(&self.table, &self.segment, cause))
+    }
+
+    async fn decode(
+        &self,
+        stripe: &Stripe,
+        columns: &[usize],
+        offsets: Option<&UInt32Array>,
+    ) -> Result<Vec<ArrayRef>> {
+        let count = offsets.map_or(stripe.rows.len(), UInt32Array::len);
+        let in_file = |column: usize| {
+            self.columns
+                .find_in(self.footer.schema().fields(), column)
+                .filter(|_| !self.columns.is_partition(column))
+        };
+        let mut roots: Vec<usize> = columns.iter().filter_map(|column| in_file(*column)).collect();
+        roots.sort_unstable();
+        roots.dedup();
+        let stored = if roots.is_empty() || count == 0 {
+            Vec::new()
+        } else {
+            self.decode_roots(stripe, &roots, offsets).await?
+        };
+        let array = |&column: &usize| match in_file(column)
+            .and_then(|root| stored.get(roots.binary_search(&root).ok()?))
+        {
+            Some(array) => self.columns.adapt(array, column),
+            None if self.columns.is_partition(column) => {
+                Ok(self.columns.partition_value(&self.segment.add, column)?.to_array_of_size(count)?)
+            }
+            None => Ok(new_null_array(self.columns.schema.field(column).data_type(), count)),
+        };
+        columns.iter().map(array).collect()
+    }
+
+    async fn decode_roots(
+        &self,
+        stripe: &Stripe,
+        roots: &[usize],
+        offsets: Option<&UInt32Array>,
+    ) -> Result<Vec<ArrayRef>> {
+        let group_rows = self.footer.metadata().row_group(stripe.group).num_rows() as usize;
+        let count = offsets.map_or(stripe.rows.len(), UInt32Array::len);
+        let fetcher = self.fetcher.clone().keeping_bytes(group_rows > STRIPE_ROWS);
+        let mut builder =
+            ParquetRecordBatchStreamBuilder::new_with_metadata(fetcher, self.footer.as_ref().clone())
+                .with_row_groups(vec![stripe.group])
+                .with_projection(ProjectionMask::roots(self.footer.parquet_schema(), roots.iter().copied()))
+                .with_batch_size(count);
+        if count < group_rows {
+            let first = (stripe.rows.start - stripe.group_start) as usize;
+            builder = builder.with_row_selection(match offsets {
+                None => {
+                    RowSelection::from_consecutive_ranges(std::iter::once(first..first + count), group_rows)
+                }
+                Some(offsets) => {
+                    let rows = offsets.values().iter().map(|offset| first + *offset as usize);
+                    RowSelection::from_consecutive_ranges(rows.map(|row| row..row + 1), group_rows)
+                }
+            });
+        }
+        let stream = builder.build()?;
+        let schema = stream.schema().clone();
+        let batch = match <[RecordBatch; 1]>::try_from(stream.try_collect::<Vec<_>>().await?) {
+            Ok([batch]) => batch,
+            Err(batches) => concat_batches(&schema, &batches)?,
+        };
+        if batch.num_rows() != count {
+            return Err(damaged!("a row group has fewer rows than its footer says"));
+        }
+        Ok(batch.columns().to_vec())
+    }
+
+    /// Every column of the rows that are not in `skipped`, a stripe at a time.
+    pub fn rows_except(
+        self,
+        skipped: Arc<RoaringBitmap>,
+    ) -> impl Stream<Item = Result<RecordBatch>> + Send + Unpin {
+        let (stripes, reader) = (self.stripes.clone(), Arc::new(self));
+        let read = move |stripe: Stripe| {
+            let (reader, skipped) = (reader.clone(), skipped.clone());
+            async move {
+                let mut kept = RoaringBitmap::new();
+                kept.insert_range(stripe.rows.clone());
+                let offsets = stripe.offsets(&(kept - skipped.as_ref()));
+                let schema = reader.columns.schema.clone();
+                let arrays =
+                    reader.read(&stripe, &Vec::from_iter(0..schema.fields().len()), offsets.as_ref()).await?;
+                let rows = offsets.map_or(stripe.rows.len(), |offsets| offsets.len());
+                Ok(RecordBatch::try_new_with_options(
+                    schema,
+                    arrays,
+                    &RecordBatchOptions::new().with_row_count(Some(rows)),
+                )?)
+            }
+        };
+        futures::stream::iter(stripes).then(read).boxed()
+    }
+}
+
+fn unreadable(table: &Table, segment: &Segment, cause: Error) -> Error {
+    let (path, cause) = (segment.path(), cause.to_string());
+    let cause =
+        cause.split_once(path).map_or(cause.as_str(), |(_, rest)| rest.trim_start_matches([':', ' ']));
+    match table.folder.holds(path) {
+        true => Error::new(
+            ErrorKind::Storage,
+            format!(
+                "cannot read the file {path} of {table}: {cause}. If it was killed or vacuumed just now, run the statement again; otherwise restore it from a backup"
+            ),
+        ),
+        false => Error::new(ErrorKind::Storage, format!("cannot read {path} as Parquet: {cause}")),
+    }
+}

@@ -1,0 +1,197 @@
+//! A segment: one data file, and its place in time.
+//!
+//! Tags on the file's `add` action hold its chunk, version and partition number. Other writers
+//! leave no tags, so an untagged file is normal: its identity is derived from its statistics.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use deltalake_core::kernel::{Add, DeletionVectorDescriptor};
+use serde::Deserialize;
+
+use super::log::kernel::deletion_vector_path;
+use super::stats::{Bounds, FileStats};
+use super::{Columns, Definition};
+use crate::index::DataFile;
+use crate::storage::Folder;
+use crate::time::{Instant, Interval};
+
+const INTERVAL_TAG: &str = "lakesh.interval";
+const VERSION_TAG: &str = "lakesh.version";
+const PARTITION_TAG: &str = "lakesh.partition";
+const INDEXED_TAG: &str = "lakesh.indexed";
+pub(super) const ROLLED_UP_TAG: &str = "lakesh.rolledUp";
+
+/// Druid's segment id, less the table's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SegmentId {
+    pub interval: Interval,
+    /// When the chunk was first written or last overwritten. It is not a table version.
+    pub version: Instant,
+    pub partition: u32,
+}
+
+impl SegmentId {
+    /// `<table>_<start>_<end>_<version>`, then `_<partition>` unless that is 0.
+    pub fn in_table(self, table: &str) -> String {
+        let partition = if self.partition == 0 { String::new() } else { format!("_{}", self.partition) };
+        format!("{table}_{}_{}_{}{partition}", self.interval.start(), self.interval.end(), self.version)
+    }
+
+    fn from_tags(add: &Add) -> Option<Self> {
+        let tag = |key| add.tags.as_ref()?.get(key)?.as_deref();
+        Some(Self {
+            interval: tag(INTERVAL_TAG)?.parse().ok()?,
+            version: Instant::parse(tag(VERSION_TAG)?)?,
+            partition: tag(PARTITION_TAG)?.parse().ok()?,
+        })
+    }
+
+    pub(super) fn tags(self, is_indexed: bool) -> HashMap<String, Option<String>> {
+        let tags = [
+            (INTERVAL_TAG, self.interval.to_string()),
+            (VERSION_TAG, self.version.to_string()),
+            (PARTITION_TAG, self.partition.to_string()),
+            (INDEXED_TAG, is_indexed.to_string()),
+        ];
+        tags.into_iter().map(|(key, value)| (key.to_owned(), Some(value))).collect()
+    }
+}
+
+#[derive(Debug)]
+pub struct Segment {
+    pub add: Add,
+    pub id: SegmentId,
+    /// Whether lakesh wrote it.
+    pub is_tagged: bool,
+    rows: OnceLock<Option<u64>>,
+    stats: OnceLock<FileStats>,
+}
+
+impl Segment {
+    pub fn new(add: Add, definition: &Definition) -> Self {
+        let mut segment = Self::of_file(add);
+        if let (false, Some(grain), Some(column)) =
+            (segment.is_tagged, &definition.layout.grain, definition.columns.time)
+        {
+            let bounds = segment.bounds(&definition.columns, column);
+            let chunk = |value: &Option<ScalarValue>| {
+                Some(grain.granularity.bucket(Bounds::instant(value.as_ref()?)?))
+            };
+            if let (Some(first), Some(last), false) =
+                (chunk(&bounds.min), chunk(&bounds.max), bounds.may_have_null)
+            {
+                segment.id.interval = first.span(last);
+            }
+        }
+        segment
+    }
+
+    /// A segment with no regard to any table's grain.
+    pub fn of_file(add: Add) -> Self {
+        let tagged = SegmentId::from_tags(&add);
+        let id = tagged.unwrap_or_else(|| SegmentId {
+            interval: Interval::ALL,
+            version: Instant::from_millis(add.modification_time),
+            // Stable, and far above the numbers that lakesh gives out.
+            partition: crc32fast::hash(add.path.as_bytes()) | 1 << 31,
+        });
+        Self { add, id, is_tagged: tagged.is_some(), rows: OnceLock::new(), stats: OnceLock::new() }
+    }
+
+    pub fn path(&self) -> &str {
+        &self.add.path
+    }
+
+    pub fn size(&self) -> u64 {
+        self.add.size as u64
+    }
+
+    pub fn data_file(&self) -> DataFile {
+        DataFile { path: self.add.path.clone(), size: self.size() }
+    }
+
+    /// What tells it from other files in the log.
+    pub fn key(&self) -> FileKey {
+        file_key(&self.add.path, &self.add.deletion_vector)
+    }
+
+    /// Whether it was written with an index, so that a missing one deserves a warning.
+    pub fn expects_index(&self) -> bool {
+        self.has_tag(INDEXED_TAG)
+    }
+
+    pub fn is_rolled_up(&self) -> bool {
+        self.has_tag(ROLLED_UP_TAG)
+    }
+
+    fn has_tag(&self, tag: &str) -> bool {
+        self.add.tags.as_ref().and_then(|tags| tags.get(tag)?.as_deref()) == Some("true")
+    }
+
+    /// The rows in the file, deleted or not, if the log says.
+    pub fn physical_rows(&self) -> Option<u64> {
+        #[derive(Deserialize)]
+        struct Count {
+            #[serde(rename = "numRecords")]
+            rows: u64,
+        }
+        *self.rows.get_or_init(|| {
+            serde_json::from_str::<Count>(self.add.stats.as_ref()?).ok().map(|count| count.rows)
+        })
+    }
+
+    /// The rows that its deletion vector hides.
+    pub fn deleted_rows(&self) -> u64 {
+        self.add.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality as u64)
+    }
+
+    /// The rows that a query sees, if the log says.
+    pub fn rows(&self) -> Option<u64> {
+        Some(self.physical_rows()?.saturating_sub(self.deleted_rows()))
+    }
+
+    /// What its chunk alone says about the values of one column.
+    pub fn chunk_bounds(&self, columns: &Columns, column: usize) -> Bounds {
+        let interval = self.id.interval;
+        match columns.schema.field(column).data_type() {
+            DataType::Timestamp(_, zone) if columns.time == Some(column) && interval != Interval::ALL => {
+                let value = |time: Instant| {
+                    Some(ScalarValue::TimestampMicrosecond(Some(time.micros()), zone.clone()))
+                };
+                Bounds {
+                    min: value(interval.start()),
+                    max: value(interval.end().plus_micros(-1)),
+                    may_have_null: false,
+                    may_have_value: true,
+                }
+            }
+            _ => Bounds::UNKNOWN,
+        }
+    }
+
+    /// What the log says about the values of one column.
+    pub fn bounds(&self, columns: &Columns, column: usize) -> Bounds {
+        if columns.is_partition(column) {
+            return columns.partition_value(&self.add, column).map_or(Bounds::UNKNOWN, Bounds::exactly);
+        }
+        let stats = self.stats.get_or_init(|| FileStats::parse(self.add.stats.as_deref()));
+        stats.bounds(columns.stored_name(column), columns.schema.field(column).data_type(), self.is_tagged)
+    }
+}
+
+/// A data file together with one of its deletion vectors.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct FileKey(String, Option<(String, Option<i32>)>);
+
+pub fn file_key(path: &str, vector: &Option<DeletionVectorDescriptor>) -> FileKey {
+    FileKey(path.to_owned(), vector.as_ref().map(|vector| (vector.path_or_inline_dv.clone(), vector.offset)))
+}
+
+/// The files without which a segment cannot be read.
+pub fn required_paths(folder: &Folder, add: &Add) -> impl Iterator<Item = String> + use<> {
+    let vector = add.deletion_vector.as_ref().and_then(|vector| deletion_vector_path(folder, vector));
+    std::iter::once(add.path.clone()).chain(vector)
+}

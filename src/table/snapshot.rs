@@ -1,0 +1,178 @@
+//! One version of a table.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt};
+use tokio::sync::OnceCell;
+
+use super::log::{self, Action, Metadata, kernel};
+use super::manifest::{self, Manifest};
+use super::segment::{FileKey, file_key, required_paths};
+use super::{Definition, History, Segment, Table, Version};
+use crate::error::{Context, Result, bail};
+use crate::storage::FileInfo;
+
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub table: Table,
+    pub version: Version,
+    pub definition: Arc<Definition>,
+    /// The used segments, in the order of their ids, which is by time.
+    pub segments: Vec<Arc<Segment>>,
+    pub(super) manifest_path: Option<String>,
+    manifest: Arc<OnceCell<Manifest>>,
+    /// The commit file as it was when read. If it differs later, the table was dropped or replaced.
+    pub(super) commit_file: Option<FileInfo>,
+}
+
+impl Table {
+    /// The latest version, or `None` if there is no table here.
+    pub async fn load(&self) -> Result<Option<Arc<Snapshot>>> {
+        self.replay(None).await.context(|| format!("cannot read the log of {self}"))
+    }
+
+    async fn replay(&self, version: Option<Version>) -> Result<Option<Arc<Snapshot>>> {
+        let Some(replayed) = kernel::replay(&self.folder, version).await? else { return Ok(None) };
+        let manifest_path = manifest_path(&replayed.metadata);
+        let definition = Arc::new(Definition::from_log(replayed.metadata, replayed.protocol)?);
+        let mut segments: Vec<_> =
+            replayed.files.into_iter().map(|add| Arc::new(Segment::new(add, &definition))).collect();
+        segments.sort_by_key(|segment| segment.id);
+        Ok(Some(Arc::new(Snapshot {
+            table: self.clone(),
+            version: replayed.version,
+            definition,
+            segments,
+            manifest_path,
+            manifest: Arc::default(),
+            commit_file: self.folder.head(&replayed.version.commit_path()).await?,
+        })))
+    }
+}
+
+fn manifest_path(metadata: &Metadata) -> Option<String> {
+    metadata.configuration.get(manifest::PROPERTY).cloned()
+}
+
+impl Snapshot {
+    /// The latest version, or `None` if the table is gone. When nothing has changed, this costs
+    /// two requests.
+    pub async fn refresh(self: &Arc<Self>) -> Result<Option<Arc<Self>>> {
+        let (mut version, mut commits) = (self.version, Vec::new());
+        while let Some(actions) = log::read_commit(&self.table, version.next()).await? {
+            commits.push(actions);
+            version = version.next();
+        }
+        // Checked last, and logs are cleaned from the front: so no later commit can be missing.
+        if self.commit_file.is_none() || !self.is_in_log().await? {
+            return self.table.load().await;
+        }
+        if commits.is_empty() {
+            return Ok(Some(self.clone()));
+        }
+        match self.after(commits)? {
+            Some(mut next) => {
+                next.version = version;
+                next.commit_file = self.table.folder.head(&version.commit_path()).await?;
+                Ok(Some(Arc::new(next)))
+            }
+            None => self.table.load().await,
+        }
+    }
+
+    /// Whether the log still has the very commit that this version was read from.
+    pub(super) async fn is_in_log(&self) -> Result<bool> {
+        Ok(self.table.folder.head(&self.version.commit_path()).await? == self.commit_file)
+    }
+
+    /// Applies commits. `None` if they change the definition, which takes a full replay: the kernel
+    /// must vet a new protocol, and untagged segments depend on the layout.
+    fn after(&self, commits: Vec<Vec<Action>>) -> Result<Option<Self>> {
+        let mut next = self.clone();
+        let mut changed: HashMap<FileKey, Option<Segment>> = HashMap::new();
+        for actions in commits {
+            for remove in actions.iter().filter_map(|action| action.remove.as_ref()) {
+                changed.insert(file_key(&remove.path, &remove.deletion_vector), None);
+            }
+            for action in actions {
+                if action.protocol.is_some() {
+                    return Ok(None);
+                }
+                if let Some(metadata) = action.meta_data {
+                    (next.manifest_path, next.manifest) = (manifest_path(&metadata), Arc::default());
+                    if Definition::from_log(*metadata, self.definition.protocol.clone())? != *self.definition
+                    {
+                        return Ok(None);
+                    }
+                }
+                if let Some(segment) = action.add.map(|add| Segment::new(*add, &self.definition)) {
+                    changed.insert(segment.key(), Some(segment));
+                }
+            }
+        }
+        next.segments.retain(|segment| !changed.contains_key(&segment.key()));
+        next.segments.extend(changed.into_values().flatten().map(Arc::new));
+        next.segments.sort_by_key(|segment| segment.id);
+        Ok(Some(next))
+    }
+
+    /// The unused segments and doomed files. A query on the table itself never needs them.
+    pub async fn manifest(&self) -> Result<&Manifest> {
+        self.manifest
+            .get_or_try_init(|| async {
+                match &self.manifest_path {
+                    Some(path) => Manifest::read(&self.table, path, &self.definition).await,
+                    None => Ok(Manifest::default()),
+                }
+            })
+            .await
+    }
+
+    /// Druid's id for one of this table's segments.
+    pub fn id_of(&self, segment: &Segment) -> String {
+        segment.id.in_table(&self.table.name)
+    }
+
+    /// An earlier version of this, the latest one. It is an error if any of its files is gone.
+    pub async fn at_version(self: &Arc<Self>, version: Version) -> Result<Arc<Self>> {
+        if version == self.version {
+            return Ok(self.clone());
+        }
+        if version > self.version {
+            let readable = History::load(self).await?.what_can_be_read().await?;
+            bail!("{} has no version {version}: its latest is {}. {readable}", self.table, self.version);
+        }
+        let replayed = self.table.replay(Some(version)).await;
+        if let Ok(Some(earlier)) = &replayed
+            && self.missing_files(&earlier.segments).await?.is_empty()
+        {
+            return Ok(earlier.clone());
+        }
+        let history = History::load(self).await?;
+        match replayed {
+            Err(error) if version >= history.earliest() => {
+                Err(error.context(format!("cannot read version {version} of {}", self.table)))
+            }
+            _ => Err(history.unreadable(version).await),
+        }
+    }
+
+    /// The files that `segments` need and that are gone or doomed, as of this, the latest version.
+    pub async fn missing_files(&self, segments: &[Arc<Segment>]) -> Result<Vec<String>> {
+        let folder = &self.table.folder;
+        let used: HashSet<FileKey> = self.segments.iter().map(|segment| segment.key()).collect();
+        let unsure = segments.iter().filter(|segment| !used.contains(&segment.key()));
+        self.missing_paths(unsure.flat_map(|segment| required_paths(folder, &segment.add)).collect()).await
+    }
+
+    pub(super) async fn missing_paths(&self, paths: Vec<String>) -> Result<Vec<String>> {
+        let doomed: &HashSet<&str> =
+            &self.manifest().await?.doomed.iter().map(|file| file.path.as_str()).collect();
+        let checks = futures::stream::iter(paths).map(|path| async move {
+            let is_missing = doomed.contains(path.as_str()) || self.table.folder.head(&path).await?.is_none();
+            Ok(is_missing.then_some(path))
+        });
+        checks.buffered(32).try_filter_map(|missing| std::future::ready(Ok(missing))).try_collect().await
+    }
+}

@@ -1,0 +1,241 @@
+//! Turns the rows of one segment into a Parquet file, its statistics and its index.
+//!
+//! The work goes a column at a time, on several threads. Only the columns in hand are copied into
+//! sorted order, so encoding needs little memory beyond the rows themselves.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::compute::{cast, interleave};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::row::{RowConverter, SortField};
+use parking_lot::Mutex;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowWriterOptions, compute_leaves};
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::schema::types::ColumnPath;
+
+use super::buffer::Rows;
+use crate::error::{Error, ErrorKind, Result};
+use crate::index::{self, BuiltColumn, DataFile};
+use crate::job::Job;
+use crate::table::read::STRIPE_ROWS;
+use crate::table::stats::{self, ColumnStats};
+use crate::table::{Definition, schema};
+
+/// Delta's default for how many leading columns get statistics in the log.
+const STATS_COLUMNS: usize = 32;
+
+pub struct Encoded {
+    pub data: Vec<u8>,
+    pub index: Option<Vec<u8>>,
+    pub stats: String,
+    pub rows: usize,
+}
+
+/// Which columns get an index: those that `lakesh.index.columns` lists, else all but free text.
+pub struct IndexPolicy(Option<Vec<String>>);
+
+impl IndexPolicy {
+    pub fn of(definition: &Definition) -> Self {
+        Self(
+            definition
+                .column_list(Definition::INDEX_COLUMNS)
+                .map(|names| names.into_iter().map(str::to_owned).collect()),
+        )
+    }
+
+    /// Whether a column is worth reading in order to [`Self::build`] its index.
+    pub fn may_index(&self, field: &Field) -> bool {
+        let is_listed = |names: &Vec<String>| names.iter().any(|name| schema::same_name(name, field.name()));
+        index::can_index(field.data_type()) && self.0.as_ref().is_none_or(is_listed)
+    }
+
+    pub fn build(&self, field: &Field, parts: &[ArrayRef]) -> Result<Option<BuiltColumn>> {
+        let is_wanted = self.may_index(field) && (self.0.is_some() || !index::is_free_text(parts));
+        is_wanted.then(|| BuiltColumn::new(parts)).transpose()
+    }
+}
+
+pub struct Encoder {
+    /// The table's columns less its partition columns, with plain strings: unlike views, those do
+    /// not keep the buffers of their source alive.
+    schema: SchemaRef,
+    sources: Vec<usize>,
+    sort_columns: Vec<usize>,
+    properties: WriterProperties,
+    policy: IndexPolicy,
+    job: Job,
+}
+
+struct EncodedColumn {
+    /// For each row group, a chunk for each leaf.
+    chunks: Vec<Vec<ArrowColumnChunk>>,
+    stats: Option<ColumnStats>,
+    index: Option<BuiltColumn>,
+}
+
+impl Encoder {
+    pub fn new(definition: &Definition, job: &Job) -> Self {
+        let sources: Vec<usize> =
+            (0..definition.fields.len()).filter(|column| !definition.columns.is_partition(*column)).collect();
+        let stored = |field: &Field| match field.data_type() {
+            DataType::Utf8View => field.clone().with_data_type(DataType::Utf8),
+            _ => field.clone(),
+        };
+        let schema = Arc::new(Schema::new(
+            sources.iter().map(|column| stored(definition.schema().field(*column))).collect::<Vec<_>>(),
+        ));
+        let mut properties = WriterProperties::builder()
+            .set_compression(Compression::ZSTD(ZstdLevel::default()))
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_coerce_types(true);
+        if let Some(grain) = &definition.layout.grain {
+            let time = || ColumnPath::new(vec![grain.column.clone()]);
+            properties = properties
+                .set_column_dictionary_enabled(time(), false)
+                .set_column_encoding(time(), Encoding::DELTA_BINARY_PACKED);
+        }
+        Self {
+            sort_columns: definition
+                .layout
+                .sort_columns()
+                .filter_map(|name| schema.index_of(name).ok())
+                .collect(),
+            schema,
+            sources,
+            properties: properties.build(),
+            policy: IndexPolicy::of(definition),
+            job: job.clone(),
+        }
+    }
+
+    /// A batch of the table's columns, in the form that [`Self::encode`] takes.
+    pub fn stored_form(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let arrays = self
+            .sources
+            .iter()
+            .zip(self.schema.fields())
+            .map(|(column, field)| cast(batch.column(*column), field.data_type()));
+        Ok(RecordBatch::try_new(self.schema.clone(), arrays.collect::<Result<_, _>>()?)?)
+    }
+
+    pub fn encode(&self, rows: Rows, path: String) -> Result<Encoded> {
+        let (batches, rows) = rows.load()?;
+        let rows = self.sorted(&batches, rows)?;
+        let options =
+            ArrowWriterOptions::new().with_properties(self.properties.clone()).with_skip_arrow_metadata(true);
+        let (mut file, factory) =
+            ArrowWriter::try_new_with_options(Vec::new(), self.schema.clone(), options)?
+                .into_serialized_writer()?;
+
+        let groups = rows.len().div_ceil(STRIPE_ROWS);
+        let mut writers: Vec<Vec<Vec<ArrowColumnWriter>>> =
+            self.schema.fields().iter().map(|_| Vec::new()).collect();
+        for group in 0..groups {
+            writers.iter_mut().for_each(|column| column.push(Vec::new()));
+            for (leaf, writer) in factory.create_column_writers(group)?.into_iter().enumerate() {
+                let column = &mut writers[file.schema_descr().get_column_root_idx(leaf)];
+                column[group].push(writer);
+            }
+        }
+        let threads = if groups > 1 { self.job.budget.threads } else { 1 };
+        let mut columns = in_parallel(writers, threads, |column, writers| {
+            self.encode_column(column, &batches, &rows, writers)
+        })?;
+        drop(batches);
+
+        for group in 0..groups {
+            let mut writer = file.next_row_group()?;
+            for chunk in columns.iter_mut().flat_map(|column| std::mem::take(&mut column.chunks[group])) {
+                chunk.append_to_row_group(&mut writer)?;
+            }
+            writer.close()?;
+        }
+        let data = file.into_inner()?;
+        let names = || self.schema.fields().iter().map(|field| field.name());
+        let stats: Vec<_> = names()
+            .zip(&columns)
+            .filter_map(|(name, column)| Some((name.as_str(), column.stats.as_ref()?)))
+            .collect();
+        let stats = stats::to_json(rows.len(), &stats)?;
+        let indexed: Vec<_> =
+            names().zip(columns).filter_map(|(name, column)| Some((name.clone(), column.index?))).collect();
+        let described = DataFile { path, size: data.len() as u64 };
+        let index = (!indexed.is_empty())
+            .then(|| index::assemble(described, rows.len() as u32, indexed))
+            .transpose()?;
+        Ok(Encoded { data, index, stats, rows: rows.len() })
+    }
+
+    /// A stable sort, so rows that tie keep the order in which they came.
+    fn sorted(&self, batches: &[RecordBatch], rows: Vec<(usize, usize)>) -> Result<Vec<(usize, usize)>> {
+        if self.sort_columns.is_empty() {
+            return Ok(rows);
+        }
+        let keys: Vec<ArrayRef> =
+            self.sort_columns.iter().map(|column| gather(batches, *column, &rows)).collect::<Result<_>>()?;
+        let converter =
+            RowConverter::new(keys.iter().map(|key| SortField::new(key.data_type().clone())).collect())?;
+        let keys = converter.convert_columns(&keys)?;
+        let mut order = Vec::from_iter(0..rows.len() as u32);
+        order.sort_by_key(|at| keys.row(*at as usize));
+        Ok(order.into_iter().map(|at| rows[at as usize]).collect())
+    }
+
+    fn encode_column(
+        &self,
+        column: usize,
+        batches: &[RecordBatch],
+        rows: &[(usize, usize)],
+        writers: Vec<Vec<ArrowColumnWriter>>,
+    ) -> Result<EncodedColumn> {
+        let field = self.schema.field(column);
+        let (mut parts, mut chunks) = (Vec::new(), Vec::new());
+        for (rows, writers) in rows.chunks(STRIPE_ROWS).zip(writers) {
+            self.job.check()?;
+            let part = gather(batches, column, rows)?;
+            let leaves = compute_leaves(field, &part)?.into_iter().zip(writers);
+            chunks.push(
+                leaves
+                    .map(|(leaf, mut writer)| writer.write(&leaf).and_then(|()| writer.close()))
+                    .collect::<Result<_, _>>()?,
+            );
+            parts.push(part);
+        }
+        let has_stats = column < STATS_COLUMNS || self.sort_columns.contains(&column);
+        let stats = if has_stats { ColumnStats::of(&parts, field.data_type())? } else { None };
+        Ok(EncodedColumn { chunks, stats, index: self.policy.build(field, &parts)? })
+    }
+}
+
+fn gather(batches: &[RecordBatch], column: usize, rows: &[(usize, usize)]) -> Result<ArrayRef> {
+    let arrays: Vec<&dyn Array> = batches.iter().map(|batch| batch.column(column).as_ref()).collect();
+    Ok(interleave(&arrays, rows)?)
+}
+
+/// Maps `items` on up to `threads` threads, this one included, and keeps their order.
+fn in_parallel<T: Send, U: Send>(
+    items: Vec<T>,
+    threads: usize,
+    work: impl Fn(usize, T) -> Result<U> + Sync,
+) -> Result<Vec<U>> {
+    let (helpers, queue) =
+        (threads.min(items.len()).saturating_sub(1), Mutex::new(items.into_iter().enumerate()));
+    let drain = || -> Result<Vec<(usize, U)>> {
+        std::iter::from_fn(|| queue.lock().next()).map(|(at, item)| Ok((at, work(at, item)?))).collect()
+    };
+    let mut done = std::thread::scope(|scope| {
+        let helpers: Vec<_> = (0..helpers).map(|_| scope.spawn(drain)).collect();
+        let mut done = drain()?;
+        for helper in helpers {
+            done.extend(
+                helper.join().map_err(|_| Error::new(ErrorKind::Internal, "an encoding thread failed"))??,
+            );
+        }
+        Ok::<_, Error>(done)
+    })?;
+    done.sort_by_key(|(at, _)| *at);
+    Ok(done.into_iter().map(|(_, value)| value).collect())
+}

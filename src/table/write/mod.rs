@@ -1,0 +1,198 @@
+//! The segment writer: rows in any order go in, and staged data files with indexes come out.
+//!
+//! Rows wait in memory, listed by chunk. A chunk is sorted and encoded when it is full, when the
+//! input has moved past it, or at the end. When memory runs short, the waiting rows spill to one
+//! temporary file. So input in any order gives whole segments, in bounded memory.
+
+mod buffer;
+mod encode;
+pub mod fit;
+mod place;
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::common::runtime::JoinSet;
+use deltalake_core::kernel::Add;
+use futures::{Stream, TryStreamExt};
+
+use self::buffer::{Buffer, Rows};
+use self::encode::Encoder;
+use self::place::{Place, Placer};
+use super::{Chunker, Definition, Lineage, NewFile, Segment, SegmentReader, Snapshot, Table, protocol};
+use crate::error::Result;
+use crate::index;
+use crate::job::Job;
+
+/// Druid's default for `maxRowsPerSegment`.
+const MAX_SEGMENT_ROWS: usize = 5_000_000;
+
+/// A segment also ends at this many bytes of rows in memory, or at half of the write buffer.
+const MAX_SEGMENT_BYTES: usize = 256 << 20;
+
+pub struct SegmentWriter {
+    table: Table,
+    job: Job,
+    definition: Arc<Definition>,
+    encoder: Arc<Encoder>,
+    placer: Placer,
+    buffer: Buffer,
+    /// Segments being encoded. Each gives its number, its bytes in memory, and its file.
+    running: JoinSet<Result<(usize, usize, NewFile)>>,
+    running_bytes: usize,
+    finished: Vec<(usize, NewFile)>,
+}
+
+impl SegmentWriter {
+    pub fn new(table: &Table, definition: &Arc<Definition>, chunker: Chunker, job: &Job) -> Result<Self> {
+        protocol::check_writable(&table.name, definition)?;
+        let max_bytes = MAX_SEGMENT_BYTES.min(job.budget.write_buffer / 2);
+        Ok(Self {
+            table: table.clone(),
+            job: job.clone(),
+            definition: definition.clone(),
+            encoder: Arc::new(Encoder::new(definition, job)),
+            placer: Placer::new(definition, chunker)?,
+            buffer: Buffer::new(MAX_SEGMENT_ROWS, max_bytes),
+            running: JoinSet::new(),
+            running_bytes: 0,
+            finished: Vec::new(),
+        })
+    }
+
+    pub fn with_max_rows(mut self, rows: usize) -> Self {
+        self.buffer.max_rows = rows.clamp(1, u32::MAX as usize);
+        self
+    }
+
+    /// Adds rows that have the table's columns and types.
+    pub async fn push(&mut self, batch: &RecordBatch) -> Result<()> {
+        for (array, field) in batch.columns().iter().zip(&self.definition.fields) {
+            if let Some((_, reason)) = fit::violations(array, field)?.next() {
+                return Err(reason);
+            }
+        }
+        // A small step keeps a segment from overshooting its size by much.
+        for start in (0..batch.num_rows()).step_by(16_384) {
+            let batch = batch.slice(start, 16_384.min(batch.num_rows() - start));
+            let runs = self.placer.runs(&batch)?;
+            let mut ready = self.buffer.push(self.encoder.stored_form(&batch)?, &runs);
+            ready.extend(self.buffer.take_passed());
+            for rows in ready {
+                self.start(rows).await?;
+            }
+            if self.buffer.bytes() > self.job.budget.write_buffer {
+                tokio::task::block_in_place(|| self.buffer.spill())?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn push_all(
+        &mut self,
+        mut batches: impl Stream<Item = Result<RecordBatch>> + Unpin,
+    ) -> Result<()> {
+        while let Some(batch) = batches.try_next().await? {
+            self.push(&batch).await?;
+        }
+        Ok(())
+    }
+
+    /// Writes what is left, and returns the files in the order in which their rows came.
+    pub async fn finish(mut self) -> Result<Vec<NewFile>> {
+        for rows in self.buffer.take_all() {
+            self.start(rows).await?;
+        }
+        while self.join_one().await? {}
+        self.finished.sort_by_key(|(number, _)| *number);
+        Ok(self.finished.into_iter().map(|(_, file)| file).collect())
+    }
+
+    async fn start(&mut self, rows: Rows) -> Result<()> {
+        let budget = self.job.budget;
+        // Twice the threads, because each task also waits for its two syncs.
+        while (self.running.len() >= budget.threads * 2
+            || self.running_bytes + rows.bytes > budget.write_buffer / 2)
+            && self.join_one().await?
+        {}
+        let (number, bytes) = (self.finished.len() + self.running.len(), rows.bytes);
+        let place = self.placer.place(rows.chunk).clone();
+        let (table, encoder, job) = (self.table.clone(), self.encoder.clone(), self.job.clone());
+        self.running_bytes += bytes;
+        self.running
+            .spawn(async move { Ok((number, bytes, store(table, encoder, place, rows, job).await?)) });
+        Ok(())
+    }
+
+    async fn join_one(&mut self) -> Result<bool> {
+        let Some(joined) = self.running.join_next().await else { return Ok(false) };
+        let (number, bytes, file) = joined??;
+        self.running_bytes -= bytes;
+        self.finished.push((number, file));
+        Ok(true)
+    }
+}
+
+async fn store(table: Table, encoder: Arc<Encoder>, place: Place, rows: Rows, job: Job) -> Result<NewFile> {
+    let path = format!("{}part-{}.parquet", place.folder, uuid::Uuid::new_v4());
+    let encoded = tokio::task::spawn_blocking({
+        let path = path.clone();
+        move || encoder.encode(rows, path)
+    });
+    let encoded = encoded.await??;
+    let (size, is_indexed) = (encoded.data.len() as i64, encoded.index.is_some());
+    for (path, bytes) in [(path.clone(), encoded.data)]
+        .into_iter()
+        .chain(encoded.index.map(|bytes| (index::path_for(&path), bytes)))
+    {
+        job.stage(&table.folder, &path)?;
+        table.folder.put(&path, bytes).await?;
+    }
+    let add = Add {
+        path,
+        size,
+        partition_values: place.partition_values,
+        modification_time: table.clock.now().millis(),
+        stats: Some(encoded.stats),
+        ..Add::default()
+    };
+    Ok(NewFile {
+        add,
+        interval: place.interval,
+        rows: encoded.rows as u64,
+        is_indexed,
+        lineage: Lineage::Continue,
+        mark: None,
+    })
+}
+
+impl Snapshot {
+    /// The rows of one of the table's segments that queries see.
+    pub async fn rows_of(
+        &self,
+        segment: &Arc<Segment>,
+    ) -> Result<impl Stream<Item = Result<RecordBatch>> + Send + Unpin + use<>> {
+        let reader = SegmentReader::open(&self.table, &self.definition.columns, segment).await?;
+        Ok(reader.rows_except(self.table.deleted_rows(segment).await?))
+    }
+
+    /// Writes `rows` as the stand-in for `segment`, in the same chunk and with the same id. That is
+    /// one file, unless there are no rows or too many.
+    pub async fn stand_in(
+        &self,
+        segment: &Segment,
+        definition: &Arc<Definition>,
+        rows: impl Stream<Item = Result<RecordBatch>> + Unpin,
+        job: &Job,
+    ) -> Result<Vec<NewFile>> {
+        let mut writer =
+            SegmentWriter::new(&self.table, definition, Chunker::only(segment.id.interval), job)?;
+        writer.push_all(rows).await?;
+        let mut files = writer.finish().await?;
+        for (at, file) in files.iter_mut().enumerate() {
+            file.lineage =
+                if at == 0 { Lineage::Of(segment.id) } else { Lineage::Beside(segment.id.version) };
+        }
+        Ok(files)
+    }
+}

@@ -1,0 +1,15 @@
+//! Instants, intervals and the grains that cut time into chunks.
+
+mod granularity;
+mod instant;
+mod interval;
+mod pattern;
+mod period;
+mod unit;
+
+pub use granularity::Granularity;
+pub use instant::{Clock, Instant, parse_zone, timestamp_type};
+pub use interval::{Interval, IntervalSet};
+pub use pattern::{Pattern, TimeFormat};
+pub use period::Period;
+pub use unit::Unit;
