@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use datafusion::common::config::ConfigOptions;
 use datafusion::execution::SessionState;
 use parking_lot::Mutex;
 use url::Url;
@@ -16,15 +17,16 @@ use crate::scan::SegmentTable;
 use crate::sql::TableRef;
 use crate::table::{Reads, Snapshot, Table};
 
+#[derive(Clone)]
 pub struct Context {
     pub engine: Arc<Engine>,
     pub job: Job,
     pub switches: Switches,
     pub state: SessionState,
     /// The version of each table that this statement sees, however often it names the table.
-    pinned: Mutex<HashMap<Url, Arc<Snapshot>>>,
+    pinned: Arc<Mutex<HashMap<Url, Arc<Snapshot>>>>,
     /// The tables whose latest version its queries read.
-    queried: Mutex<HashSet<Url>>,
+    queried: Arc<Mutex<HashSet<Url>>>,
 }
 
 /// A table to write to, which may not exist yet.
@@ -45,9 +47,16 @@ impl Context {
             job: job.clone(),
             switches: settings.switches,
             state,
-            pinned: Mutex::default(),
-            queried: Mutex::default(),
+            pinned: Arc::default(),
+            queried: Arc::default(),
         }
+    }
+
+    /// The same statement, with some of DataFusion's options changed.
+    pub fn with_options(&self, change: impl FnOnce(&mut ConfigOptions)) -> Self {
+        let mut context = self.clone();
+        change(context.state.config_mut().options_mut());
+        context
     }
 
     pub fn catalog(&self) -> &Catalog {

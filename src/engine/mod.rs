@@ -5,6 +5,7 @@
 //! statement is run again in a new context. One that commits in steps must be safe to repeat.
 
 mod catalog;
+mod changes;
 mod context;
 mod listing;
 mod properties;
@@ -12,8 +13,10 @@ mod query;
 mod settings;
 mod sink;
 mod sources;
+mod spool;
 mod statements;
 mod system;
+mod versions;
 
 use std::sync::Arc;
 

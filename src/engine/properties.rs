@@ -3,7 +3,7 @@
 use crate::error::{Result, bail, did_you_mean};
 use crate::index;
 use crate::table::schema::column_position;
-use crate::table::{Definition, Properties};
+use crate::table::{Definition, Properties, feed};
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -73,6 +73,12 @@ pub fn checked(given: Properties) -> Result<Properties> {
 
 /// Checks the properties that name columns.
 pub fn check_columns(definition: &Definition) -> Result<()> {
+    if let Some(name) = feed::COLUMNS
+        .iter()
+        .find(|name| definition.is_on(feed::PROPERTY) && column_position(&definition.fields, name).is_ok())
+    {
+        bail!("the change feed needs the name {name} for a column of its own");
+    }
     for name in definition.column_list(Definition::INDEX_COLUMNS).unwrap_or_default() {
         let at = column_position(&definition.fields, name)
             .map_err(|error| error.context(format!("the property {}", Definition::INDEX_COLUMNS)))?;

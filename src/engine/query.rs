@@ -54,9 +54,11 @@ impl Context {
             return Ok(self.state.create_physical_plan(plan).await?);
         }
         // With one partition, rows come in the order in which they are stored.
-        let mut state = self.state.clone();
-        state.config_mut().options_mut().execution.target_partitions = 1;
-        Ok(state.create_physical_plan(plan).await?)
+        Ok(self
+            .with_options(|options| options.execution.target_partitions = 1)
+            .state
+            .create_physical_plan(plan)
+            .await?)
     }
 
     /// The rows of a plan, under the names that a user should see.

@@ -20,6 +20,8 @@ const FIXED: &[&str] = &[
     "datafusion.execution.time_zone",
 ];
 
+const SPARKS_AUTO_MERGE: &str = "spark.databricks.delta.schema.automerge.enabled";
+
 /// The cores and memory that a session may use.
 #[derive(Clone, Copy, Debug)]
 pub struct Resources {
@@ -46,13 +48,15 @@ impl Resources {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Switches {
     pub scan: ScanOptions,
+    pub auto_merge: bool,
     pub escape_formulas: bool,
 }
 
 impl Switches {
-    fn all(&mut self) -> [(&'static str, &mut bool); 2] {
+    fn all(&mut self) -> [(&'static str, &mut bool); 3] {
         [
             ("lakesh.use_index", &mut self.scan.use_index),
+            ("schema.auto_merge", &mut self.auto_merge),
             ("lakesh.csv.escape_formulas", &mut self.escape_formulas),
         ]
     }
@@ -82,7 +86,7 @@ impl Settings {
 
     /// With no value, back to the default.
     pub fn set(&mut self, key: &str, value: Option<&str>) -> Result<()> {
-        let key = key.to_lowercase();
+        let key = key.to_lowercase().replace(SPARKS_AUTO_MERGE, "schema.auto_merge");
         let mut defaults = Switches::default();
         if let Some(((_, switch), (_, default))) =
             self.switches.all().into_iter().zip(defaults.all()).find(|((name, _), _)| *name == key)

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch, new_null_array};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::DFSchema;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::ExprSchemable;
@@ -15,6 +15,7 @@ use crate::error::{Context as _, Error, Result, bail, excerpt, invalid};
 use crate::render::Values;
 use crate::scan::Predicate;
 use crate::sql;
+use crate::table::schema::{find_field, max_length};
 use crate::table::{Change, Chunker, Definition, NewFile, Segment, SegmentWriter, Snapshot, Table, fit};
 
 /// A table's `CHECK` constraints, compiled.
@@ -52,15 +53,18 @@ impl Checks {
         self.violations(batch)?.next().map_or(Ok(()), |(_, reason)| Err(reason))
     }
 
-    /// Checks rows that are already stored.
+    /// Checks stored rows against these constraints, and against the columns of `base`.
     pub async fn enforce_on(&self, base: &Snapshot, segments: &[Arc<Segment>]) -> Result<()> {
-        if self.0.is_empty() {
+        let fields = &base.definition.fields;
+        if self.0.is_empty() && fields.iter().all(|field| field.nullable && max_length(field).is_none()) {
             return Ok(());
         }
         for segment in segments {
             let mut rows = base.rows_of(segment).await?;
             while let Some(batch) = rows.try_next().await? {
-                self.enforce(&batch).context(|| format!("in the segment {}", base.id_of(segment)))?;
+                fit::check(&batch, fields)
+                    .and_then(|()| self.enforce(&batch))
+                    .context(|| format!("in the segment {}", base.id_of(segment)))?;
             }
         }
         Ok(())
@@ -103,6 +107,10 @@ pub struct Mapping(pub Vec<Option<usize>>);
 impl Mapping {
     pub fn identity(definition: &Definition) -> Self {
         Self((0..definition.fields.len()).map(Some).collect())
+    }
+
+    pub fn by_name(definition: &Definition, source: &Schema) -> Self {
+        Self(definition.fields.iter().map(|field| find_field(source.fields(), &field.name)).collect())
     }
 
     /// A source's rows with the table's columns and types. A column with no source is NULL.

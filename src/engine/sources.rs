@@ -13,8 +13,17 @@ use crate::ingest::{self, ReadOptions};
 use crate::sql::{self, Source, TableRef, When};
 use crate::table::{History, Snapshot, Version};
 
-const FUNCTIONS: &[&str] =
-    &["segment", "read_csv", "read_json", "read_parquet", "range", "generate_series", "unnest"];
+const FUNCTIONS: &[&str] = &[
+    "segment",
+    "table_changes",
+    "table_diff",
+    "read_csv",
+    "read_json",
+    "read_parquet",
+    "range",
+    "generate_series",
+    "unnest",
+];
 
 const MAX_VIEW_DEPTH: usize = 32;
 
@@ -114,7 +123,12 @@ impl Context {
             ("read_csv" | "read_json" | "read_parquet", ..) => {
                 bail!("call it as {name}('path', option = value, …)")
             }
-            ("table_changes" | "table_diff", ..) => bail!("{name} is not built yet"),
+            ("table_changes", [table, from, to @ ..], true) if to.len() < 2 => {
+                self.table_changes(table.clone(), from.clone(), to.first().cloned()).await
+            }
+            ("table_changes", ..) => bail!("call it as table_changes('table', from_version [, to_version])"),
+            ("table_diff", [table, a, b], true) => self.table_diff(table.clone(), a.clone(), b.clone()).await,
+            ("table_diff", ..) => bail!("call it as table_diff('table', version, other_version)"),
             _ => bail!("there is no table function {name}{}", did_you_mean(name, FUNCTIONS)),
         }
     }

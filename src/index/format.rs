@@ -219,3 +219,27 @@ impl Postings {
 pub fn decode_bitmap(bytes: &[u8]) -> Result<RoaringBitmap> {
     RoaringBitmap::deserialize_from(bytes).map_err(|_| corrupt())
 }
+
+/// Whether a whole index file describes `file`, covers `columns`, and passes every checksum.
+pub fn is_sound(bytes: &[u8], file: &DataFile, columns: &[&str]) -> bool {
+    let check = || {
+        let (directory, start) = (Directory::read(bytes).ok()?, Directory::end(bytes).ok()? as u64);
+        let packed = |section: &Section| {
+            let range = section.range(start);
+            bytes
+                .get(range.start as usize..range.end as usize)
+                .filter(|packed| crc32fast::hash(packed) == section.2)
+        };
+        for section in directory.columns.values() {
+            let contents: Contents = serde_json::from_slice(&section.unpack(packed(section)?).ok()?).ok()?;
+            let mut parts = contents
+                .blocks
+                .iter()
+                .flat_map(|block| [&block.values, &block.postings])
+                .chain([&contents.nulls]);
+            parts.try_for_each(|part| packed(part).map(drop))?;
+        }
+        Some(directory.file == *file && columns.iter().all(|name| directory.columns.contains_key(*name)))
+    };
+    check().unwrap_or(false)
+}

@@ -10,7 +10,7 @@ mod format;
 mod read;
 
 pub use build::{BuiltColumn, assemble, can_index, is_free_text};
-pub use format::DataFile;
+pub use format::{DataFile, is_sound};
 pub use read::Index;
 
 /// Where indexes are kept in a table's folder. Other tools leave folders that start with `_` alone.

@@ -39,7 +39,7 @@ impl Index {
         cache_name: &Arc<str>,
     ) -> Result<Option<Self>> {
         let path = super::path_for(&file.path);
-        let key = CacheKey { file: cache_name.clone(), kind: "index", part: (0, 0) };
+        let key = Self::key(cache_name);
         let head = match cache.get(&key) {
             Some(head) => head,
             None if folder.head(&path).await?.is_none() => return Ok(None),
@@ -60,6 +60,14 @@ impl Index {
             }
         };
         Ok(Some(Self { folder: folder.clone(), path, cache: cache.clone(), head }))
+    }
+
+    fn key(cache_name: &Arc<str>) -> CacheKey {
+        CacheKey { file: cache_name.clone(), kind: "index", part: (0, 0) }
+    }
+
+    pub fn forget(cache: &Cache, cache_name: &Arc<str>) {
+        cache.remove(&Self::key(cache_name));
     }
 
     /// How many rows the data file has.

@@ -42,14 +42,7 @@ pub async fn table(inputs: &[Input], host: &Table, job: &Job) -> Result<SegmentT
         })?;
         segments.push(Arc::new(segment));
     }
-    let options = ScanOptions { use_index: false };
-    Ok(SegmentTable {
-        table: host.clone(),
-        columns: Arc::new(Columns::of_files(fields)),
-        segments,
-        options,
-        job: job.clone(),
-    })
+    Ok(SegmentTable::new(host, Arc::new(Columns::of_files(fields)), segments, ScanOptions::PLAIN, job))
 }
 
 /// A field in the form that tables have: nullable, without metadata, times in microseconds of UTC.

@@ -41,7 +41,7 @@ impl SegmentScanExec {
         limit: Option<usize>,
         config: &SessionConfig,
     ) -> Result<Self> {
-        let schema = Arc::new(source.columns.schema.project(&projection)?);
+        let schema = Arc::new(source.schema.project(&projection)?);
         let scan = Arc::new(Scan {
             table: source.table.clone(),
             columns: source.columns.clone(),
@@ -52,11 +52,13 @@ impl SegmentScanExec {
             options: source.options,
             job: source.job.clone(),
             counters: Counters::default(),
+            narrowed: source.narrowed.clone(),
         });
         let segments: Vec<_> = source
             .segments
             .iter()
-            .filter_map(|segment| SegmentScan::new(&scan, segment).map(Arc::new))
+            .enumerate()
+            .filter_map(|(number, segment)| SegmentScan::new(&scan, number, segment).map(Arc::new))
             .collect();
         let partitions = segments
             .iter()
@@ -147,7 +149,8 @@ impl ExecutionPlan for SegmentScanExec {
         let mut statistics = Statistics::new_unknown(&self.schema());
         if let Some(rows) = self.segments.iter().map(|each| each.segment.rows()).sum::<Option<u64>>() {
             let is_whole = partition.is_none() || self.properties.partitioning.partition_count() == 1;
-            let is_filtered = self.segments.iter().any(|each| !each.open.is_empty());
+            let is_filtered =
+                self.segments.iter().any(|each| !each.open.is_empty()) || !self.scan.narrowed.0.is_empty();
             statistics.num_rows = match (is_whole && self.scan.limit.is_none(), is_filtered) {
                 (true, false) => Precision::Exact(rows as usize),
                 (false, false) => Precision::Inexact(rows as usize),

@@ -12,7 +12,7 @@ mod segment;
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
@@ -24,12 +24,20 @@ pub use filter::{Predicate, is_self_contained};
 use self::exec::SegmentScanExec;
 use self::filter::Filter;
 use crate::job::Job;
-use crate::table::{Columns, Segment, Snapshot, Table};
+use crate::table::{Columns, Reach, RowSet, Segment, Snapshot, Table};
+
+/// The column of [`RowId`](crate::table::RowId)s. No table can have one of this name.
+pub const ROW_ID: &str = "\u{1}row";
 
 /// The settings that change how a scan works, though never what it finds.
 #[derive(Clone, Copy, Debug)]
 pub struct ScanOptions {
     pub use_index: bool,
+}
+
+impl ScanOptions {
+    /// Only the data files are read.
+    pub const PLAIN: Self = Self { use_index: false };
 }
 
 impl Default for ScanOptions {
@@ -45,13 +53,68 @@ pub struct SegmentTable {
     pub segments: Vec<Arc<Segment>>,
     pub options: ScanOptions,
     pub job: Job,
+    /// Of the segments that it lists, only these rows are scanned.
+    narrowed: Arc<RowSet>,
+    /// The columns, and [`ROW_ID`] after them if that is wanted.
+    schema: SchemaRef,
 }
 
 impl SegmentTable {
+    pub fn new(
+        table: &Table,
+        columns: Arc<Columns>,
+        segments: Vec<Arc<Segment>>,
+        options: ScanOptions,
+        job: &Job,
+    ) -> Self {
+        let schema = columns.schema.clone();
+        Self {
+            table: table.clone(),
+            columns,
+            segments,
+            options,
+            job: job.clone(),
+            narrowed: Arc::default(),
+            schema,
+        }
+    }
+
     /// The used segments of one version.
     pub fn of(snapshot: &Snapshot, options: ScanOptions, job: &Job) -> Self {
-        let (table, columns) = (snapshot.table.clone(), snapshot.definition.columns.clone());
-        Self { table, columns, segments: snapshot.segments.clone(), options, job: job.clone() }
+        Self::new(
+            &snapshot.table,
+            snapshot.definition.columns.clone(),
+            snapshot.segments.clone(),
+            options,
+            job,
+        )
+    }
+
+    pub fn with_row_ids(self) -> Self {
+        let fields =
+            [&self.columns.schema.fields()[..], &[Arc::new(Field::new(ROW_ID, DataType::UInt64, true))]]
+                .concat();
+        Self { schema: Arc::new(Schema::new(fields)), ..self }
+    }
+
+    /// Leaves only these rows of the segments that `rows` lists, and the other segments whole.
+    pub fn narrowed(self, rows: RowSet) -> Self {
+        Self { narrowed: Arc::new(rows), ..self }
+    }
+
+    /// Leaves only these rows.
+    pub fn only_rows(self, mut rows: RowSet) -> Self {
+        for segment in 0..self.segments.len() {
+            rows.0.entry(segment).or_default();
+        }
+        self.narrowed(rows)
+    }
+
+    /// Tells by their statistics which segments could hold a row that passes `filter`.
+    pub fn reach(&self, filter: &Expr, state: &dyn Session) -> Result<Reach> {
+        let (filter, columns) =
+            (Filter::new(std::slice::from_ref(filter), &self.columns.schema, state)?, self.columns.clone());
+        Ok(Arc::new(move |segment| filter.open_conditions(segment, &columns).is_some()))
     }
 
     /// The same table, with other segments of it.
@@ -63,7 +126,7 @@ impl SegmentTable {
 #[async_trait]
 impl TableProvider for SegmentTable {
     fn schema(&self) -> SchemaRef {
-        self.columns.schema.clone()
+        self.schema.clone()
     }
 
     fn table_type(&self) -> TableType {
@@ -85,8 +148,7 @@ impl TableProvider for SegmentTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let projection =
-            projection.cloned().unwrap_or_else(|| (0..self.columns.schema.fields().len()).collect());
+        let projection = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let filter = Filter::new(filters, &self.columns.schema, state)?;
         Ok(Arc::new(SegmentScanExec::new(self, projection, filter, limit, state.config())?))
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array, UInt64Array};
 use arrow::compute::FilterBuilder;
 use arrow::datatypes::{SchemaRef, UInt32Type};
 use roaring::RoaringBitmap;
@@ -13,7 +13,7 @@ use super::ScanOptions;
 use super::filter::Filter;
 use crate::error::{Result, damaged};
 use crate::job::Job;
-use crate::table::{Columns, STRIPE_ROWS, Segment, SegmentReader, Stripe, Table};
+use crate::table::{Columns, RowId, RowSet, STRIPE_ROWS, Segment, SegmentReader, Stripe, Table};
 
 /// What the segments of one scan share.
 #[derive(Debug)]
@@ -27,6 +27,7 @@ pub struct Scan {
     pub options: ScanOptions,
     pub job: Job,
     pub counters: Counters,
+    pub narrowed: Arc<RowSet>,
 }
 
 #[derive(Debug, Default)]
@@ -48,6 +49,8 @@ struct Selection {
 #[derive(Debug)]
 pub struct SegmentScan {
     scan: Arc<Scan>,
+    /// Its position among the table's segments.
+    number: usize,
     pub segment: Arc<Segment>,
     /// The conditions that the log's statistics did not settle.
     pub open: Vec<usize>,
@@ -57,10 +60,14 @@ pub struct SegmentScan {
 
 impl SegmentScan {
     /// `None` if the segment is pruned.
-    pub fn new(scan: &Arc<Scan>, segment: &Arc<Segment>) -> Option<Self> {
+    pub fn new(scan: &Arc<Scan>, number: usize, segment: &Arc<Segment>) -> Option<Self> {
+        if scan.narrowed.0.get(&number).is_some_and(RoaringBitmap::is_empty) {
+            return None;
+        }
         let open = scan.filter.open_conditions(segment, &scan.columns)?;
         Some(Self {
             scan: scan.clone(),
+            number,
             segment: segment.clone(),
             open,
             selection: OnceCell::new(),
@@ -113,6 +120,7 @@ impl SegmentScan {
             .select_by_index()
             .await
             .unwrap_or_else(|cause| {
+                scan.table.forget_index(segment);
                 let id = segment.id.in_table(&scan.table.name);
                 scan.job.warn(format!(
                     "the index of the segment {id} cannot be used, so it was scanned: {cause}"
@@ -129,6 +137,9 @@ impl SegmentScan {
             rows.insert_range(0..physical_rows().await? as u32);
             selection.rows =
                 Some(selection.rows.unwrap_or(rows) - scan.table.deleted_rows(segment).await?.as_ref());
+        }
+        if let Some(only) = scan.narrowed.0.get(&self.number) {
+            selection.rows = Some(selection.rows.map_or_else(|| only.clone(), |rows| rows & only));
         }
         let selected = match &selection.rows {
             Some(rows) => rows.len(),
@@ -198,7 +209,20 @@ impl SegmentScan {
         if rows.len() == 0 {
             return Ok(None);
         }
-        self.batch(rows.columns(&scan.projection).await?, rows.len()).map(Some)
+        let id_column = scan.columns.schema.fields().len();
+        let stored: Vec<usize> =
+            scan.projection.iter().copied().filter(|column| *column != id_column).collect();
+        let mut arrays = rows.columns(&stored).await?;
+        if let Some(at) = scan.projection.iter().position(|column| *column == id_column) {
+            let first = RowId::new(self.number, stripe.rows.start).0;
+            let offset =
+                |row: usize| rows.offsets.as_ref().map_or(row as u64, |offsets| offsets.value(row).into());
+            arrays.insert(
+                at,
+                Arc::new(UInt64Array::from_iter_values((0..rows.len()).map(|row| first + offset(row)))),
+            );
+        }
+        self.batch(arrays, rows.len()).map(Some)
     }
 
     fn batch(&self, arrays: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {

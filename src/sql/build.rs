@@ -2,7 +2,7 @@
 
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
-    CastKind, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
+    BinaryOperator, CastKind, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
     FunctionArguments, GroupByExpr, Ident, ObjectName, Query, Select, SelectFlavor, SelectItem, SetExpr,
     TableAlias, TableFactor, TableWithJoins, Value,
 };
@@ -97,9 +97,45 @@ pub fn select(projection: Vec<SelectItem>, from: Vec<TableWithJoins>, selection:
 }
 
 pub fn select_all(relation: TableFactor) -> Box<Query> {
-    select(vec![wildcard()], vec![TableWithJoins { relation, joins: Vec::new() }], None)
+    select(vec![wildcard()], vec![alone(relation)], None)
 }
 
 pub fn derived(subquery: Box<Query>, alias: TableAlias) -> TableFactor {
     TableFactor::Derived { lateral: false, subquery, alias: Some(alias), sample: None }
+}
+
+pub fn number(value: i64) -> Expr {
+    Expr::value(Value::Number(value.to_string(), false))
+}
+
+pub fn column(table: &str, name: &str) -> Expr {
+    Expr::CompoundIdentifier(vec![ident(table), ident(name)])
+}
+
+pub fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
+    Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }
+}
+
+pub fn and(left: Expr, right: Expr) -> Expr {
+    binary(left, BinaryOperator::And, right)
+}
+
+pub fn alone(relation: TableFactor) -> TableWithJoins {
+    TableWithJoins { relation, joins: Vec::new() }
+}
+
+/// The source that is already open at `position`.
+pub fn source(position: usize, name: &str) -> TableFactor {
+    TableFactor::Table {
+        name: ObjectName::from(vec![ident(super::sources::placeholder(position))]),
+        alias: Some(alias(name)),
+        args: None,
+        with_hints: Vec::new(),
+        version: None,
+        with_ordinality: false,
+        partitions: Vec::new(),
+        json_path: None,
+        sample: None,
+        index_hints: Vec::new(),
+    }
 }

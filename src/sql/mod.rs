@@ -6,6 +6,7 @@
 //! case and keeps it.
 
 pub mod build;
+mod changes;
 mod dialect;
 mod functions;
 mod names;
@@ -18,9 +19,10 @@ mod statement;
 mod timestamps;
 mod types;
 
+pub use changes::*;
 pub use names::display_name;
-pub use parse::{MAX_STATEMENT_BYTES, parse, parse_expr, parse_query};
+pub use parse::{MAX_STATEMENT_BYTES, parse, parse_expr, parse_query, parse_table};
 pub use planner::{Planner, session_state};
-pub use sources::{Source, When, take_sources};
+pub use sources::{Source, When, name_of, take_sources};
 pub use split::{Item, Splitter};
 pub use statement::*;

@@ -54,6 +54,18 @@ pub fn table_ref(parts: &[Ident]) -> Result<TableRef> {
     })
 }
 
+/// What expressions call an item in `FROM`, if it has a name.
+pub fn name_of(factor: &TableFactor) -> Option<String> {
+    let mut factor = factor.clone();
+    take_sources(&mut factor, 0).ok()?;
+    match factor {
+        TableFactor::Table { alias, .. }
+        | TableFactor::Derived { alias, .. }
+        | TableFactor::NestedJoin { alias, .. } => alias.map(|alias| alias.name.value),
+        _ => None,
+    }
+}
+
 /// The sources in `node`. Their placeholders are numbered from `first`.
 pub fn take_sources(node: &mut impl VisitMut, first: usize) -> Result<Vec<Source>> {
     let mut finder = Finder { first, sources: Vec::new(), scopes: Vec::new() };

@@ -4,6 +4,7 @@ use std::fmt;
 
 use sqlparser::ast::{Expr, Query};
 
+use super::{Alteration, Erase, Merge, Update, When};
 use crate::table::schema::StructField;
 use crate::table::{Layout, Properties};
 use crate::time::Interval;
@@ -179,6 +180,26 @@ pub enum Statement {
     },
     Lifecycle(Lifecycle),
     SubmitTask(String),
+    Update(Box<Update>),
+    Merge(Box<Merge>),
+    Erase(Box<Erase>),
+    Alter(TableRef, Box<Alteration>),
+    History {
+        table: TableRef,
+        limit: Option<usize>,
+    },
+    Detail(TableRef),
+    Restore(TableRef, Box<When>),
+    Optimize {
+        table: TableRef,
+        test: Option<Box<Expr>>,
+        layout: Option<Layout>,
+    },
+    Vacuum {
+        table: TableRef,
+        retain_hours: Option<f64>,
+        dry_run: bool,
+    },
 }
 
 impl Statement {
@@ -186,6 +207,9 @@ impl Statement {
     pub fn writes(&self) -> bool {
         match self {
             Self::Query(_) | Self::Explain { .. } | Self::Show(_) | Self::Set { .. } => false,
+            Self::History { .. } | Self::Detail(_) => false,
+            Self::Erase(erase) => !erase.dry_run,
+            Self::Vacuum { dry_run, .. } => !dry_run,
             Self::CreateView(view) => !view.is_temporary,
             Self::Lifecycle(lifecycle) => !lifecycle.dry_run,
             _ => true,

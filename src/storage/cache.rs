@@ -60,6 +60,11 @@ impl Cache {
         value
     }
 
+    pub fn remove(&self, key: &CacheKey) {
+        let mut entries = self.entries.lock();
+        entries.bytes -= entries.by_key.pop(key).map_or(0, |(_, bytes)| bytes);
+    }
+
     /// The cached value, or else the one that `load` gives along with its size in bytes.
     pub async fn get_or_load<T: Any + Send + Sync>(
         &self,

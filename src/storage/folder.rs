@@ -87,6 +87,22 @@ impl Folder {
         self.inside(path).is_ok()
     }
 
+    /// `path`, made relative if it is the absolute path of something under the folder.
+    pub fn relative<'a>(&self, path: &'a str) -> &'a str {
+        let absolute = path
+            .strip_prefix("file:")
+            .unwrap_or(path)
+            .strip_prefix('/')
+            .map(|rest| rest.trim_start_matches('/'));
+        absolute.and_then(|rest| rest.strip_prefix(self.prefix.as_ref())?.strip_prefix('/')).unwrap_or(path)
+    }
+
+    /// Whether `path` is under the folder, and not reached through a link that leads out of it.
+    pub fn can_delete(&self, path: &str) -> bool {
+        let file = self.local.join(path);
+        self.holds(path) && resolve(file.parent().unwrap_or(&file)).starts_with(resolve(&self.local))
+    }
+
     fn inside(&self, path: &str) -> Result<Path> {
         let joined = Path::parse(format!("{}/{path}", self.prefix));
         let relative = !path.is_empty() && !path.starts_with('/') && !path.starts_with("file:/");
@@ -150,7 +166,7 @@ impl Folder {
     pub async fn delete(&self, path: &str) -> Result<bool> {
         let location = self.inside(path)?;
         let file = self.local.join(path);
-        if !resolve(file.parent().unwrap_or(&file)).starts_with(resolve(&self.local)) {
+        if !self.can_delete(path) {
             return Err(damaged!("the path '{path}' leads outside {self} through a link"));
         }
         let deleted = found(self.store.delete(&location).await).context(|| self.describe("delete", path))?;

@@ -54,6 +54,9 @@ impl NewFile {
     }
 }
 
+/// Tells whether a segment could hold rows of interest.
+pub type Reach = Arc<dyn Fn(&Segment) -> bool + Send + Sync>;
+
 /// What a statement relied on, beyond the segments that it removes. If another writer has added or
 /// removed such a segment meanwhile, the statement must run again.
 #[derive(Clone, Default)]
@@ -61,7 +64,7 @@ pub enum Reads {
     /// A blind append.
     #[default]
     Nothing,
-    Segments(Arc<dyn Fn(&Segment) -> bool + Send + Sync>),
+    Segments(Reach),
     Everything,
 }
 
@@ -83,6 +86,8 @@ pub struct Change {
     /// Segments that become used and already have an id.
     pub add: Vec<Arc<Segment>>,
     pub new_files: Vec<NewFile>,
+    /// The files of the change data feed.
+    pub feed_files: Vec<NewFile>,
     /// The whole new list of unused segments, if it changes.
     pub unused: Option<Vec<Unused>>,
     pub doom: Vec<Doomed>,

@@ -10,14 +10,14 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltalake_core::kernel::{Add, Remove};
+use deltalake_core::kernel::{Add, AddCDCFile, Remove};
 use serde_json::json;
 
 use super::log::{self, Action, kernel};
 use super::manifest::{self, Manifest};
 use super::numbering::Numbering;
 use super::segment::FileKey;
-use super::{Change, Definition, Reads, Segment, Snapshot, Table, Unused, Version, protocol};
+use super::{Change, Definition, NewFile, Reads, Segment, Snapshot, Table, Unused, Version, protocol};
 use crate::error::{Error, ErrorKind, Result, bail, damaged};
 use crate::job::Job;
 use crate::time::Instant;
@@ -209,7 +209,9 @@ impl<'a> Draft<'a> {
             actions.push(Action { meta_data: Some(Box::new(metadata)), ..Action::default() });
         }
         let mut bytes = Vec::new();
-        for action in actions.iter().chain(&files) {
+        actions.extend(files);
+        actions.extend(change.feed_files.iter().map(feed_action));
+        for action in &actions {
             serde_json::to_writer(&mut bytes, action)?;
             bytes.push(b'\n');
         }
@@ -321,6 +323,14 @@ fn commit_info(
     info
 }
 
+fn feed_action(file: &NewFile) -> Action {
+    let Add { path, size, partition_values, .. } = file.add.clone();
+    Action {
+        cdc: Some(Box::new(AddCDCFile { path, size, partition_values, data_change: false, tags: None })),
+        ..Action::default()
+    }
+}
+
 /// The `remove` and `add` actions.
 ///
 /// An unused segment's tombstone is dated in the year 9999, which keeps other tools' `VACUUM` off
@@ -363,4 +373,4 @@ fn file_actions(
 }
 
 /// 9999-01-01.
-const KEPT_UNTIL: Instant = Instant::from_millis(253_370_764_800_000);
+pub(super) const KEPT_UNTIL: Instant = Instant::from_millis(253_370_764_800_000);

@@ -57,6 +57,10 @@ impl Definition {
         Self::build(self.metadata.clone(), self.protocol.clone(), fields, layout, properties)
     }
 
+    pub fn with_fields(&self, fields: Vec<StructField>) -> Result<Self> {
+        self.altered(fields, self.layout.clone(), self.properties().clone())
+    }
+
     pub fn with_layout(&self, layout: Layout) -> Result<Self> {
         self.altered(self.fields.clone(), layout, self.properties().clone())
     }
@@ -91,6 +95,10 @@ impl Definition {
     /// The id that tells this table from an earlier one of the same name.
     pub fn table_id(&self) -> &str {
         &self.metadata.id
+    }
+
+    pub fn created(&self) -> Option<Instant> {
+        self.metadata.created_time.map(Instant::from_millis)
     }
 
     /// The columns as queries see them.
@@ -134,8 +142,11 @@ impl Definition {
 
     /// A property that lists columns, separated by commas.
     pub fn column_list(&self, key: &str) -> Option<Vec<&str>> {
-        let names = self.property(key)?.split(',').map(|name| name.trim().trim_matches(['"', '`']));
-        Some(names.filter(|name| !name.is_empty()).collect())
+        Some(Self::split_columns(self.property(key)?).collect())
+    }
+
+    pub fn split_columns(list: &str) -> impl Iterator<Item = &str> {
+        list.split(',').map(|name| name.trim().trim_matches(['"', '`'])).filter(|name| !name.is_empty())
     }
 
     /// The type of each of Druid's metrics, by column.
@@ -160,7 +171,7 @@ impl Definition {
     }
 
     /// Whether rows staged for `other` would be just as valid here, although it is another table.
-    pub(super) fn has_shape_of(&self, other: &Self) -> bool {
+    pub fn has_shape_of(&self, other: &Self) -> bool {
         self.fields == other.fields && self.layout == other.layout && self.properties() == other.properties()
     }
 }

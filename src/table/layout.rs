@@ -108,6 +108,12 @@ impl Layout {
         Ok(self)
     }
 
+    /// Whether both cut by the same columns, if perhaps by other grains.
+    pub fn cuts_like(&self, other: &Self) -> bool {
+        let time = |layout: &Self| layout.grain.as_ref().map(|grain| grain.column.clone());
+        self.partition_columns == other.partition_columns && time(self) == time(other)
+    }
+
     /// The columns that order the rows of a segment.
     pub fn sort_columns(&self) -> impl Iterator<Item = &String> {
         self.clustered_by.iter().chain(self.grain.as_ref().map(|grain| &grain.column))

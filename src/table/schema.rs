@@ -71,6 +71,31 @@ pub fn set_max_length(field: &mut StructField, characters: u64) {
     field.metadata.insert(DECLARED_TYPE.into(), MetadataValue::String(format!("varchar({characters})")));
 }
 
+/// Gives a column the type of another, with its length.
+pub fn set_type(field: &mut StructField, mut typed: StructField) {
+    field.data_type = typed.data_type;
+    field.metadata.remove(DECLARED_TYPE);
+    field.metadata.extend(typed.metadata.remove_entry(DECLARED_TYPE));
+}
+
+/// Whether files written for the fields `old` read the same under `new`.
+pub fn only_adds_to(old: &[StructField], new: &[StructField]) -> bool {
+    fn extends(old: &DataType, new: &DataType) -> bool {
+        let list = |fields: &StructType| fields.fields().cloned().collect::<Vec<_>>();
+        match (old, new) {
+            (DataType::Struct(old), DataType::Struct(new)) => only_adds_to(&list(old), &list(new)),
+            (DataType::Array(old), DataType::Array(new)) => extends(&old.element_type, &new.element_type),
+            (DataType::Map(old), DataType::Map(new)) => {
+                old.key_type == new.key_type && extends(&old.value_type, &new.value_type)
+            }
+            _ => old == new,
+        }
+    }
+    old.iter().all(|field| {
+        column_position(new, &field.name).is_ok_and(|at| extends(&field.data_type, &new[at].data_type))
+    })
+}
+
 pub fn max_length(field: &StructField) -> Option<usize> {
     let declared = metadata_text(field, DECLARED_TYPE).filter(|_| field.data_type == DataType::STRING)?;
     declared.split_once('(')?.1.strip_suffix(')')?.parse().ok()

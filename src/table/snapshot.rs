@@ -32,6 +32,11 @@ impl Table {
         self.replay(None).await.context(|| format!("cannot read the log of {self}"))
     }
 
+    /// One version, whether or not its files are still there.
+    pub(super) async fn at(&self, version: Version) -> Result<Option<Arc<Snapshot>>> {
+        self.replay(Some(version)).await
+    }
+
     async fn replay(&self, version: Option<Version>) -> Result<Option<Arc<Snapshot>>> {
         let Some(replayed) = kernel::replay(&self.folder, version).await? else { return Ok(None) };
         let manifest_path = manifest_path(&replayed.metadata);
@@ -129,6 +134,31 @@ impl Snapshot {
             .await
     }
 
+    /// The same segments, read as if the table had another definition.
+    pub fn with_definition(&self, definition: Arc<Definition>) -> Self {
+        Self { definition, ..self.clone() }
+    }
+
+    /// The used segments that another version lacks.
+    pub fn segments_not_in(&self, other: &Self) -> Vec<Arc<Segment>> {
+        let shared: HashSet<FileKey> = other.segments.iter().map(|segment| segment.key()).collect();
+        self.segments.iter().filter(|segment| !shared.contains(&segment.key())).cloned().collect()
+    }
+
+    /// The rows that queries see in some of this table's segments.
+    pub async fn count_rows(&self, segments: &[Arc<Segment>]) -> Result<u64> {
+        let mut rows = 0;
+        for segment in segments {
+            rows += self.table.count_rows(segment, &self.definition.columns).await?;
+        }
+        Ok(rows)
+    }
+
+    /// Refuses a table that has a feature which a write would break.
+    pub fn check_writable(&self) -> Result<()> {
+        super::protocol::check_writable(&self.table.name, &self.definition)
+    }
+
     /// Druid's id for one of this table's segments.
     pub fn id_of(&self, segment: &Segment) -> String {
         segment.id.in_table(&self.table.name)
@@ -143,7 +173,7 @@ impl Snapshot {
             let readable = History::load(self).await?.what_can_be_read().await?;
             bail!("{} has no version {version}: its latest is {}. {readable}", self.table, self.version);
         }
-        let replayed = self.table.replay(Some(version)).await;
+        let replayed = self.table.at(version).await;
         if let Ok(Some(earlier)) = &replayed
             && self.missing_files(&earlier.segments).await?.is_empty()
         {

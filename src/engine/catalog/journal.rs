@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Catalog, OWN_FOLDER};
 use crate::error::{Context, Error, Result};
+use crate::table::Table;
 use crate::time::Instant;
+
+const ERASED: &str = "(removed by ERASE)";
 
 pub trait Record: Serialize + DeserializeOwned {
     const FOLDER: &str;
@@ -32,6 +35,25 @@ impl Catalog {
     pub async fn record<R: Record>(&self, record: &R) -> Result<()> {
         let path = format!("{}/{}.json", R::FOLDER, uuid::Uuid::new_v4());
         self.lake.child(OWN_FOLDER)?.put(&path, serde_json::to_vec(record)?).await
+    }
+
+    /// Removes from a table's records the texts that could quote its rows: all of them, or only
+    /// those that hold one of `mentioning`.
+    pub async fn forget_rows(&self, table: &Table, mentioning: Option<&[String]>) -> Result<()> {
+        let is_suspect = |text: &str| {
+            mentioning.is_none_or(|words| {
+                words.iter().any(|word| text.to_lowercase().contains(&word.to_lowercase()))
+            })
+        };
+        for (path, mut task) in self.records::<TaskRecord>().await? {
+            if task.table == *table.name
+                && task.error.as_deref().is_some_and(|error| error != ERASED && is_suspect(error))
+            {
+                task.error = Some(ERASED.into());
+                self.lake.child(OWN_FOLDER)?.put(&path, serde_json::to_vec(&task)?).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Every record of one kind, with its path.

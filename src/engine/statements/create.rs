@@ -131,9 +131,7 @@ async fn define(context: &Context, target: &Target, create: CreateTable) -> Resu
     change.definition = Some(definition.clone());
     let mut counts = Counts::default();
     if let Some(base) = &target.base {
-        for segment in &base.segments {
-            counts.deleted += base.table.count_rows(segment, &base.definition.columns).await?;
-        }
+        counts.deleted = base.count_rows(&base.segments).await?;
         change.remove = base.segments.clone();
         change.unused = (!base.manifest().await?.unused.is_empty()).then(Vec::new);
         change.reads = Reads::Everything;

@@ -6,6 +6,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 
 use super::{Counts, commit_to, create, time_test, values};
+use crate::engine::changes::with_columns_of;
 use crate::engine::context::Target;
 use crate::engine::sink::{Mapping, Sink, add_files, describe_row};
 use crate::engine::{Context, Output};
@@ -29,7 +30,16 @@ pub async fn run(context: &Context, insert: Insert) -> Result<Output> {
     let source = named_as_listed(&rows.schema(), &matching)?;
     let replaces_all = matches!(mode, InsertMode::Overwrite(None));
     let shape = match &target.base {
-        Some(base) => Shape::of_existing(base, base.definition.fields.clone(), layout, replaces_all).await?,
+        Some(base) => {
+            let evolves =
+                context.switches.auto_merge && matches!(matching, Matching::ByName | Matching::Listed(_));
+            let fields = if evolves {
+                with_columns_of(&base.definition.fields, &source)?
+            } else {
+                base.definition.fields.clone()
+            };
+            Shape::of_existing(base, fields, layout, replaces_all).await?
+        }
         None => Shape::of_new(context, &target, create::fields_of(&source)?, layout).await?,
     };
     let mapping = mapping(context, &shape.written, &source, &matching)
@@ -60,6 +70,9 @@ pub async fn run(context: &Context, insert: Insert) -> Result<Output> {
     change.may_join_creator = lineage == Lineage::Continue;
     if let (Lineage::Fresh, Some(base)) = (lineage, &target.base) {
         counts.deleted = overwrite::clear(base, range.as_ref(), &mut change, &context.job).await?;
+    }
+    if target.base.is_some() && change.remove.is_empty() && change.new_files.is_empty() {
+        change.definition = None;
     }
     counts.answer(commit_to(context, &target, change).await?)
 }
@@ -112,10 +125,7 @@ impl Shape {
         let layout = layout.map_or(Ok(own.clone()), |layout| layout.bound_to(&fields))?;
         let has_unused = layout != *own && !base.manifest().await?.unused.is_empty();
         let is_blank = *own == Layout::default() && base.segments.is_empty() && !has_unused;
-        let time_column = |layout: &Layout| layout.grain.as_ref().map(|grain| grain.column.clone());
-        if !is_blank
-            && (layout.partition_columns != own.partition_columns || time_column(&layout) != time_column(own))
-        {
+        if !is_blank && !layout.cuts_like(own) {
             bail!(
                 "{table} is {own}, and cannot take a write that is {layout}; leave the layout out, or use CREATE OR REPLACE"
             );
@@ -184,7 +194,9 @@ fn mapping(
     {
         let mut sources = vec![None; columns.len()];
         for (at, field) in given.iter().enumerate() {
-            if sources[column_position(&definition.fields, field.name())?].replace(at).is_some() {
+            let column = column_position(&definition.fields, field.name())
+                .map_err(|error| error.note("To add it, SET schema.auto_merge = true"))?;
+            if sources[column].replace(at).is_some() {
                 bail!("the column {} is given twice", field.name());
             }
         }

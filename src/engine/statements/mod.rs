@@ -1,12 +1,17 @@
 //! One file for each family of statements.
 
+mod alter;
+mod change;
 mod copy;
 mod create;
+mod erase;
+mod history;
 mod insert;
 mod lifecycle;
 mod show;
 mod task;
 mod time_test;
+mod upkeep;
 mod values;
 
 use std::sync::Arc;
@@ -33,6 +38,19 @@ pub async fn run(context: &Context, statement: Statement) -> Result<Output> {
         Statement::Copy { query, path, options } => copy::run(context, query, path, options).await,
         Statement::Lifecycle(statement) => lifecycle::run(context, statement).await,
         Statement::SubmitTask(path) => task::run(context, &path).await,
+        Statement::Update(statement) => change::update(context, *statement).await,
+        Statement::Merge(statement) => change::merge(context, *statement).await,
+        Statement::Erase(statement) => erase::run(context, *statement).await,
+        Statement::Alter(table, alteration) => alter::run(context, &table, *alteration).await,
+        Statement::History { table, limit } => history::history(context, &table, limit).await,
+        Statement::Detail(table) => history::detail(context, &table).await,
+        Statement::Restore(table, when) => history::restore(context, &table, *when).await,
+        Statement::Optimize { table, test, layout } => {
+            upkeep::optimize(context, &table, test.map(|test| *test), layout).await
+        }
+        Statement::Vacuum { table, retain_hours, dry_run } => {
+            upkeep::vacuum(context, &table, retain_hours, dry_run).await
+        }
     }
 }
 
@@ -55,10 +73,10 @@ async fn commit_to(context: &Context, target: &Target, change: Change) -> Result
 
 /// The rows that a write changed.
 #[derive(Clone, Copy, Debug, Default)]
-struct Counts {
-    inserted: u64,
-    updated: u64,
-    deleted: u64,
+pub struct Counts {
+    pub inserted: u64,
+    pub updated: u64,
+    pub deleted: u64,
 }
 
 impl Counts {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{Expr, cast, lit};
@@ -10,6 +9,7 @@ use datafusion::logical_expr::{Expr, cast, lit};
 use super::insert::Shape;
 use super::{commit, commit_to, lifecycle};
 use crate::engine::catalog::TaskRecord;
+use crate::engine::changes::with_columns_of;
 use crate::engine::context::Target;
 use crate::engine::listing::Listing;
 use crate::engine::sink::{Mapping, Sink, add_files};
@@ -21,7 +21,7 @@ use crate::ingest::spec::{
 use crate::sql::TableRef;
 use crate::table::lifecycle::{Kill, Scope, mark_unused, used_in};
 use crate::table::overwrite::{self, TimeRange};
-use crate::table::schema::{StructField, column_position, delta_field, find_field};
+use crate::table::schema::column_position;
 use crate::table::{Chunker, Definition, Grain, Layout, Lineage, Snapshot, Unused};
 use crate::time::{Instant, Interval, IntervalSet, timestamp_type};
 
@@ -157,7 +157,8 @@ async fn ingest(
         .map(|granularity| Grain { granularity, column: time_name.to_owned() });
     let layout =
         Some(Layout { grain, partition_columns: Vec::new(), clustered_by: task.clustered_by.clone() });
-    let fields = with_new_columns(base.map_or(&[], |base| &base.definition.fields), &rows.schema())?;
+    // As in Druid, a spec may bring columns that the table has not had.
+    let fields = with_columns_of(base.map_or(&[], |base| &base.definition.fields), &rows.schema())?;
     let mut shape = match base {
         Some(base) => Shape::of_existing(base, fields, layout, false).await?,
         None => Shape::of_new(context, target, fields, layout).await?,
@@ -183,9 +184,7 @@ async fn ingest(
     if let Some(rows) = task.max_rows {
         sink = sink.with_max_rows(rows as usize);
     }
-    let mapping = Mapping(
-        shape.written.fields.iter().map(|field| find_field(rows.schema().fields(), &field.name)).collect(),
-    );
+    let mapping = Mapping::by_name(&shape.written, &rows.schema());
     let files = sink.write_all(rows, &mapping, |_| Ok(())).await?;
     ingestion.warn_of_faults();
     if files.is_empty() && (task.mode != Mode::DropExisting || base.is_none()) {
@@ -221,17 +220,12 @@ fn time_column(snapshot: &Snapshot) -> &str {
     snapshot.definition.layout.grain.as_ref().map_or(Grain::DEFAULT_COLUMN, |grain| &grain.column)
 }
 
-/// As in Druid, a spec may bring columns that the table has not had.
-fn with_new_columns(fields: &[StructField], source: &Schema) -> Result<Vec<StructField>> {
-    let new = source.fields().iter().filter(|field| column_position(fields, field.name()).is_err());
-    fields.iter().cloned().map(Ok).chain(new.map(|field| delta_field(field))).collect()
-}
-
 async fn open(context: &Context, source: &InputSource, task: &IndexTask) -> Result<Opened> {
     let (name, interval, filter) = match source {
         InputSource::Table { name, interval, filter } => (name, interval, filter.clone()),
         InputSource::Files(inputs) => {
-            return Opened::files(inputs, task, &context.catalog().host(), &context.state, &context.job).await;
+            return Opened::files(inputs, task, &context.catalog().host(), &context.state, &context.job)
+                .await;
         }
         InputSource::Combined(_) => return Ok(Opened::Text(Vec::new())),
     };

@@ -1,8 +1,11 @@
 //! Parses one statement. Queries, expressions and types are left to sqlparser.
 
+mod alter;
+mod changes;
 mod cursor;
 mod segments;
 mod tables;
+mod upkeep;
 
 use sqlparser::ast::{Expr, Query};
 use sqlparser::tokenizer::Token;
@@ -10,29 +13,17 @@ use sqlparser::tokenizer::Token;
 pub use cursor::MAX_STATEMENT_BYTES;
 
 use self::cursor::Cursor;
-use super::{Show, Statement, build};
-use crate::error::{Result, bail, did_you_mean};
+use super::{Show, Statement, TableRef, build};
+use crate::error::{Result, bail, did_you_mean, invalid};
 
 /// The words that start a statement.
 const VERBS: &[&str] = &[
     "SELECT", "WITH", "VALUES", "FROM", "EXPLAIN", "SHOW", "DESCRIBE", "SET", "RESET", "CREATE", "DROP",
-    "INSERT", "REPLACE", "COPY", "MARK", "KILL", "SUBMIT",
+    "INSERT", "REPLACE", "COPY", "MARK", "KILL", "SUBMIT", "UPDATE", "DELETE", "MERGE", "ALTER", "RESTORE",
+    "OPTIMIZE", "VACUUM", "ERASE",
 ];
 
-const NOT_BUILT: &[&str] = &[
-    "UPDATE",
-    "DELETE",
-    "MERGE",
-    "ALTER",
-    "RESTORE",
-    "OPTIMIZE",
-    "VACUUM",
-    "ERASE",
-    "LOAD",
-    "CLEAN",
-    "SUMMARIZE",
-    "CHECK",
-];
+const NOT_BUILT: &[&str] = &["LOAD", "CLEAN", "SUMMARIZE", "CHECK"];
 
 /// Parses exactly one statement, with or without its semicolon.
 pub fn parse(text: &str) -> Result<Statement> {
@@ -41,6 +32,10 @@ pub fn parse(text: &str) -> Result<Statement> {
 
 pub fn parse_query(text: &str) -> Result<Box<Query>> {
     Cursor::whole(text, Cursor::query)
+}
+
+pub fn parse_table(text: &str) -> Result<TableRef> {
+    Cursor::whole(text, Cursor::table)
 }
 
 pub fn parse_expr(text: &str) -> Result<Expr> {
@@ -66,7 +61,7 @@ impl Cursor<'_> {
         match verb.as_str() {
             "EXPLAIN" => self.explain(),
             "SHOW" => self.show().map(Statement::Show),
-            "DESCRIBE" | "DESC" => self.describe().map(Statement::Show),
+            "DESCRIBE" | "DESC" => self.describe(),
             "SET" => self.set(),
             "RESET" => Ok(Statement::Set { key: self.key()?, value: None }),
             "CREATE" => self.create(),
@@ -74,6 +69,14 @@ impl Cursor<'_> {
             "INSERT" => self.insert().map(Statement::Insert),
             "REPLACE" => self.replace().map(Statement::Insert),
             "COPY" => self.copy(),
+            "UPDATE" => self.update().map(Box::new).map(Statement::Update),
+            "DELETE" => self.delete().map(Box::new).map(Statement::Update),
+            "MERGE" => self.merge().map(Box::new).map(Statement::Merge),
+            "ERASE" => self.erase().map(Box::new).map(Statement::Erase),
+            "ALTER" => self.alter(),
+            "RESTORE" => self.restore(),
+            "OPTIMIZE" => self.optimize(),
+            "VACUUM" => self.vacuum(),
             "MARK" => self.mark().map(Statement::Lifecycle),
             "KILL" => self.kill().map(Statement::Lifecycle),
             _ => self
@@ -118,16 +121,27 @@ impl Cursor<'_> {
         })
     }
 
-    fn describe(&mut self) -> Result<Show> {
-        if self.at_query() {
-            return self.query().map(Show::Result);
-        }
+    fn describe(&mut self) -> Result<Statement> {
         let is_followed_by_name = matches!(self.parser.peek_nth_token_ref(1).token, Token::Word(_));
-        if is_followed_by_name && (self.eat("HISTORY") || self.eat("DETAIL")) {
-            bail!("DESCRIBE HISTORY and DESCRIBE DETAIL are not built yet");
+        if is_followed_by_name && self.eat("HISTORY") {
+            let table = self.table()?;
+            let limit = self
+                .eat("LIMIT")
+                .then(|| self.value()?.parse().map_err(|_| invalid!("LIMIT takes a number of versions")));
+            return Ok(Statement::History { table, limit: limit.transpose()? });
+        }
+        if is_followed_by_name && self.eat("DETAIL") {
+            return self.table().map(Statement::Detail);
         }
         if is_followed_by_name {
             self.eat("TABLE");
+        }
+        self.described().map(Statement::Show)
+    }
+
+    fn described(&mut self) -> Result<Show> {
+        if self.at_query() {
+            return self.query().map(Show::Result);
         }
         let start = self.parser.index();
         if let Ok(table) = self.table()

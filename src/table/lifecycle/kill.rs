@@ -15,7 +15,7 @@ use crate::job::Job;
 use crate::storage::Folder;
 use crate::table::manifest::Doomed;
 use crate::table::segment::required_paths;
-use crate::table::{Change, History, Reads, Segment, Snapshot, Unused};
+use crate::table::{Change, History, Reads, Segment, Snapshot, Unused, feed};
 use crate::time::IntervalSet;
 
 /// The plan of a `KILL`.
@@ -110,7 +110,7 @@ fn all_paths(folder: &Folder, segment: &Segment) -> impl Iterator<Item = String>
 }
 
 async fn warn_of_change_feed(base: &Snapshot, job: &Job) -> Result<()> {
-    if !base.table.folder.list("_change_data").await?.is_empty() {
+    if !base.table.folder.list(feed::FOLDER).await?.is_empty() {
         job.warn(format!(
             "the change feed of {} may still hold rows of the killed segments; VACUUM or ERASE removes them",
             base.table

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{Action, Version, read_commit};
 use crate::error::{Error, Result, bail, invalid};
 use crate::table::segment::{file_key, required_paths};
-use crate::table::{Segment, Snapshot};
+use crate::table::{Definition, Segment, Snapshot, manifest};
 use crate::time::Instant;
 
 /// The operations that delete files which earlier versions read.
@@ -28,6 +28,17 @@ impl Commit {
     /// A field of the commit's `commitInfo`.
     pub fn info(&self, key: &str) -> Option<&Value> {
         self.actions.iter().find_map(|action| action.commit_info.as_ref())?.get(key)
+    }
+
+    /// The files of the change data feed that it wrote.
+    pub fn feed_files(&self) -> impl Iterator<Item = Add> {
+        let files = self.actions.iter().filter_map(|action| action.cdc.as_deref().cloned());
+        files.map(|file| Add {
+            path: file.path,
+            size: file.size,
+            partition_values: file.partition_values,
+            ..Add::default()
+        })
     }
 
     pub fn operation(&self) -> Option<&str> {
@@ -156,6 +167,36 @@ impl History {
         let by_key: HashMap<_, Add> =
             all.map(|add| (file_key(&add.path, &add.deletion_vector), add)).collect();
         Ok(by_key.into_values().map(|add| Segment::new(add, &self.latest.definition)).collect())
+    }
+
+    /// The table's definition in version `from`, and in each later one up to `to` that may change it.
+    pub async fn definitions(&self, from: Version, to: Version) -> Result<Vec<(Version, Definition)>> {
+        let Some(first) = self.latest.table.at(from).await? else { return Err(self.unreadable(from).await) };
+        let mut definitions = vec![(from, Definition::clone(&first.definition))];
+        for commit in self.commits.iter().filter(|commit| from < commit.version && commit.version <= to) {
+            if let Some(metadata) = commit.actions.iter().find_map(|action| action.meta_data.as_deref()) {
+                definitions.push((
+                    commit.version,
+                    Definition::from_log(metadata.clone(), self.latest.definition.protocol.clone())?,
+                ));
+            }
+        }
+        Ok(definitions)
+    }
+
+    /// The manifests of the versions that can still be restored.
+    pub async fn manifests_in_use(&self) -> Result<HashSet<String>> {
+        let (readable, earliest) = (self.readable().await?, self.earliest());
+        let mut path = self.latest.table.at(earliest).await?.and_then(|first| first.manifest_path.clone());
+        let mut paths: HashSet<String> =
+            path.iter().filter(|_| readable.contains(&earliest)).cloned().collect();
+        for commit in self.commits.iter().filter(|commit| commit.version > earliest) {
+            if let Some(metadata) = commit.actions.iter().find_map(|action| action.meta_data.as_deref()) {
+                path = metadata.configuration.get(manifest::PROPERTY).cloned();
+            }
+            paths.extend(path.clone().filter(|_| readable.binary_search(&commit.version).is_ok()));
+        }
+        Ok(paths)
     }
 
     /// A sentence that lists the readable versions.

@@ -66,6 +66,11 @@ impl Table {
         Index::open(&self.folder, &segment.data_file(), &self.cache, &self.cache_name(segment)).await
     }
 
+    /// Drops what is cached of an index that was rebuilt, or found damaged.
+    pub fn forget_index(&self, segment: &Segment) {
+        Index::forget(&self.cache, &self.cache_name(segment));
+    }
+
     /// The positions of the rows that a segment's deletion vector hides.
     pub async fn deleted_rows(&self, segment: &Segment) -> Result<Arc<RoaringBitmap>> {
         let Some(vector) = &segment.add.deletion_vector else { return Ok(Arc::default()) };

@@ -46,6 +46,11 @@ impl IndexPolicy {
         )
     }
 
+    /// Whether the table names its indexed columns.
+    pub fn is_listed(&self) -> bool {
+        self.0.is_some()
+    }
+
     /// Whether a column is worth reading in order to [`Self::build`] its index.
     pub fn may_index(&self, field: &Field) -> bool {
         let is_listed = |names: &Vec<String>| names.iter().any(|name| schema::same_name(name, field.name()));

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, ListArray, MapArray, StructArray, new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, ListArray, MapArray, RecordBatch, StructArray, new_null_array,
 };
 use arrow::buffer::{BooleanBuffer, OffsetBuffer};
 use arrow::compute::kernels::cmp;
@@ -176,7 +176,7 @@ fn nested(array: &ArrayRef, wanted: &DataType, column: &str) -> Result<ArrayRef>
 }
 
 /// A struct's field, NULL wherever the struct is.
-fn child_of(array: &StructArray, at: usize) -> Result<ArrayRef> {
+pub fn child_of(array: &StructArray, at: usize) -> Result<ArrayRef> {
     match array.nulls() {
         Some(nulls) if *array.column(at).data_type() != DataType::Null => {
             Ok(nullif(array.column(at), &(!nulls.inner()).into())?)
@@ -232,6 +232,13 @@ pub fn violations<'a>(
         },
     );
     Ok(nulls.chain(too_long))
+}
+
+/// Refuses a batch that has any [`violations`].
+pub fn check(batch: &RecordBatch, fields: &[StructField]) -> Result<()> {
+    batch.columns().iter().zip(fields).try_for_each(|(array, field)| {
+        violations(array, field)?.next().map_or(Ok(()), |(_, reason)| Err(reason))
+    })
 }
 
 fn is_null(column: &str) -> Error {

@@ -16,10 +16,13 @@ use datafusion::common::runtime::JoinSet;
 use deltalake_core::kernel::Add;
 use futures::{Stream, TryStreamExt};
 
+use roaring::RoaringBitmap;
+
 use self::buffer::{Buffer, Rows};
 use self::encode::Encoder;
+pub(super) use self::encode::IndexPolicy;
 use self::place::{Place, Placer};
-use super::{Chunker, Definition, Lineage, NewFile, Segment, SegmentReader, Snapshot, Table, protocol};
+use super::{Chunker, Definition, Lineage, NewFile, Segment, Snapshot, Table, protocol};
 use crate::error::Result;
 use crate::index;
 use crate::job::Job;
@@ -36,6 +39,7 @@ pub struct SegmentWriter {
     definition: Arc<Definition>,
     encoder: Arc<Encoder>,
     placer: Placer,
+    prefix: String,
     buffer: Buffer,
     /// Segments being encoded. Each gives its number, its bytes in memory, and its file.
     running: JoinSet<Result<(usize, usize, NewFile)>>,
@@ -56,6 +60,7 @@ impl SegmentWriter {
             buffer: Buffer::new(MAX_SEGMENT_ROWS, max_bytes),
             running: JoinSet::new(),
             running_bytes: 0,
+            prefix: String::new(),
             finished: Vec::new(),
         })
     }
@@ -65,13 +70,15 @@ impl SegmentWriter {
         self
     }
 
+    /// Puts the files under a folder of the table's.
+    pub fn inside(mut self, folder: &str) -> Self {
+        self.prefix = format!("{folder}/");
+        self
+    }
+
     /// Adds rows that have the table's columns and types.
     pub async fn push(&mut self, batch: &RecordBatch) -> Result<()> {
-        for (array, field) in batch.columns().iter().zip(&self.definition.fields) {
-            if let Some((_, reason)) = fit::violations(array, field)?.next() {
-                return Err(reason);
-            }
-        }
+        fit::check(batch, &self.definition.fields)?;
         // A small step keeps a segment from overshooting its size by much.
         for start in (0..batch.num_rows()).step_by(16_384) {
             let batch = batch.slice(start, 16_384.min(batch.num_rows() - start));
@@ -116,7 +123,8 @@ impl SegmentWriter {
             && self.join_one().await?
         {}
         let (number, bytes) = (self.finished.len() + self.running.len(), rows.bytes);
-        let place = self.placer.place(rows.chunk).clone();
+        let mut place = self.placer.place(rows.chunk).clone();
+        place.folder.insert_str(0, &self.prefix);
         let (table, encoder, job) = (self.table.clone(), self.encoder.clone(), self.job.clone());
         self.running_bytes += bytes;
         self.running
@@ -172,8 +180,7 @@ impl Snapshot {
         &self,
         segment: &Arc<Segment>,
     ) -> Result<impl Stream<Item = Result<RecordBatch>> + Send + Unpin + use<>> {
-        let reader = SegmentReader::open(&self.table, &self.definition.columns, segment).await?;
-        Ok(reader.rows_except(self.table.deleted_rows(segment).await?))
+        self.rows_without(segment, &self.definition, &RoaringBitmap::new()).await
     }
 
     /// Writes `rows` as the stand-in for `segment`, in the same chunk and with the same id. That is
@@ -190,8 +197,11 @@ impl Snapshot {
         writer.push_all(rows).await?;
         let mut files = writer.finish().await?;
         for (at, file) in files.iter_mut().enumerate() {
-            file.lineage =
-                if at == 0 { Lineage::Of(segment.id) } else { Lineage::Beside(segment.id.version) };
+            file.lineage = if at == 0 && file.interval == segment.id.interval {
+                Lineage::Of(segment.id)
+            } else {
+                Lineage::Beside(segment.id.version)
+            };
         }
         Ok(files)
     }

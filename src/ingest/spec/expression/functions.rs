@@ -12,6 +12,7 @@ use crate::time::{Granularity, Instant, Pattern, Period, TimeFormat, Unit, parse
 
 /// Evaluates an argument when it is needed.
 type Argument<'r, 'a> = &'r dyn Fn(usize) -> Result<Value<'a>>;
+type Plain = fn(&[Value<'_>]) -> Option<Value<'static>>;
 type Strict = Box<dyn Fn(&[Value<'_>]) -> Option<Value<'static>> + Send + Sync>;
 
 pub enum Call {
@@ -125,7 +126,7 @@ fn is_among(wanted: &Value<'_>, list: &Value<'_>) -> bool {
 }
 
 /// The functions that need nothing prepared.
-fn plain(name: &str, count: usize) -> Option<fn(&[Value<'_>]) -> Option<Value<'static>>> {
+fn plain(name: &str, count: usize) -> Option<Plain> {
     Some(match (name, count) {
         ("concat", 1..) => |v| Some(v.iter().map(Value::text).collect::<Option<String>>().into()),
         ("lower", 1) => |v| Some(v[0].text()?.to_lowercase().into()),

@@ -80,13 +80,16 @@ impl Term {
     }
 }
 
+/// An operator on whole numbers, and on doubles.
+type Arithmetic = (fn(i64, i64) -> Option<i64>, fn(f64, f64) -> f64);
+
 fn truth(value: &Value<'_>) -> Option<bool> {
     (!value.is_null()).then(|| value.is_true())
 }
 
 fn apply(left: &Value<'_>, operator: Operator, right: &Value<'_>) -> Result<Value<'static>> {
     let ordered = |test: fn(std::cmp::Ordering) -> bool| Ok(left.compare(right).map(test).into());
-    let (whole, fractional): (fn(i64, i64) -> Option<i64>, fn(f64, f64) -> f64) = match operator {
+    let (whole, fractional): Arithmetic = match operator {
         Operator::Less => return ordered(|order| order.is_lt()),
         Operator::LessOrEqual => return ordered(|order| order.is_le()),
         Operator::Greater => return ordered(|order| order.is_gt()),

@@ -1,0 +1,65 @@
+//! Schema auto-merge: adds the columns and struct fields that new values bring.
+
+use arrow::datatypes::{DataType as Arrow, Field, Schema};
+use delta_kernel::schema::{ArrayType, MapType};
+
+use crate::error::{Result, bail};
+use crate::table::schema::{DataType, StructField, column_position, delta_field, struct_of};
+
+/// `fields` with whatever `source` has and they lack. No existing column changes its type.
+pub fn with_columns_of(fields: &[StructField], source: &Schema) -> Result<Vec<StructField>> {
+    let mut fields = fields.to_vec();
+    source.fields().iter().try_for_each(|field| merge_field(&mut fields, field))?;
+    Ok(fields)
+}
+
+pub fn merge_field(fields: &mut Vec<StructField>, source: &Field) -> Result<()> {
+    match column_position(fields, source.name()) {
+        Ok(at) => fields[at].data_type = merged(&fields[at].data_type, source.data_type())?,
+        Err(_) => fields.push(delta_field(source)?),
+    }
+    Ok(())
+}
+
+fn merged(own: &DataType, source: &Arrow) -> Result<DataType> {
+    Ok(match (own, source) {
+        (DataType::Struct(own), Arrow::Struct(brought))
+            if brought.first().is_some_and(|first| first.name() != "c0") =>
+        {
+            struct_of(with_columns_of(
+                &own.fields().cloned().collect::<Vec<_>>(),
+                &Schema::new(brought.clone()),
+            )?)?
+            .into()
+        }
+        (DataType::Array(own), Arrow::List(element)) => {
+            ArrayType::new(merged(&own.element_type, element.data_type())?, own.contains_null).into()
+        }
+        (DataType::Map(own), Arrow::Map(entries, _)) if let Arrow::Struct(pair) = entries.data_type() => {
+            MapType::new(
+                own.key_type.clone(),
+                merged(&own.value_type, pair[1].data_type())?,
+                own.value_contains_null,
+            )
+            .into()
+        }
+        _ => own.clone(),
+    })
+}
+
+/// Edits the fields of the struct at `path`; with no path, the table's own.
+pub fn edit_at<T>(
+    fields: &mut Vec<StructField>,
+    path: &[String],
+    edit: impl FnOnce(&mut Vec<StructField>) -> Result<T>,
+) -> Result<T> {
+    let Some((name, rest)) = path.split_first() else { return edit(fields) };
+    let at = column_position(fields, name)?;
+    let DataType::Struct(inner) = &fields[at].data_type else {
+        bail!("{name} is not a struct, so it has no fields")
+    };
+    let mut inner: Vec<StructField> = inner.fields().cloned().collect();
+    let value = edit_at(&mut inner, rest, edit)?;
+    fields[at].data_type = struct_of(inner)?.into();
+    Ok(value)
+}

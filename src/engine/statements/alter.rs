@@ -1,0 +1,272 @@
+//! `ALTER TABLE`.
+//!
+//! Adding, moving or commenting a column changes only the log. Dropping, renaming or retyping one
+//! rewrites every segment, unused ones too: that keeps the table free of column mapping, which
+//! would shut out older readers.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StructArray};
+use arrow::datatypes::Fields;
+use futures::StreamExt;
+
+use super::commit;
+use crate::engine::changes::edit_at;
+use crate::engine::sink::{Checks, Mapping};
+use crate::engine::{Context, Output, properties};
+use crate::error::{Context as _, Result, bail};
+use crate::sql::{Alteration, ColumnChange, NewColumn, Position, TableRef};
+use crate::table::schema::{self, StructField, column_position, find_field, same_name};
+use crate::table::{Change, Definition, Layout, Properties, Reads, Snapshot};
+
+/// A column or field that moves in the files: its path, and its new name, or `None` if it is dropped.
+type Move = (Vec<String>, Option<String>);
+
+/// A definition being edited, and what the edits ask of the stored rows.
+struct Draft {
+    fields: Vec<StructField>,
+    layout: Layout,
+    properties: Properties,
+    moves: Vec<Move>,
+    rewrites: bool,
+    rechecks: bool,
+}
+
+pub async fn run(context: &Context, table: &TableRef, alteration: Alteration) -> Result<Output> {
+    let base = context.snapshot(table).await?;
+    let change = plan(context, &base, alteration).await.context(|| format!("cannot alter {}", base.table))?;
+    commit(context, &base, change).await.map(|_| Output::Nothing)
+}
+
+async fn plan(context: &Context, base: &Snapshot, alteration: Alteration) -> Result<Change> {
+    let own = &base.definition;
+    let mut draft = Draft {
+        fields: own.fields.clone(),
+        layout: own.layout.clone(),
+        properties: own.properties().clone(),
+        moves: Vec::new(),
+        rewrites: false,
+        rechecks: false,
+    };
+    let mut change = draft.edit(alteration)?;
+    let definition = Arc::new(own.altered(draft.fields, draft.layout, draft.properties)?);
+    if definition.has_shape_of(own) {
+        return Ok(change);
+    }
+    properties::check_columns(&definition)?;
+    let checks = Checks::new(context, &definition)?;
+    if draft.rewrites {
+        rewrite(context, base, &definition, &draft.moves, &checks, &mut change).await?;
+    } else if draft.rechecks {
+        checks.enforce_on(&base.with_definition(definition.clone()), &base.segments).await?;
+    }
+    change.reads = if draft.rewrites || draft.rechecks { Reads::Everything } else { Reads::Nothing };
+    change.definition = Some(definition);
+    Ok(change)
+}
+
+impl Draft {
+    fn edit(&mut self, alteration: Alteration) -> Result<Change> {
+        Ok(match alteration {
+            Alteration::AddColumns(columns) => {
+                let change = Change::new("ADD COLUMNS").parameter(
+                    "columns",
+                    serde_json::Value::from_iter(columns.iter().map(|new| new.field.name.clone())),
+                );
+                for NewColumn { parent, field, position } in columns {
+                    self.rechecks |= !field.nullable;
+                    edit_at(&mut self.fields, &parent, |siblings| {
+                        place(siblings, field, position.as_ref(), <[_]>::len)
+                    })?;
+                }
+                change
+            }
+            Alteration::DropColumns(paths) => {
+                for path in &paths {
+                    self.take_column(path, |_, _, _| Ok(()))?;
+                    self.follow(path, None)?;
+                }
+                Change::new("DROP COLUMNS").parameter(
+                    "columns",
+                    serde_json::Value::from_iter(paths.iter().map(|path| path.join("."))),
+                )
+            }
+            Alteration::ChangeColumn(change) => self.change_column(change)?,
+            Alteration::SetProperties(given) => {
+                let given = properties::checked(given)?;
+                self.rechecks = given.keys().any(|key| key.starts_with(Definition::CONSTRAINT_PREFIX));
+                self.properties.extend(given.clone());
+                Change::new("SET TBLPROPERTIES").parameter("properties", serde_json::to_string(&given)?)
+            }
+            Alteration::UnsetProperties { keys, if_exists } => {
+                for key in &keys {
+                    if self.properties.remove(&properties::canonical_key(key)?).is_none() && !if_exists {
+                        bail!("it has no property {key}; add IF EXISTS to let that pass");
+                    }
+                }
+                Change::new("UNSET TBLPROPERTIES").parameter("properties", serde_json::to_string(&keys)?)
+            }
+            Alteration::AddConstraint { name, text } => {
+                if self.properties.insert(Definition::constraint_key(&name), text.clone()).is_some() {
+                    bail!("it already has a constraint {name}; drop that first");
+                }
+                self.rechecks = true;
+                Change::new("ADD CONSTRAINT").parameter("name", name).parameter("expr", text)
+            }
+            Alteration::DropConstraint { name, if_exists } => {
+                if self.properties.remove(&Definition::constraint_key(&name)).is_none() && !if_exists {
+                    bail!("it has no constraint {name}; SHOW CREATE TABLE lists them");
+                }
+                Change::new("DROP CONSTRAINT").parameter("name", name)
+            }
+        })
+    }
+
+    /// Takes a column out from among its siblings, and hands all three to `then`.
+    fn take_column<T>(
+        &mut self,
+        path: &[String],
+        then: impl FnOnce(&mut Vec<StructField>, StructField, usize) -> Result<T>,
+    ) -> Result<T> {
+        let (parent, name) = path.split_at(path.len() - 1);
+        edit_at(&mut self.fields, parent, |siblings| {
+            let at = column_position(siblings, &name[0])?;
+            let field = siblings.remove(at);
+            then(siblings, field, at)
+        })
+    }
+
+    fn change_column(&mut self, change: ColumnChange) -> Result<Change> {
+        let ColumnChange { path, name, typed, is_nullable, comment, position } = change;
+        let is_plain_rename = name.is_some() && typed.is_none();
+        let (old, new) = self.take_column(&path, |siblings, old, at| {
+            let mut new = old.clone();
+            // Hive's form repeats the name, perhaps in another case, without meaning to change it.
+            new.name = name.filter(|name| is_plain_rename || !same_name(name, &old.name)).unwrap_or(new.name);
+            new.nullable = is_nullable.unwrap_or(new.nullable);
+            typed.into_iter().for_each(|typed| schema::set_type(&mut new, typed));
+            comment.into_iter().for_each(|comment| schema::set_comment(&mut new, &comment));
+            place(siblings, new.clone(), position.as_ref(), |_| at).map(|()| (old, new))
+        })?;
+        self.rewrites |= new.data_type != old.data_type;
+        self.rechecks |=
+            (old.nullable && !new.nullable) || schema::max_length(&new) != schema::max_length(&old);
+        if new.name != old.name {
+            self.follow(&path, Some(&new.name))?;
+        }
+        Ok(Change::new(if is_plain_rename { "RENAME COLUMN" } else { "CHANGE COLUMN" })
+            .parameter("column", path.join(".")))
+    }
+
+    /// Renames or drops a column wherever the layout and the properties name it.
+    fn follow(&mut self, path: &[String], renamed: Option<&str>) -> Result<()> {
+        self.rewrites = true;
+        self.moves.push((path.to_vec(), renamed.map(str::to_owned)));
+        let [old] = path else { return Ok(()) };
+        let layout = &mut self.layout;
+        for name in layout
+            .grain
+            .iter_mut()
+            .map(|grain| &mut grain.column)
+            .chain(&mut layout.partition_columns)
+            .filter(|name| same_name(name, old))
+        {
+            let Some(renamed) = renamed else {
+                bail!("it is partitioned by {name}; give it another layout first, with OPTIMIZE")
+            };
+            renamed.clone_into(name);
+        }
+        let follow = |name: &str| {
+            if same_name(name, old) { renamed.map(str::to_owned) } else { Some(name.to_owned()) }
+        };
+        layout.clustered_by = layout.clustered_by.iter().filter_map(|name| follow(name)).collect();
+        if let Some(list) = self.properties.get_mut(Definition::INDEX_COLUMNS) {
+            *list = Definition::split_columns(list).filter_map(follow).collect::<Vec<_>>().join(",");
+        }
+        if let Some(json) = self.properties.get_mut(Definition::METRICS) {
+            let metrics: Properties = serde_json::from_str(json)?;
+            *json = serde_json::to_string(
+                &metrics
+                    .into_iter()
+                    .filter_map(|(name, kind)| Some((follow(&name)?, kind)))
+                    .collect::<Properties>(),
+            )?;
+        }
+        Ok(())
+    }
+}
+
+fn place(
+    siblings: &mut Vec<StructField>,
+    field: StructField,
+    position: Option<&Position>,
+    default: impl FnOnce(&[StructField]) -> usize,
+) -> Result<()> {
+    if column_position(siblings, &field.name).is_ok() {
+        bail!("it already has a column {}", field.name);
+    }
+    let at = match position {
+        None => default(siblings),
+        Some(Position::First) => 0,
+        Some(Position::After(name)) => column_position(siblings, name)? + 1,
+    };
+    siblings.insert(at, field);
+    Ok(())
+}
+
+async fn rewrite(
+    context: &Context,
+    base: &Snapshot,
+    definition: &Arc<Definition>,
+    moves: &[Move],
+    checks: &Checks,
+    change: &mut Change,
+) -> Result<()> {
+    let unused = &base.manifest().await?.unused;
+    let all: Vec<_> = base
+        .segments
+        .iter()
+        .map(|segment| (segment, None))
+        .chain(unused.iter().map(|each| (&each.segment, Some(each.mark))))
+        .collect();
+    for (segment, mark) in all {
+        let convert = |batch: Result<RecordBatch>| {
+            let row = moves
+                .iter()
+                .try_fold(Arc::new(StructArray::from(batch?)) as ArrayRef, |row, (path, name)| {
+                    moved(&row, path, name.as_deref())
+                })?;
+            let batch = RecordBatch::from(row.as_struct());
+            let batch = Mapping::by_name(definition, &batch.schema()).fit(&batch, definition)?;
+            // An unused segment is checked when it comes back.
+            mark.map_or_else(|| checks.enforce(&batch), |_| Ok(())).map(|()| batch)
+        };
+        let files =
+            base.stand_in(segment, definition, base.rows_of(segment).await?.map(convert), &context.job).await;
+        for mut file in files.context(|| {
+            format!("in the {}segment {}", if mark.is_some() { "unused " } else { "" }, base.id_of(segment))
+        })? {
+            file.mark = mark;
+            change.new_files.push(if segment.is_rolled_up() { file.rolled_up() } else { file });
+        }
+    }
+    change.remove = base.segments.clone();
+    change.unused = (!unused.is_empty()).then(Vec::new);
+    Ok(())
+}
+
+/// A struct with the field at `path` renamed, or with no name dropped.
+fn moved(array: &ArrayRef, path: &[String], name: Option<&str>) -> Result<ArrayRef> {
+    let (fields, mut children, nulls) = array.as_struct().clone().into_parts();
+    let Some(at) = find_field(&fields, &path[0]) else { return Ok(array.clone()) };
+    let (mut fields, field) = (fields.to_vec(), fields[at].as_ref().clone());
+    match (&path[1..], name) {
+        ([], None) => drop((fields.remove(at), children.remove(at))),
+        ([], Some(name)) => fields[at] = Arc::new(field.with_name(name)),
+        (rest, _) => {
+            children[at] = moved(&children[at], rest, name)?;
+            fields[at] = Arc::new(field.with_data_type(children[at].data_type().clone()));
+        }
+    }
+    Ok(Arc::new(StructArray::try_new(Fields::from(fields), children, nulls)?))
+}

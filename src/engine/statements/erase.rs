@@ -1,0 +1,243 @@
+//! `ERASE`: takes rows out of every file under a table, and then checks that it did.
+//!
+//! It does not pick through history. It rewrites the used and unused segments that hold a match,
+//! hidden by a deletion vector or not, and deletes everything else that could hold a row.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use deltalake_core::kernel::Add;
+use sqlparser::ast::{Expr, Query, VisitMut, VisitorMut};
+
+use crate::engine::changes::Subject;
+use crate::engine::listing::Listing;
+use crate::engine::spool::Spool;
+use crate::engine::{Context, Output};
+use crate::error::{Result, damaged, some_of};
+use crate::scan::{ScanOptions, SegmentTable};
+use crate::sql::{Erase, build};
+use crate::table::schema::only_adds_to;
+use crate::table::upkeep::{Inventory, purge};
+use crate::table::{Change, History, RowSet, Segment, Snapshot, manifest};
+
+pub async fn run(context: &Context, statement: Erase) -> Result<Output> {
+    let search =
+        Search::new(context, Subject::open(context, &statement.target).await?, statement.condition).await?;
+    let (base, job) = (&search.subject.base, &context.job);
+    let unused = &base.manifest().await?.unused;
+    let segments = current_segments(base).await?;
+    let found = search.in_files(base, segments.iter().map(|segment| &segment.add)).await?;
+    let mut erased = 0;
+    for (number, rows) in &found.0 {
+        erased += rows.difference_len(&*base.table.deleted_rows(&segments[*number]).await?);
+    }
+    let inventory = Inventory::of(base).await?;
+    let searched =
+        segments.len() + inventory.spare.iter().filter(|file| file.path.ends_with(".parquet")).count();
+    if !inventory.foreign.is_empty() {
+        job.warn(format!(
+            "these files are not the table's own, and were not searched: {}",
+            some_of(inventory.foreign.iter().map(|file| &file.path))
+        ));
+    }
+    let answer = |version: u64, deleted: u64, verified: usize| {
+        Listing::row()
+            .count("num_erased_rows", erased)
+            .count("num_rewritten_segments", found.0.len() as u64)
+            .count("num_searched_files", searched as u64)
+            .count("num_deleted_files", deleted)
+            .count("num_verified_files", verified as u64)
+            .count("version", version)
+            .output()
+    };
+    if found.0.is_empty() && search.was_never_there(&inventory).await? {
+        if !statement.dry_run {
+            context.catalog().forget_rows(&base.table, Some(&search.texts)).await?;
+        }
+        job.warn(format!(
+            "no version of {} ever held a matching row, so it and its history are as they were",
+            base.table
+        ));
+        return answer(base.version.0, 0, searched);
+    }
+    if statement.dry_run {
+        job.warn(format!(
+            "this ERASE would give up the history of {}: no earlier version could be read or restored",
+            base.table
+        ));
+        return answer(base.version.0, 0, 0);
+    }
+
+    let mut change = Change::new(purge::OPERATION);
+    change.metrics.insert("numDeletedRows", erased);
+    let is_untouched = |(at, _): &(usize, _)| !found.0.contains_key(&(base.segments.len() + at));
+    change.unused =
+        Some(unused.iter().cloned().enumerate().filter(is_untouched).map(|(_, each)| each).collect());
+    for (number, rows) in &found.0 {
+        let (segment, mark) =
+            (&segments[*number], number.checked_sub(base.segments.len()).map(|at| unused[at].mark));
+        change.remove.extend(mark.is_none().then(|| segment.clone()));
+        for mut file in base
+            .stand_in(
+                segment,
+                &base.definition,
+                base.rows_without(segment, &base.definition, rows).await?,
+                job,
+            )
+            .await?
+        {
+            file.mark = mark;
+            change.new_files.push(file);
+        }
+    }
+    context.catalog().forget_rows(&base.table, None).await?;
+    let (left, deleted) =
+        purge::purge(base, change, inventory, job).await.map_err(|error| match job.has_committed() {
+            true => error.note("The erasure is not finished: run it again"),
+            false => error,
+        })?;
+    job.warn(format!(
+        "the history of {} is given up: no version before {} can be read or restored",
+        base.table, left.version
+    ));
+    answer(left.version.0, deleted, search.verify(&left).await?)
+}
+
+/// The used segments, then the unused ones.
+async fn current_segments(snapshot: &Snapshot) -> Result<Vec<Arc<Segment>>> {
+    Ok(snapshot
+        .segments
+        .iter()
+        .chain(snapshot.manifest().await?.unused.iter().map(|each| &each.segment))
+        .cloned()
+        .collect())
+}
+
+struct Search<'a> {
+    context: &'a Context,
+    subject: Subject,
+    condition: Expr,
+    /// The results of the condition's subqueries, which must not change as rows go.
+    subqueries: Vec<Arc<dyn TableProvider>>,
+    /// The strings and numbers in the condition.
+    texts: Vec<String>,
+}
+
+impl<'a> Search<'a> {
+    async fn new(context: &'a Context, subject: Subject, mut condition: Expr) -> Result<Self> {
+        let mut parts = Parts::default();
+        let _ = condition.visit(&mut parts);
+        let mut subqueries = Vec::new();
+        for query in parts.subqueries {
+            let rows = context
+                .query(Box::new(query))
+                .await
+                .map_err(|error| error.note("A subquery of ERASE must stand on its own"))?;
+            subqueries.push(Spool::of(rows, &context.job).await?.table()?);
+        }
+        Ok(Self { context, subject, condition, subqueries, texts: parts.texts })
+    }
+
+    /// Decodes every row of `files`, trusting no index, statistic or deletion vector.
+    async fn in_files(&self, snapshot: &Snapshot, files: impl Iterator<Item = &Add>) -> Result<RowSet> {
+        let bare = |add: &Add| {
+            Arc::new(Segment::of_file(Add { stats: None, tags: None, deletion_vector: None, ..add.clone() }))
+        };
+        let scan =
+            SegmentTable::of(snapshot, ScanOptions::PLAIN, &self.context.job).only(files.map(bare).collect());
+        self.subject.find(self.context, scan, self.condition.clone(), &self.subqueries).await
+    }
+
+    /// Whether it can be shown that no version held a match, given that the latest holds none.
+    async fn was_never_there(&self, inventory: &Inventory) -> Result<bool> {
+        let (base, folder) = (&self.subject.base, &self.subject.base.table.folder);
+        let history = History::load(base).await?;
+        let definitions = history.definitions(history.earliest(), base.version).await?;
+        if purge::is_unfinished(&history, inventory)
+            || definitions.windows(2).any(|pair| !only_adds_to(&pair[0].1.fields, &pair[1].1.fields))
+        {
+            return Ok(false);
+        }
+        let feed = history.commits.iter().flat_map(|commit| commit.feed_files());
+        let mut named: HashMap<String, Add> = history
+            .every_file()
+            .await?
+            .into_iter()
+            .map(|file| file.add)
+            .chain(feed)
+            .map(|add| (add.path.clone(), add))
+            .collect();
+        let current = current_segments(base).await?;
+        current.iter().for_each(|segment| drop(named.remove(segment.path())));
+        let mut files = Vec::new();
+        for file in inventory.spare.iter().filter(|file| file.path.ends_with(".parquet")) {
+            let orphan = || {
+                base.definition
+                    .layout
+                    .partition_columns
+                    .is_empty()
+                    .then(|| Add { path: file.path.clone(), ..Add::default() })
+            };
+            let Some(add) = named.remove(&file.path).or_else(orphan) else { return Ok(false) };
+            files.push(Add { size: file.size as i64, ..add });
+        }
+        // Deletion vectors and checksums hold no values, and a manifest only what its files do.
+        let indexes: HashSet<String> = files.iter().map(|add| crate::index::path_for(&add.path)).collect();
+        let is_covered = |path: &String| {
+            [".parquet", ".bin", ".crc"].iter().any(|suffix| path.ends_with(suffix))
+                || indexes.contains(path)
+                || path.starts_with(manifest::FOLDER)
+        };
+        if named.keys().any(|path| folder.holds(path))
+            || !inventory.spare.iter().map(|file| &file.path).all(is_covered)
+        {
+            return Ok(false);
+        }
+        Ok(self.in_files(base, files.iter()).await.is_ok_and(|found| found.0.is_empty()))
+    }
+
+    /// Decodes every data file that is left, and returns how many there are.
+    async fn verify(&self, snapshot: &Arc<Snapshot>) -> Result<usize> {
+        let mut files: Vec<Add> =
+            current_segments(snapshot).await?.iter().map(|segment| segment.add.clone()).collect();
+        // These can only be the files of a write that is under way.
+        let spare = Inventory::of(snapshot).await?.spare.into_iter().filter(|file| {
+            file.path.ends_with(".parquet") && snapshot.definition.layout.partition_columns.is_empty()
+        });
+        files.extend(spare.map(|file| Add { path: file.path, size: file.size as i64, ..Add::default() }));
+        let found = self.in_files(snapshot, files.iter()).await?;
+        if found.len() > 0 {
+            let paths = some_of(found.0.keys().map(|number| &files[*number].path));
+            return Err(damaged!(
+                "the check after the erasure found {} matching rows, in {paths}. Stop whatever writes them, and run it again",
+                found.len()
+            ));
+        }
+        Ok(files.len())
+    }
+}
+
+/// Takes the outermost subqueries out of a condition, leaving placeholders, and notes its literals.
+#[derive(Default)]
+struct Parts {
+    subqueries: Vec<Query>,
+    texts: Vec<String>,
+}
+
+impl VisitorMut for Parts {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+        let stand_in = build::select_all(build::source(self.subqueries.len() + 1, "kept"));
+        self.subqueries.push(std::mem::replace(query, *stand_in));
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_value(&mut self, value: &mut sqlparser::ast::ValueWithSpan) -> ControlFlow<()> {
+        let text = value.value.clone().into_string().unwrap_or_else(|| value.to_string());
+        self.texts.extend(text.split('%').filter(|part| !part.is_empty()).map(str::to_owned));
+        ControlFlow::Continue(())
+    }
+}

@@ -1,0 +1,70 @@
+//! `DESCRIBE HISTORY`, `DESCRIBE DETAIL` and `RESTORE`.
+
+use serde_json::Value;
+
+use super::{Counts, commit};
+use crate::engine::listing::Listing;
+use crate::engine::{Context, Output};
+use crate::error::{Context as _, Result};
+use crate::sql::{TableRef, When};
+use crate::table::History;
+use crate::table::upkeep::restore;
+
+pub async fn history(context: &Context, table: &TableRef, limit: Option<usize>) -> Result<Output> {
+    let history = History::load(&context.snapshot(table).await?).await?;
+    let readable = history.readable().await?;
+    Listing::of(&history.commits.iter().rev().take(limit.unwrap_or(usize::MAX)).collect::<Vec<_>>())
+        .number("version", |commit| i64::from(commit.version))
+        .time("timestamp", |commit| commit.timestamp)
+        .maybe_text("operation", |commit| commit.operation())
+        .maybe_text("operationParameters", |commit| commit.info("operationParameters"))
+        .maybe_text("operationMetrics", |commit| commit.info("operationMetrics"))
+        .flag("readable", |commit| readable.binary_search(&commit.version).is_ok())
+        .output()
+}
+
+pub async fn detail(context: &Context, table: &TableRef) -> Result<Output> {
+    let latest = context.snapshot(table).await?;
+    let (definition, unused, history) =
+        (&latest.definition, &latest.manifest().await?.unused, History::load(&latest).await?);
+    Listing::row()
+        .text("format", |()| "delta")
+        .text("id", |()| definition.table_id())
+        .text("name", |()| &latest.table)
+        .text("location", |()| &latest.table.folder)
+        .count("version", latest.version.0)
+        .time("createdAt", |()| definition.created())
+        .time("lastModified", |()| history.commits.last().map(|commit| commit.timestamp))
+        .text("layout", |()| &definition.layout)
+        .text("partitionColumns", |()| Value::from(definition.layout.partition_columns.clone()))
+        .count("numFiles", latest.segments.len() as u64)
+        .count("sizeInBytes", latest.segments.iter().map(|segment| segment.size()).sum())
+        .count("numRows", latest.count_rows(&latest.segments).await?)
+        .count("numUnusedFiles", unused.len() as u64)
+        .count("unusedSizeInBytes", unused.iter().map(|each| each.segment.size()).sum())
+        .text("properties", |()| {
+            Value::Object(
+                definition
+                    .user_properties()
+                    .map(|(key, value)| (key.clone(), value.as_str().into()))
+                    .collect(),
+            )
+        })
+        .count("minReaderVersion", definition.protocol.min_reader_version as u64)
+        .count("minWriterVersion", definition.protocol.min_writer_version as u64)
+        .text("tableFeatures", |()| Value::from_iter(definition.protocol.features()))
+        .output()
+}
+
+/// The counts are the rows of the segments that come back, and of those that go.
+pub async fn restore(context: &Context, table: &TableRef, when: When) -> Result<Output> {
+    let base = context.snapshot(table).await?;
+    let earlier = context.travel(&base, when).await.context(|| format!("cannot restore {}", base.table))?;
+    let change = restore::plan(&base, &earlier).await?;
+    let counts = Counts {
+        inserted: earlier.count_rows(&change.add).await?,
+        updated: 0,
+        deleted: base.count_rows(&change.remove).await?,
+    };
+    counts.answer(commit(context, &base, change).await?)
+}

@@ -1,0 +1,91 @@
+//! `OPTIMIZE` and `VACUUM`.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use datafusion::common::Column;
+use sqlparser::ast::Expr;
+
+use super::{commit, time_test};
+use crate::engine::listing::Listing;
+use crate::engine::{Context, Output};
+use crate::error::{Result, bail};
+use crate::sql::TableRef;
+use crate::table::lifecycle::delete_doomed;
+use crate::table::upkeep::{optimize, vacuum};
+use crate::table::{Change, Layout, Segment};
+
+pub async fn optimize(
+    context: &Context,
+    table: &TableRef,
+    test: Option<Expr>,
+    layout: Option<Layout>,
+) -> Result<Output> {
+    let (base, job) = (context.snapshot(table).await?, &context.job);
+    let own = &base.definition;
+    let is_whole = test.is_none();
+    let mut segments: Vec<Arc<Segment>> = base.segments.clone();
+    if let Some(test) = test {
+        let planned = context.planner().row_expr(test.clone(), own.schema())?;
+        let is_partition = |column: &&Column| own.layout.partition_columns.contains(&column.name);
+        if !planned.column_refs().iter().all(is_partition) {
+            time_test::range(context, test, own)?;
+        }
+        let reach = context.scan(&base).reach(&planned, &context.state)?;
+        let reached: HashSet<_> = segments
+            .iter()
+            .filter(|segment| reach(segment))
+            .map(|segment| (segment.id.interval, BTreeMap::from_iter(segment.add.partition_values.clone())))
+            .collect();
+        segments.retain(|segment| {
+            reached
+                .contains(&(segment.id.interval, BTreeMap::from_iter(segment.add.partition_values.clone())))
+        });
+    }
+    let wanted = layout.map(|layout| own.with_layout(layout).map(Arc::new)).transpose()?;
+    if let Some(wanted) = wanted.as_ref().filter(|wanted| !wanted.layout.cuts_like(&own.layout)) {
+        if !is_whole {
+            bail!("{} can become {} only as a whole; leave out the WHERE", base.table, wanted.layout);
+        }
+        if !base.manifest().await?.unused.is_empty() {
+            bail!(
+                "{} has unused segments, which cannot become {}; mark them used, or kill them, first",
+                base.table,
+                wanted.layout
+            );
+        }
+    }
+    let mut change = match base.check_writable() {
+        Err(cause) if wanted.is_none() => {
+            job.warn(format!("only indexes were built: {cause}"));
+            Change::default()
+        }
+        _ => optimize::rewrite(&base, &segments, wanted.as_ref(), job).await?,
+    };
+    change.definition = wanted.filter(|wanted| is_whole && wanted.layout != own.layout);
+    let rewritten: HashSet<_> = change.remove.iter().map(|segment| segment.key()).collect();
+    segments.retain(|segment| !rewritten.contains(&segment.key()));
+    let (indexed, added) =
+        (optimize::build_indexes(&base, segments, job).await?, change.new_files.len() as u64);
+    Listing::row()
+        .count("version", commit(context, &base, change).await?.0)
+        .count("numFilesAdded", added)
+        .count("numFilesRemoved", rewritten.len() as u64)
+        .count("numIndexesBuilt", indexed)
+        .output()
+}
+
+pub async fn vacuum(
+    context: &Context,
+    table: &TableRef,
+    retain_hours: Option<f64>,
+    dry_run: bool,
+) -> Result<Output> {
+    let base = context.snapshot(table).await?;
+    let plan = vacuum::plan(&base, retain_hours).await?;
+    if !dry_run {
+        commit(context, &base, plan.change).await?;
+        delete_doomed(&base.table.folder, &plan.files).await?;
+    }
+    Listing::row().count("numDeletedFiles", plan.files.len() as u64).count("bytesFreed", plan.bytes).output()
+}

@@ -1,0 +1,94 @@
+//! `ALTER TABLE`.
+
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
+
+use super::Cursor;
+use crate::error::Result;
+use crate::sql::{Alteration, ColumnChange, NewColumn, Position, Statement, types};
+use crate::table::schema;
+
+impl Cursor<'_> {
+    pub(super) fn alter(&mut self) -> Result<Statement> {
+        self.expect("TABLE")?;
+        Ok(Statement::Alter(self.table()?, Box::new(self.alteration()?)))
+    }
+
+    fn alteration(&mut self) -> Result<Alteration> {
+        Ok(if self.eat("ADD CONSTRAINT") {
+            Alteration::AddConstraint { name: self.name()?, text: self.check()? }
+        } else if self.eat("DROP CONSTRAINT") {
+            Alteration::DropConstraint { if_exists: self.eat("IF EXISTS"), name: self.name()? }
+        } else if self.eat("ADD COLUMNS") || self.eat("ADD COLUMN") || self.eat("ADD") {
+            Alteration::AddColumns(self.list(Self::new_column)?)
+        } else if self.eat("DROP COLUMNS") || self.eat("DROP COLUMN") || self.eat("DROP") {
+            Alteration::DropColumns(self.list(Self::path)?)
+        } else if self.eat("RENAME COLUMN") {
+            let path = self.path()?;
+            self.expect("TO")?;
+            Alteration::ChangeColumn(ColumnChange {
+                path,
+                name: Some(self.name()?),
+                ..ColumnChange::default()
+            })
+        } else if self.eat("CHANGE") || self.eat("ALTER") {
+            self.eat("COLUMN");
+            Alteration::ChangeColumn(self.column_change()?)
+        } else if self.eat("SET TBLPROPERTIES") {
+            Alteration::SetProperties(self.pairs()?.into_iter().collect())
+        } else if self.eat("UNSET TBLPROPERTIES") {
+            Alteration::UnsetProperties { if_exists: self.eat("IF EXISTS"), keys: self.bracketed(Self::key)? }
+        } else {
+            return self.expected("ADD COLUMNS, CHANGE, ALTER COLUMN, RENAME COLUMN, DROP COLUMN, SET or UNSET TBLPROPERTIES, or ADD or DROP CONSTRAINT");
+        })
+    }
+
+    /// Items separated by commas, with or without brackets.
+    fn list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        if self.at_token(&Token::LParen) { self.bracketed(item) } else { self.separated(&Token::Comma, item) }
+    }
+
+    fn new_column(&mut self) -> Result<NewColumn> {
+        let mut parent = self.path()?;
+        let field = self.column_named(parent.pop().unwrap_or_default())?;
+        Ok(NewColumn { parent, field, position: self.position()? })
+    }
+
+    fn position(&mut self) -> Result<Option<Position>> {
+        Ok(if self.eat("AFTER") {
+            Some(Position::After(self.name()?))
+        } else {
+            self.eat("FIRST").then_some(Position::First)
+        })
+    }
+
+    fn column_change(&mut self) -> Result<ColumnChange> {
+        let mut change = ColumnChange { path: self.path()?, ..ColumnChange::default() };
+        // Hive's form repeats the name, which may itself be a word such as `comment`.
+        let repeats_name = self
+            .peek_word()
+            .zip(change.path.last())
+            .is_some_and(|(word, name)| schema::same_name(&word, name))
+            && matches!(self.parser.peek_nth_token_ref(1).token, Token::Word(_))
+            && (!self.at("TYPE") || self.parser.peek_nth_token_ref(2).token != Token::EOF);
+        if repeats_name
+            || !["TYPE", "SET", "DROP", "COMMENT", "FIRST", "AFTER"].iter().any(|word| self.at(word))
+        {
+            let name = self.name()?;
+            let field = self.column_named(name)?;
+            change.comment = schema::metadata_text(&field, "comment");
+            (change.name, change.is_nullable, change.typed) =
+                (Some(field.name.clone()), (!field.nullable).then_some(false), Some(field));
+        } else if self.eat("TYPE") || self.eat("SET DATA TYPE") {
+            change.typed = Some(types::field(change.path.join("."), &self.lift(Parser::parse_data_type)?)?);
+        } else if self.eat("SET NOT NULL") {
+            change.is_nullable = Some(false);
+        } else if self.eat("DROP NOT NULL") {
+            change.is_nullable = Some(true);
+        }
+        if self.eat("COMMENT") {
+            change.comment = Some(self.string("a comment")?);
+        }
+        Ok(ColumnChange { position: self.position()?, ..change })
+    }
+}

@@ -1,0 +1,130 @@
+//! Delta's change data feed: the files that hold it, and which rows each commit changed.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use deltalake_core::kernel::Add;
+use roaring::RoaringBitmap;
+
+use super::schema::{DataType, StructField, only_adds_to};
+use super::segment::file_key;
+use super::{Definition, History, Layout, Segment, Snapshot, Version};
+use crate::error::{Result, bail, some_of};
+
+pub const PROPERTY: &str = "delta.enableChangeDataFeed";
+pub const FOLDER: &str = "_change_data";
+pub const CHANGE_TYPE: &str = "_change_type";
+const COMMIT_VERSION: &str = "_commit_version";
+const COMMIT_TIMESTAMP: &str = "_commit_timestamp";
+pub const COLUMNS: [&str; 3] = [CHANGE_TYPE, COMMIT_VERSION, COMMIT_TIMESTAMP];
+
+/// `definition` with the first `count` of the feed's columns added. Those from `constant_from` on
+/// are the same throughout a file, and so are read as partition values.
+pub fn extended(definition: &Definition, count: usize, constant_from: usize) -> Result<Definition> {
+    let added = COLUMNS.into_iter().zip([DataType::STRING, DataType::LONG, DataType::TIMESTAMP]).take(count);
+    let fields = definition
+        .fields
+        .iter()
+        .cloned()
+        .chain(added.map(|(name, data_type)| StructField::nullable(name, data_type)));
+    let constants = COLUMNS[constant_from..count].iter().map(|name| (*name).to_owned());
+    let layout = Layout {
+        partition_columns: definition.layout.partition_columns.iter().cloned().chain(constants).collect(),
+        ..Layout::default()
+    };
+    let mut properties = definition.properties().clone();
+    properties.insert(Definition::INDEX_COLUMNS.into(), String::new());
+    definition.altered(fields.collect(), layout, properties)
+}
+
+/// Files whose rows are changes. A bitmap narrows a file to some of its rows.
+pub struct Part {
+    pub definition: Definition,
+    pub files: Vec<(Arc<Segment>, Option<RoaringBitmap>)>,
+}
+
+/// The changes of the versions `from` to `to`: those that commits wrote out, and those that follow
+/// from the files that they added and removed.
+pub async fn read(
+    latest: &Arc<Snapshot>,
+    history: &History,
+    from: Version,
+    to: Version,
+) -> Result<[Part; 2]> {
+    let table = &latest.table;
+    if from > to || to > latest.version {
+        bail!("{table} has no versions {from} to {to}: its latest is {}", latest.version);
+    }
+    if from < history.earliest() || history.commits.first().is_none_or(|first| from < first.version) {
+        return Err(history.unreadable(from).await);
+    }
+    let definitions = history.definitions(from, to).await?;
+    if let Some((version, _)) = definitions.iter().find(|(_, definition)| !definition.is_on(PROPERTY)) {
+        bail!(
+            "the change feed of {table} was off in version {version}; set its property {PROPERTY}, or use table_diff, which needs no set-up"
+        );
+    }
+    if let Some(pair) =
+        definitions.windows(2).find(|pair| !only_adds_to(&pair[0].1.fields, &pair[1].1.fields))
+    {
+        bail!(
+            "version {} of {table} dropped, renamed or retyped a column; read the changes before it and after it separately",
+            pair[1].0
+        );
+    }
+    let definition = definitions.last().map_or(&*latest.definition, |(_, definition)| definition);
+    let known: HashMap<_, Add> =
+        history.every_file().await?.into_iter().map(|file| (file.key(), file.add)).collect();
+
+    let (mut written, mut implied) = (Vec::new(), Vec::new());
+    for commit in history.commits.iter().filter(|commit| (from..=to).contains(&commit.version)) {
+        let file = |add: &Add, change_type: &str, rows| {
+            let mut add = Add { tags: None, stats: None, ..add.clone() };
+            let values = [change_type.to_owned(), commit.version.to_string(), commit.timestamp.to_string()];
+            add.partition_values.extend(COLUMNS.into_iter().map(str::to_owned).zip(values.map(Some)));
+            (Arc::new(Segment::of_file(add)), rows)
+        };
+        let before = written.len();
+        written.extend(commit.feed_files().map(|add| file(&add, "", None)));
+        if written.len() > before {
+            continue;
+        }
+        let removes = commit
+            .actions
+            .iter()
+            .filter_map(|action| action.remove.as_ref())
+            .filter(|remove| remove.data_change);
+        let mut removed: HashMap<&str, &Add> = removes
+            .filter_map(|remove| {
+                Some((remove.path.as_str(), known.get(&file_key(&remove.path, &remove.deletion_vector))?))
+            })
+            .collect();
+        for add in
+            commit.actions.iter().filter_map(|action| action.add.as_deref()).filter(|add| add.data_change)
+        {
+            let Some(old) = removed.remove(add.path.as_str()) else {
+                implied.push(file(add, "insert", None));
+                continue;
+            };
+            // The file stayed, and only its deletion vector changed.
+            let was = table.deleted_rows(&Segment::of_file(old.clone())).await?;
+            let is = table.deleted_rows(&Segment::of_file(add.clone())).await?;
+            implied
+                .extend([file(old, "delete", Some(&*is - &*was)), file(add, "insert", Some(&*was - &*is))]);
+        }
+        implied.extend(removed.into_values().map(|add| file(add, "delete", None)));
+    }
+    let missing = latest
+        .missing_files(&written.iter().chain(&implied).map(|(file, _)| file.clone()).collect::<Vec<_>>())
+        .await?;
+    if !missing.is_empty() {
+        bail!(
+            "the changes of {table} from version {from} can no longer be read: KILL or VACUUM has deleted {}. Start from a later version",
+            some_of(missing)
+        );
+    }
+    Ok([
+        Part { definition: extended(definition, 3, 1)?, files: written },
+        Part { definition: extended(definition, 3, 0)?, files: implied },
+    ])
+}

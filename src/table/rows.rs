@@ -1,0 +1,143 @@
+//! Takes rows out of segments and puts new ones in: the storage half of every row change.
+//!
+//! A segment that loses all its rows is dropped. One that loses some is rewritten or, where the
+//! table allows it, given a deletion vector. No other file is touched.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use delta_kernel::actions::deletion_vector_writer::{KernelDeletionVector, StreamingDeletionVectorWriter};
+use deltalake_core::kernel::{DeletionVectorDescriptor, StorageType};
+use futures::TryStreamExt;
+use roaring::RoaringBitmap;
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::{Change, Definition, Segment, SegmentReader, SegmentWriter, Snapshot};
+use crate::error::Result;
+use crate::job::Job;
+
+/// Past this share of hidden rows, a segment is rewritten rather than given a vector.
+const MAX_HIDDEN_PERCENT: u64 = 75;
+
+/// A row of one scan: its segment's number in that scan, and its position in the file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RowId(pub u64);
+
+impl RowId {
+    pub fn new(segment: usize, position: u32) -> Self {
+        Self((segment as u64) << 32 | u64::from(position))
+    }
+
+    pub fn segment(self) -> usize {
+        (self.0 >> 32) as usize
+    }
+
+    pub fn position(self) -> u32 {
+        self.0 as u32
+    }
+}
+
+/// Positions, by segment number.
+#[derive(Clone, Debug, Default)]
+pub struct RowSet(pub BTreeMap<usize, RoaringBitmap>);
+
+impl RowSet {
+    /// Returns whether the row is new to the set.
+    pub fn insert(&mut self, row: RowId) -> bool {
+        self.0.entry(row.segment()).or_default().insert(row.position())
+    }
+
+    pub fn contains(&self, row: RowId) -> bool {
+        self.0.get(&row.segment()).is_some_and(|rows| rows.contains(row.position()))
+    }
+
+    pub fn len(&self) -> u64 {
+        self.0.values().map(RoaringBitmap::len).sum()
+    }
+}
+
+impl Snapshot {
+    /// The rows of a segment that queries see, less those at `removed`.
+    pub async fn rows_without(
+        &self,
+        segment: &Arc<Segment>,
+        definition: &Definition,
+        removed: &RoaringBitmap,
+    ) -> Result<impl futures::Stream<Item = Result<RecordBatch>> + Send + Unpin + use<>> {
+        let skipped = self.table.deleted_rows(segment).await?.as_ref() | removed;
+        Ok(SegmentReader::open(&self.table, &definition.columns, segment)
+            .await?
+            .rows_except(Arc::new(skipped)))
+    }
+}
+
+/// Adds to `change` the removal of rows from `base`'s used segments. The other rows of a rewritten
+/// segment go to `writer`, which follows `definition`. Returns how many those are.
+pub async fn remove_rows(
+    base: &Snapshot,
+    definition: &Definition,
+    rows: &RowSet,
+    writer: &mut SegmentWriter,
+    change: &mut Change,
+    job: &Job,
+) -> Result<u64> {
+    let allows_vectors =
+        definition.is_on("delta.enableDeletionVectors") && definition.protocol.supports("deletionVectors");
+    let (mut vectors, mut copied) = (Vec::new(), 0);
+    for (number, removed) in &rows.0 {
+        let segment = &base.segments[*number];
+        change.remove.push(segment.clone());
+        let hidden = base.table.deleted_rows(segment).await?.as_ref() | removed;
+        match segment.physical_rows() {
+            Some(all) if hidden.len() == all => {}
+            Some(all) if allows_vectors && hidden.len() * 100 <= all * MAX_HIDDEN_PERCENT => {
+                vectors.push((segment, hidden))
+            }
+            _ => {
+                let mut kept = base.rows_without(segment, definition, removed).await?;
+                while let Some(batch) = kept.try_next().await? {
+                    copied += batch.num_rows() as u64;
+                    writer.push(&batch).await?;
+                }
+            }
+        }
+    }
+    if !vectors.is_empty() {
+        change.add.extend(with_vectors(base, vectors, job).await?);
+    }
+    Ok(copied)
+}
+
+/// Stages one file of deletion vectors, and returns the segments that use them.
+async fn with_vectors(
+    base: &Snapshot,
+    hidden: Vec<(&Arc<Segment>, RoaringBitmap)>,
+    job: &Job,
+) -> Result<Vec<Arc<Segment>>> {
+    let (id, mut bytes, mut segments) = (uuid::Uuid::new_v4(), Vec::new(), Vec::new());
+    let mut writer = StreamingDeletionVectorWriter::new(&mut bytes);
+    for (segment, rows) in hidden {
+        let mut vector = KernelDeletionVector::new();
+        vector.add_deleted_row_indexes(rows.iter().map(u64::from));
+        let written = writer.write_deletion_vector(vector)?;
+        let mut add = segment.add.clone();
+        add.deletion_vector = Some(DeletionVectorDescriptor {
+            storage_type: StorageType::UuidRelativePath,
+            path_or_inline_dv: z85::encode(id.as_bytes()),
+            offset: Some(written.offset),
+            size_in_bytes: written.size_in_bytes,
+            cardinality: written.cardinality,
+        });
+        // The bounds may now be those of hidden rows, and readers must be told.
+        let mut stats: BTreeMap<String, Box<RawValue>> =
+            serde_json::from_str(add.stats.as_deref().unwrap_or("{}"))?;
+        stats.insert("tightBounds".into(), to_raw_value(&false)?);
+        add.stats = Some(serde_json::to_string(&stats)?);
+        segments.push(Arc::new(Segment::new(add, &base.definition)));
+    }
+    writer.finalize()?;
+    let path = format!("deletion_vector_{id}.bin");
+    job.stage(&base.table.folder, &path)?;
+    base.table.folder.put(&path, bytes).await.map(|()| segments)
+}

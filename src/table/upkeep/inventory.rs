@@ -1,0 +1,58 @@
+//! The files under a table that its latest version does not need.
+
+use std::collections::HashSet;
+
+use crate::error::Result;
+use crate::index;
+use crate::storage::FileInfo;
+use crate::table::segment::required_paths;
+use crate::table::{Snapshot, feed, log, manifest};
+
+pub struct Inventory {
+    /// Superseded files, orphans, the change feed, stale indexes and old manifests.
+    pub spare: Vec<FileInfo>,
+    /// Files that are not a table's kind of file, and are never deleted.
+    pub foreign: Vec<FileInfo>,
+    pub log: Vec<FileInfo>,
+}
+
+impl Inventory {
+    pub async fn of(latest: &Snapshot) -> Result<Self> {
+        let folder = &latest.table.folder;
+        let files = folder.list("").await?;
+        let unused = latest.manifest().await?.unused.iter().map(|each| &each.segment);
+        let paths = latest.segments.iter().chain(unused).flat_map(|segment| {
+            required_paths(folder, &segment.add).chain([index::path_for(segment.path())])
+        });
+        // A log may name a file of its own by its absolute path.
+        let needed: HashSet<String> =
+            paths.map(|path| folder.relative(&path).to_owned()).chain(latest.manifest_path.clone()).collect();
+        let inner_tables: HashSet<String> = files
+            .iter()
+            .filter_map(|file| Some(format!("{}/", file.path.split_once("/_delta_log/")?.0)))
+            .collect();
+
+        let mut inventory = Self { spare: Vec::new(), foreign: Vec::new(), log: Vec::new() };
+        for file in files.into_iter().filter(|file| !needed.contains(&file.path)) {
+            if file.path.starts_with(&format!("{}/", log::FOLDER)) {
+                inventory.log.push(file);
+            } else if is_table_file(&file.path)
+                && !inner_tables.iter().any(|inner| file.path.starts_with(inner))
+                && folder.can_delete(&file.path)
+            {
+                inventory.spare.push(file);
+            } else {
+                inventory.foreign.push(file);
+            }
+        }
+        Ok(inventory)
+    }
+}
+
+fn is_table_file(path: &str) -> bool {
+    let top = path.split_once('/').map_or("", |(top, _)| top);
+    let is_hidden = top.starts_with(['_', '.']) && !top.contains('=') && top != feed::FOLDER;
+    [index::FOLDER, manifest::FOLDER].iter().any(|own| path.starts_with(own))
+        || (!is_hidden
+            && [".parquet", ".parquet.crc", ".bin", ".tmp"].iter().any(|suffix| path.ends_with(suffix)))
+}

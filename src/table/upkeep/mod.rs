@@ -1,0 +1,9 @@
+//! Whole-table operations that need no query: restore, optimize, vacuum, and the purge after an erasure.
+
+mod inventory;
+pub mod optimize;
+pub mod purge;
+pub mod restore;
+pub mod vacuum;
+
+pub use inventory::Inventory;

@@ -1,0 +1,142 @@
+//! `OPTIMIZE`: merges small segments, applies deletion vectors, recuts segments that do not follow
+//! the layout, and builds missing indexes. The rows stay the same.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt};
+
+use crate::error::Result;
+use crate::index::{self, BuiltColumn};
+use crate::job::Job;
+use crate::table::write::IndexPolicy;
+use crate::table::{Change, Chunker, Definition, Reads, Segment, SegmentReader, SegmentWriter, Snapshot};
+use crate::time::Interval;
+
+/// A file smaller than this is worth merging, unless `delta.targetFileSize` says otherwise.
+const SMALL_BYTES: u64 = 16 << 20;
+
+/// Plans the rewriting of some of `segments`. `layout` is the definition to follow if the statement
+/// gave a layout; otherwise chunks keep their width.
+pub async fn rewrite(
+    base: &Snapshot,
+    segments: &[Arc<Segment>],
+    layout: Option<&Arc<Definition>>,
+    job: &Job,
+) -> Result<Change> {
+    let definition = layout.unwrap_or(&base.definition);
+    let (own, wanted) = (&base.definition.layout, &definition.layout);
+    let reorders =
+        own.partition_columns != wanted.partition_columns || own.sort_columns().ne(wanted.sort_columns());
+    let must_rewrite = |segment: &Segment| {
+        let interval = segment.id.interval;
+        let chunk =
+            wanted.grain.as_ref().map_or(Interval::ALL, |grain| grain.granularity.bucket(interval.start()));
+        let is_miscut = (layout.is_some() || !segment.is_tagged)
+            && (interval != chunk || (wanted.grain.is_some() && interval == Interval::ALL));
+        reorders || is_miscut || segment.add.deletion_vector.is_some()
+    };
+    let small_bytes = definition
+        .property("delta.targetFileSize")
+        .and_then(|bytes| bytes.parse().ok())
+        .unwrap_or(SMALL_BYTES);
+    let (forced, others): (Vec<_>, Vec<_>) = segments.iter().partition(|segment| must_rewrite(segment));
+    let mut groups: BTreeMap<_, Vec<&Arc<Segment>>> = BTreeMap::new();
+    for segment in others.into_iter().filter(|segment| segment.size() < small_bytes) {
+        groups
+            .entry((segment.id.interval, BTreeMap::from_iter(&segment.add.partition_values)))
+            .or_default()
+            .push(segment);
+    }
+    let joins_forced = |segment: &Segment| {
+        forced.iter().any(|other| {
+            other.id.interval.overlaps(segment.id.interval)
+                && other.add.partition_values == segment.add.partition_values
+        })
+    };
+    let mut chosen: Vec<&Arc<Segment>> = groups
+        .into_values()
+        .filter(|group| group.len() > 1 || joins_forced(group[0]))
+        .flatten()
+        .chain(forced.iter().copied())
+        .collect();
+    chosen.sort_by_key(|segment| segment.id);
+
+    let mut change = Change::new("OPTIMIZE").parameter("layout", wanted);
+    change.reads = if reorders { Reads::Everything } else { Reads::Segments(Arc::new(|_| false)) };
+    change.only_rearranges = own.partition_columns == wanted.partition_columns;
+    if !chosen.is_empty() {
+        let chunker = if layout.is_some() { Chunker::default() } else { Chunker::continuing(base) };
+        let mut writer = SegmentWriter::new(&base.table, definition, chunker, job)?;
+        for segment in &chosen {
+            writer.push_all(base.rows_of(segment).await?).await?;
+        }
+        let files = writer.finish().await?;
+        // Segments that are small on disk may still be too large to merge in memory.
+        if forced.is_empty() && files.len() >= chosen.len() {
+            job.discard_staged().await;
+        } else {
+            let is_rolled_up = chosen.iter().all(|segment| segment.is_rolled_up());
+            change.new_files =
+                files.into_iter().map(|file| if is_rolled_up { file.rolled_up() } else { file }).collect();
+            change.remove = chosen.into_iter().cloned().collect();
+        }
+    }
+    change.metrics.extend([
+        ("numAddedFiles", change.new_files.len() as u64),
+        ("numRemovedFiles", change.remove.len() as u64),
+    ]);
+    Ok(change)
+}
+
+/// Builds the indexes that are missing, damaged or out of date, and returns how many. An index
+/// belongs to no version, so this commits nothing.
+pub async fn build_indexes(base: &Snapshot, segments: Vec<Arc<Segment>>, job: &Job) -> Result<u64> {
+    let builds =
+        futures::stream::iter(segments).map(|segment| async move { build_index(base, &segment, job).await });
+    builds
+        .buffer_unordered(job.budget.threads)
+        .try_fold(0, async |count, is_built| Ok(count + u64::from(is_built)))
+        .await
+}
+
+async fn build_index(base: &Snapshot, segment: &Arc<Segment>, job: &Job) -> Result<bool> {
+    let (table, columns, policy) =
+        (&base.table, &base.definition.columns, Arc::new(IndexPolicy::of(&base.definition)));
+    let is_candidate =
+        |column: &usize| policy.may_index(columns.schema.field(*column)) && !columns.is_partition(*column);
+    let candidates: Vec<usize> = (0..columns.schema.fields().len()).filter(is_candidate).collect();
+    let required: Vec<&str> =
+        candidates.iter().filter(|_| policy.is_listed()).map(|column| columns.stored_name(*column)).collect();
+    let path = index::path_for(segment.path());
+    if table
+        .folder
+        .get(&path)
+        .await?
+        .is_some_and(|bytes| index::is_sound(&bytes, &segment.data_file(), &required))
+    {
+        return Ok(false);
+    }
+    let (reader, mut built) =
+        (SegmentReader::open(table, columns, segment).await?, Vec::<(String, BuiltColumn)>::new());
+    for column in candidates {
+        job.check()?;
+        let mut parts = Vec::new();
+        for stripe in reader.stripes() {
+            parts.extend(reader.read(stripe, &[column], None).await?);
+        }
+        let (policy, field) = (policy.clone(), columns.schema.field(column).clone());
+        let column_index = tokio::task::spawn_blocking(move || policy.build(&field, &parts)).await??;
+        built.extend(column_index.map(|each| (columns.stored_name(column).to_owned(), each)));
+    }
+    if built.is_empty() && !segment.expects_index() {
+        return Ok(false);
+    }
+    table.folder.put(&path, index::assemble(segment.data_file(), reader.rows(), built)?).await?;
+    table.forget_index(segment);
+    // If the segment was killed or erased meanwhile, its values must not live on here.
+    if table.folder.head(segment.path()).await?.is_none() {
+        table.folder.delete(&path).await?;
+    }
+    Ok(true)
+}

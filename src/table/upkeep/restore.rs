@@ -1,0 +1,47 @@
+//! `RESTORE`: a new version with the rows, columns and unused segments of an earlier one.
+//!
+//! The unused segments are taken from that version alone. Keeping today's would let a rewritten
+//! copy come back beside its original.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::table::{Change, Reads, Segment, Snapshot, Unused};
+
+/// `earlier` must come from [`Snapshot::at_version`] on `base`, which checks that its files exist.
+pub async fn plan(base: &Snapshot, earlier: &Snapshot) -> Result<Change> {
+    let mut change =
+        Change { reads: Reads::Everything, ..Change::new("RESTORE").parameter("version", earlier.version) };
+    (change.remove, change.add) = (base.segments_not_in(earlier), earlier.segments_not_in(base));
+    let old = &earlier.definition;
+    let definition =
+        base.definition.altered(old.fields.clone(), old.layout.clone(), old.properties().clone())?;
+    if !definition.has_shape_of(&base.definition) {
+        change.definition = Some(Arc::new(definition));
+    }
+
+    let mut unused = earlier.manifest().await?.unused.clone();
+    let gone: HashSet<String> = base
+        .missing_files(&unused.iter().map(|each| each.segment.clone()).collect::<Vec<_>>())
+        .await?
+        .into_iter()
+        .collect();
+    unused.retain(|each| !gone.contains(each.segment.path()));
+    let summary = |unused: &[Unused]| {
+        unused.iter().map(|each| (each.segment.key(), each.mark.reason.name())).collect::<HashSet<_>>()
+    };
+    if summary(&unused) != summary(&base.manifest().await?.unused) {
+        change.unused = Some(unused);
+    }
+    let size = |segments: &[Arc<Segment>]| segments.iter().map(|segment| segment.size()).sum::<u64>();
+    change.metrics.extend([
+        ("numRestoredFiles", change.add.len() as u64),
+        ("restoredFilesSize", size(&change.add)),
+        ("numRemovedFiles", change.remove.len() as u64),
+        ("removedFilesSize", size(&change.remove)),
+        ("numOfFilesAfterRestore", earlier.segments.len() as u64),
+        ("tableSizeAfterRestore", size(&earlier.segments)),
+    ]);
+    Ok(change)
+}

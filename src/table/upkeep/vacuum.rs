@@ -1,0 +1,78 @@
+//! `VACUUM`: frees the files that only old versions need, and orphans. Unused segments stay.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::Inventory;
+use crate::error::Result;
+use crate::index;
+use crate::table::log::kernel::deletion_vector_path;
+use crate::table::manifest::Doomed;
+use crate::table::{Change, Definition, History, Reads, Snapshot};
+use crate::time::Instant;
+
+const HOUR_MICROS: i64 = 3_600_000_000;
+const DEFAULT_RETENTION_MICROS: i64 = 7 * 24 * HOUR_MICROS;
+
+pub struct Vacuum {
+    pub change: Change,
+    /// Every file to delete, those that an earlier statement doomed and left included.
+    pub files: Vec<Doomed>,
+    pub bytes: u64,
+}
+
+/// Takes the files that have been spare for longer than `retain_hours`, or the table's own setting.
+pub async fn plan(base: &Arc<Snapshot>, retain_hours: Option<f64>) -> Result<Vacuum> {
+    let configured =
+        base.definition.property("delta.deletedFileRetentionDuration").and_then(Definition::duration_micros);
+    let retention = retain_hours
+        .map(|hours| (hours * HOUR_MICROS as f64) as i64)
+        .or(configured)
+        .unwrap_or(DEFAULT_RETENTION_MICROS);
+    let (now, history) = (base.table.clock.now(), History::load(base).await?);
+    let (removed, manifests) = (removal_times(base, &history), history.manifests_in_use().await?);
+    let doomed: HashSet<&str> = base.manifest().await?.doomed.iter().map(|file| file.path.as_str()).collect();
+    // A file that the log no longer names may have been in use until the log's first commit.
+    let log_start = history
+        .commits
+        .first()
+        .filter(|_| history.earliest().0 > 0)
+        .map_or(Instant::MIN, |commit| commit.timestamp);
+
+    let mut change = Change {
+        reads: Reads::Everything,
+        ..Change::new("VACUUM").parameter("retentionHours", retention as f64 / HOUR_MICROS as f64)
+    };
+    let (mut files, mut bytes) = (Vec::new(), 0);
+    for file in Inventory::of(base).await?.spare {
+        let spare_since = removed.get(&file.path).copied().unwrap_or(file.modified.max(log_start));
+        // A fresh temporary file is being written, and its writer could not recover from losing it.
+        let grace = if file.path.ends_with(".tmp") { retention.max(HOUR_MICROS) } else { retention };
+        let (is_doomed, is_due) =
+            (doomed.contains(file.path.as_str()), grace == 0 || spare_since <= now.plus_micros(-grace));
+        if is_doomed || (is_due && !manifests.contains(&file.path)) {
+            bytes += file.size;
+            let file = Doomed { path: file.path, segment: None };
+            change.doom.extend((!is_doomed).then(|| file.clone()));
+            files.push(file);
+        }
+    }
+    change.metrics.extend([("numDeletedFiles", files.len() as u64), ("sizeOfDataToDelete", bytes)]);
+    Ok(Vacuum { change, files, bytes })
+}
+
+/// When each file, with its deletion vector and index, last stopped being used or unused.
+fn removal_times(base: &Snapshot, history: &History) -> HashMap<String, Instant> {
+    let mut times = HashMap::new();
+    for commit in &history.commits {
+        for remove in commit.actions.iter().filter_map(|action| action.remove.as_ref()) {
+            let vector = remove
+                .deletion_vector
+                .as_ref()
+                .and_then(|vector| deletion_vector_path(&base.table.folder, vector));
+            let paths = [remove.path.clone(), index::path_for(&remove.path)].into_iter().chain(vector);
+            times.extend(paths.map(|path| (path, commit.timestamp)));
+        }
+    }
+    times
+}
