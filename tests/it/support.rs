@@ -1,0 +1,153 @@
+//! A scratch lake, and two ways to run SQL on it: through the library and through the real binary.
+
+use std::io::{Seek, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use lakesh::arrow::array::{Array, AsArray, RecordBatch};
+use lakesh::arrow::compute::cast;
+use lakesh::arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType};
+use lakesh::arrow::util::display::array_value_to_string;
+use lakesh::{Error, Options, Session};
+use tempfile::TempDir;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_lakesh");
+
+/// The folder of the files that tests read.
+pub const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data");
+
+/// A temporary folder whose `lake` folder is the lake. All of it is deleted on drop.
+pub struct Scratch(TempDir);
+
+impl Scratch {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn root(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root().join(name)
+    }
+
+    /// Writes a file, and the folders above it.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(&path, content).unwrap();
+        path
+    }
+
+    /// The files at any depth under `folder` whose names end in `suffix`, sorted.
+    pub fn files(&self, folder: &str, suffix: &str) -> Vec<PathBuf> {
+        let folder = glob::Pattern::escape(self.path(folder).to_str().unwrap());
+        let found = glob::glob(&format!("{folder}/**/*{suffix}")).unwrap();
+        found.map(Result::unwrap).filter(|path| path.is_file()).collect()
+    }
+
+    pub fn session(&self) -> Session {
+        Session::open(self.path("lake").to_str().unwrap(), &Options::default()).unwrap()
+    }
+
+    /// The binary. It starts in the scratch folder, so it finds the lake and relative paths there.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(BINARY);
+        command.current_dir(self.root()).env_remove("LAKESH_LAKE");
+        command.env("LAKESH_HISTORY", self.path("history"));
+        command
+    }
+
+    /// Runs the binary to its end, with nothing on standard input.
+    pub fn run(&self, args: &[&str]) -> Run {
+        self.run_with_input(args, "")
+    }
+
+    pub fn run_with_input(&self, args: &[&str], input: impl AsRef<[u8]>) -> Run {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(input.as_ref()).and_then(|()| file.rewind()).unwrap();
+        self.command().args(args).stdin(file).output().unwrap().into()
+    }
+
+    /// What the binary prints as CSV for statements that must succeed.
+    #[track_caller]
+    pub fn csv(&self, sql: &str) -> String {
+        self.run(&["--format", "csv", "-e", sql]).success()
+    }
+}
+
+/// A finished run of the binary.
+#[derive(Debug)]
+pub struct Run {
+    /// `None` if a signal ended it.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Run {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+}
+
+impl Run {
+    /// Asserts exit code 0, and returns standard output.
+    #[track_caller]
+    pub fn success(self) -> String {
+        assert_eq!(self.code, Some(0), "{self:#?}");
+        self.stdout
+    }
+
+    /// Asserts exit code 1 and one error that mentions `text`, and returns standard output.
+    #[track_caller]
+    pub fn failure(self, text: &str) -> String {
+        let errors = self.stderr.lines().filter(|line| line.starts_with("Error: ")).count();
+        assert!(
+            self.code == Some(1) && errors == 1 && self.stderr.contains(text),
+            "expected one error with {text:?}: {self:#?}"
+        );
+        self.stdout
+    }
+}
+
+/// SQL in, text out.
+pub trait Sql {
+    /// The cells of each row. NULL is `NULL`, and a time is like `2015-09-12T00:46:58.771Z`.
+    fn cells(&self, sql: &str) -> Result<Vec<Vec<String>>, Error>;
+
+    /// The rows of a statement that must succeed, with a space between cells.
+    #[track_caller]
+    fn rows(&self, sql: &str) -> Vec<String> {
+        match self.cells(sql) {
+            Ok(rows) => rows.iter().map(|cells| cells.join(" ")).collect(),
+            Err(error) => panic!("{sql}\nfailed: {error}"),
+        }
+    }
+}
+
+impl Sql for Session {
+    fn cells(&self, sql: &str) -> Result<Vec<Vec<String>>, Error> {
+        let batches: Vec<RecordBatch> = self.execute(sql)?.collect::<Result<_, _>>()?;
+        let rows = batches.iter().flat_map(|batch| {
+            (0..batch.num_rows()).map(|row| batch.columns().iter().map(|array| cell(array, row)).collect())
+        });
+        Ok(rows.collect())
+    }
+}
+
+fn cell(array: &dyn Array, row: usize) -> String {
+    if array.logical_nulls().is_some_and(|nulls| nulls.is_null(row)) {
+        return "NULL".into();
+    }
+    let DataType::Timestamp(_, zone) = array.data_type() else {
+        return array_value_to_string(array, row).unwrap();
+    };
+    let micros = cast(&array.slice(row, 1), &DataType::Timestamp(TimeUnit::Microsecond, zone.clone()));
+    let micros = micros.unwrap().as_primitive::<TimestampMicrosecondType>().value(0);
+    let digits =
+        if micros % 1000 == 0 { chrono::SecondsFormat::Millis } else { chrono::SecondsFormat::Micros };
+    chrono::DateTime::from_timestamp_micros(micros).unwrap().to_rfc3339_opts(digits, true)
+}
