@@ -120,6 +120,10 @@ pub(crate) fn did_you_mean<S: AsRef<str>>(typed: &str, candidates: impl IntoIter
         .unwrap_or_default()
 }
 
+pub(crate) fn ambiguous_column(name: &str) -> Error {
+    invalid!("the column {name} is ambiguous: more than one table has it. Put the table's name before it")
+}
+
 /// The first few of `items`, then how many more there are.
 pub(crate) fn some_of<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
     let mut items = items.into_iter();
@@ -175,6 +179,10 @@ impl From<DataFusionError> for Error {
                     let hint = did_you_mean(field.name(), names);
                     invalid!("there is no column {}{hint}", field.flat_name())
                 }
+                SchemaError::AmbiguousReference { field } => ambiguous_column(field.name()),
+                SchemaError::DuplicateQualifiedField { qualifier, name } => invalid!(
+                    "{qualifier}.{name} would name two columns; give each table and column a name of its own with AS"
+                ),
                 other => Self::from_cause(ErrorKind::Invalid, other),
             },
             DataFusionError::NotImplemented(what) => invalid!("not supported: {}", excerpt(what)),

@@ -42,7 +42,8 @@ impl Dialect for LakeshDialect {
     }
 
     fn is_table_alias(&self, word: &Keyword, parser: &mut Parser) -> bool {
-        !starts_layout(word, parser) && GenericDialect.is_table_alias(word, parser)
+        // As in `COPY t TO 'file'`.
+        *word != Keyword::TO && !starts_layout(word, parser) && GenericDialect.is_table_alias(word, parser)
     }
 
     turn_on! {

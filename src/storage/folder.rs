@@ -82,6 +82,11 @@ impl Folder {
         self.store.clone()
     }
 
+    /// Whether the folder is known not to exist.
+    pub fn is_absent(&self) -> bool {
+        matches!(self.local.try_exists(), Ok(false))
+    }
+
     /// Whether `path` names something under the folder. A Delta log may also name files elsewhere.
     pub fn holds(&self, path: &str) -> bool {
         self.inside(path).is_ok()

@@ -2,7 +2,7 @@
 
 use sqlparser::ast::{Expr, Ident, TableAlias};
 
-use crate::error::{Result, bail};
+use crate::error::{Result, ambiguous_column};
 use crate::sql::build;
 use crate::table::schema::{position_of, same_name};
 
@@ -93,10 +93,7 @@ impl Scope<'_> {
                 scope.relations.iter().filter_map(|relation| relation.column(&name.value)).collect();
             // DataFusion reports the other kind of ambiguity, where the spellings are the same.
             if found.iter().any(|spelling| *spelling != found[0]) {
-                bail!(
-                    "the column {} is ambiguous: more than one table has it. Put the table's name before it",
-                    name.value
-                );
+                return Err(ambiguous_column(&name.value));
             }
             if respell_among(name, found.into_iter()).is_some()
                 || (depth == 0 && respell_among(name, self.outputs.iter()).is_some())
