@@ -1,4 +1,9 @@
 //! The integration tests. They are one binary, because each binary that links DataFusion is slow to build.
 
+mod cli;
+mod index_property;
+mod recovery;
+#[cfg(unix)]
+mod repl;
 mod scripts;
 mod support;
