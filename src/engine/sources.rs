@@ -47,7 +47,7 @@ impl Context {
     async fn open_latest(&self, table: &TableRef, views: &[String]) -> Result<Arc<dyn TableProvider>> {
         let snapshot = match table {
             TableRef::Path(_) => self.snapshot(table).await?,
-            TableRef::Named(name) if system::holds(name) => return system::open(self, name).await,
+            TableRef::Named(name) if system::holds(name) => return system::open(self, name, views).await,
             TableRef::Named(name) => match self.catalog().find(name).await? {
                 (place, _) if views.contains(&place.name.to_string()) => {
                     bail!("the view {name} would be defined by itself")

@@ -25,14 +25,19 @@ const TABLES: &[(&str, &str)] = &[
     ("sys", "tasks"),
 ];
 
+/// Stands among the views being expanded while their columns are listed.
+const LISTING: &str = "\0columns";
+
 const CATALOG: &str = "lakesh";
 
 pub fn holds(name: &Name) -> bool {
     name.schema.as_ref().is_some_and(|schema| SYSTEM_SCHEMAS.contains(&schema.to_lowercase().as_str()))
 }
 
-pub async fn open(context: &Context, name: &Name) -> Result<Arc<dyn TableProvider>> {
-    let batch = build(Some(context), &name.to_string().to_lowercase()).await?;
+pub async fn open(context: &Context, name: &Name, views: &[String]) -> Result<Arc<dyn TableProvider>> {
+    // Listing the columns of a view of this very table needs only its schema, and would never end.
+    let context = Some(context).filter(|_| !views.iter().any(|view| view == LISTING));
+    let batch = build(context, &name.to_string().to_lowercase()).await?;
     Ok(Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]])?))
 }
 
@@ -175,10 +180,8 @@ async fn columns(context: Option<&Context>) -> Result<RecordBatch> {
         for (name, object) in objects(Some(context)).await? {
             let columns = match object {
                 Object::Table { snapshot, .. } => Ok(ColumnInfo::of_table(&snapshot)),
-                // Planning a view of this very table would never end.
-                Object::View { text, .. } if text.to_lowercase().contains("information_schema") => continue,
                 Object::View { text, .. } => context
-                    .open_view(&name.to_string(), &text, &[])
+                    .open_view(&name.to_string(), &text, &[LISTING.to_owned()])
                     .await
                     .map(|view| ColumnInfo::of_result(&view.schema())),
             };

@@ -24,6 +24,11 @@ fn history_path() -> Option<PathBuf> {
         .or_else(|| Some(std::env::home_dir()?.join(".lakesh_history")))
 }
 
+/// The text of an `ERASE` names what must be forgotten, even if it is mistyped or commented out.
+fn mentions_erase(entry: &str) -> bool {
+    entry.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word.eq_ignore_ascii_case("erase"))
+}
+
 pub fn run(shell: &mut Shell, lake: &str) -> Result<()> {
     let config = Config::builder()
         .max_history_size(HISTORY_ENTRIES)
@@ -57,8 +62,9 @@ pub fn run(shell: &mut Shell, lake: &str) -> Result<()> {
         let items = splitter.feed(&line);
         if !splitter.is_open() {
             // A statement is one entry, however many lines it has.
+            let entry = std::mem::take(&mut typed);
             let is_new =
-                editor.add_history_entry(std::mem::take(&mut typed).trim()).map_err(terminal_error)?;
+                !mentions_erase(&entry) && editor.add_history_entry(entry.trim()).map_err(terminal_error)?;
             if let Some(path) = history.as_ref().filter(|_| is_new)
                 && let Err(cause) = editor.append_history(path)
             {

@@ -33,6 +33,9 @@ fn log_store(folder: &Folder) -> Result<LogStoreRef> {
 
 /// Replays the log up to `version`, or to its end. `None` if there is no log.
 pub async fn replay(folder: &Folder, version: Option<Version>) -> Result<Option<Replayed>> {
+    if folder.is_absent() {
+        return Ok(None);
+    }
     let store = log_store(folder)?;
     let snapshot = match deltalake_core::kernel::Snapshot::try_new(&store, version.map(|v| v.0)).await {
         Err(DeltaTableError::NotATable(_)) => return Ok(None),
