@@ -8,6 +8,7 @@ mod catalog;
 mod changes;
 mod context;
 mod listing;
+mod load;
 mod properties;
 mod query;
 mod settings;
@@ -19,6 +20,7 @@ mod system;
 mod versions;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::RecordBatch;
 use datafusion::execution::SendableRecordBatchStream;
@@ -60,6 +62,8 @@ pub struct Engine {
     settings: Mutex<Settings>,
     budget: Budget,
     is_read_only: bool,
+    /// Whether `LOAD STDIN` may read standard input.
+    is_stdin_free: AtomicBool,
 }
 
 impl Engine {
@@ -69,7 +73,22 @@ impl Engine {
             settings: Mutex::new(Settings::new(resources)?),
             budget: resources.budget(),
             is_read_only,
+            is_stdin_free: AtomicBool::new(false),
         })
+    }
+
+    /// Lets one `LOAD STDIN` read standard input.
+    pub fn offer_stdin(&self) {
+        self.is_stdin_free.store(true, Ordering::Relaxed);
+    }
+
+    fn take_stdin(&self) -> Result<()> {
+        if !self.is_stdin_free.swap(false, Ordering::Relaxed) {
+            bail!(
+                "standard input holds the statements, or has been read already; pipe the data to lakesh -e \"LOAD STDIN …\""
+            );
+        }
+        Ok(())
     }
 
     pub fn new_job(&self) -> Job {

@@ -79,6 +79,12 @@ pub fn check_columns(definition: &Definition) -> Result<()> {
     {
         bail!("the change feed needs the name {name} for a column of its own");
     }
+    for key in [Definition::KEY, Definition::ORDER] {
+        for name in definition.column_list(key).unwrap_or_default() {
+            column_position(&definition.fields, name)
+                .map_err(|error| error.context(format!("the property {key}")))?;
+        }
+    }
     for name in definition.column_list(Definition::INDEX_COLUMNS).unwrap_or_default() {
         let at = column_position(&definition.fields, name)
             .map_err(|error| error.context(format!("the property {}", Definition::INDEX_COLUMNS)))?;

@@ -8,6 +8,7 @@ mod files;
 mod input;
 mod options;
 mod parquet;
+mod reader;
 pub mod spec;
 mod text;
 mod values;
@@ -15,13 +16,16 @@ mod values;
 pub use files::open_in_place;
 pub use input::{Codec, Input};
 pub use options::{Format, ReadOptions, boolean};
+pub use reader::{RawRows, Reader};
 
 use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, excerpt, invalid};
 
 /// A row that could not be read.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reject {
     pub source: Arc<str>,
     pub line: u64,

@@ -150,11 +150,19 @@ impl ReadOptions {
             "decimal_separator" => bail!("'{value}' is neither '.' nor ','"),
             "date_format" => self.date_format = Some(value.parse()?),
             "timezone" => self.timezone = Some(parse_zone(value)?),
-            _ => {
-                self.field_names =
-                    Some(value.split(',').map(|name| name.trim().trim_matches('`').to_owned()).collect())
-            }
+            _ => self.name_fields(
+                value.split(',').map(|name| name.trim().trim_matches('`').to_owned()).collect(),
+            )?,
         }
+        Ok(())
+    }
+
+    pub fn name_fields(&mut self, names: Vec<String>) -> Result<()> {
+        let mut seen = std::collections::HashSet::new();
+        if let Some(twice) = names.iter().find(|name| !seen.insert(name.to_lowercase())) {
+            bail!("it names {twice} twice");
+        }
+        self.field_names = Some(names).filter(|names| !names.is_empty());
         Ok(())
     }
 

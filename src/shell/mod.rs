@@ -54,6 +54,9 @@ pub fn main() -> ExitCode {
     if scripts.is_empty() {
         scripts.push(Script::Stdin);
     }
+    if !scripts.iter().any(|script| matches!(script, Script::Stdin)) {
+        shell.session.engine().offer_stdin();
+    }
     for script in scripts {
         let result = match script {
             Script::Text(text) => shell.run_script(text.as_bytes(), "-e"),

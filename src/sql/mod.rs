@@ -21,7 +21,7 @@ mod types;
 
 pub use changes::*;
 pub use names::display_name;
-pub use parse::{MAX_STATEMENT_BYTES, parse, parse_expr, parse_query, parse_table};
+pub use parse::{MAX_STATEMENT_BYTES, parse, parse_expr, parse_load_columns, parse_query, parse_table};
 pub use planner::{Planner, session_state};
 pub use sources::{Source, When, name_of, take_sources};
 pub use split::{Item, Splitter};

@@ -1,10 +1,13 @@
 //! The statements of the language. Queries and expressions inside them are sqlparser's.
 
 use std::fmt;
+use std::sync::Arc;
 
 use sqlparser::ast::{Expr, Query};
+use tokio::sync::OnceCell;
 
 use super::{Alteration, Erase, Merge, Update, When};
+use crate::ingest::Input;
 use crate::table::schema::StructField;
 use crate::table::{Layout, Properties};
 use crate::time::Interval;
@@ -102,6 +105,23 @@ pub struct Insert {
     pub layout: Option<Layout>,
 }
 
+#[derive(Clone, Debug)]
+pub enum LoadSource {
+    Files(String),
+    /// Holds the copy of what was read, for a statement that has to run again.
+    Stdin(Arc<OnceCell<Input>>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Load {
+    pub source: LoadSource,
+    pub table: TableRef,
+    pub label: Option<String>,
+    pub options: Vec<(String, String)>,
+    pub condition: Option<Expr>,
+    pub layout: Option<Layout>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ObjectKind {
     Table,
@@ -180,6 +200,7 @@ pub enum Statement {
     },
     Lifecycle(Lifecycle),
     SubmitTask(String),
+    Load(Box<Load>),
     Update(Box<Update>),
     Merge(Box<Merge>),
     Erase(Box<Erase>),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use deltalake_core::kernel::Add;
+use deltalake_core::kernel::{Add, Transaction};
 
 use super::manifest::{Doomed, Mark, Unused};
 use super::segment::SegmentId;
@@ -91,6 +91,10 @@ pub struct Change {
     /// The whole new list of unused segments, if it changes.
     pub unused: Option<Vec<Unused>>,
     pub doom: Vec<Doomed>,
+    /// A load label to claim. It must be free.
+    pub label: Option<String>,
+    /// Actions that put other labels back as they were.
+    pub rewound_labels: Vec<Transaction>,
 }
 
 impl Change {
@@ -106,6 +110,8 @@ impl Change {
     /// Whether committing it would leave the table as it is.
     pub fn is_empty(&self) -> bool {
         self.definition.is_none()
+            && self.label.is_none()
+            && self.rewound_labels.is_empty()
             && !self.touches_manifest()
             && self.remove.is_empty()
             && self.add.is_empty()

@@ -17,6 +17,7 @@ use super::log::{self, Action, kernel};
 use super::manifest::{self, Manifest};
 use super::numbering::Numbering;
 use super::segment::FileKey;
+use super::transactions::label_action;
 use super::{Change, Definition, NewFile, Reads, Segment, Snapshot, Table, Unused, Version, protocol};
 use crate::error::{Error, ErrorKind, Result, bail, damaged};
 use crate::job::Job;
@@ -71,6 +72,11 @@ async fn revalidate(
     change: &mut Change,
     job: &Job,
 ) -> Result<()> {
+    if let (Some(current), Some(label)) = (current, &change.label)
+        && current.version_of_label(label).await?.is_some()
+    {
+        return Err(conflict(table, &format!("used the label {label}")));
+    }
     let (base, current) = match (base, current) {
         (None, None) => return Ok(()),
         (Some(base), Some(current)) if base.definition.table_id() == current.definition.table_id() => {
@@ -209,13 +215,19 @@ impl<'a> Draft<'a> {
             actions.push(Action { meta_data: Some(Box::new(metadata)), ..Action::default() });
         }
         let mut bytes = Vec::new();
+        let version = current.map_or(Version::FIRST, |current| current.version.next());
+        let labels = change
+            .rewound_labels
+            .iter()
+            .cloned()
+            .chain(change.label.iter().map(|label| label_action(label, version, now)));
+        actions.extend(labels.map(|txn| Action { txn: Some(txn), ..Action::default() }));
         actions.extend(files);
         actions.extend(change.feed_files.iter().map(feed_action));
         for action in &actions {
             serde_json::to_writer(&mut bytes, action)?;
             bytes.push(b'\n');
         }
-        let version = current.map_or(Version::FIRST, |current| current.version.next());
         Ok(Self { table, current, definition, version, bytes: bytes.into(), new_manifest })
     }
 

@@ -30,6 +30,9 @@ impl Definition {
     pub const CONSTRAINT_PREFIX: &str = "delta.constraints.";
     /// The metrics that Druid specs have given the table: a JSON object of their types by name.
     pub const METRICS: &str = "lakesh.metrics";
+    /// The columns that identify a row, and the one that says which of two is newer.
+    pub const KEY: &str = "compaction.key";
+    pub const ORDER: &str = "compaction.order";
     pub const INDEX_COLUMNS: &str = "lakesh.index.columns";
 
     /// The definition of a new table.

@@ -20,6 +20,7 @@ pub mod schema;
 mod segment;
 mod snapshot;
 mod stats;
+mod transactions;
 pub mod upkeep;
 mod write;
 

@@ -9,6 +9,7 @@ use tokio::sync::OnceCell;
 use super::log::{self, Action, Metadata, kernel};
 use super::manifest::{self, Manifest};
 use super::segment::{FileKey, file_key, required_paths};
+use super::transactions::Transactions;
 use super::{Definition, History, Segment, Table, Version};
 use crate::error::{Context, Result, bail};
 use crate::storage::FileInfo;
@@ -22,6 +23,7 @@ pub struct Snapshot {
     pub segments: Vec<Arc<Segment>>,
     pub(super) manifest_path: Option<String>,
     manifest: Arc<OnceCell<Manifest>>,
+    pub(super) transactions: Arc<OnceCell<Transactions>>,
     /// The commit file as it was when read. If it differs later, the table was dropped or replaced.
     pub(super) commit_file: Option<FileInfo>,
 }
@@ -51,6 +53,7 @@ impl Table {
             segments,
             manifest_path,
             manifest: Arc::default(),
+            transactions: Arc::default(),
             commit_file: self.folder.head(&replayed.version.commit_path()).await?,
         })))
     }
@@ -96,6 +99,14 @@ impl Snapshot {
     fn after(&self, commits: Vec<Vec<Action>>) -> Result<Option<Self>> {
         let mut next = self.clone();
         let mut changed: HashMap<FileKey, Option<Segment>> = HashMap::new();
+        let newer: Vec<_> = commits.iter().flatten().filter_map(|action| action.txn.clone()).collect();
+        if !newer.is_empty() {
+            let mut known = self.transactions.get().cloned();
+            known
+                .iter_mut()
+                .for_each(|known| known.extend(newer.iter().map(|txn| (txn.app_id.clone(), txn.clone()))));
+            next.transactions = Arc::new(OnceCell::new_with(known));
+        }
         for actions in commits {
             for remove in actions.iter().filter_map(|action| action.remove.as_ref()) {
                 changed.insert(file_key(&remove.path, &remove.deletion_vector), None);

@@ -1,6 +1,6 @@
-//! The records of tasks, one small file each under the lake's `_lakesh/`.
+//! The records of tasks and loads, one small file each under the lake's `_lakesh/`.
 //!
-//! They are not in a table's log because a failed task commits nothing, and may have no table.
+//! They are not in a table's log because a failed one commits nothing, and may have no table.
 
 use futures::{StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Catalog, OWN_FOLDER};
 use crate::error::{Context, Error, Result};
-use crate::table::Table;
+use crate::ingest::Reject;
+use crate::table::{Table, Version};
 use crate::time::Instant;
 
 const ERASED: &str = "(removed by ERASE)";
@@ -31,7 +32,64 @@ impl Record for TaskRecord {
     const FOLDER: &str = "tasks";
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LoadRecord {
+    pub table: String,
+    pub label: String,
+    pub source: String,
+    pub created: Instant,
+    pub duration_ms: i64,
+    /// `None` if nothing was committed.
+    pub version: Option<Version>,
+    pub loaded: u64,
+    pub filtered: u64,
+    pub unselected: u64,
+    pub bytes: u64,
+    pub error: Option<String>,
+    pub rejects: Vec<Reject>,
+}
+
+impl LoadRecord {
+    pub fn new(table: String, label: String, source: String, created: Instant) -> Self {
+        Self {
+            table,
+            label,
+            source,
+            created,
+            duration_ms: 0,
+            version: None,
+            loaded: 0,
+            filtered: 0,
+            unselected: 0,
+            bytes: 0,
+            error: None,
+            rejects: Vec::new(),
+        }
+    }
+}
+
+impl Record for LoadRecord {
+    const FOLDER: &str = "loads";
+}
+
+/// Whether a record may be about `table`. One that is named by its path goes by its folder's name.
+fn may_concern(recorded: &str, table: &Table) -> bool {
+    recorded == &*table.name
+        || recorded == table.folder.name()
+        || recorded.ends_with(&format!(".{}", table.name))
+}
+
 impl Catalog {
+    /// Deletes the records of a dropped table's loads.
+    pub async fn forget_loads(&self, table: &Table) -> Result<()> {
+        for (path, _) in
+            self.records::<LoadRecord>().await?.iter().filter(|(_, load)| load.table == *table.name)
+        {
+            self.lake.child(OWN_FOLDER)?.delete(path).await?;
+        }
+        Ok(())
+    }
+
     pub async fn record<R: Record>(&self, record: &R) -> Result<()> {
         let path = format!("{}/{}.json", R::FOLDER, uuid::Uuid::new_v4());
         self.lake.child(OWN_FOLDER)?.put(&path, serde_json::to_vec(record)?).await
@@ -45,8 +103,21 @@ impl Catalog {
                 words.iter().any(|word| text.to_lowercase().contains(&word.to_lowercase()))
             })
         };
+        for (path, mut load) in self
+            .records::<LoadRecord>()
+            .await?
+            .into_iter()
+            .filter(|(_, load)| may_concern(&load.table, table))
+        {
+            let before = (load.rejects.len(), load.error.clone());
+            load.rejects.retain(|reject| !is_suspect(&reject.text) && !is_suspect(&reject.reason));
+            load.error = load.error.map(|error| if is_suspect(&error) { ERASED.into() } else { error });
+            if before != (load.rejects.len(), load.error.clone()) {
+                self.lake.child(OWN_FOLDER)?.put(&path, serde_json::to_vec(&load)?).await?;
+            }
+        }
         for (path, mut task) in self.records::<TaskRecord>().await? {
-            if task.table == *table.name
+            if may_concern(&task.table, table)
                 && task.error.as_deref().is_some_and(|error| error != ERASED && is_suspect(error))
             {
                 task.error = Some(ERASED.into());

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-pub use journal::TaskRecord;
+pub use journal::{LoadRecord, Record, TaskRecord};
 pub use names::{SYSTEM_SCHEMAS, TOP_LEVEL};
 
 use crate::error::{Context, Result, bail, did_you_mean};

@@ -132,7 +132,7 @@ pub async fn update(context: &Context, subject: &Subject, statement: Update) -> 
 }
 
 /// The names of the columns that an expression mentions, with any table's name left off.
-fn names_in(expr: &Expr) -> Vec<String> {
+pub fn names_in(expr: &Expr) -> Vec<String> {
     let mut names = Vec::new();
     let _ = sqlparser::ast::visit_expressions(expr, |expr| {
         match expr {

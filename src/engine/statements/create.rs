@@ -134,6 +134,7 @@ async fn define(context: &Context, target: &Target, create: CreateTable) -> Resu
         counts.deleted = base.count_rows(&base.segments).await?;
         change.remove = base.segments.clone();
         change.unused = (!base.manifest().await?.unused.is_empty()).then(Vec::new);
+        change.rewound_labels = base.labels_back_to(None).await?;
         change.reads = Reads::Everything;
     }
     let Some(rows) = rows else { return commit_to(context, target, change).await.map(|_| Output::Nothing) };
@@ -197,10 +198,11 @@ pub async fn drop(context: &Context, kind: ObjectKind, table: &TableRef, if_exis
         (Some(Object::View { .. } | Object::Table { is_external: true, .. }), _) => {
             place.delete_entry().await?
         }
-        (Some(Object::Table { .. }), _) => {
+        (Some(Object::Table { snapshot, .. }), _) => {
             place.move_to_trash().await?;
             context.job.finish_commit();
             place.empty_trash().await?;
+            context.catalog().forget_loads(&snapshot.table).await?;
         }
     }
     Ok(Output::Nothing)

@@ -16,6 +16,8 @@ mod values;
 
 use std::sync::Arc;
 
+pub use insert::Shape;
+
 use super::context::Target;
 use super::listing::Listing;
 use super::{Context, Output};
@@ -38,6 +40,7 @@ pub async fn run(context: &Context, statement: Statement) -> Result<Output> {
         Statement::Copy { query, path, options } => copy::run(context, query, path, options).await,
         Statement::Lifecycle(statement) => lifecycle::run(context, statement).await,
         Statement::SubmitTask(path) => task::run(context, &path).await,
+        Statement::Load(statement) => super::load::run(context, *statement).await,
         Statement::Update(statement) => change::update(context, *statement).await,
         Statement::Merge(statement) => change::merge(context, *statement).await,
         Statement::Erase(statement) => erase::run(context, *statement).await,
@@ -64,7 +67,7 @@ async fn commit(context: &Context, base: &Arc<Snapshot>, change: Change) -> Resu
 }
 
 /// As [`commit`], for a table that the change may create.
-async fn commit_to(context: &Context, target: &Target, change: Change) -> Result<Version> {
+pub async fn commit_to(context: &Context, target: &Target, change: Change) -> Result<Version> {
     match &target.base {
         Some(base) => commit(context, base, change).await,
         None => table::commit(&target.table, None, change, &context.job).await,

@@ -3,6 +3,7 @@
 mod alter;
 mod changes;
 mod cursor;
+mod load;
 mod segments;
 mod tables;
 mod upkeep;
@@ -20,10 +21,10 @@ use crate::error::{Result, bail, did_you_mean, invalid};
 const VERBS: &[&str] = &[
     "SELECT", "WITH", "VALUES", "FROM", "EXPLAIN", "SHOW", "DESCRIBE", "SET", "RESET", "CREATE", "DROP",
     "INSERT", "REPLACE", "COPY", "MARK", "KILL", "SUBMIT", "UPDATE", "DELETE", "MERGE", "ALTER", "RESTORE",
-    "OPTIMIZE", "VACUUM", "ERASE",
+    "OPTIMIZE", "VACUUM", "ERASE", "LOAD",
 ];
 
-const NOT_BUILT: &[&str] = &["LOAD", "CLEAN", "SUMMARIZE", "CHECK"];
+const NOT_BUILT: &[&str] = &["CLEAN", "SUMMARIZE", "CHECK"];
 
 /// Parses exactly one statement, with or without its semicolon.
 pub fn parse(text: &str) -> Result<Statement> {
@@ -36,6 +37,11 @@ pub fn parse_query(text: &str) -> Result<Box<Query>> {
 
 pub fn parse_table(text: &str) -> Result<TableRef> {
     Cursor::whole(text, Cursor::table)
+}
+
+/// The list in a load's option `columns`.
+pub fn parse_load_columns(text: &str) -> Result<Vec<(String, Option<Expr>)>> {
+    Cursor::whole(text, Cursor::load_columns)
 }
 
 pub fn parse_expr(text: &str) -> Result<Expr> {
@@ -73,6 +79,7 @@ impl Cursor<'_> {
             "DELETE" => self.delete().map(Box::new).map(Statement::Update),
             "MERGE" => self.merge().map(Box::new).map(Statement::Merge),
             "ERASE" => self.erase().map(Box::new).map(Statement::Erase),
+            "LOAD" => self.load().map(Box::new).map(Statement::Load),
             "ALTER" => self.alter(),
             "RESTORE" => self.restore(),
             "OPTIMIZE" => self.optimize(),

@@ -258,7 +258,7 @@ impl Cursor<'_> {
             build::select_all(self.lift(Parser::parse_table_factor)?)
         };
         if self.at("FROM") {
-            bail!("COPY only writes files; to read one into a table, use INSERT INTO t SELECT * FROM 'file'");
+            bail!("COPY only writes files; to read one into a table, use LOAD 'file' INTO t");
         }
         let path = self.expect("TO").and_then(|()| self.string("a path"))?;
         let options =

@@ -3,9 +3,13 @@
 
 use std::sync::Arc;
 
+use arrow::array::{Array, AsArray};
+use arrow::datatypes::Int64Type;
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor as KernelVector;
+use delta_kernel::actions::get_commit_schema;
+use delta_kernel::engine::arrow_data::ArrowEngineData;
 use deltalake_core::DeltaTableError;
-use deltalake_core::kernel::{Add, DeletionVectorDescriptor};
+use deltalake_core::kernel::{Add, DeletionVectorDescriptor, Transaction};
 use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use futures::TryStreamExt;
 use object_store::path::Path;
@@ -16,6 +20,7 @@ use super::{Metadata, Version};
 use crate::error::{Result, damaged};
 use crate::storage::Folder;
 use crate::table::protocol::Protocol;
+use crate::table::transactions::Transactions;
 
 /// One version of a table, as its log gives it.
 pub struct Replayed {
@@ -65,6 +70,30 @@ pub async fn write_checkpoint(folder: &Folder, version: Version) -> Result<()> {
         let snapshot = delta_kernel::Snapshot::builder_for(url).at_version(version.0).build(engine)?;
         snapshot.checkpoint(engine, None)?;
         Ok(())
+    })
+    .await
+}
+
+/// The newest `txn` action of each application, as of `version`.
+pub async fn transactions(folder: &Folder, version: Version) -> Result<Transactions> {
+    with_engine(folder, move |engine, url| {
+        let snapshot = delta_kernel::Snapshot::builder_for(url).at_version(version.0).build(engine)?;
+        let mut found = Transactions::new();
+        // The newest come first.
+        for batch in snapshot.log_segment().read_actions(engine, get_commit_schema().project(&["txn"])?)? {
+            let data = ArrowEngineData::try_from_engine_data(batch?.actions)?;
+            let actions = data.record_batch().column(0).as_struct();
+            let (ids, numbers) = (actions.column(0).as_string::<i32>(), |at: usize| {
+                actions.column(at).as_primitive::<Int64Type>()
+            });
+            for row in (0..actions.len()).filter(|row| actions.is_valid(*row)) {
+                let updated = numbers(2).is_valid(row).then(|| numbers(2).value(row));
+                let action =
+                    || Transaction::new_with_last_update(ids.value(row), numbers(1).value(row), updated);
+                found.entry(ids.value(row).to_owned()).or_insert_with(action);
+            }
+        }
+        Ok(found)
     })
     .await
 }

@@ -1,4 +1,4 @@
-//! `RESTORE`: a new version with the rows, columns and unused segments of an earlier one.
+//! `RESTORE`: a new version with the rows, columns, unused segments and labels of an earlier one.
 //!
 //! The unused segments are taken from that version alone. Keeping today's would let a rewritten
 //! copy come back beside its original.
@@ -14,6 +14,7 @@ pub async fn plan(base: &Snapshot, earlier: &Snapshot) -> Result<Change> {
     let mut change =
         Change { reads: Reads::Everything, ..Change::new("RESTORE").parameter("version", earlier.version) };
     (change.remove, change.add) = (base.segments_not_in(earlier), earlier.segments_not_in(base));
+    change.rewound_labels = base.labels_back_to(Some(earlier)).await?;
     let old = &earlier.definition;
     let definition =
         base.definition.altered(old.fields.clone(), old.layout.clone(), old.properties().clone())?;

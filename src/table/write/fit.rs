@@ -11,7 +11,9 @@ use arrow::array::{
 use arrow::buffer::{BooleanBuffer, OffsetBuffer};
 use arrow::compute::kernels::cmp;
 use arrow::compute::{can_cast_types, cast, nullif};
-use arrow::datatypes::{DataType, Date32Type, Fields, Float32Type, Float64Type, TimestampMicrosecondType};
+use arrow::datatypes::{
+    DataType, Date32Type, Field, Fields, Float32Type, Float64Type, TimestampMicrosecondType,
+};
 use arrow::util::display::array_value_to_string;
 
 use crate::error::{Error, Result, bail, excerpt, invalid};
@@ -56,6 +58,14 @@ pub fn leniently(array: &ArrayRef, wanted: &DataType, column: &str) -> Result<(A
         false => Vec::new(),
     };
     Ok((fitted, misfits))
+}
+
+/// As [`leniently`], with the reason for each row that does not fit.
+pub fn with_reasons(array: &ArrayRef, field: &Field) -> Result<(ArrayRef, Vec<(usize, Error)>)> {
+    let (fitted, rows) = leniently(array, field.data_type(), field.name())?;
+    let reason =
+        |row| Ok((row, misfit(&array_value_to_string(array, row)?, field.data_type(), field.name())));
+    Ok((fitted, rows.into_iter().map(reason).collect::<Result<_>>()?))
 }
 
 fn mismatch(array: &ArrayRef, wanted: &DataType, column: &str) -> Error {

@@ -1,5 +1,7 @@
 //! The tables of `sys` and `information_schema`. Each is built from the lake when it is queried.
 
+mod records;
+
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -9,7 +11,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::Context;
-use super::catalog::{Object, Place, SYSTEM_SCHEMAS, TOP_LEVEL, TaskRecord};
+use super::catalog::{Object, Place, SYSTEM_SCHEMAS, TOP_LEVEL};
 use super::listing::Listing;
 use crate::error::{Result, bail, did_you_mean};
 use crate::sql::{Name, display_name};
@@ -21,6 +23,8 @@ const TABLES: &[(&str, &str)] = &[
     ("information_schema", "schemata"),
     ("information_schema", "tables"),
     ("information_schema", "views"),
+    ("sys", "load_errors"),
+    ("sys", "loads"),
     ("sys", "segments"),
     ("sys", "tasks"),
 ];
@@ -49,8 +53,10 @@ fn build<'a>(context: Option<&'a Context>, name: &'a str) -> BoxFuture<'a, Resul
             "information_schema.schemata" => schemata(context).await,
             "information_schema.tables" => tables(context).await,
             "information_schema.views" => views(context).await,
+            "sys.load_errors" => records::load_errors(context).await,
+            "sys.loads" => records::loads(context).await,
             "sys.segments" => all_segments(context).await,
-            "sys.tasks" => tasks(context).await,
+            "sys.tasks" => records::tasks(context).await,
             _ => bail!(
                 "there is no table {name}{}",
                 did_you_mean(name, TABLES.iter().map(|(schema, table)| format!("{schema}.{table}")))
@@ -291,29 +297,5 @@ async fn all_segments(context: Option<&Context>) -> Result<RecordBatch> {
         .flag("is_used", |info| info.unused_reason.is_none())
         .maybe_text("unused_reason", |info| info.unused_reason.map(Reason::name))
         .text("path", |info| info.segment.path())
-        .batch()
-}
-
-async fn tasks(context: Option<&Context>) -> Result<RecordBatch> {
-    let mut tasks: Vec<TaskRecord> = Vec::new();
-    if let Some(context) = context {
-        tasks.extend(context.catalog().records().await?.into_iter().map(|(_, task)| task));
-    }
-    tasks.sort_by_key(|task| task.created);
-    Listing::of(&tasks)
-        .text("task_id", |task| &task.id)
-        .text("group_id", |task| &task.id)
-        .text("type", |task| &task.kind)
-        .text("datasource", |task| &task.table)
-        .time("created_time", |task| task.created)
-        .time("queue_insertion_time", |task| task.created)
-        .text("status", |task| if task.error.is_none() { "SUCCESS" } else { "FAILED" })
-        .text("runner_status", |_| "NONE")
-        .number("duration", |task| task.duration_ms)
-        .maybe_text("location", |_| None::<&str>)
-        .maybe_text("host", |_| None::<&str>)
-        .number("plaintext_port", |_| -1)
-        .number("tls_port", |_| -1)
-        .maybe_text("error_msg", |task| task.error.as_ref())
         .batch()
 }

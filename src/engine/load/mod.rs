@@ -1,0 +1,184 @@
+//! `LOAD`: all or nothing, at most once for each label, with a report.
+//!
+//! The input is read twice: once to settle types and spellings, and once to load.
+
+mod columns;
+mod keyed;
+mod options;
+mod plan;
+mod report;
+mod rows;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+
+use self::keyed::Keyed;
+use self::options::LoadOptions;
+use self::report::{Phase, Report};
+use self::rows::{MAX_REJECTS, Sifted, Tally};
+use super::context::Target;
+use super::spool::Spool;
+use super::statements::commit_to;
+use super::{Context, Output, sink};
+use crate::error::{Context as _, Error, ErrorKind, Result, bail};
+use crate::ingest::{Format, Input, Reader};
+use crate::sql::{Load, LoadSource};
+use crate::table::schema::same_name;
+use crate::table::{Change, Chunker, SegmentWriter};
+
+pub async fn run(context: &Context, load: Load) -> Result<Output> {
+    let mut options = LoadOptions::of(&load)?;
+    let mut context = context.clone();
+    context.job.budget.write_buffer =
+        context.job.budget.write_buffer.min(options.memory_limit / 4).max(1 << 20);
+    let (context, started) = (&context, Instant::now());
+    let target = context.target(&load.table).await?;
+    let mut report = Report::new(context, &target.table, &load.source, &options, started);
+    if let (Some(base), Some(label)) = (&target.base, &options.label)
+        && let Some(version) = base.version_of_label(label).await?
+    {
+        return report.already_loaded(version);
+    }
+    report.end(Phase::Begin);
+
+    let outcome = async {
+        let timeout = options.timeout;
+        let late = |_| {
+            Error::new(
+                ErrorKind::Interrupted,
+                format!("it timed out after {} s; raise the option timeout", timeout.as_secs_f64()),
+            )
+        };
+        let mut change =
+            tokio::time::timeout(timeout, stage(context, &target, &load, &mut options, &mut report))
+                .await
+                .map_err(late)??;
+        change.label = options.label.clone();
+        change.parameters.extend(options.label.clone().map(|label| ("label", label)));
+        let is_empty = change.is_empty();
+        commit_to(context, &target, change).await.map(|version| Some(version).filter(|_| !is_empty))
+    };
+    let outcome = outcome.await.context(|| format!("cannot load into {}", target.table));
+    report.end(Phase::Commit);
+    report.finish(context, outcome).await
+}
+
+async fn inputs(context: &Context, source: &LoadSource, options: &mut LoadOptions) -> Result<Vec<Input>> {
+    match source {
+        LoadSource::Files(pattern) => Input::expand(pattern),
+        LoadSource::Stdin(copy) => {
+            options.read.format.get_or_insert(Format::Csv);
+            let read = || async {
+                context.engine.take_stdin()?;
+                tokio::task::spawn_blocking(|| Input::spool("standard input", std::io::stdin().lock()))
+                    .await?
+            };
+            Ok(vec![copy.get_or_try_init(read).await?.clone()])
+        }
+    }
+}
+
+/// Reads the input and stages its rows.
+async fn stage(
+    context: &Context,
+    target: &Target,
+    load: &Load,
+    options: &mut LoadOptions,
+    report: &mut Report,
+) -> Result<Change> {
+    let inputs = inputs(context, &load.source, options).await?;
+    report.bytes = inputs.iter().map(|input| input.size).sum();
+    report.end(Phase::Receive);
+    if options.merge_type.is_some() && target.base.is_none() {
+        return Err(context
+            .not_found(&load.table)
+            .await
+            .note("A load with a merge_type needs a table with a key"));
+    }
+    let is_derived = |name: &String| options.derived.iter().any(|(derived, _)| same_name(derived, name));
+    let expected = target
+        .base
+        .iter()
+        .flat_map(|base| &base.definition.fields)
+        .map(|field| field.name.clone())
+        .filter(|name| !is_derived(name))
+        .collect();
+    options.read.expected = expected;
+    let reader = Reader::open(&inputs, options.read.clone(), &context.catalog().host(), &context.job).await?;
+    let (shape, sieve) = plan::plan(context, target, &reader.fields, load.layout.clone(), options).await?;
+    let keyed = options
+        .merge_type
+        .map(|merge_type| Keyed::new(&shape.written, &sieve, merge_type, options))
+        .transpose()?;
+    report.end(Phase::Plan);
+
+    let in_order = context.with_options(|options| options.execution.target_partitions = 1);
+    let mut blocks = counted(
+        reader.map(&in_order.state, move |raw| sieve.sift(raw)),
+        report.tally.clone(),
+        options.max_filter_ratio,
+    );
+    let mut change = if let (Some(keyed), Some(base)) = (keyed.map(Arc::new), &target.base) {
+        let (schema, adapter, mut before) = (keyed.schema.clone(), keyed.clone(), 0);
+        let batches = blocks.map(move |sifted| {
+            let batch = adapter.batch(&sifted?, before)?;
+            before += batch.num_rows() as u64;
+            Ok(batch)
+        });
+        let rows = Spool::of(Box::pin(RecordBatchStreamAdapter::new(schema, batches)), &context.job).await?;
+        report.end(Phase::Read);
+        check_ratio(&report.tally.lock(), options.max_filter_ratio)?;
+        keyed.merge(context, base, &rows).await?
+    } else {
+        let chunker = target.base.as_deref().map(Chunker::continuing).unwrap_or_default();
+        let mut writer = SegmentWriter::new(&target.table, &shape.written, chunker, &context.job)?;
+        while let Some(sifted) = blocks.try_next().await? {
+            report.end(Phase::Read);
+            writer.push(&sifted.rows).await?;
+            report.end(Phase::Write);
+        }
+        check_ratio(&report.tally.lock(), options.max_filter_ratio)?;
+        let mut change = Change { may_join_creator: true, ..shape.change(context, target, "Append") };
+        sink::add_files(&mut change, writer.finish().await?);
+        change
+    };
+    if target.base.is_some() && change.new_files.is_empty() {
+        change.definition = None;
+    }
+    report.end(Phase::Write);
+    Ok(change)
+}
+
+/// Adds each block to `tally`. Where no bad row is allowed, stops once enough are known.
+fn counted(
+    blocks: BoxStream<'static, Result<Sifted>>,
+    tally: Arc<Mutex<Tally>>,
+    max_filter_ratio: f64,
+) -> BoxStream<'static, Result<Sifted>> {
+    let count = move |sifted: Result<Sifted>| {
+        let (mut sifted, mut tally) = (sifted?, tally.lock());
+        tally.add(std::mem::take(&mut sifted.tally));
+        if max_filter_ratio == 0.0 && tally.rejects.len() == MAX_REJECTS {
+            check_ratio(&tally, max_filter_ratio)?;
+        }
+        Ok(sifted)
+    };
+    blocks.map(count).boxed()
+}
+
+fn check_ratio(tally: &Tally, max_filter_ratio: f64) -> Result<()> {
+    let selected = tally.loaded + tally.filtered;
+    match tally.rejects.first() {
+        Some(first) if tally.filtered as f64 / selected as f64 > max_filter_ratio => bail!(
+            "too many filtered rows: {} of {selected}, and max_filter_ratio is {max_filter_ratio}. The first: {}. sys.load_errors lists them; mend them, or raise the ratio",
+            tally.filtered,
+            Error::from(first)
+        ),
+        _ => Ok(()),
+    }
+}
