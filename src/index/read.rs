@@ -42,10 +42,11 @@ impl Index {
         let key = CacheKey { file: cache_name.clone(), kind: "index", part: (0, 0) };
         let head = match cache.get(&key) {
             Some(head) => head,
-            None if folder.head(&path).await?.is_none() => return Ok(None),
             None => {
-                let prefix =
-                    async |length| folder.get_ranges(&path, std::slice::from_ref(&(0..length))).await;
+                let Some(info) = folder.head(&path).await? else { return Ok(None) };
+                let prefix = async |length: u64| {
+                    folder.get_ranges(&path, std::slice::from_ref(&(0..length.min(info.size)))).await
+                };
                 let mut bytes = prefix(HEAD_BYTES).await?.concat();
                 let end = Directory::end(&bytes)?;
                 if end > bytes.len() {

@@ -131,7 +131,7 @@ impl Folder {
         found(bytes.await).context(|| self.describe("read", path))
     }
 
-    /// Parts of a file. A range may run past the end.
+    /// Parts of a file. A range that runs past the end is an error.
     pub async fn get_ranges(&self, path: &str, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let parts = self.store.get_ranges(&self.readable(path)?, ranges).await;
         parts.context(|| self.describe("read", path))
