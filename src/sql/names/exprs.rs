@@ -1,6 +1,5 @@
 //! Respells the names inside expressions.
 
-use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{AccessExpr, Expr, Query, VisitMut, VisitorMut, WindowType};
@@ -8,6 +7,7 @@ use sqlparser::ast::{AccessExpr, Expr, Query, VisitMut, VisitorMut, WindowType};
 use super::scope::{Prefer, Scope};
 use super::{Resolver, fold};
 use crate::error::{Error, Result};
+use crate::sql::build;
 
 impl Resolver<'_> {
     /// Resolves every expression in `node`.
@@ -17,8 +17,7 @@ impl Resolver<'_> {
         scope: &Scope<'_>,
         prefer: Prefer,
     ) -> Result<()> {
-        let mut visitor =
-            ExprVisitor { resolver: self, scope, prefer, subqueries: 0, calls: 0, fields: HashSet::new() };
+        let mut visitor = ExprVisitor { resolver: self, scope, prefer, subqueries: 0, calls: 0 };
         node.visit(&mut visitor).break_value().map_or(Ok(()), Err)
     }
 }
@@ -30,8 +29,6 @@ struct ExprVisitor<'v, 'a> {
     /// How many subqueries and function calls the walk is inside.
     subqueries: usize,
     calls: usize,
-    /// The addresses of names that follow a dot, and so are not columns.
-    fields: HashSet<*const Expr>,
 }
 
 impl VisitorMut for ExprVisitor<'_, '_> {
@@ -51,14 +48,11 @@ impl VisitorMut for ExprVisitor<'_, '_> {
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        if self.subqueries > 0 || self.fields.contains(&std::ptr::from_ref(expr)) {
+        if self.subqueries > 0 {
             return ControlFlow::Continue(());
         }
-        // In `HAVING sum(added) > 0`, `added` is the column even if a result is called so too.
-        let prefer = if self.calls > 0 { Prefer::Inputs } else { self.prefer };
         let mut resolved = Ok(());
         match expr {
-            Expr::Identifier(name) => resolved = self.scope.respell_column(name, prefer),
             Expr::CompoundIdentifier(parts) => resolved = self.scope.respell_path(parts),
             Expr::CompoundFieldAccess { root, access_chain } => {
                 // `t.tags[1]` arrives as `t`, `.tags`, `[1]`; the leading names are one path.
@@ -72,10 +66,12 @@ impl VisitorMut for ExprVisitor<'_, '_> {
                         **root = Expr::CompoundIdentifier(path);
                     }
                 }
-                let fields = access_chain.iter().filter_map(|access| {
-                    if let AccessExpr::Dot(field) = access { Some(std::ptr::from_ref(field)) } else { None }
-                });
-                self.fields.extend(fields);
+                // The other names are fields, which DataFusion takes only as strings.
+                for access in access_chain {
+                    if let AccessExpr::Dot(Expr::Identifier(field)) = access {
+                        *access = AccessExpr::Dot(build::text(&field.value));
+                    }
+                }
             }
             Expr::Function(function) => {
                 self.calls += 1;
@@ -90,8 +86,20 @@ impl VisitorMut for ExprVisitor<'_, '_> {
         resolved.err().map_or(ControlFlow::Continue(()), ControlFlow::Break)
     }
 
+    /// A bare name is resolved on the way up, so that what replaces it is not walked.
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        self.calls -= usize::from(self.subqueries == 0 && matches!(expr, Expr::Function(_)));
+        // In `HAVING sum(added) > 0`, `added` is the column even if a result is called so too.
+        let prefer = if self.calls > 0 { Prefer::Inputs } else { self.prefer };
+        match expr {
+            _ if self.subqueries > 0 => {}
+            Expr::Function(_) => self.calls -= 1,
+            Expr::Identifier(name) => match self.scope.respell_column(name, prefer) {
+                Ok(Some(merged)) => *expr = merged.clone(),
+                Ok(None) => {}
+                Err(error) => return ControlFlow::Break(error),
+            },
+            _ => {}
+        }
         ControlFlow::Continue(())
     }
 }

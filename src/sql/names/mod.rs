@@ -3,18 +3,19 @@
 //! A name that matches nothing is left alone, for DataFusion to report.
 
 mod exprs;
+mod joins;
 mod results;
 mod scope;
 
 use arrow::datatypes::SchemaRef;
 use sqlparser::ast::{
-    Cte, Distinct, Expr, Ident, JoinConstraint, JoinOperator, NamedWindowExpr, ObjectName, ObjectNamePart,
-    Query, Select, SetExpr, SetQuantifier, TableAlias, TableAliasColumnDef, TableFactor, TableWithJoins,
+    Cte, Distinct, Expr, Ident, NamedWindowExpr, ObjectName, ObjectNamePart, Query, Select, SelectItem,
+    SetExpr, SetQuantifier, TableAlias, TableAliasColumnDef, TableFactor,
 };
 
 pub use results::display_name;
 
-use self::results::name_results;
+use self::results::{name_results, order_by_position};
 use self::scope::{Prefer, Relation, Scope, respell_among};
 use super::build;
 use super::sources::position_of_placeholder;
@@ -25,17 +26,20 @@ pub struct Resolver<'a> {
     /// The columns of each source, by the number of its placeholder.
     sources: &'a [SchemaRef],
     ctes: Vec<Relation>,
+    /// How many aliases have been made up.
+    aliases: usize,
 }
 
 impl<'a> Resolver<'a> {
     pub fn new(sources: &'a [SchemaRef]) -> Self {
-        Self { sources, ctes: Vec::new() }
+        Self { sources, ctes: Vec::new(), aliases: 0 }
     }
 
     /// Resolves an expression over one row of `columns`.
     pub fn row_expr(&mut self, expr: &mut Expr, table: Option<&str>, columns: &SchemaRef) -> Result<()> {
-        let relation = Relation::new(table.map(str::to_owned), names_of(columns));
-        self.exprs(expr, &Scope { relations: vec![relation], ..Scope::default() }, Prefer::Inputs)
+        let mut scope = Scope::default();
+        scope.add(Relation::of_source(columns).aliased(table.map(build::alias).as_ref()));
+        self.exprs(expr, &scope, Prefer::Inputs)
     }
 
     /// Resolves a query, and returns the names of its results.
@@ -46,16 +50,19 @@ impl<'a> Resolver<'a> {
         }
         let scope = match query.body.as_mut() {
             SetExpr::Select(select) => self.select(select, outer)?,
-            body => Scope { outputs: self.body(body, outer)?, outer, relations: Vec::new() },
+            body => Scope { outputs: self.body(body, outer)?, outer, ..Scope::default() },
         };
         self.exprs(&mut query.order_by, &scope, Prefer::Outputs)?;
+        if let (SetExpr::Select(select), Some(order)) = (query.body.as_ref(), &mut query.order_by) {
+            order_by_position(order, &select.projection, &scope.outputs);
+        }
         self.exprs(&mut query.limit_clause, &scope, Prefer::Inputs)?;
         self.ctes.truncate(outer_ctes);
         Ok(scope.outputs)
     }
 
     fn cte(&mut self, cte: &mut Cte, is_recursive: bool, outer: Option<&Scope<'_>>) -> Result<()> {
-        let named = |columns| Relation::new(None, columns).aliased(Some(&cte.alias));
+        let named = |columns| Relation::new(columns).aliased(Some(&cte.alias));
         let outer_ctes = self.ctes.len();
         if let (true, SetExpr::SetOperation { left, .. }) = (is_recursive, cte.query.body.as_ref()) {
             let seed = self.body(&mut left.clone(), outer)?;
@@ -102,6 +109,15 @@ impl<'a> Resolver<'a> {
         let mut scope = Scope { outer, ..Scope::default() };
         select.from.iter_mut().try_for_each(|tables| self.joins(tables, &mut scope))?;
         self.exprs(&mut select.selection, &scope, Prefer::Inputs)?;
+        for item in &mut select.projection {
+            // A merged column keeps its name, whatever comes to stand in its place.
+            if let SelectItem::UnnamedExpr(Expr::Identifier(name)) = item
+                && scope.respell_column(name, Prefer::Inputs)?.is_some()
+            {
+                *item =
+                    SelectItem::ExprWithAlias { expr: Expr::Identifier(name.clone()), alias: name.clone() };
+            }
+        }
         self.exprs(&mut select.projection, &scope, Prefer::Inputs)?;
         self.exprs(&mut select.named_window, &scope, Prefer::Inputs)?;
         for window in &mut select.named_window {
@@ -121,43 +137,10 @@ impl<'a> Resolver<'a> {
         Ok(scope)
     }
 
-    fn joins(&mut self, tables: &mut TableWithJoins, scope: &mut Scope<'_>) -> Result<()> {
-        let first = scope.relations.len();
-        self.factor(&mut tables.relation, scope)?;
-        for join in &mut tables.joins {
-            let right = scope.relations.len();
-            self.factor(&mut join.relation, scope)?;
-            let (lefts, rights) = scope.relations[first..].split_at_mut(right - first);
-            let left_names = || lefts.iter().flat_map(|relation| &relation.columns);
-            let shared: Vec<String> = match constraint(&mut join.join_operator) {
-                Some(JoinConstraint::Using(names)) => {
-                    let names = names.iter_mut().filter_map(last_ident);
-                    names.map(|name| respell_among(name, left_names()).unwrap_or_default()).collect()
-                }
-                Some(JoinConstraint::Natural) => left_names().cloned().collect(),
-                _ => Vec::new(),
-            };
-            // Both sides must spell a shared column alike, so the right one is renamed to match.
-            if let ([relation], Some(alias)) = (rights, alias_of(&mut join.relation))
-                && relation.share(&shared)
-            {
-                alias
-                    .get_or_insert_with(|| build::alias(relation.alias.clone().unwrap_or_default()))
-                    .columns = column_aliases(&relation.columns);
-            }
-            self.exprs(&mut join.join_operator, scope, Prefer::Inputs)?;
-            match join.join_operator {
-                JoinOperator::Semi(_)
-                | JoinOperator::LeftSemi(_)
-                | JoinOperator::Anti(_)
-                | JoinOperator::LeftAnti(_) => scope.relations.truncate(right),
-                JoinOperator::RightSemi(_) | JoinOperator::RightAnti(_) => {
-                    drop(scope.relations.drain(first..right))
-                }
-                _ => {}
-            }
-        }
-        Ok(())
+    /// Gives an item in `FROM` an alias if it has none, so that its columns can be qualified.
+    fn ensure_alias<'f>(&mut self, alias: &'f mut Option<TableAlias>) -> &'f mut TableAlias {
+        self.aliases += 1;
+        alias.get_or_insert_with(|| build::alias(format!("${}", self.aliases)))
     }
 
     /// Adds the relations of one item in `FROM` to the scope.
@@ -165,14 +148,12 @@ impl<'a> Resolver<'a> {
         let relation = match factor {
             TableFactor::Table { args: Some(_), .. } | TableFactor::Function { .. } => {
                 self.exprs(factor, scope, Prefer::Inputs)?;
-                Relation::new(None, vec!["value".into()])
+                Relation::new(vec!["value".into()])
             }
             TableFactor::Table { name, .. } => {
                 let Some(name) = last_ident(name) else { return Ok(()) };
                 match position_of_placeholder(&name.value) {
-                    Some(position) => {
-                        Relation::new(None, self.sources.get(position).map(names_of).unwrap_or_default())
-                    }
+                    Some(position) => self.sources.get(position).map(Relation::of_source).unwrap_or_default(),
                     None => {
                         let cte = self
                             .ctes
@@ -186,32 +167,35 @@ impl<'a> Resolver<'a> {
                 }
             }
             TableFactor::Derived { lateral, subquery, .. } => {
-                Relation::new(None, self.query(subquery, if *lateral { Some(scope) } else { scope.outer })?)
+                Relation::new(self.query(subquery, if *lateral { Some(scope) } else { scope.outer })?)
             }
-            TableFactor::UNNEST { array_exprs, .. } => {
+            TableFactor::UNNEST { array_exprs, alias, .. } => {
                 self.exprs(array_exprs, scope, Prefer::Inputs)?;
-                Relation::new(None, array_exprs.iter().map(|_| "unnest".to_owned()).collect())
+                let alias = self.ensure_alias(alias);
+                if alias.columns.is_empty() {
+                    let name = |n| if n == 1 { "unnest".into() } else { format!("unnest{n}") };
+                    alias.columns = column_aliases(&(1..=array_exprs.len()).map(name).collect::<Vec<_>>());
+                }
+                Relation::default()
             }
             TableFactor::NestedJoin { table_with_joins, alias } => {
-                let first = scope.relations.len();
+                let (relations, columns) = (scope.relations.len(), scope.columns.len());
                 self.joins(table_with_joins, scope)?;
-                if alias.is_none() {
-                    return Ok(());
-                }
-                Relation::new(
-                    None,
-                    scope.relations.drain(first..).flat_map(|relation| relation.columns).collect(),
-                )
+                let Some(alias) = alias else { return Ok(()) };
+                // As a subquery, so that a merged column is there once.
+                scope.relations.truncate(relations);
+                let inner = Scope { columns: scope.columns.split_off(columns), ..Scope::default() };
+                let mut items = inner.columns.iter().map(results::item).collect();
+                let names = name_results(&mut items, &inner);
+                let query = build::select(items, vec![table_with_joins.as_ref().clone()], None);
+                *factor = build::derived(query, alias.clone());
+                Relation::new(names)
             }
             _ => return Ok(()),
         };
-        scope.relations.push(relation.aliased(alias_of(factor).and_then(|alias| alias.as_ref())));
+        scope.add(relation.aliased(alias_of(factor).and_then(|alias| alias.as_ref())));
         Ok(())
     }
-}
-
-fn names_of(schema: &SchemaRef) -> Vec<String> {
-    schema.fields().iter().map(|field| field.name().clone()).collect()
 }
 
 fn column_aliases(names: &[String]) -> Vec<TableAliasColumnDef> {
@@ -237,20 +221,6 @@ fn alias_of(factor: &mut TableFactor) -> Option<&mut Option<TableAlias>> {
         | TableFactor::Function { alias, .. }
         | TableFactor::UNNEST { alias, .. }
         | TableFactor::NestedJoin { alias, .. } => Some(alias),
-        _ => None,
-    }
-}
-
-fn constraint(join: &mut JoinOperator) -> Option<&mut JoinConstraint> {
-    use JoinOperator::{
-        Anti, FullOuter, Inner, Join, Left, LeftAnti, LeftOuter, LeftSemi, Right, RightAnti, RightOuter,
-        RightSemi, Semi,
-    };
-    match join {
-        Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on) => {
-            Some(on)
-        }
-        Semi(on) | LeftSemi(on) | RightSemi(on) | Anti(on) | LeftAnti(on) | RightAnti(on) => Some(on),
         _ => None,
     }
 }
