@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
+use arrow::array::{Array, AsArray, TimestampMicrosecondArray};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, TimeUnit};
 use chrono::{DateTime, Duration, NaiveDate, NaiveDateTime, Offset, SecondsFormat, TimeZone, Utc};
 use serde::{Deserialize, Serialize};
@@ -21,6 +23,19 @@ pub fn parse_zone(name: &str) -> Result<Tz> {
     known
         .parse()
         .map_err(|_| invalid!("'{name}' is not a time zone; use a name such as 'Asia/Seoul', or '+09:00'"))
+}
+
+/// Reads a column of text as times, with NULL for text that is none.
+pub fn parse_times(texts: &dyn Array) -> Result<TimestampMicrosecondArray> {
+    // Arrow knows the names of zones, but no time that is cut short.
+    let known: TimestampMicrosecondArray = cast(texts, &timestamp_type())?.as_primitive().clone();
+    if known.null_count() == texts.null_count() {
+        return Ok(known);
+    }
+    let texts = cast(texts, &DataType::Utf8View)?;
+    let times = (known.iter().zip(texts.as_string_view()))
+        .map(|(known, text)| known.or_else(|| Instant::parse_in(text?, None).map(Instant::micros)));
+    Ok(times.collect::<TimestampMicrosecondArray>().with_data_type(timestamp_type()))
 }
 
 /// Microseconds since 1970-01-01T00:00:00Z.
