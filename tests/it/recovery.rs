@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::process::Stdio;
 
-use crate::support::{Run, Scratch};
+use crate::support::{Run, Scratch, Sql};
 
 /// A table `t` of two daily segments, each with 50 rows, 10 of them tagged `x0`.
 fn two_days() -> Scratch {
@@ -52,7 +52,6 @@ fn a_missing_or_damaged_index_gives_a_warning_and_the_same_rows() {
 
 #[test]
 fn no_single_damaged_byte_of_an_index_changes_the_rows() {
-    use crate::support::Sql;
     let scratch = two_days();
     let index = scratch.files("lake/t", ".idx").remove(0);
     let intact = fs::read(&index).unwrap();

@@ -119,12 +119,15 @@ impl Catalog {
 
     /// The table in the lake's own folder for a name.
     pub fn table_in(&self, place: &Place) -> Result<Table> {
-        Ok(self.table(&place.name.to_string(), place.folder.child(&place.name.name)?))
+        let folder = place.folder.child(&place.name.name)?;
+        names::check_path(&folder.to_string())?;
+        Ok(self.table(&place.name.to_string(), folder))
     }
 
     /// The table at any path. With no `name`, it is called after its folder.
     pub fn table_at(&self, location: &str, name: Option<&Name>) -> Result<Table> {
         let folder = self.lake.elsewhere(location)?;
+        names::check_path(&folder.to_string())?;
         Ok(self.table(&name.map_or_else(|| folder.name().to_owned(), Name::to_string), folder))
     }
 

@@ -35,9 +35,19 @@ pub fn check(name: &str) -> Result<()> {
     bail!("\"{}\" cannot be a name: {fault}", crate::error::excerpt(name))
 }
 
+/// The Delta kernel decodes a path once too often, and for `a%20b` would read the log of `a b`.
+pub fn check_path(path: &str) -> Result<()> {
+    if percent_encoding::percent_decode_str(path).ne(path.bytes()) {
+        bail!(
+            "a table cannot be kept in {path}: % and two hex digits would be read as an escape. Choose another name"
+        );
+    }
+    Ok(())
+}
+
 pub fn check_schema(name: &str) -> Result<()> {
     if is_top_level(name) || is_system(name) || name.eq_ignore_ascii_case("delta") {
         bail!("the schema name {name} is reserved; choose another");
     }
-    check(name)
+    check_path(name).and_then(|()| check(name))
 }
