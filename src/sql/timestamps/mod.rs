@@ -5,48 +5,20 @@
 //! casts the other side instead. It also gives casts between times and numbers Druid's unit, the
 //! millisecond, and lets the text of a time be cut short.
 
-use std::sync::{Arc, LazyLock};
+mod functions;
 
-use arrow::array::{ArrayRef, AsArray, TimestampMicrosecondArray};
-use arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType};
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::expr::{InSubquery, ScalarFunction};
+use datafusion::logical_expr::expr::InSubquery;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
-use datafusion::logical_expr::{
-    Cast, ColumnarValue, Expr, ExprSchemable, LogicalPlanBuilder, Operator, ScalarUDF, TryCast, Volatility,
-    cast, create_udf,
-};
+use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlanBuilder, Operator, TryCast, cast};
 
-use crate::error::{excerpt, invalid};
-use crate::time::{Granularity, Instant, parse_times, timestamp_type};
-
-/// The units of `date_trunc`, as periods.
-const UNITS: &[(&str, &str)] = &[
-    ("second", "PT1S"),
-    ("minute", "PT1M"),
-    ("hour", "PT1H"),
-    ("day", "P1D"),
-    ("week", "P1W"),
-    ("month", "P1M"),
-    ("quarter", "P3M"),
-    ("year", "P1Y"),
-];
-
-static TO_TIME: LazyLock<ScalarUDF> =
-    LazyLock::new(|| time_function("text_to_time", DataType::Utf8View, text_to_time));
-static TRY_TO_TIME: LazyLock<ScalarUDF> =
-    LazyLock::new(|| time_function("try_text_to_time", DataType::Utf8View, |texts| Ok(parse_times(texts)?)));
-
-/// One function for each of [`UNITS`].
-static TRUNCATIONS: LazyLock<Vec<ScalarUDF>> = LazyLock::new(|| {
-    let function = |(unit, period): &(&str, &'static str)| {
-        let period = *period;
-        time_function(&format!("start_of_{unit}"), timestamp_type(), move |times| truncate(times, period))
-    };
-    UNITS.iter().map(function).collect()
-});
+use self::functions::{LENGTH, replacement};
+use crate::time::timestamp_type;
 
 /// Functions whose arguments must share a type.
 const UNIFYING: &[&str] = &["coalesce", "nvl", "ifnull", "nullif", "greatest", "least"];
@@ -75,9 +47,11 @@ fn rewrite(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     let changed = match &mut expr {
         Expr::InSubquery(test) => unify_subquery(test, schema).is_some(),
         Expr::BinaryExpr(binary) if is_comparison(binary.op) => {
-            unify(vec![&mut binary.left, &mut binary.right], schema)
+            unify_compared(vec![&mut binary.left, &mut binary.right], schema)
         }
-        Expr::Between(between) => unify(vec![&mut between.expr, &mut between.low, &mut between.high], schema),
+        Expr::Between(between) => {
+            unify_compared(vec![&mut between.expr, &mut between.low, &mut between.high], schema)
+        }
         Expr::InList(list) => {
             unify(std::iter::once(list.expr.as_mut()).chain(&mut list.list).collect(), schema)
         }
@@ -108,65 +82,28 @@ fn rewrite(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     Transformed::new_transformed(expr, changed)
 }
 
-/// Our own function in place of one of DataFusion's that knows fewer years or fewer spellings.
-fn replacement(expr: &Expr, schema: &DFSchema) -> Option<Expr> {
-    let is_text = |expr: &Expr| expr.get_type(schema).is_ok_and(|data_type| data_type.is_string());
-    let (function, argument): (&ScalarUDF, &Expr) = match expr {
-        Expr::Cast(Cast { expr, field }) if *field.data_type() == timestamp_type() && is_text(expr) => {
-            (&TO_TIME, expr)
-        }
-        Expr::TryCast(TryCast { expr, field }) if *field.data_type() == timestamp_type() && is_text(expr) => {
-            (&TRY_TO_TIME, expr)
-        }
-        Expr::ScalarFunction(ScalarFunction { func, args }) => match (func.name(), &args[..]) {
-            ("to_timestamp", [text]) if is_text(text) => (&TO_TIME, text),
-            ("date_trunc", [unit, time]) if time.get_type(schema).ok()? == timestamp_type() => {
-                let unit = unit.as_literal()?.try_as_str()??;
-                (&TRUNCATIONS[UNITS.iter().position(|(name, _)| name.eq_ignore_ascii_case(unit))?], time)
-            }
-            _ => return None,
-        },
-        _ => return None,
-    };
-    Some(function.call(vec![argument.clone()]))
-}
-
-/// A function of one argument that gives times.
-fn time_function(
-    name: &str,
-    parameter: DataType,
-    body: impl Fn(&ArrayRef) -> Result<TimestampMicrosecondArray> + Send + Sync + 'static,
-) -> ScalarUDF {
-    let invoke = move |args: &[ColumnarValue]| {
-        let times = body(&ColumnarValue::values_to_arrays(args)?[0])?.with_data_type(timestamp_type());
-        Ok(match args[0] {
-            ColumnarValue::Scalar(_) => ColumnarValue::Scalar(ScalarValue::try_from_array(&times, 0)?),
-            ColumnarValue::Array(_) => ColumnarValue::Array(Arc::new(times)),
-        })
-    };
-    create_udf(name, vec![parameter], timestamp_type(), Volatility::Immutable, Arc::new(invoke))
-}
-
-fn text_to_time(texts: &ArrayRef) -> Result<TimestampMicrosecondArray> {
-    let times = parse_times(texts)?;
-    match texts.as_string_view().iter().zip(&times).find_map(|(text, time)| text.filter(|_| time.is_none())) {
-        Some(text) => {
-            Err(invalid!("'{}' is not a time; write one like '2026-01-05 14:30:00'", excerpt(text)).into())
-        }
-        None => Ok(times),
+/// [`unify`] for what is compared. Intervals become durations too: Arrow compares them field by
+/// field, and so holds a thousand hours to be less than a day.
+fn unify_compared(mut exprs: Vec<&mut Expr>, schema: &DFSchema) -> bool {
+    let mut changed = false;
+    for expr in exprs.iter_mut().filter(|expr| matches!(type_of(expr, schema), DataType::Interval(_))) {
+        **expr = LENGTH.call(vec![std::mem::take(expr)]);
+        changed = true;
     }
+    // Text that is compared with an interval is one.
+    for expr in exprs.iter_mut().filter(|expr| changed && type_of(expr, schema).is_string()) {
+        **expr =
+            LENGTH.call(vec![cast(std::mem::take(expr), DataType::Interval(IntervalUnit::MonthDayNano))]);
+    }
+    unify(exprs, schema) || changed
 }
 
-fn truncate(times: &ArrayRef, period: &str) -> Result<TimestampMicrosecondArray> {
-    let granularity: Granularity = period.parse()?;
-    // Rows mostly come in time order, so the last bucket is nearly always the next one too.
-    let last = std::cell::Cell::new(granularity.bucket(Instant::FIRST));
-    Ok(times.as_primitive::<TimestampMicrosecondType>().unary(|micros| {
-        if !last.get().contains(Instant::from_micros(micros)) {
-            last.set(granularity.bucket(Instant::from_micros(micros)));
-        }
-        last.get().start().micros()
-    }))
+fn type_of(expr: &Expr, schema: &DFSchema) -> DataType {
+    match expr {
+        // A condition is no time, and finding its type would walk all of it.
+        Expr::BinaryExpr(inner) if inner.op.is_logic_operator() => DataType::Boolean,
+        _ => expr.get_type(schema).unwrap_or(DataType::Null),
+    }
 }
 
 /// [`unify`] for the two sides of `IN (SELECT …)`. `None` if nothing changed.
@@ -193,18 +130,7 @@ fn is_comparison(op: Operator) -> bool {
 /// If any of `exprs` is a timestamp, casts the strings, dates and other timestamps among them to
 /// one type: that of a column, if there is one in microseconds.
 fn unify(exprs: Vec<&mut Expr>, schema: &DFSchema) -> bool {
-    let type_of = |expr: &Expr| expr.get_type(schema).unwrap_or(DataType::Null);
-    // A condition is no time, and finding its type would walk all of it.
-    let types: Vec<DataType> = exprs
-        .iter()
-        .map(|expr| {
-            if matches!(expr, Expr::BinaryExpr(inner) if inner.op.is_logic_operator()) {
-                DataType::Boolean
-            } else {
-                type_of(expr)
-            }
-        })
-        .collect();
+    let types: Vec<DataType> = exprs.iter().map(|expr| type_of(expr, schema)).collect();
     if !types.iter().any(|data_type| matches!(data_type, DataType::Timestamp(..))) {
         return false;
     }
