@@ -69,6 +69,7 @@ pub fn main() -> ExitCode {
 
 /// Writes a message to stderr, with no control character but its own line breaks.
 fn report(kind: &str, message: &str) {
+    let message = message.replace("\n\t", "\n  ");
     let lines: Vec<_> = message.split('\n').map(visible).collect();
     writeln!(io::stderr(), "{kind}: {}", lines.join("\n")).ok();
 }

@@ -129,8 +129,10 @@ impl<'a> Resolver<'a> {
         }
         scope.outputs = name_results(&mut select.projection, &scope);
         self.exprs(&mut select.group_by, &scope, Prefer::Inputs)?;
-        self.exprs(&mut select.having, &scope, Prefer::Outputs)?;
-        self.exprs(&mut select.qualify, &scope, Prefer::Outputs)?;
+        // Left as the name of a result, a merged column would be taken for one side's own.
+        let prefer = if scope.has_merged() { Prefer::Inputs } else { Prefer::Outputs };
+        self.exprs(&mut select.having, &scope, prefer)?;
+        self.exprs(&mut select.qualify, &scope, prefer)?;
         if let Some(Distinct::On(exprs)) = &mut select.distinct {
             self.exprs(exprs, &scope, Prefer::Outputs)?;
         }

@@ -9,7 +9,7 @@ mod functions;
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
+use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
@@ -90,11 +90,6 @@ fn unify_compared(mut exprs: Vec<&mut Expr>, schema: &DFSchema) -> bool {
         **expr = LENGTH.call(vec![std::mem::take(expr)]);
         changed = true;
     }
-    // Text that is compared with an interval is one.
-    for expr in exprs.iter_mut().filter(|expr| changed && type_of(expr, schema).is_string()) {
-        **expr =
-            LENGTH.call(vec![cast(std::mem::take(expr), DataType::Interval(IntervalUnit::MonthDayNano))]);
-    }
     unify(exprs, schema) || changed
 }
 
@@ -115,7 +110,8 @@ fn unify_subquery(test: &mut InSubquery, schema: &DFSchema) -> Option<()> {
     unify(vec![&mut test.expr, &mut stand_in], schema).then_some(())?;
     let wanted = stand_in.get_type(schema).ok()?;
     if wanted != *plan.schema().field(0).data_type() {
-        let converted = rewrite(cast(Expr::Column(column.clone()), wanted), plan.schema()).data;
+        let converted =
+            rewrite(cast(Expr::Column(column.clone()), wanted), plan.schema()).data.alias(&column.name);
         test.subquery.subquery =
             Arc::new(LogicalPlanBuilder::from(plan.clone()).project([converted]).ok()?.build().ok()?);
     }
