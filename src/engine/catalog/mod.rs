@@ -89,12 +89,15 @@ impl Place {
     }
 }
 
+/// A table's folder and name.
+type TableKey = (url::Url, Arc<str>);
+
 pub struct Catalog {
     lake: Folder,
     cache: Cache,
     pub clock: Clock,
-    /// The last version seen of each table, by folder and name. It is refreshed before each use.
-    snapshots: Mutex<HashMap<(url::Url, Arc<str>), Arc<Snapshot>>>,
+    /// The last version seen of each table. It is refreshed before each use.
+    snapshots: Mutex<HashMap<TableKey, Arc<Snapshot>>>,
     /// Where tables in the lake's own folders were last found, by name as typed.
     places: Mutex<HashMap<Name, Place>>,
     /// The name and text of each temporary view, by name in lower case.

@@ -110,8 +110,9 @@ fn unify_subquery(test: &mut InSubquery, schema: &DFSchema) -> Option<()> {
     unify(vec![&mut test.expr, &mut stand_in], schema).then_some(())?;
     let wanted = stand_in.get_type(schema).ok()?;
     if wanted != *plan.schema().field(0).data_type() {
-        let converted =
-            rewrite(cast(Expr::Column(column.clone()), wanted), plan.schema()).data.alias(&column.name);
+        let converted = rewrite(cast(Expr::Column(column.clone()), wanted), plan.schema())
+            .data
+            .alias(format!("{} as a time", column.name));
         test.subquery.subquery =
             Arc::new(LogicalPlanBuilder::from(plan.clone()).project([converted]).ok()?.build().ok()?);
     }
