@@ -40,6 +40,7 @@ pub async fn open_in_place(
     if fields.is_empty() {
         bail!("'{pattern}' is empty, so it has no columns");
     }
+    survey.warn_of_stray_words(job);
     let spellings = fields.iter().map(|field| survey.spelling(field.name(), &options)).collect();
     Ok(Arc::new(TextFiles {
         inputs,

@@ -55,6 +55,9 @@ impl Reader {
         {
             return Err(reject.into());
         }
+        if options.expected.is_empty() {
+            survey.warn_of_stray_words(job);
+        }
         let spellings = fields
             .iter()
             .map(|field| (field.name().to_lowercase(), survey.spelling(field.name(), &options)))

@@ -1,8 +1,14 @@
-//! `\h`. Its text is the manual's reference page, so the two cannot disagree.
+//! `\h`. Its text is the manual's reference pages, so the two cannot disagree.
 
 use crate::error::{Result, bail, did_you_mean};
 
-const REFERENCE: &str = include_str!("../../docs/sql.md");
+const REFERENCE: &str = concat!(
+    include_str!("../../docs/sql.md"),
+    "\n## ",
+    include_str!("../../docs/changes.md"),
+    "\n## ",
+    include_str!("../../docs/loading.md")
+);
 
 const COMMANDS: &str = "\
 Commands:

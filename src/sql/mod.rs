@@ -9,6 +9,7 @@ pub mod build;
 mod changes;
 mod dialect;
 mod functions;
+mod lists;
 mod names;
 mod parse;
 mod planner;

@@ -29,7 +29,7 @@ use sqlparser::ast;
 
 use super::names::Resolver;
 use super::sources::position_of_placeholder;
-use super::{functions, rewrite, timestamps, types};
+use super::{functions, lists, rewrite, timestamps, types};
 use crate::error::{Result, bail, invalid};
 use crate::table::schema::find_field;
 
@@ -45,6 +45,7 @@ pub fn session_state(mut config: SessionConfig, runtime: Arc<RuntimeEnv>) -> Res
         SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
     let mut state = builder.with_expr_planners(expr_planners).build();
     state.register_function_rewrite(Arc::new(timestamps::InMicroseconds))?;
+    state.register_function_rewrite(Arc::new(lists::NullsInLists))?;
     functions::register(&mut state)?;
     Ok(state)
 }
@@ -63,7 +64,9 @@ impl Planner<'_> {
     pub fn query(&self, mut query: Box<ast::Query>) -> Result<LogicalPlan> {
         rewrite::rewrite(&mut query)?;
         Resolver::new(&self.schemas()).query(&mut query, None)?;
-        Ok(SqlToRel::new(self).sql_statement_to_plan(ast::Statement::Query(query))?)
+        Ok(timestamps::unify_unions(
+            SqlToRel::new(self).sql_statement_to_plan(ast::Statement::Query(query))?,
+        )?)
     }
 
     /// An expression over one row of `columns`, coerced and simplified. It can have no subquery.
@@ -72,7 +75,7 @@ impl Planner<'_> {
         Resolver::new(&[]).row_expr(&mut expr, None, columns)?;
         let schema = Arc::new(DFSchema::try_from(columns.clone())?);
         let planned = SqlToRel::new(self).sql_to_expr(expr, &schema, &mut PlannerContext::new())?;
-        self.simplify(timestamps::rewrite_all(planned, &schema)?, &schema)
+        self.simplify(planned, &schema)
     }
 
     fn simplify(&self, expr: Expr, schema: &Arc<DFSchema>) -> Result<Expr> {
@@ -81,7 +84,7 @@ impl Planner<'_> {
             .with_config_options(self.state.config_options().clone())
             .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
         let simplifier = ExprSimplifier::new(context.build());
-        Ok(simplifier.simplify(simplifier.coerce(expr, schema)?)?)
+        Ok(simplifier.simplify(simplifier.coerce(timestamps::rewrite_all(expr, schema)?, schema)?)?)
     }
 }
 
@@ -119,7 +122,7 @@ impl ContextProvider for Planner<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        self.state.scalar_functions().get(name).cloned()
+        self.state.scalar_functions().get(name).cloned().map(timestamps::lenient)
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {

@@ -2,6 +2,7 @@
 
 mod cli;
 mod index_property;
+mod loads;
 mod recovery;
 #[cfg(unix)]
 mod repl;

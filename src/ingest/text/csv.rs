@@ -31,6 +31,15 @@ pub struct Field {
     is_quoted: bool,
 }
 
+impl Field {
+    pub fn is_blank_or_follows_space(&self, record: &[u8]) -> bool {
+        match self.is_quoted {
+            true => record[..self.range.start - 1].ends_with(b" "),
+            false => record[self.range.clone()].first().is_none_or(|first| *first == b' '),
+        }
+    }
+}
+
 /// What follows an opening quote.
 enum Quoted {
     /// The closing quote is here, and the field ends there.

@@ -116,8 +116,8 @@ fn sample(dialect: &Dialect, head: &[u8], mut start: usize, at_end: bool) -> Vec
         dialect.split(record.as_bytes(), &mut fields);
         let texts: Vec<_> =
             fields.iter().map(|field| dialect.text(&record, field).unwrap_or_default()).collect();
-        let is_spaced =
-            texts.len() > 1 && texts[1..].iter().all(|text| text.is_empty() || text.starts_with(' '));
+        let is_spaced = fields.len() > 1
+            && fields[1..].iter().all(|field| field.is_blank_or_follows_space(record.as_bytes()));
         let row = Row {
             cells: texts.iter().map(|text| text.trim().to_owned()).collect(),
             start,

@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 
 use super::number::{self, Needs};
 use super::{Readings, Spelling, date};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, excerpt};
 use crate::ingest::text::{self, Cell, Rows};
 use crate::ingest::{Input, ReadOptions, Reject};
 use crate::job::Job;
@@ -21,6 +21,9 @@ use crate::time::timestamp_type;
 /// dictionary rather than a record.
 const MAX_DEPTH: usize = 16;
 const MAX_FIELDS: usize = 256;
+
+/// Up to this many words in a column of numbers or dates look like a slip, and get a warning.
+const FEW_WORDS: usize = 2;
 
 const BOOLEAN: u8 = 1;
 const NUMBER: u8 = 2;
@@ -62,6 +65,9 @@ impl Evidence {
 #[derive(Clone, Debug, Default)]
 struct Shape {
     kinds: u8,
+    /// How many CSV fields were numbers, dates or booleans; and the first few that were words.
+    typed: u64,
+    words: Vec<String>,
     decimals: Evidence,
     /// Under a decimal point, and under a decimal comma.
     needs: [Needs; 2],
@@ -96,7 +102,9 @@ impl Shapes {
 impl Shape {
     fn note(&mut self, cell: &Cell<'_>, options: &ReadOptions, depth: usize) {
         // Once a column is text, only a table that says otherwise cares how its numbers are spelt.
-        let is_settled = self.kinds & TEXT != 0 && options.expected.is_empty();
+        let is_settled = self.kinds & TEXT != 0
+            && options.expected.is_empty()
+            && (self.words.len() > FEW_WORDS || !matches!(cell, Cell::Field(_)));
         self.kinds |= match cell {
             Cell::Null => 0,
             _ if is_settled => TEXT,
@@ -107,7 +115,12 @@ impl Shape {
                     .map(|moment| Readings { first: Some(moment), second: Some(moment) }),
             ),
             Cell::Text(text) => self.note_text(text, options),
-            Cell::Field(text) => self.note_field(text.trim(), options),
+            Cell::Field(text) => {
+                let kind = self.note_field(text.trim(), options);
+                self.typed += u64::from(kind & !TEXT != 0);
+                self.words.extend((kind == TEXT && self.words.len() <= FEW_WORDS).then(|| excerpt(text)));
+                kind
+            }
             Cell::Json(_) if depth == MAX_DEPTH => TEXT,
             Cell::Json(json) if json.starts_with('[') => {
                 let element = self.element.get_or_insert_default();
@@ -190,6 +203,8 @@ impl Shape {
 
     fn merge(&mut self, other: Self) {
         self.kinds |= other.kinds;
+        self.typed += other.typed;
+        self.words.extend(other.words.into_iter().take(FEW_WORDS + 1 - self.words.len()));
         (self.decimals, self.dates) = (self.decimals.merged(other.decimals), self.dates.merged(other.dates));
         self.needs.iter_mut().zip(other.needs).for_each(|(needs, other)| needs.merge(other));
         self.has_comma |= other.has_comma;
@@ -296,6 +311,24 @@ impl Survey {
             other => Field::new(name, other, true),
         };
         self.columns.in_order.iter().enumerate().filter(is_real).map(field).collect()
+    }
+
+    /// Points out the columns that are text only because of a stray value, such as a row of totals.
+    pub fn warn_of_stray_words(&self, job: &Job) {
+        for (name, shape) in self
+            .columns
+            .in_order
+            .iter()
+            .filter(|(_, shape)| shape.words.len() <= FEW_WORDS && shape.typed > shape.words.len() as u64)
+        {
+            if let Some(word) = shape
+                .words
+                .first()
+                .filter(|word| !number::is_plain_integer(word.trim().trim_start_matches('+')))
+            {
+                job.warn(format!("the column {name} is read as text because of the value '{word}'; if that row is a total or a note, remove it, and if the value means NULL, give the option null_value"));
+            }
+        }
     }
 
     /// How a column spells its values: as the options say, or as its own values show, or as those

@@ -6,6 +6,7 @@
 //! millisecond, and lets the text of a time be cut short.
 
 mod functions;
+mod planning;
 
 use std::sync::Arc;
 
@@ -16,6 +17,8 @@ use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::InSubquery;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlanBuilder, Operator, TryCast, cast};
+
+pub use planning::{lenient, unify_unions};
 
 use self::functions::{LENGTH, replacement};
 use crate::time::timestamp_type;
@@ -56,7 +59,9 @@ fn rewrite(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
             unify(std::iter::once(list.expr.as_mut()).chain(&mut list.list).collect(), schema)
         }
         Expr::ScalarFunction(call) if UNIFYING.contains(&call.name()) => {
-            unify(call.args.iter_mut().collect(), schema)
+            call.func = planning::strict(&call.func);
+            unify(call.args.iter_mut().collect(), schema);
+            true
         }
         Expr::Case(case) => {
             let whens = case.when_then_expr.iter_mut().map(|(when, _)| when);

@@ -87,6 +87,9 @@ fn convert(array: &ArrayRef, wanted: &DataType, column: &str) -> Result<ArrayRef
         (DataType::Timestamp(..), DataType::Timestamp(..)) => {
             cast_exactly(array, wanted).or_else(|_| cast(array, wanted))?
         }
+        (_, DataType::Timestamp(_, Some(_))) if found.is_string() => {
+            Arc::new(crate::time::parse_times(array)?)
+        }
         // Through the shortest text, so that 1.1 stays 1.1 at any scale.
         (DataType::Float32 | DataType::Float64, DataType::Decimal128(..)) => {
             let wide = cast(&cast(array, &DataType::Utf8)?, &DataType::Float64)?;

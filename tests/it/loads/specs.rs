@@ -1,0 +1,165 @@
+//! Druid's ingestion and compaction specs.
+
+use serde_json::{Value, json};
+
+use super::Lake;
+use crate::support::Sql;
+
+const SALES: &str = r#"{"t":"2024-01-01T01:01:10Z","shop":"a","n":1,"tags":["y","x"],"geo":{"city":"Oslo"}}
+{"t":"2024-01-01T01:01:50Z","shop":"a","n":2,"tags":"z","geo":{"city":"Oslo"}}
+{"t":"2024-01-02T05:00:00Z","shop":"b","n":4}"#;
+
+/// A spec over inline JSON. Each pointer and value in `settings` is put into it.
+fn spec(data: &str, settings: &[(&str, Value)]) -> Value {
+    let mut task = json!({"type": "index_parallel", "spec": {
+        "dataSchema": {
+            "dataSource": "t",
+            "timestampSpec": {"column": "t"},
+            "dimensionsSpec": {"dimensions": ["shop", {"name": "n", "type": "long"}]},
+            "granularitySpec": {"rollup": false},
+        },
+        "ioConfig": {"inputSource": {"type": "inline", "data": data}, "inputFormat": {"type": "json"}},
+    }});
+    for (path, value) in settings {
+        *path.split('.').fold(&mut task["spec"], |node, key| &mut node[key]) = value.clone();
+    }
+    task
+}
+
+impl Lake {
+    fn try_submit(&self, task: &Value) -> Result<(), lakesh::Error> {
+        let path = self.scratch.write("task.json", task.to_string());
+        self.session.cells(&format!("SUBMIT TASK '{}'", path.display())).map(drop)
+    }
+
+    #[track_caller]
+    fn submit(&self, task: &Value) {
+        self.try_submit(task).unwrap();
+    }
+}
+
+fn rollup(appends: bool) -> Value {
+    let metric = |kind: &str, name: &str| json!({"type": kind, "name": name, "fieldName": "n"});
+    let metrics = json!([
+        metric("count", "rows"),
+        metric("longSum", "total"),
+        metric("doubleMax", "most"),
+        metric("longFirst", "a"),
+        metric("stringLast", "z")
+    ]);
+    spec(
+        SALES,
+        &[
+            ("dataSchema.dimensionsSpec.dimensions", json!(["shop"])),
+            ("dataSchema.metricsSpec", metrics),
+            ("dataSchema.granularitySpec", json!({"queryGranularity": "minute"})),
+            ("ioConfig.appendToExisting", json!(appends)),
+        ],
+    )
+}
+
+#[test]
+fn rollup_merges_rows_and_compaction_merges_them_again() {
+    let lake = Lake::with(&[]);
+    lake.submit(&rollup(false));
+    assert_eq!(
+        lake.rows("SELECT * FROM t"),
+        ["2024-01-01T01:01:00.000Z a 2 3 2.0 1 2", "2024-01-02T05:00:00.000Z b 1 4 4.0 4 4"]
+    );
+    lake.submit(&rollup(true));
+    assert_eq!(lake.rows("SELECT count(*) FROM t"), ["4"]);
+    lake.submit(&json!({"type": "compact", "dataSource": "t", "interval": "2024/2025", "granularitySpec": {"segmentGranularity": "month"}}));
+    assert_eq!(lake.rows("SELECT shop, \"rows\", total, most FROM t"), ["a 4 6 2.0", "b 2 8 4.0"]);
+    assert_eq!(lake.rows("SELECT \"end\" FROM sys.segments WHERE is_used"), ["2024-02-01T00:00:00.000Z"]);
+}
+
+#[test]
+fn compaction_keeps_repeated_rows_that_were_never_rolled_up() {
+    let lake = Lake::with(&[]);
+    (0..2).for_each(|_| lake.submit(&spec(SALES, &[("ioConfig.appendToExisting", json!(true))])));
+    lake.submit(&json!({"type": "compact", "dataSource": "t", "interval": "2024-01-01T03/PT1H"}));
+    assert_eq!(lake.rows("SELECT num_rows FROM sys.segments WHERE is_used"), ["4", "1", "1"]);
+}
+
+#[test]
+fn an_overwrite_takes_the_chunks_that_get_rows_unless_it_drops_existing() {
+    let (lake, one) = (Lake::with(&[]), r#"{"t":"2024-01-01T09:00:00Z","shop":"new","n":9}"#);
+    lake.submit(&spec(SALES, &[]));
+    let intervals = ("dataSchema.granularitySpec.intervals", json!(["2024-01-01T12/2024-01-02T01"]));
+    lake.submit(&spec(one, std::slice::from_ref(&intervals)));
+    assert_eq!(lake.rows("SELECT shop FROM t"), ["new", "b"]);
+    lake.submit(&spec(one, &[intervals, ("ioConfig.dropExisting", json!(true))]));
+    assert_eq!(lake.rows("SELECT shop FROM t"), ["new"]);
+}
+
+#[test]
+fn dimensions_are_discovered_flattened_and_transformed() {
+    let lake = Lake::with(&[]);
+    let fields = json!([{"type": "path", "name": "city", "expr": "$.geo.city"}]);
+    let transforms = json!({
+        "transforms": [{"type": "expression", "name": "shop", "expression": "upper(shop)"}, {"type": "expression", "name": "__time", "expression": "__time + 1000"}],
+        "filter": {"type": "not", "field": {"type": "selector", "dimension": "shop", "value": "B"}},
+    });
+    lake.submit(&spec(
+        SALES,
+        &[
+            ("dataSchema.dimensionsSpec", json!({})),
+            ("ioConfig.inputFormat.flattenSpec.fields", fields),
+            ("dataSchema.transformSpec", transforms),
+        ],
+    ));
+    assert_eq!(lake.types("t"), "__time TIMESTAMP, city STRING, shop STRING, n STRING, tags ARRAY<STRING>");
+    let rows = lake.rows("SELECT __time, city, shop, array_to_string(tags, '+') FROM t");
+    assert_eq!(rows, ["2024-01-01T01:01:11.000Z Oslo A x+y", "2024-01-01T01:01:51.000Z Oslo A z"]);
+}
+
+#[test]
+fn rows_from_a_table_keep_their_time_beside_rows_from_a_file() {
+    let lake = Lake::with(&[]);
+    lake.submit(&spec(SALES, &[]));
+    let table = json!({"type": "druid", "dataSource": "t", "interval": "2024-01-02/P1D"});
+    let source =
+        json!({"type": "combining", "delegates": [table, {"type": "inline", "data": "02/01/2024 06h,c,5"}]});
+    lake.submit(&spec(
+        "",
+        &[
+            (
+                "ioConfig",
+                json!({"inputSource": source, "inputFormat": {"type": "csv", "columns": ["t", "shop", "n"]}}),
+            ),
+            ("dataSchema.timestampSpec.format", json!("dd/MM/yyyy HH'h'")),
+            (
+                "tuningConfig.partitionsSpec",
+                json!({"type": "single_dim", "partitionDimension": "shop", "maxRowsPerSegment": 1}),
+            ),
+        ],
+    ));
+    assert_eq!(
+        lake.rows("SELECT * FROM t WHERE n > 2"),
+        ["2024-01-02T05:00:00.000Z b 4", "2024-01-02T06:00:00.000Z c 5"]
+    );
+    assert_eq!(lake.rows("SELECT num_rows FROM sys.segments WHERE is_used"), ["2", "1", "1"]);
+}
+
+#[test]
+fn bad_rows_are_counted_and_unbuilt_settings_are_refused_by_name() {
+    let (lake, data) =
+        (Lake::with(&[]), "{\"t\":\"never\"}\nnot json\n{\"t\":0,\"n\":\"1.5\"}\n{\"t\":1,\"n\":1.5}");
+    for (path, value, cause) in [
+        ("tuningConfig.maxParseExceptions", json!(2), "maxParseExceptions"),
+        (
+            "dataSchema.metricsSpec",
+            json!([{"type": "thetaSketch", "name": "u", "fieldName": "n"}]),
+            "thetaSketch",
+        ),
+        ("dataSchema.metricsSpec", json!([{"type": "count", "name": "n"}]), "twice"),
+        ("ioConfig.inputSource", json!({"type": "hdfs"}), "hdfs"),
+        ("ioConfig.dropExisting", json!(true), "intervals"),
+    ] {
+        let error = lake.try_submit(&spec(data, &[(path, value)])).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+    lake.submit(&spec(data, &[]));
+    assert!(lake.warnings().contains("2 rows could not be read and were skipped, and 1 values"));
+    assert_eq!(lake.rows("SELECT n FROM t"), ["NULL", "1"]);
+}
