@@ -67,6 +67,21 @@ impl Context {
         self.pinned.lock().entry(snapshot.table.folder.url().clone()).or_insert(snapshot).clone()
     }
 
+    /// Whether any table that the statement has seen has changed since.
+    pub async fn is_outdated(&self) -> bool {
+        let pinned: Vec<Arc<Snapshot>> = self.pinned.lock().values().cloned().collect();
+        for snapshot in pinned {
+            if snapshot
+                .refresh()
+                .await
+                .is_ok_and(|latest| latest.is_none_or(|latest| latest.version != snapshot.version))
+            {
+                return true;
+            }
+        }
+        false
+    }
+
     /// Notes that what the statement writes may depend on this table's rows.
     pub fn note_queried(&self, snapshot: &Snapshot) {
         self.queried.lock().insert(snapshot.table.folder.url().clone());

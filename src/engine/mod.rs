@@ -42,6 +42,9 @@ use crate::time::Clock;
 /// How often a statement is run again after losing to other writers.
 const MAX_TRIES: u32 = 200;
 
+/// Fewer for a storage error, which may well have another cause.
+const MAX_STORAGE_TRIES: u32 = 20;
+
 /// What a statement answers.
 pub enum Output {
     Nothing,
@@ -116,10 +119,19 @@ impl Engine {
         job.will_write();
         let mut lost_races = 0;
         loop {
-            let result = statements::run(&Context::new(&self, &job), statement.clone()).await;
+            let context = Context::new(&self, &job);
+            let result = statements::run(&context, statement.clone()).await;
             job.discard_staged().await;
+            let is_lost_race = match result.as_ref().map_err(crate::Error::kind) {
+                Err(ErrorKind::Conflict) => true,
+                // A later version's VACUUM, KILL or ERASE may have taken a file that it was reading.
+                Err(ErrorKind::Storage) => {
+                    lost_races < MAX_STORAGE_TRIES && !job.has_committed() && context.is_outdated().await
+                }
+                _ => false,
+            };
             match result {
-                Err(error) if error.kind() == ErrorKind::Conflict && lost_races < MAX_TRIES => {
+                Err(_) if is_lost_race && lost_races < MAX_TRIES => {
                     job.take_warnings();
                     back_off(lost_races).await;
                     lost_races += 1;

@@ -53,9 +53,10 @@ pub struct Switches {
 }
 
 impl Switches {
-    fn all(&mut self) -> [(&'static str, &mut bool); 3] {
+    fn all(&mut self) -> [(&'static str, &mut bool); 4] {
         [
             ("lakesh.use_index", &mut self.scan.use_index),
+            ("lakesh.use_cache", &mut self.scan.use_cache),
             ("schema.auto_merge", &mut self.auto_merge),
             ("lakesh.csv.escape_formulas", &mut self.escape_formulas),
         ]

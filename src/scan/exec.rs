@@ -12,7 +12,6 @@ use datafusion::common::{DataFusionError, Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
 use datafusion::prelude::SessionConfig;
@@ -30,7 +29,6 @@ pub struct SegmentScanExec {
     segments: Vec<Arc<SegmentScan>>,
     pruned: usize,
     properties: Arc<PlanProperties>,
-    metrics: ExecutionPlanMetricsSet,
 }
 
 impl SegmentScanExec {
@@ -77,7 +75,6 @@ impl SegmentScanExec {
             pruned: source.segments.len() - segments.len(),
             segments,
             properties: Arc::new(properties),
-            metrics: ExecutionPlanMetricsSet::new(),
         })
     }
 }
@@ -124,8 +121,7 @@ impl ExecutionPlan for SegmentScanExec {
             }
             _ => reads.buffered(1).boxed(),
         };
-        let (step, metrics) =
-            (context.session_config().batch_size(), BaselineMetrics::new(&self.metrics, partition));
+        let (step, scan) = (context.session_config().batch_size(), self.scan.clone());
         let slices = move |batch: RecordBatch| {
             (0..batch.num_rows())
                 .step_by(step)
@@ -135,14 +131,10 @@ impl ExecutionPlan for SegmentScanExec {
             .map_err(DataFusionError::from)
             .map_ok(move |batches| futures::stream::iter(batches.into_iter().flat_map(slices).map(Ok)));
         let counted = batches.try_flatten().map_ok(move |batch: RecordBatch| {
-            metrics.record_output(batch.num_rows());
+            scan.counters.rows_returned.fetch_add(batch.num_rows() as u64, Relaxed);
             batch
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), counted)))
-    }
-
-    fn metrics(&self) -> Option<MetricsSet> {
-        Some(self.metrics.clone_inner())
     }
 
     fn partition_statistics(&self, partition: Option<usize>) -> Result<Arc<Statistics>> {
@@ -174,7 +166,8 @@ impl DisplayAs for SegmentScanExec {
         if counters.segments_opened.load(Relaxed) > 0 {
             let (indexed, selected) =
                 (counters.segments_indexed.load(Relaxed), counters.rows_selected.load(Relaxed));
-            write!(f, ", segments_indexed={indexed}, rows_selected={selected}")?;
+            let returned = counters.rows_returned.load(Relaxed);
+            write!(f, ", segments_indexed={indexed}, rows_selected={selected}, output_rows={returned}")?;
         }
         Ok(())
     }

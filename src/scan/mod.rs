@@ -33,16 +33,18 @@ pub const ROW_ID: &str = "\u{1}row";
 #[derive(Clone, Copy, Debug)]
 pub struct ScanOptions {
     pub use_index: bool,
+    /// Whether decoded columns are cached.
+    pub use_cache: bool,
 }
 
 impl ScanOptions {
     /// Only the data files are read.
-    pub const PLAIN: Self = Self { use_index: false };
+    pub const PLAIN: Self = Self { use_index: false, use_cache: false };
 }
 
 impl Default for ScanOptions {
     fn default() -> Self {
-        Self { use_index: true }
+        Self { use_index: true, use_cache: true }
     }
 }
 

@@ -36,6 +36,7 @@ pub struct Counters {
     pub segments_indexed: AtomicU64,
     /// Rows left after the bitmaps and deletion vectors.
     pub rows_selected: AtomicU64,
+    pub rows_returned: AtomicU64,
 }
 
 /// The rows of a segment that may pass, and the conditions that they must still be tested for.
@@ -108,9 +109,11 @@ impl SegmentScan {
     }
 
     async fn reader(&self) -> Result<&SegmentReader> {
-        self.reader
-            .get_or_try_init(|| SegmentReader::open(&self.scan.table, &self.scan.columns, &self.segment))
-            .await
+        let open = || async {
+            let reader = SegmentReader::open(&self.scan.table, &self.scan.columns, &self.segment).await?;
+            Ok(reader.using_cache(self.scan.options.use_cache))
+        };
+        self.reader.get_or_try_init(open).await
     }
 
     async fn select(&self) -> Result<Selection> {

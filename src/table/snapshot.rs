@@ -31,7 +31,12 @@ pub struct Snapshot {
 impl Table {
     /// The latest version, or `None` if there is no table here.
     pub async fn load(&self) -> Result<Option<Arc<Snapshot>>> {
-        self.replay(None).await.context(|| format!("cannot read the log of {self}"))
+        let replayed = match self.replay(None).await {
+            // The front of the log may have been cleaned between listing it and reading it.
+            Err(_) => self.replay(None).await,
+            replayed => replayed,
+        };
+        replayed.context(|| format!("cannot read the log of {self}"))
     }
 
     /// One version, whether or not its files are still there.

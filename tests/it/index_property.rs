@@ -64,6 +64,7 @@ fn the_index_a_scan_and_plain_values_give_the_same_rows() {
     let (indexed, scanned) = (scratch.session(), scratch.session());
     indexed.rows(&format!("INSERT INTO t {rows} PARTITIONED BY HOUR CLUSTERED BY a"));
     scanned.rows("SET lakesh.use_index = false");
+    scanned.rows("SET lakesh.use_cache = false");
 
     let config =
         Config { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };

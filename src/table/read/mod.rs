@@ -1,5 +1,6 @@
 //! Reads chosen rows and columns of one segment, whichever tool wrote it.
 
+mod cached;
 mod columns;
 mod fetch;
 
@@ -101,6 +102,7 @@ pub struct SegmentReader {
     fetcher: Fetcher,
     footer: Arc<ArrowReaderMetadata>,
     stripes: Vec<Stripe>,
+    uses_cache: bool,
 }
 
 impl SegmentReader {
@@ -127,7 +129,13 @@ impl SegmentReader {
             fetcher,
             footer,
             stripes,
+            uses_cache: false,
         })
+    }
+
+    /// Keeps decoded columns in the cache, from the second time that they are read.
+    pub fn using_cache(self, uses_cache: bool) -> Self {
+        Self { uses_cache, ..self }
     }
 
     /// The columns of a Parquet file that belongs to no table.
@@ -206,7 +214,7 @@ impl SegmentReader {
         let stored = if roots.is_empty() || count == 0 {
             Vec::new()
         } else {
-            self.decode_roots(stripe, &roots, offsets).await?
+            self.stored_columns(stripe, &roots, offsets).await?
         };
         let array = |&column: &usize| match in_file(column)
             .and_then(|root| stored.get(roots.binary_search(&root).ok()?))

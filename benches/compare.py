@@ -1,0 +1,216 @@
+#!/usr/bin/env python3
+"""Runs lakesh beside DuckDB and delta-rs, checks that their answers agree, and prints the ratios.
+
+With no --table it makes one. Another table must be a Parquet file with a `__time` column, and for
+the `changes` part also `id`, `user` and `channel`. The queries call it `edits`.
+"""
+
+import argparse
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import duckdb
+import matplotlib.pyplot as plt
+from deltalake import DeltaTable, write_deltalake
+from engines import Lakesh, duckdb_seconds, is_same, literal, run, timed
+
+HERE = Path(__file__).parent
+LAYOUT = "PARTITIONED BY DAY"
+
+
+@dataclass(frozen=True)
+class Result:
+    """Less is better, for ours and for the peer's."""
+
+    work: str
+    unit: str
+    ours: float
+    peer: str = ""
+    theirs: float | None = None
+
+    def __str__(self) -> str:
+        against = f"{self.peer} | {self.theirs:.4g} | {self.theirs / self.ours:.2f}x" if self.theirs else " | | "
+        return f"| {self.work} | {self.unit} | {self.ours:.4g} | {against} |"
+
+
+@dataclass(frozen=True)
+class Bench:
+    lakesh: Lakesh
+    folder: Path
+    table: Path
+    queries: list[tuple[str, str]]
+
+    @property
+    def database(self) -> str:
+        return str(self.folder / "peer.duckdb")
+
+    def duckdb_load(self, name: str, source: Path) -> float:
+        statement = f"CREATE TABLE {name} AS FROM {literal(source)}; CHECKPOINT"
+        with duckdb.connect(self.database) as connection:
+            return timed(lambda: connection.execute(statement))
+
+
+def make_table(path: Path, rows: int) -> None:
+    """Sixteen days of page views. Raising a uniform number to a power skews it."""
+    duckdb.sql(f"""
+        COPY (
+          SELECT TIMESTAMP '2025-03-01' + to_milliseconds(i * 1382400000 // {rows}) AS __time, i AS id,
+            'c' || floor(pow(hash(i, 1) % 1000 / 1000, 3) * 50)::INT AS channel,
+            'user-' || hash(i, 2) % 300000 AS "user", '/docs/page-' || hash(i, 3) % 1000000 AS page,
+            CASE WHEN hash(i, 4) % 4 = 0 THEN 'country-' || hash(i, 5) % 120 END AS country,
+            ['phone', 'phone', 'desktop', 'desktop', 'tablet', 'tv'][1 + (hash(i, 6) % 6)::INT] AS device,
+            hash(i, 7) % 3 = 0 AS is_bot, (hash(i, 8) % 50000)::BIGINT AS bytes,
+            (hash(i, 9) % 9000000)::BIGINT AS millis,
+            'request ' || md5((hash(i, 10) % 900000)::STRING) || ' was served from the origin' AS note
+          FROM range({rows}) AS r(i)
+        ) TO {literal(path)} (COMPRESSION zstd)""")
+
+
+def megabytes(folder: Path) -> float:
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / 2**20
+
+
+def load(bench: Bench) -> Iterator[Result]:
+    ours = bench.lakesh.run(f"LOAD {literal(bench.table)} INTO edits {LAYOUT}")
+    yield Result("load Parquet", "s", ours.seconds, "DuckDB", bench.duckdb_load("edits", bench.table))
+    yield Result("load Parquet, peak memory", "MB", ours.peak_megabytes)
+    theirs = Path(bench.database).stat().st_size / 2**20
+    yield Result("size on disk", "MB", megabytes(bench.lakesh.lake / "edits"), "DuckDB", theirs)
+
+
+def queries(bench: Bench) -> Iterator[Result]:
+    texts = [text for _, text in bench.queries]
+    with duckdb.connect(bench.database) as connection:
+        for text in texts:
+            if not is_same(bench.lakesh.rows(text), connection.sql(text).fetchall()):
+                raise SystemExit(f"the answers differ: {text}")
+    repeated = [text for text in texts for _ in range(4)]
+
+    def warm(seconds: list[float]) -> list[float]:
+        return [median(seconds[at + 1 : at + 4]) for at in range(0, len(seconds), 4)]
+
+    view = f"CREATE VIEW edits AS FROM {literal(bench.table)}"
+    ours, theirs = warm(bench.lakesh.seconds(repeated)), warm(duckdb_seconds(bench.database, "SELECT 1", repeated))
+    ours_first = [bench.lakesh.seconds([text])[0] for text in texts]
+    theirs_first = [duckdb_seconds(":memory:", view, [text])[0] for text in texts]
+    for text, *times in zip(texts, ours, theirs, ours_first, theirs_first, strict=True):
+        shown = [f"{seconds * 1000:7.1f}" for seconds in times]
+        print(f"warm {shown[0]} /{shown[1]}, first {shown[2]} /{shown[3]} ms  {text[:70]}", file=sys.stderr)
+
+    def mean(seconds: list[float], wanted: str) -> float:
+        return 1000 * geometric_mean(s for s, (kind, _) in zip(seconds, bench.queries, strict=True) if kind == wanted)
+
+    for kind in dict.fromkeys(kind for kind, _ in bench.queries):
+        yield Result(f"{kind} queries, warm", "ms", mean(ours, kind), "DuckDB", mean(theirs, kind))
+        first = mean(ours_first, kind), mean(theirs_first, kind)
+        yield Result(f"{kind} queries, first run", "ms", first[0], "DuckDB on Parquet", first[1])
+    cli = shutil.which("duckdb", path=Path(sys.executable).parent) or "duckdb"
+    one_shot = median(bench.lakesh.run(texts[0]).seconds for _ in range(5))
+    cli_one_shot = median(run(cli, "-readonly", bench.database, "-c", texts[0]).seconds for _ in range(5))
+    yield Result("one-shot query, whole process", "ms", one_shot * 1000, "DuckDB CLI", cli_one_shot * 1000)
+
+
+def json_load(bench: Bench) -> Iterator[Result]:
+    path = bench.folder / "lines.json"
+    duckdb.sql(f"COPY (FROM {literal(bench.table)} LIMIT 2000000) TO {literal(path)}")
+    ours = bench.lakesh.run(f"LOAD {literal(path)} INTO lines {LAYOUT}").seconds
+    yield Result("load JSON, up to 2M lines", "s", ours, "DuckDB", bench.duckdb_load("lines", path))
+
+
+def changes(bench: Bench) -> Iterator[Result]:
+    """Deletion vectors are on for lakesh; delta-rs writes none."""
+    source, upserts, peer_path = literal(bench.table), bench.folder / "upserts.parquet", bench.folder / "peer"
+    write_deltalake(peer_path, duckdb.sql(f"FROM {source}").to_arrow_reader())
+    peer = DeltaTable(peer_path)
+    bench.lakesh.run("ALTER TABLE edits SET TBLPROPERTIES ('delta.enableDeletionVectors' = 'true')")
+    share = f"count(*) / (SELECT count(*) FROM {source})"
+    [(channel,)] = duckdb.sql(
+        f"SELECT channel FROM {source} GROUP BY 1 ORDER BY abs({share} - 0.014) LIMIT 1"
+    ).fetchall()
+    [(user,)] = duckdb.sql(f'SELECT "user" FROM {source} LIMIT 1').fetchall()
+    duckdb.sql(f"COPY (FROM {source} USING SAMPLE reservoir(100000 ROWS) REPEATABLE (1)) TO {literal(upserts)}")
+    is_user, is_channel = f'"user" = {literal(user)}', f"channel = {literal(channel)}"
+
+    def upsert() -> object:
+        rows = duckdb.sql(f"FROM {literal(upserts)}").to_arrow_table()
+        merge = peer.merge(rows, "t.id = s.id", source_alias="s", target_alias="t")
+        return merge.when_matched_update_all().when_not_matched_insert_all().execute()
+
+    clauses = "WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"
+    cases: list[tuple[str, str, Callable[[], object]]] = [
+        ("delete one user", f"DELETE FROM edits WHERE {is_user}", lambda: peer.delete(is_user)),
+        (
+            "update one channel",
+            f"UPDATE edits SET channel = 'moved' WHERE {is_channel}",
+            lambda: peer.update({"channel": "'moved'"}, predicate=is_channel),
+        ),
+        ("upsert 100,000 rows", f"MERGE INTO edits t USING {literal(upserts)} s ON t.id = s.id {clauses}", upsert),
+    ]
+    for work, statement, theirs in cases:
+        yield Result(work, "s", bench.lakesh.run(statement).seconds, "delta-rs", timed(theirs))
+    check = "SELECT count(*), sum(id), count(*) FILTER (WHERE channel = 'moved') FROM"
+    if not is_same(
+        bench.lakesh.rows(f"{check} edits"), duckdb.sql(f"{check} read_parquet({peer.file_uris()})").fetchall()
+    ):
+        raise SystemExit("the tables differ after the changes")
+
+
+def many_segments(bench: Bench) -> Iterator[Result]:
+    row = "to_timestamp(value * 3600) AS __time, 'kind-' || (value % 7) AS kind"
+    inserts = (
+        f"INSERT INTO hours SELECT {row} FROM range({n * 10}, {n * 10 + 10}) PARTITIONED BY HOUR" for n in range(1000)
+    )
+    bench.lakesh.run(*inserts)
+    query = "SELECT max(kind) FROM hours WHERE __time >= '1970-06-01 05:00:00' AND __time < '1970-06-01 06:00:00'"
+    yield Result(
+        "one hour of 10,000 segments, one-shot", "s", median(bench.lakesh.run(query).seconds for _ in range(5))
+    )
+
+
+def plot(results: list[Result], path: Path) -> None:
+    ratios = {f"{each.work} ({each.peer})": each.theirs / each.ours for each in reversed(results) if each.theirs}
+    figure, axes = plt.subplots(figsize=(8, 4.2), layout="constrained")
+    colours = ["#2a7f62" if ratio >= 1 else "#c0492b" for ratio in ratios.values()]
+    bars = axes.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, color=colours)
+    axes.bar_label(bars, [f"{ratio:.2f}x" for ratio in ratios.values()], padding=3)
+    axes.set(xscale="log", xlabel="the peer's time or size over lakesh's; right of 1, lakesh wins")
+    axes.set_xlim(min(*ratios.values(), 1) / 2, max(ratios.values()) * 2.5)
+    figure.savefig(path, dpi=100)
+
+
+PARTS = {"queries": queries, "json": json_load, "changes": changes, "segments": many_segments}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("binary", type=Path, help="a release build of lakesh")
+    parser.add_argument("--table", type=Path)
+    parser.add_argument("--queries", type=Path, default=HERE / "queries.sql")
+    parser.add_argument("--rows", type=int, default=10_000_000, help="of the table that is made")
+    parser.add_argument("--parts", nargs="*", choices=list(PARTS), default=list(PARTS), help="to run after the load")
+    parser.add_argument("--plot", type=Path, help="where to save a chart of the ratios")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        table = args.table or folder / "table.parquet"
+        if not args.table:
+            make_table(table, args.rows)
+        classed = re.findall(r"^/\* (\w+) \*/ (.*?);?$", args.queries.read_text(), re.MULTILINE)
+        bench, results = Bench(Lakesh(args.binary, folder / "lake"), folder, table, classed), []
+        print("| Work | Unit | lakesh | Peer | Peer's | Ratio |\n|---|---|---:|---|---:|---:|")
+        for part in [load, *(PARTS[name] for name in args.parts)]:
+            for result in part(bench):
+                results.append(result)
+                print(result, flush=True)
+    if args.plot:
+        plot(results, args.plot)
+
+
+if __name__ == "__main__":
+    main()

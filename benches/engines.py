@@ -1,0 +1,90 @@
+"""Runs lakesh and DuckDB, and times them."""
+
+import datetime
+import json
+import math
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+
+Rows = list[list[object]]
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A process that has run to its end."""
+
+    seconds: float
+    peak_megabytes: float
+    stdout: str
+    stderr: str
+
+
+def run(*command: str | Path) -> Finished:
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        started = time.perf_counter()
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=out, stderr=err)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        out.seek(0)
+        err.seek(0)
+        if status != 0:
+            raise SystemExit(f"{command[0]} failed: {err.read()}")
+        return Finished(seconds, usage.ru_maxrss / 1024, out.read(), err.read())
+
+
+def timed(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def literal(value: object) -> str:
+    return "'" + str(value).replace("'", "''") + "'"
+
+
+@dataclass(frozen=True)
+class Lakesh:
+    binary: Path
+    lake: Path
+
+    def run(self, *statements: str) -> Finished:
+        """Runs the statements in one new process."""
+        with tempfile.NamedTemporaryFile("w", suffix=".sql") as script:
+            script.write(";\n".join(statements))
+            script.flush()
+            return run(self.binary, "--lake", self.lake, "--format", "json", "--timing", "-f", script.name)
+
+    def seconds(self, statements: Sequence[str]) -> list[float]:
+        """Each statement's time, from parsing to its last row, in one new process."""
+        lines = self.run(*statements).stderr.splitlines()
+        return [float(line.split()[1]) / 1000 for line in lines if line.startswith("Time: ")]
+
+    def rows(self, query: str) -> Rows:
+        return [list(json.loads(line).values()) for line in self.run(query).stdout.splitlines()]
+
+
+def duckdb_seconds(database: str, setup: str, queries: Sequence[str]) -> list[float]:
+    """Each query's time on a new connection."""
+    with duckdb.connect(database) as connection:
+        connection.execute(setup)
+        return [timed(connection.sql(query).fetchall) for query in queries]
+
+
+def is_same(ours: object, theirs: object) -> bool:
+    """Whether a value from lakesh's JSON is the one that DuckDB gave."""
+    if isinstance(ours, list) and isinstance(theirs, (list, tuple)):
+        return len(ours) == len(theirs) and all(map(is_same, ours, theirs))
+    if isinstance(theirs, datetime.date):
+        return datetime.datetime.fromisoformat(str(ours)).replace(tzinfo=None) == datetime.datetime.fromisoformat(
+            theirs.isoformat()
+        )
+    if isinstance(ours, float):
+        return math.isclose(ours, float(str(theirs)), rel_tol=1e-9)
+    return ours == theirs

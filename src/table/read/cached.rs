@@ -1,0 +1,61 @@
+//! Keeps decoded columns in the cache, a stripe at a time.
+//!
+//! A scattered one percent of the rows touches every Parquet page, so picking rows from a decoded
+//! column is many times faster than decoding them. A column is kept only when it is read a second
+//! time: a single pass, such as an export or a one-shot query, then costs no memory and decodes no
+//! more than it needs.
+
+use arrow::array::{Array, ArrayRef, UInt32Array};
+use arrow::compute::take;
+
+use super::{SegmentReader, Stripe};
+use crate::error::Result;
+
+/// What the cache holds for one column of one stripe.
+enum Entry {
+    ReadOnce,
+    Decoded(ArrayRef),
+}
+
+impl SegmentReader {
+    /// Some rows of the file's columns at `roots`, which ascend, in the file's own types.
+    pub(super) async fn stored_columns(
+        &self,
+        stripe: &Stripe,
+        roots: &[usize],
+        offsets: Option<&UInt32Array>,
+    ) -> Result<Vec<ArrayRef>> {
+        if !self.uses_cache {
+            return self.decode_roots(stripe, roots, offsets).await;
+        }
+        let (cache, key) = (&self.table.cache, |root: usize| {
+            self.fetcher.key("column", (stripe.rows.start.into(), root as u64))
+        });
+        let pick = |whole: &ArrayRef| offsets.map_or(Ok(whole.clone()), |offsets| take(whole, offsets, None));
+        let (mut arrays, mut first_reads, mut second_reads) = (Vec::new(), Vec::new(), Vec::new());
+        for &root in roots {
+            match cache.get::<Entry>(&key(root)).as_deref() {
+                Some(Entry::Decoded(whole)) => arrays.push((root, pick(whole)?)),
+                Some(Entry::ReadOnce) => second_reads.push(root),
+                None => first_reads.push(root),
+            }
+        }
+        if !second_reads.is_empty() {
+            for (whole, root) in
+                self.decode_roots(stripe, &second_reads, None).await?.into_iter().zip(second_reads)
+            {
+                arrays.push((root, pick(&whole)?));
+                let bytes = whole.get_array_memory_size();
+                cache.insert(key(root), Entry::Decoded(whole), bytes);
+            }
+        }
+        if !first_reads.is_empty() {
+            arrays.extend(
+                first_reads.iter().copied().zip(self.decode_roots(stripe, &first_reads, offsets).await?),
+            );
+            first_reads.into_iter().for_each(|root| drop(cache.insert(key(root), Entry::ReadOnce, 0)));
+        }
+        arrays.sort_by_key(|(root, _)| *root);
+        Ok(arrays.into_iter().map(|(_, array)| array).collect())
+    }
+}
