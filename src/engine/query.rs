@@ -1,11 +1,13 @@
 //! Plans and runs queries, and the constants inside other statements.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::compute::concat_batches;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
-use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::metrics::MetricType;
@@ -19,7 +21,7 @@ use super::listing::Listing;
 use super::{Context, Output};
 use crate::error::{Result, bail, invalid};
 use crate::render::Values;
-use crate::sql::{self, Planner, build};
+use crate::sql::{self, Lookup, Name, Planner, Source, TableRef, build};
 use crate::time::Instant;
 
 impl Context {
@@ -39,9 +41,26 @@ impl Context {
             for source in sql::take_sources(&mut query, sources.len())? {
                 sources.push(self.open(source, views).await?);
             }
-            Planner { state: &self.state, sources: &sources }.query(query)
+            let mut lookups = Vec::new();
+            for name in sql::lookups_in(&query)? {
+                lookups.push(self.read_lookup(name, views).await?);
+            }
+            let mut state = Cow::Borrowed(&self.state);
+            if !lookups.is_empty() {
+                state.to_mut().register_udf(sql::lookup_function(lookups))?;
+            }
+            Planner { state: &state, sources: &sources }.query(query)
         };
         plan.boxed()
+    }
+
+    async fn read_lookup(&self, name: String, views: &[String]) -> Result<Lookup> {
+        let table = TableRef::Named(Name { schema: Some("lookup".into()), name: name.clone() });
+        let source = self.open(Source::Table(table, None), views).await?;
+        let plan = self.plan_within(build::select_all(build::source(0, &name)), vec![source], views).await?;
+        let rows = self.run(&plan).await?;
+        let schema = rows.schema();
+        Lookup::new(name, &concat_batches(&schema, &rows.try_collect::<Vec<_>>().await?)?)
     }
 
     /// A planner for expressions that read no table.

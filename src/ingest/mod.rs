@@ -15,6 +15,7 @@ mod values;
 pub use files::open_in_place;
 pub use input::{Codec, Input};
 pub use options::{Format, ReadOptions, boolean};
+pub use text::{Cell, JsonPath};
 
 use std::sync::Arc;
 

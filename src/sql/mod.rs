@@ -20,6 +20,7 @@ mod timestamps;
 mod types;
 
 pub use changes::*;
+pub use functions::{Lookup, lookup_function, lookups_in};
 pub use names::display_name;
 pub use parse::{MAX_STATEMENT_BYTES, parse, parse_expr, parse_query, parse_table};
 pub use planner::{Planner, session_state};

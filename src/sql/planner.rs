@@ -41,9 +41,11 @@ pub fn session_state(mut config: SessionConfig, runtime: Arc<RuntimeEnv>) -> Res
     options.catalog.create_default_catalog_and_schema = false;
     let mut expr_planners = SessionStateDefaults::default_expr_planners();
     expr_planners.insert(0, Arc::new(FieldNames));
+    expr_planners.insert(0, Arc::new(functions::SignedDifferences));
     let builder =
         SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
-    let mut state = builder.with_expr_planners(expr_planners).build();
+    let mut state =
+        builder.with_expr_planners(expr_planners).with_analyzer_rule(functions::overflow_rule()).build();
     state.register_function_rewrite(Arc::new(timestamps::InMicroseconds))?;
     functions::register(&mut state)?;
     Ok(state)
@@ -81,7 +83,7 @@ impl Planner<'_> {
             .with_config_options(self.state.config_options().clone())
             .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
         let simplifier = ExprSimplifier::new(context.build());
-        Ok(simplifier.simplify(simplifier.coerce(expr, schema)?)?)
+        Ok(simplifier.simplify(functions::check_arithmetic(simplifier.coerce(expr, schema)?, schema)?)?)
     }
 }
 

@@ -9,7 +9,7 @@ use sqlparser::ast::{
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::build;
+use super::{build, functions};
 use crate::error::{Error, Result, bail};
 
 /// How many operators one expression may chain, and how many queries one union may.
@@ -162,7 +162,7 @@ fn rewritten(expr: &mut Expr) -> Result<Option<Expr>> {
             } else if NANOSECOND_FUNCTIONS.contains(&lower.as_str()) {
                 Some(build::cast(build::take(expr), DataType::Timestamp(None, TimezoneInfo::None)))
             } else {
-                None
+                functions::expand(&lower, function)?
             }
         }
         _ => None,

@@ -1,17 +1,39 @@
-//! Druid's SQL functions.
+//! Druid's SQL functions, and the arithmetic that lakesh does differently from DataFusion.
+//!
+//! A function that DataFusion has under another name or shape is rewritten in the syntax tree, by
+//! [`expand`]. The rest are declared here.
 
+mod arithmetic;
+mod arrays;
+mod calls;
+mod date_trunc;
+mod format;
+mod json;
+mod lookup;
+mod quantile;
 mod scalar;
+mod sum;
+mod text;
 mod time;
 
 use std::sync::Arc;
 
 use datafusion::execution::{FunctionRegistry, SessionState};
 
+pub use arithmetic::{SignedDifferences, check_arithmetic, overflow_rule};
+pub use calls::expand;
+pub use lookup::{Lookup, lookup_function, lookups_in};
+
 use crate::error::Result;
 
 pub fn register(state: &mut SessionState) -> Result<()> {
-    for function in time::FUNCTIONS {
+    let declared = [arrays::FUNCTIONS, calls::FUNCTIONS, json::FUNCTIONS, text::FUNCTIONS, time::FUNCTIONS];
+    for function in declared.into_iter().flatten() {
         state.register_udf(Arc::new(function.udf()))?;
+    }
+    state.register_udf(Arc::new(date_trunc::udf()))?;
+    for aggregate in quantile::udafs().into_iter().chain([sum::udaf()]) {
+        state.register_udaf(Arc::new(aggregate))?;
     }
     Ok(())
 }

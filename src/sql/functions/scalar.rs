@@ -4,7 +4,8 @@ use std::hash::{Hash, Hasher};
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, StringArray, TimestampMicrosecondArray};
 use arrow::datatypes::DataType;
-use datafusion::common::{Result as DfResult, ScalarValue};
+use datafusion::common::{Result as DfResult, ScalarValue, plan_err};
+use datafusion::logical_expr::type_coercion::binary::type_union_coercion;
 use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
@@ -19,18 +20,17 @@ pub enum Kind {
     Text,
     Integer,
     Boolean,
+    /// Any value, as it is. Not for results.
+    Any,
+    /// The first argument, in a type that DataFusion's sketch of distinct values takes.
+    Countable,
+    /// An array. As a parameter it also takes a plain value, which is an array of one.
+    List,
+    /// A value of the type that all the call's arrays and elements are cast to.
+    Element,
 }
 
 impl Kind {
-    fn data_type(self) -> DataType {
-        match self {
-            Self::Time => timestamp_type(),
-            Self::Text => DataType::Utf8,
-            Self::Integer => DataType::Int64,
-            Self::Boolean => DataType::Boolean,
-        }
-    }
-
     fn accepts(self, given: &DataType) -> bool {
         given.is_null()
             || match self {
@@ -38,16 +38,41 @@ impl Kind {
                     given.is_string() || matches!(given, DataType::Timestamp(..) | DataType::Date32)
                 }
                 Self::Text => !given.is_nested(),
-                Self::Integer => given.is_integer(),
+                Self::Integer => given.is_integer() || matches!(given, DataType::Decimal128(_, 0)),
                 Self::Boolean => *given == DataType::Boolean,
+                Self::Any | Self::Countable | Self::List | Self::Element => true,
             }
+    }
+
+    fn data_type(self, given: &DataType, element: &DataType) -> DataType {
+        match self {
+            Self::Time => timestamp_type(),
+            Self::Text => DataType::Utf8,
+            Self::Integer => DataType::Int64,
+            Self::Boolean => DataType::Boolean,
+            Self::Countable if given.is_floating() || matches!(given, DataType::Dictionary(..)) => {
+                DataType::Utf8
+            }
+            Self::Any | Self::Countable => given.clone(),
+            Self::List => DataType::new_list(element.clone(), true),
+            Self::Element => element.clone(),
+        }
+    }
+}
+
+fn element_of(data_type: &DataType) -> Option<&DataType> {
+    match data_type {
+        DataType::List(field) | DataType::LargeList(field) | DataType::FixedSizeList(field, _) => {
+            Some(field.data_type())
+        }
+        _ => None,
     }
 }
 
 #[derive(Debug)]
 pub struct Function {
     /// How to call it, as in `time_floor(time, period [, origin [, zone]])`. A parameter after the
-    /// first bracket is optional.
+    /// first bracket is optional, and `…` lets the last one repeat.
     pub usage: &'static str,
     pub parameters: &'static [Kind],
     pub result: Kind,
@@ -61,6 +86,32 @@ impl Function {
             signature: Signature::user_defined(Volatility::Immutable),
         })
     }
+
+    /// The kind of each argument of a call, however many there are.
+    fn kinds(&self) -> impl Iterator<Item = Kind> {
+        self.parameters.iter().chain(self.parameters.last().into_iter().cycle()).copied()
+    }
+
+    fn accepts(&self, given: &[DataType]) -> bool {
+        let fewest = self.parameters.len() - self.usage.matches('[').count();
+        let most = if self.usage.contains('…') { usize::MAX } else { self.parameters.len() };
+        (fewest..=most).contains(&given.len())
+            && self.kinds().zip(given).all(|(kind, given)| kind.accepts(given))
+    }
+
+    /// The type that [`Kind::Element`] stands for in a call.
+    fn element(&self, given: &[DataType]) -> DfResult<DataType> {
+        let mut types = self.kinds().zip(given).filter_map(|(kind, given)| match kind {
+            Kind::List => Some(element_of(given).unwrap_or(given)),
+            Kind::Element => Some(given),
+            _ => None,
+        });
+        match types.try_fold(DataType::Null, |common, next| type_union_coercion(&common, next)) {
+            Some(DataType::Null) => Ok(DataType::Utf8),
+            Some(common) => Ok(common),
+            None => plan_err!("the arrays and values of {} must have one type", self.usage),
+        }
+    }
 }
 
 /// The arguments of one call, cast to the parameters' types.
@@ -70,6 +121,28 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    /// Runs `body` on the arguments of a call, for a single row if they are all constants.
+    pub fn apply(
+        call: ScalarFunctionArgs,
+        body: impl FnOnce(&Self) -> Result<ArrayRef>,
+    ) -> DfResult<ColumnarValue> {
+        let is_constant = call.args.iter().all(|value| matches!(value, ColumnarValue::Scalar(_)));
+        let result = body(&Self { values: call.args, rows: if is_constant { 1 } else { call.number_rows } })?;
+        Ok(if is_constant {
+            ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?)
+        } else {
+            ColumnarValue::Array(result)
+        })
+    }
+
+    pub fn count(&self) -> usize {
+        self.values.len()
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
     pub fn array(&self, at: usize) -> Result<ArrayRef> {
         Ok(self.values[at].to_array(self.rows)?)
     }
@@ -80,6 +153,11 @@ impl Arguments {
 
     pub fn integers(&self, at: usize) -> Result<Int64Array> {
         Ok(self.array(at)?.as_primitive().clone())
+    }
+
+    /// `default` stands for an argument that is left out.
+    pub fn integers_or(&self, at: usize, default: i64) -> Result<Int64Array> {
+        if at < self.count() { self.integers(at) } else { Ok(Int64Array::from_value(default, self.rows)) }
     }
 
     pub fn texts(&self, at: usize) -> Result<StringArray> {
@@ -135,28 +213,23 @@ impl ScalarUDFImpl for Declared {
     }
 
     fn coerce_types(&self, given: &[DataType]) -> DfResult<Vec<DataType>> {
-        let Function { usage, parameters, .. } = self.function;
-        let required = parameters.len() - usage.matches('[').count();
-        if !(required..=parameters.len()).contains(&given.len())
-            || !parameters.iter().zip(given).all(|(kind, given)| kind.accepts(given))
-        {
-            return datafusion::common::plan_err!("call it as {usage}");
+        if !self.function.accepts(given) {
+            return plan_err!("call it as {}", self.function.usage);
         }
-        Ok(parameters[..given.len()].iter().map(|kind| kind.data_type()).collect())
+        let element = self.function.element(given)?;
+        let wanted = self.function.kinds().zip(given).map(|(kind, given)| match kind {
+            Kind::List if element_of(given).is_none() => element.clone(),
+            kind => kind.data_type(given, &element),
+        });
+        Ok(wanted.collect())
     }
 
-    fn return_type(&self, _: &[DataType]) -> DfResult<DataType> {
-        Ok(self.function.result.data_type())
+    fn return_type(&self, given: &[DataType]) -> DfResult<DataType> {
+        let first = given.first().unwrap_or(&DataType::Null);
+        Ok(self.function.result.data_type(first, &self.function.element(given)?))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DfResult<ColumnarValue> {
-        let is_constant = call.args.iter().all(|value| matches!(value, ColumnarValue::Scalar(_)));
-        let arguments = Arguments { values: call.args, rows: if is_constant { 1 } else { call.number_rows } };
-        let result = (self.function.body)(&arguments).context(|| self.name().to_uppercase())?;
-        Ok(if is_constant {
-            ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?)
-        } else {
-            ColumnarValue::Array(result)
-        })
+        Arguments::apply(call, |args| (self.function.body)(args).context(|| self.name().to_uppercase()))
     }
 }

@@ -1,0 +1,189 @@
+//! Makes integer overflow in `+`, `-`, `*` and negation an error.
+//!
+//! DataFusion's operators wrap. Once the types of a plan are settled, each one on integers becomes
+//! a call of a function that checks. The call is a logical expression, so it is checked wherever it
+//! ends up: folded as a constant, or pushed into a scan.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Datum, Scalar};
+use arrow::compute::kernels::numeric;
+use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::error::ArrowError;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
+use datafusion::logical_expr::{
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, Volatility, cast,
+};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::analyzer::function_rewrite::ApplyFunctionRewrites;
+use sqlparser::ast::BinaryOperator;
+
+use crate::error::{Error, invalid};
+
+/// The rule for whole plans. It must run after type coercion.
+pub fn overflow_rule() -> Arc<dyn AnalyzerRule + Send + Sync> {
+    Arc::new(ApplyFunctionRewrites::new(vec![Arc::new(CheckIntegers)]))
+}
+
+/// The same for one expression that is already coerced.
+pub fn check_arithmetic(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    Ok(expr.transform_up(|expr| Ok(checked(expr, schema)))?.data)
+}
+
+/// The error for a result, described by `what`, that does not fit an integer type.
+pub fn overflow(what: &str, data_type: &DataType) -> Error {
+    let (name, wider) = match data_type {
+        DataType::Int8 => ("TINYINT", "BIGINT"),
+        DataType::Int16 => ("SMALLINT", "BIGINT"),
+        DataType::Int32 => ("INT", "BIGINT"),
+        DataType::Int64 => ("BIGINT", "DECIMAL(38, 0) or DOUBLE"),
+        _ => ("an unsigned integer", "DECIMAL(38, 0) or DOUBLE"),
+    };
+    invalid!("integer overflow: {what} does not fit {name}; cast to {wider} first")
+}
+
+#[derive(Debug)]
+struct CheckIntegers;
+
+impl FunctionRewrite for CheckIntegers {
+    fn name(&self) -> &'static str {
+        "check_integers"
+    }
+
+    fn rewrite(&self, expr: Expr, schema: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
+        Ok(checked(expr, schema))
+    }
+}
+
+fn checked(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    let (operation, operands) = match &mut expr {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Plus, right }) => {
+            (Operation::Add, vec![left, right])
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Minus, right }) => {
+            (Operation::Subtract, vec![left, right])
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Multiply, right }) => {
+            (Operation::Multiply, vec![left, right])
+        }
+        Expr::Negative(operand) => (Operation::Negate, vec![operand]),
+        _ => return Transformed::no(expr),
+    };
+    // The right one first: in a long chain it is the short one.
+    if !operands.iter().rev().all(|operand| operand.get_type(schema).is_ok_and(|it| it.is_integer())) {
+        return Transformed::no(expr);
+    }
+    let function = Checked { operation, signature: Signature::variadic_any(Volatility::Immutable) };
+    let operands = operands.into_iter().map(|operand| std::mem::take(operand.as_mut())).collect();
+    Transformed::yes(ScalarUDF::new_from_impl(function).call(operands))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Operation {
+    Add,
+    Subtract,
+    Multiply,
+    Negate,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Checked {
+    operation: Operation,
+    signature: Signature,
+}
+
+fn datum(value: &ColumnarValue) -> Result<Box<dyn Datum>> {
+    Ok(match value {
+        ColumnarValue::Array(array) => Box::new(array.clone()),
+        ColumnarValue::Scalar(value) => Box::new(Scalar::new(value.to_array()?)),
+    })
+}
+
+impl Checked {
+    fn compute(&self, operands: &[Box<dyn Datum>]) -> Result<ArrayRef, ArrowError> {
+        let operand = |at: usize| operands[at].as_ref();
+        match self.operation {
+            Operation::Add => numeric::add(operand(0), operand(1)),
+            Operation::Subtract => numeric::sub(operand(0), operand(1)),
+            Operation::Multiply => numeric::mul(operand(0), operand(1)),
+            Operation::Negate => numeric::neg(operand(0).get().0),
+        }
+    }
+}
+
+impl ScalarUDFImpl for Checked {
+    fn name(&self) -> &str {
+        match self.operation {
+            Operation::Add => "add",
+            Operation::Subtract => "subtract",
+            Operation::Multiply => "multiply",
+            Operation::Negate => "negate",
+        }
+    }
+
+    /// The name of the operator that this replaces, by which the rest of the plan refers to it.
+    fn schema_name(&self, args: &[Expr]) -> Result<String> {
+        let name = |at: usize| args[at].schema_name();
+        Ok(match self.operation {
+            Operation::Add => format!("{} + {}", name(0), name(1)),
+            Operation::Subtract => format!("{} - {}", name(0), name(1)),
+            Operation::Multiply => format!("{} * {}", name(0), name(1)),
+            Operation::Negate => format!("(- {})", name(0)),
+        })
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, given: &[DataType]) -> Result<DataType> {
+        Ok(given[0].clone())
+    }
+
+    fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
+        let nullable = args.arg_fields.iter().any(|field| field.is_nullable());
+        Ok(Arc::new(Field::new(self.name(), args.arg_fields[0].data_type().clone(), nullable)))
+    }
+
+    fn is_strict(&self) -> bool {
+        true
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let operands = call.args.iter().map(datum).collect::<Result<Vec<_>>>()?;
+        let result = self.compute(&operands).map_err(|error| match error {
+            ArrowError::ArithmeticOverflow(message) => {
+                overflow(message.trim_start_matches("Overflow happened on: "), call.return_type())
+            }
+            other => other.into(),
+        })?;
+        Ok(if operands.iter().all(|operand| operand.get().1) {
+            ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?)
+        } else {
+            ColumnarValue::Array(result)
+        })
+    }
+}
+
+/// DataFusion's ranks and lengths are unsigned, which no user asked for. This lets the difference
+/// of two be negative.
+#[derive(Debug)]
+pub struct SignedDifferences;
+
+impl ExprPlanner for SignedDifferences {
+    fn plan_binary_op(&self, expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+        let is_unsigned = |operand: &Expr| operand.get_type(schema).is_ok_and(|it| it.is_unsigned_integer());
+        // An unsigned literal is one too large for BIGINT.
+        let is_count = |operand: &Expr| operand.as_literal().is_none() && is_unsigned(operand);
+        Ok(if expr.op == BinaryOperator::Minus && is_count(&expr.right) && is_count(&expr.left) {
+            PlannerResult::Planned(cast(expr.left, DataType::Int64) - cast(expr.right, DataType::Int64))
+        } else {
+            PlannerResult::Original(expr)
+        })
+    }
+}
