@@ -54,6 +54,9 @@ pub fn main() -> ExitCode {
     if scripts.is_empty() {
         scripts.push(Script::Stdin);
     }
+    if !scripts.iter().any(|script| matches!(script, Script::Stdin)) {
+        shell.session.engine().offer_stdin();
+    }
     for script in scripts {
         let result = match script {
             Script::Text(text) => shell.run_script(text.as_bytes(), "-e"),
@@ -69,6 +72,7 @@ pub fn main() -> ExitCode {
 
 /// Writes a message to stderr, with no control character but its own line breaks.
 fn report(kind: &str, message: &str) {
+    let message = message.replace("\n\t", "\n  ");
     let lines: Vec<_> = message.split('\n').map(visible).collect();
     writeln!(io::stderr(), "{kind}: {}", lines.join("\n")).ok();
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-pub use journal::TaskRecord;
+pub use journal::{LoadRecord, Record, TaskRecord};
 pub use names::{SYSTEM_SCHEMAS, TOP_LEVEL};
 
 use crate::error::{Context, Result, bail, did_you_mean};
@@ -89,12 +89,15 @@ impl Place {
     }
 }
 
+/// A table's folder and name.
+type TableKey = (url::Url, Arc<str>);
+
 pub struct Catalog {
     lake: Folder,
     cache: Cache,
     pub clock: Clock,
-    /// The last version seen of each table, by folder and name. It is refreshed before each use.
-    snapshots: Mutex<HashMap<(url::Url, Arc<str>), Arc<Snapshot>>>,
+    /// The last version seen of each table. It is refreshed before each use.
+    snapshots: Mutex<HashMap<TableKey, Arc<Snapshot>>>,
     /// Where tables in the lake's own folders were last found, by name as typed.
     places: Mutex<HashMap<Name, Place>>,
     /// The name and text of each temporary view, by name in lower case.
@@ -119,12 +122,15 @@ impl Catalog {
 
     /// The table in the lake's own folder for a name.
     pub fn table_in(&self, place: &Place) -> Result<Table> {
-        Ok(self.table(&place.name.to_string(), place.folder.child(&place.name.name)?))
+        let folder = place.folder.child(&place.name.name)?;
+        names::check_path(&folder.to_string())?;
+        Ok(self.table(&place.name.to_string(), folder))
     }
 
     /// The table at any path. With no `name`, it is called after its folder.
     pub fn table_at(&self, location: &str, name: Option<&Name>) -> Result<Table> {
         let folder = self.lake.elsewhere(location)?;
+        names::check_path(&folder.to_string())?;
         Ok(self.table(&name.map_or_else(|| folder.name().to_owned(), Name::to_string), folder))
     }
 
