@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Datum, Scalar};
+use arrow::array::{Datum, Scalar};
 use arrow::compute::kernels::numeric;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use arrow::error::ArrowError;
@@ -78,9 +78,17 @@ fn checked(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     if !operands.iter().rev().all(|operand| operand.get_type(schema).is_ok_and(|it| it.is_integer())) {
         return Transformed::no(expr);
     }
-    let function = Checked { operation, signature: Signature::variadic_any(Volatility::Immutable) };
-    let operands = operands.into_iter().map(|operand| std::mem::take(operand.as_mut())).collect();
-    Transformed::yes(ScalarUDF::new_from_impl(function).call(operands))
+    let mut operands: Vec<Expr> =
+        operands.into_iter().map(|operand| std::mem::take(operand.as_mut())).collect();
+    let mut operations = vec![operation];
+    if let Expr::ScalarFunction(call) = &mut operands[0]
+        && let Some(earlier) = call.func.inner().downcast_ref::<Checked>()
+    {
+        operations = [&earlier.operations[..], &operations].concat();
+        let earlier_operands = std::mem::take(&mut call.args);
+        operands.splice(..1, earlier_operands);
+    }
+    Transformed::yes(ScalarUDF::new_from_impl(Checked::new(operations)).call(operands))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -91,10 +99,38 @@ enum Operation {
     Negate,
 }
 
+impl Operation {
+    fn symbol(self) -> char {
+        match self {
+            Self::Add => '+',
+            Self::Subtract => '-',
+            Self::Multiply => '*',
+            Self::Negate => '~',
+        }
+    }
+}
+
+/// Applies operations to its first argument in turn. Each but negation takes the next argument.
+///
+/// A chain such as `a + b - c` is one call, because DataFusion plans nested calls in cubic time.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Checked {
-    operation: Operation,
+    operations: Vec<Operation>,
+    name: String,
     signature: Signature,
+}
+
+impl Checked {
+    fn new(operations: Vec<Operation>) -> Self {
+        let name = format!("checked[{}]", operations.iter().map(|it| it.symbol()).collect::<String>());
+        Self { operations, name, signature: Signature::variadic_any(Volatility::Immutable) }
+    }
+
+    /// Each operation, with its right operand among `args` if it has one.
+    fn steps<'a, T>(&self, args: &'a [T]) -> impl Iterator<Item = (Operation, Option<&'a T>)> {
+        let mut rest = args.iter().skip(1);
+        self.operations.iter().map(move |it| (*it, if *it == Operation::Negate { None } else { rest.next() }))
+    }
 }
 
 fn datum(value: &ColumnarValue) -> Result<Box<dyn Datum>> {
@@ -104,37 +140,43 @@ fn datum(value: &ColumnarValue) -> Result<Box<dyn Datum>> {
     })
 }
 
-impl Checked {
-    fn compute(&self, operands: &[Box<dyn Datum>]) -> Result<ArrayRef, ArrowError> {
-        let operand = |at: usize| operands[at].as_ref();
-        match self.operation {
-            Operation::Add => numeric::add(operand(0), operand(1)),
-            Operation::Subtract => numeric::sub(operand(0), operand(1)),
-            Operation::Multiply => numeric::mul(operand(0), operand(1)),
-            Operation::Negate => numeric::neg(operand(0).get().0),
+fn apply(
+    left: ColumnarValue,
+    (operation, right): (Operation, Option<&ColumnarValue>),
+) -> Result<ColumnarValue> {
+    let (left, right) = (datum(&left)?, right.map(datum).transpose()?);
+    let (left, right) = (left.as_ref(), right.as_deref());
+    let result = match (operation, right) {
+        (Operation::Negate, _) | (_, None) => numeric::neg(left.get().0),
+        (Operation::Add, Some(right)) => numeric::add(left, right),
+        (Operation::Subtract, Some(right)) => numeric::sub(left, right),
+        (Operation::Multiply, Some(right)) => numeric::mul(left, right),
+    };
+    let result = result.map_err(|error| match error {
+        ArrowError::ArithmeticOverflow(message) => {
+            overflow(message.trim_start_matches("Overflow happened on: "), left.get().0.data_type())
         }
-    }
+        other => other.into(),
+    })?;
+    let is_scalar = |operand: &dyn Datum| operand.get().1;
+    Ok(if is_scalar(left) && right.is_none_or(is_scalar) {
+        ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?)
+    } else {
+        ColumnarValue::Array(result)
+    })
 }
 
 impl ScalarUDFImpl for Checked {
     fn name(&self) -> &str {
-        match self.operation {
-            Operation::Add => "add",
-            Operation::Subtract => "subtract",
-            Operation::Multiply => "multiply",
-            Operation::Negate => "negate",
-        }
+        &self.name
     }
 
-    /// The name of the operator that this replaces, by which the rest of the plan refers to it.
+    /// The name of the operators that this replaces, by which the rest of the plan refers to it.
     fn schema_name(&self, args: &[Expr]) -> Result<String> {
-        let name = |at: usize| args[at].schema_name();
-        Ok(match self.operation {
-            Operation::Add => format!("{} + {}", name(0), name(1)),
-            Operation::Subtract => format!("{} - {}", name(0), name(1)),
-            Operation::Multiply => format!("{} * {}", name(0), name(1)),
-            Operation::Negate => format!("(- {})", name(0)),
-        })
+        Ok(self.steps(args).fold(args[0].schema_name().to_string(), |left, (operation, right)| match right {
+            Some(right) => left + &format!(" {} {}", operation.symbol(), right.schema_name()),
+            None => format!("(- {left})"),
+        }))
     }
 
     fn signature(&self) -> &Signature {
@@ -155,18 +197,7 @@ impl ScalarUDFImpl for Checked {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let operands = call.args.iter().map(datum).collect::<Result<Vec<_>>>()?;
-        let result = self.compute(&operands).map_err(|error| match error {
-            ArrowError::ArithmeticOverflow(message) => {
-                overflow(message.trim_start_matches("Overflow happened on: "), call.return_type())
-            }
-            other => other.into(),
-        })?;
-        Ok(if operands.iter().all(|operand| operand.get().1) {
-            ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?)
-        } else {
-            ColumnarValue::Array(result)
-        })
+        self.steps(&call.args).try_fold(call.args[0].clone(), apply)
     }
 }
 

@@ -1,22 +1,26 @@
 //! Rewrites calls of Druid's functions into what DataFusion already has.
 
-use arrow::array::{ArrayRef, Scalar, StringArray};
+use std::ops::ControlFlow;
+
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Scalar, StringArray};
 use arrow::compute::kernels::cmp::eq;
 use arrow::compute::{cast, nullif};
+use arrow::datatypes::{self, Float64Type};
 use sqlparser::ast::{
     self, BinaryOperator, CastKind, DataType, Expr, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
-    FunctionArguments, Ident, OrderByExpr, TimezoneInfo, Value,
+    FunctionArguments, Ident, OrderByExpr, TimezoneInfo, Value, visit_expressions,
 };
 
-use super::scalar::Kind::Countable;
+use super::scalar::Kind::{Any, Countable};
 use super::scalar::{Arguments, Function};
 use crate::error::{Result, bail};
 use crate::sql::build;
 use crate::table::Grain;
 use crate::time::{Instant, Interval};
 
-/// What the distinct counts pass their argument through.
+/// What some of the rewritten calls pass an argument through.
 pub const FUNCTIONS: &[Function] = &[
+    Function { usage: "nonzero(number)", parameters: &[Any], result: Any, body: without_zero },
     Function {
         usage: "countable(value)",
         parameters: &[Countable],
@@ -124,9 +128,7 @@ fn scalar(name: &str, call: &ast::Function) -> Result<Option<Expr>> {
         ("div", &[x, y]) => {
             build::cast(nested(x.clone(), BinaryOperator::Divide, y.clone()), DataType::BigInt(None))
         }
-        ("safe_divide", &[x, y]) => {
-            nested(x.clone(), BinaryOperator::Divide, renamed("nullif", &[y, &build::number(0)]))
-        }
+        ("safe_divide", &[x, y]) => nested(x.clone(), BinaryOperator::Divide, renamed("nonzero", &[y])),
         ("lookup", [_, _]) => renamed(name, &args),
         ("lookup", &[key, table, default]) => renamed("coalesce", &[&renamed(name, &[key, table]), default]),
         ("json_value", [_, _]) => match returning {
@@ -144,11 +146,27 @@ fn scalar(name: &str, call: &ast::Function) -> Result<Option<Expr>> {
             _ => renamed(name, &args),
         },
         ("time_in_interval", &[time, interval]) => match literal_text(interval) {
-            Some(interval) => within(time, interval.parse()?),
+            Some(interval) => within(repeatable(time)?, interval.parse()?),
             None => return Ok(None),
         },
         _ => return Ok(None),
     }))
+}
+
+/// Checks a time that its rewritten call will hold twice, so that nested calls cannot keep doubling it.
+fn repeatable(time: &Expr) -> Result<&Expr> {
+    const MAX_PARTS: usize = 10_000;
+    let mut parts = 0;
+    let walk = visit_expressions(time, |_| {
+        parts += 1;
+        if parts > MAX_PARTS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    if walk.is_break() {
+        bail!(
+            "the expression for a time has more than the limit of {MAX_PARTS} parts; compute it in a subquery"
+        );
+    }
+    Ok(time)
 }
 
 /// Plain comparisons, which a scan can prune by and `REPLACE` can read as a range.
@@ -195,7 +213,7 @@ fn aggregate(name: &str, call: &ast::Function) -> Result<Option<Expr>> {
             by_time(name, call, value, &Expr::Identifier(Ident::new(Grain::DEFAULT_COLUMN)))?
         }
         ("earliest_by" | "latest_by", [value, time, rest @ ..]) if is_size(rest) => {
-            by_time(name, call, value, time)?
+            by_time(name, call, value, repeatable(time)?)?
         }
         _ => return Ok(None),
     }))
@@ -241,4 +259,14 @@ fn without_empty(args: &Arguments) -> Result<ArrayRef> {
     }
     let empty = Scalar::new(cast(&StringArray::from(vec![""]), values.data_type())?);
     Ok(nullif(&values, &eq(&values, &empty)?)?)
+}
+
+/// Unlike `nullif(number, 0)`, this also takes out a float's negative zero.
+fn without_zero(args: &Arguments) -> Result<ArrayRef> {
+    let values = args.array(0)?;
+    if values.data_type().is_null() {
+        return Ok(values);
+    }
+    let floats = cast(&values, &datatypes::DataType::Float64)?;
+    Ok(nullif(&values, &BooleanArray::from_unary(floats.as_primitive::<Float64Type>(), |it| it == 0.0))?)
 }

@@ -6,7 +6,6 @@
 mod arithmetic;
 mod arrays;
 mod calls;
-mod date_trunc;
 mod format;
 mod json;
 mod lookup;
@@ -31,7 +30,6 @@ pub fn register(state: &mut SessionState) -> Result<()> {
     for function in declared.into_iter().flatten() {
         state.register_udf(Arc::new(function.udf()))?;
     }
-    state.register_udf(Arc::new(date_trunc::udf()))?;
     for aggregate in quantile::udafs().into_iter().chain([sum::udaf()]) {
         state.register_udaf(Arc::new(aggregate))?;
     }

@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, StringArray, TimestampMicrosecondArray};
 use arrow::datatypes::DataType;
-use datafusion::common::{Result as DfResult, ScalarValue, plan_err};
+use datafusion::common::{Result as DfResult, ScalarValue};
 use datafusion::logical_expr::type_coercion::binary::type_union_coercion;
 use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
@@ -20,7 +20,7 @@ pub enum Kind {
     Text,
     Integer,
     Boolean,
-    /// Any value, as it is. Not for results.
+    /// Any value, as it is. As a result, the type of the first argument.
     Any,
     /// The first argument, in a type that DataFusion's sketch of distinct values takes.
     Countable,
@@ -92,15 +92,15 @@ impl Function {
         self.parameters.iter().chain(self.parameters.last().into_iter().cycle()).copied()
     }
 
-    fn accepts(&self, given: &[DataType]) -> bool {
+    /// Checks the types of a call, and finds the one that [`Kind::Element`] stands for.
+    fn check(&self, given: &[DataType]) -> Result<DataType> {
         let fewest = self.parameters.len() - self.usage.matches('[').count();
         let most = if self.usage.contains('…') { usize::MAX } else { self.parameters.len() };
-        (fewest..=most).contains(&given.len())
-            && self.kinds().zip(given).all(|(kind, given)| kind.accepts(given))
-    }
-
-    /// The type that [`Kind::Element`] stands for in a call.
-    fn element(&self, given: &[DataType]) -> DfResult<DataType> {
+        if !(fewest..=most).contains(&given.len())
+            || !self.kinds().zip(given).all(|(kind, given)| kind.accepts(given))
+        {
+            bail!("call it as {}", self.usage);
+        }
         let mut types = self.kinds().zip(given).filter_map(|(kind, given)| match kind {
             Kind::List => Some(element_of(given).unwrap_or(given)),
             Kind::Element => Some(given),
@@ -109,7 +109,7 @@ impl Function {
         match types.try_fold(DataType::Null, |common, next| type_union_coercion(&common, next)) {
             Some(DataType::Null) => Ok(DataType::Utf8),
             Some(common) => Ok(common),
-            None => plan_err!("the arrays and values of {} must have one type", self.usage),
+            None => bail!("the arrays and values of {} must have one type", self.usage),
         }
     }
 }
@@ -213,10 +213,8 @@ impl ScalarUDFImpl for Declared {
     }
 
     fn coerce_types(&self, given: &[DataType]) -> DfResult<Vec<DataType>> {
-        if !self.function.accepts(given) {
-            return plan_err!("call it as {}", self.function.usage);
-        }
-        let element = self.function.element(given)?;
+        // DataFusion would bury a refusal from here in words of its own, so `return_type` makes it.
+        let Ok(element) = self.function.check(given) else { return Ok(given.to_vec()) };
         let wanted = self.function.kinds().zip(given).map(|(kind, given)| match kind {
             Kind::List if element_of(given).is_none() => element.clone(),
             kind => kind.data_type(given, &element),
@@ -226,7 +224,7 @@ impl ScalarUDFImpl for Declared {
 
     fn return_type(&self, given: &[DataType]) -> DfResult<DataType> {
         let first = given.first().unwrap_or(&DataType::Null);
-        Ok(self.function.result.data_type(first, &self.function.element(given)?))
+        Ok(self.function.result.data_type(first, &self.function.check(given)?))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DfResult<ColumnarValue> {

@@ -95,11 +95,10 @@ const UNITS: &[(&str, &str)] = &[
     ("MONTH", "P1M"),
     ("QUARTER", "P3M"),
     ("YEAR", "P1Y"),
-    ("DECADE", "P10Y"),
 ];
 
 /// The length of a unit such as `DAY`.
-pub fn period_of(unit: &str) -> Result<Period> {
+fn period_of(unit: &str) -> Result<Period> {
     match UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit)) {
         Some((_, period)) => period.parse(),
         None => {
@@ -125,24 +124,15 @@ fn by_bucket(args: &Arguments, pick: impl Fn(Interval, Instant) -> Instant) -> R
     let period = args.text(1)?.parse::<Granularity>()?.period();
     let granularity =
         Granularity::new(period, args.constant(2)?.and_then(Bounds::instant), args.optional_text(3)?)?;
-    Ok(timestamps(in_buckets(&args.times(0)?, &granularity, pick)))
-}
-
-/// What `pick` makes of each time and its bucket.
-pub fn in_buckets(
-    times: &TimestampMicrosecondArray,
-    granularity: &Granularity,
-    pick: impl Fn(Interval, Instant) -> Instant,
-) -> TimestampMicrosecondArray {
     // Rows mostly come in time order, so the last bucket is nearly always the next one too.
     let last = std::cell::Cell::new(granularity.bucket(Instant::FIRST));
-    times.unary(|micros| {
+    Ok(timestamps(args.times(0)?.unary(|micros| {
         let time = Instant::from_micros(micros);
         if !last.get().contains(time) || last.get() == Interval::ALL {
             last.set(granularity.bucket(time));
         }
         pick(last.get(), time).micros()
-    })
+    })))
 }
 
 fn shift(
