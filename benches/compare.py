@@ -18,6 +18,7 @@ from statistics import geometric_mean, median
 import duckdb
 import matplotlib.pyplot as plt
 from deltalake import DeltaTable, write_deltalake
+
 from engines import Lakesh, duckdb_seconds, is_same, literal, run, timed
 
 HERE = Path(__file__).parent
