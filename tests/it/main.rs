@@ -1,7 +1,11 @@
 //! The integration tests. They are one binary, because each binary that links DataFusion is slow to build.
 
 mod cli;
+mod delta_rs;
+mod erasure;
 mod index_property;
+mod model;
+mod other_writers;
 mod recovery;
 #[cfg(unix)]
 mod repl;
