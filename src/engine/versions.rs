@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::{DataType, Field, Fields};
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Column, ScalarValue};
 use datafusion::datasource::{ViewTable, provider_as_source};
@@ -14,10 +14,10 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit,
 use sqlparser::ast;
 
 use super::Context;
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::scan::{ScanOptions, SegmentTable};
 use crate::sql::{self, TableRef};
-use crate::table::schema::find_field;
+use crate::table::schema::{find_field, list_of, map_entries};
 use crate::table::{History, RowSet, Snapshot, Version, feed};
 
 const WEIGHT: &str = "\u{1}weight";
@@ -32,6 +32,33 @@ fn scan(name: &str, table: SegmentTable) -> Result<LogicalPlanBuilder> {
 
 fn view(plan: LogicalPlan) -> Arc<dyn TableProvider> {
     Arc::new(ViewTable::new(plan, None))
+}
+
+/// The columns or struct fields of two versions together, each in a type that holds the values of both.
+fn shared_fields(old: &Fields, new: &Fields) -> Fields {
+    let dropped = old.iter().filter(|field| find_field(new, field.name()).is_none());
+    let shared = new.iter().chain(dropped).map(|field| {
+        let was = find_field(old, field.name()).map_or(field, |at| &old[at]);
+        Field::new(field.name(), shared_type(was.data_type(), field.data_type()), true)
+    });
+    shared.collect()
+}
+
+fn shared_type(old: &DataType, new: &DataType) -> DataType {
+    match (old, new) {
+        _ if old == new => new.clone(),
+        (DataType::Struct(old), DataType::Struct(new)) => DataType::Struct(shared_fields(old, new)),
+        (DataType::List(old), DataType::List(new)) => list_of(shared_type(old.data_type(), new.data_type())),
+        (DataType::Map(old, _), DataType::Map(new, _))
+            if let (DataType::Struct(old), DataType::Struct(new)) = (old.data_type(), new.data_type()) =>
+        {
+            let part = |at: usize| shared_type(old[at].data_type(), new[at].data_type());
+            DataType::Map(map_entries(part(0), part(1)), false)
+        }
+        _ => comparison_coercion(old, new)
+            .filter(|_| old.is_numeric() == new.is_numeric())
+            .unwrap_or(DataType::Utf8View),
+    }
 }
 
 impl Context {
@@ -104,32 +131,28 @@ impl Context {
         let history = History::load(&latest).await?;
         let a = latest.at_version(self.version_or_time(&history, a, false).await?).await?;
         let b = latest.at_version(self.version_or_time(&history, b, false).await?).await?;
-        let (old, new) = (a.definition.schema().fields(), b.definition.schema().fields());
-        let shared_type = |field: &FieldRef| match find_field(old, field.name()).map(|at| old[at].data_type())
-        {
-            Some(was) if was != field.data_type() && !was.is_nested() => {
-                comparison_coercion(was, field.data_type())
-                    .filter(|_| was.is_numeric() == field.data_type().is_numeric())
-                    .unwrap_or(DataType::Utf8View)
-            }
-            _ => field.data_type().clone(),
-        };
-        let dropped = old.iter().filter(|field| find_field(new, field.name()).is_none());
-        let columns: Vec<(&String, DataType)> =
-            new.iter().chain(dropped).map(|field| (field.name(), shared_type(field))).collect();
+        let columns = shared_fields(a.definition.schema().fields(), b.definition.schema().fields());
+        if find_field(&columns, feed::CHANGE_TYPE).is_some() {
+            bail!(
+                "table_diff needs the name {} for a column of its own, and {} has one",
+                feed::CHANGE_TYPE,
+                a.table
+            );
+        }
         let side = |own: &Snapshot, other: &Snapshot, weight: i64| {
             let fields = own.definition.schema().fields();
-            let values = columns.iter().map(|(name, data_type)| {
+            let values = columns.iter().map(|shared| {
+                let name = shared.name();
                 let value =
                     find_field(fields, name).map_or(lit(ScalarValue::Null), |at| column(fields[at].name()));
-                cast(value, data_type.clone()).alias(*name)
+                cast(value, shared.data_type().clone()).alias(name)
             });
             Ok::<_, crate::Error>(
                 scan("version", self.scan(own).only(own.segments_not_in(other)))?
                     .project(values.chain([lit(weight).alias(WEIGHT)]))?,
             )
         };
-        let keys = || columns.iter().map(|(name, _)| column(name));
+        let keys = || columns.iter().map(|shared| column(shared.name()));
         let net = side(&a, &b, -1)?
             .union(side(&b, &a, 1)?.build()?)?
             .aggregate(keys(), [sum(column(WEIGHT)).alias(WEIGHT)])?;

@@ -58,8 +58,12 @@ pub async fn read(
     if from < history.earliest() || history.commits.first().is_none_or(|first| from < first.version) {
         return Err(history.unreadable(from).await);
     }
-    let definitions = history.definitions(from, to).await?;
-    if let Some((version, _)) = definitions.iter().find(|(_, definition)| !definition.is_on(PROPERTY)) {
+    // The rows that `from` removed have the columns of the version before it.
+    let before = Version(from.0.saturating_sub(1)).max(history.earliest());
+    let definitions = history.definitions(before, to).await?;
+    let in_force = &definitions[definitions.iter().rposition(|(since, _)| *since <= from).unwrap_or(0)..];
+    if let Some((since, _)) = in_force.iter().find(|(_, definition)| !definition.is_on(PROPERTY)) {
+        let version = from.max(*since);
         bail!(
             "the change feed of {table} was off in version {version}; set its property {PROPERTY}, or use table_diff, which needs no set-up"
         );

@@ -12,8 +12,7 @@ use arrow::datatypes::{DataType, Field, Schema, UInt64Type};
 use datafusion::catalog::TableProvider;
 use futures::TryStreamExt;
 
-use super::evolve::{edit_at, merge_field};
-use super::names_in;
+use super::evolve::{edit_at, merge_field, wider};
 use super::plan::{Effect, Plan, Rule};
 use crate::engine::Context;
 use crate::engine::sink::{Checks, describe_row};
@@ -120,12 +119,20 @@ impl Plan<'_> {
     fn definition(&self, rows: &Schema) -> Result<Arc<Definition>> {
         let own = &self.subject.base.definition;
         let mut fields = own.fields.clone();
-        for (assignment, value) in
-            self.rules.iter().flat_map(|rule| &rule.assignments).zip(&rows.fields()[Self::FIRST_VALUE..])
-        {
+        let assignments = self.rules.iter().flat_map(|rule| &rule.assignments);
+        let typed: Vec<_> = assignments.zip(&rows.fields()[Self::FIRST_VALUE..]).collect();
+        for (assignment, value) in &typed {
+            // A new column must hold what each clause gives it.
+            let is_same = |path: &[String]| {
+                path.len() == assignment.path.len()
+                    && path.iter().zip(&assignment.path).all(|(a, b)| same_name(a, b))
+            };
+            let others = typed.iter().filter(|(other, _)| is_same(&other.path));
+            let data_type =
+                others.fold(value.data_type().clone(), |own, (_, other)| wider(own, other.data_type()));
             let Some((name, parents)) = assignment.path.split_last() else { continue };
             edit_at(&mut fields, parents, |siblings| match self.evolves {
-                true => merge_field(siblings, &Field::new(name, value.data_type().clone(), true)),
+                true => merge_field(siblings, &Field::new(name, data_type, true)),
                 false => column_position(siblings, name)
                     .map(drop)
                     .map_err(|error| error.note("To add it, SET schema.auto_merge = true")),
@@ -136,20 +143,15 @@ impl Plan<'_> {
 
     async fn changed_twice(&self, id: RowId) -> Result<Error> {
         let (base, schema) = (&self.subject.base, self.subject.base.definition.schema());
-        let names = self.keys.as_ref().map(names_in).unwrap_or_default();
-        let is_key = |column: &usize| {
-            names.is_empty() || names.iter().any(|name| same_name(name, schema.field(*column).name()))
-        };
-        let columns: Vec<usize> = (0..schema.fields().len()).filter(is_key).collect();
+        let mut columns: Vec<usize> =
+            self.keys.iter().flat_map(|keys| self.subject.columns_in(keys)).collect();
+        if columns.is_empty() {
+            columns.extend(0..schema.fields().len());
+        }
         let reader =
             SegmentReader::open(&base.table, &base.definition.columns, &base.segments[id.segment()]).await?;
         let mut key = "this key".to_owned();
-        if let Some(stripe) = reader
-            .stripes()
-            .iter()
-            .find(|stripe| stripe.rows.contains(&id.position()))
-            .filter(|_| !columns.is_empty())
-        {
+        if let Some(stripe) = reader.stripes().iter().find(|stripe| stripe.rows.contains(&id.position())) {
             let arrays = reader
                 .read(stripe, &columns, Some(&UInt32Array::from(vec![id.position() - stripe.rows.start])))
                 .await?;

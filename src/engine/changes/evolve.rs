@@ -1,6 +1,7 @@
 //! Schema auto-merge: adds the columns and struct fields that new values bring.
 
 use arrow::datatypes::{DataType as Arrow, Field, Schema};
+use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
 use delta_kernel::schema::{ArrayType, MapType};
 
 use crate::error::{Result, bail};
@@ -19,6 +20,15 @@ pub fn merge_field(fields: &mut Vec<StructField>, source: &Field) -> Result<()> 
         Err(_) => fields.push(delta_field(source)?),
     }
     Ok(())
+}
+
+/// `own`, unless `other` gives a NULL its type, or is a wider number.
+pub fn wider(own: Arrow, other: &Arrow) -> Arrow {
+    match own {
+        Arrow::Null => other.clone(),
+        _ if own.is_numeric() && other.is_numeric() => comparison_coercion(&own, other).unwrap_or(own),
+        _ => own,
+    }
 }
 
 fn merged(own: &DataType, source: &Arrow) -> Result<DataType> {

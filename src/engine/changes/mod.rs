@@ -8,14 +8,17 @@ mod apply;
 mod evolve;
 mod merge;
 mod plan;
+mod subqueries;
 
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::datatypes::UInt64Type;
 use datafusion::catalog::TableProvider;
 use futures::TryStreamExt;
-use sqlparser::ast::{Expr, Query, SelectItem, TableWithJoins};
+use sqlparser::ast::{Expr, Query, SelectItem, TableWithJoins, visit_expressions};
 
 pub use apply::Applied;
 pub use evolve::{edit_at, with_columns_of};
@@ -26,6 +29,7 @@ use super::Context;
 use crate::error::Result;
 use crate::scan::{ROW_ID, SegmentTable};
 use crate::sql::{Aliased, TableRef, Update, build};
+use crate::table::schema::{find_field, same_name};
 use crate::table::{Change, Reads, RowId, RowSet, Snapshot};
 
 /// The table that a statement changes, and what its expressions call it.
@@ -53,6 +57,25 @@ impl Subject {
 
     fn column(&self, name: &str) -> Expr {
         build::column(&self.alias, name)
+    }
+
+    /// The positions of its columns that an expression mentions.
+    fn columns_in(&self, expr: &Expr) -> BTreeSet<usize> {
+        let (fields, mut columns) = (self.base.definition.schema().fields(), BTreeSet::new());
+        let _ = visit_expressions(expr, |expr| {
+            columns.extend(match expr {
+                Expr::Identifier(name) => find_field(fields, &name.value),
+                Expr::CompoundIdentifier(parts) if same_name(&parts[0].value, &self.alias) => {
+                    find_field(fields, &parts[1].value)
+                }
+                Expr::CompoundIdentifier(parts) => {
+                    find_field(fields, &parts[0].value).filter(|at| fields[*at].data_type().is_nested())
+                }
+                _ => None,
+            });
+            ControlFlow::<()>::Continue(())
+        });
+        columns
     }
 
     /// The rows of `scan` that pass `condition`. `others` are the further sources that it names.
@@ -134,13 +157,13 @@ pub async fn update(context: &Context, subject: &Subject, statement: Update) -> 
 /// The names of the columns that an expression mentions, with any table's name left off.
 pub fn names_in(expr: &Expr) -> Vec<String> {
     let mut names = Vec::new();
-    let _ = sqlparser::ast::visit_expressions(expr, |expr| {
+    let _ = visit_expressions(expr, |expr| {
         match expr {
             Expr::Identifier(name) => names.push(name.value.clone()),
             Expr::CompoundIdentifier(parts) => names.extend(parts.iter().map(|part| part.value.clone())),
             _ => {}
         }
-        std::ops::ControlFlow::<()>::Continue(())
+        ControlFlow::<()>::Continue(())
     });
     names
 }

@@ -10,7 +10,7 @@ use datafusion::common::Column;
 use datafusion::logical_expr::{self as df, LogicalPlan, LogicalPlanBuilder, lit, when};
 use sqlparser::ast::{Expr, SelectItem, TableWithJoins};
 
-use super::Subject;
+use super::{Subject, subqueries};
 use crate::engine::Context;
 use crate::error::{Result, bail};
 use crate::scan::{ROW_ID, SegmentTable};
@@ -118,7 +118,7 @@ impl Plan<'_> {
             bail!("a new value cannot be an aggregate or an unnest; put it in a subquery");
         }
         if self.choice.is_none() {
-            return Ok(planned);
+            return Ok(subqueries::restate(planned)?);
         }
         // The choice is made once, and each value is computed only for its own rule's rows: in
         // the others it might fail.
@@ -135,6 +135,6 @@ impl Plan<'_> {
         }
         let with_choice = LogicalPlanBuilder::from(projection.input.clone())
             .project(inputs.into_iter().map(df::Expr::Column).chain([choice]))?;
-        Ok(with_choice.filter(chosen.is_not_null())?.project(exprs)?.build()?)
+        Ok(subqueries::restate(with_choice.filter(chosen.is_not_null())?.project(exprs)?.build()?)?)
     }
 }

@@ -183,6 +183,13 @@ impl Draft {
         if let Some(list) = self.properties.get_mut(Definition::INDEX_COLUMNS) {
             *list = Definition::split_columns(list).filter_map(follow).collect::<Vec<_>>().join(",");
         }
+        // A key with a column fewer would be another key, so a dropped one stays, to be refused.
+        for key in [Definition::KEY, Definition::ORDER] {
+            if let Some(list) = self.properties.get_mut(key) {
+                let names = Definition::split_columns(list).map(|name| follow(name).unwrap_or(name.into()));
+                *list = names.collect::<Vec<_>>().join(",");
+            }
+        }
         if let Some(json) = self.properties.get_mut(Definition::METRICS) {
             let metrics: Properties = serde_json::from_str(json)?;
             *json = serde_json::to_string(

@@ -21,11 +21,12 @@ impl Cursor<'_> {
 
     pub(super) fn optimize(&mut self) -> Result<Statement> {
         self.eat("TABLE");
-        Ok(Statement::Optimize {
-            table: self.table()?,
-            test: self.condition("WHERE")?.map(Box::new),
-            layout: self.layout()?,
-        })
+        let (table, test) = (self.table()?, self.condition("WHERE")?.map(Box::new));
+        // Alone, it would mean a layout with no chunks, and merge them all.
+        if self.at("CLUSTERED BY") {
+            return self.expected("PARTITIONED BY before CLUSTERED BY (SHOW CREATE TABLE gives today's)");
+        }
+        Ok(Statement::Optimize { table, test, layout: self.layout()? })
     }
 
     pub(super) fn vacuum(&mut self) -> Result<Statement> {
