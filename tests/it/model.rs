@@ -219,7 +219,7 @@ impl Game {
         if self.model.used.is_empty() && self.dice.one_in(2) {
             return self.insert();
         }
-        match self.dice.below(40) {
+        match self.dice.below(43) {
             0..4 => self.insert(),
             4..10 => self.replace(),
             10..12 => self.update(),
@@ -230,9 +230,9 @@ impl Game {
             23..26 => self.mark_used(),
             26..32 => self.roll_back(),
             32..36 => self.restore(),
-            36 => drop(self.run("OPTIMIZE t".into())),
-            37 => self.kill(),
-            38 => self.destroy("VACUUM t RETAIN 0 HOURS".into(), None),
+            36..40 => self.optimize(),
+            40 => self.kill(),
+            41 => self.destroy("VACUUM t RETAIN 0 HOURS".into(), None),
             _ => self.erase(),
         }
     }
@@ -252,11 +252,18 @@ impl Game {
         start..start + 24
     }
 
-    /// A day or all time, and how a lifecycle statement names it.
-    fn scope(&mut self) -> (Range<i64>, String) {
+    /// How a lifecycle statement names a day or all time, and the segments wholly inside.
+    fn scope(&mut self) -> (String, Vec<Segment>) {
+        if self.dice.one_in(4) {
+            return ("ALL".into(), self.segments.clone());
+        }
         let day = self.day();
-        let interval = format!("INTERVAL '{}/P1D'", time(day.start));
-        if self.dice.one_in(4) { (0..DAYS * 24, "ALL".into()) } else { (day, interval) }
+        let is_inside =
+            |each: &&Segment| time(day.start) <= each.times.start && each.times.end <= time(day.end);
+        (
+            format!("INTERVAL '{}/P1D'", time(day.start)),
+            self.segments.iter().filter(is_inside).cloned().collect(),
+        )
     }
 
     fn new_rows(&mut self, hours: &Range<i64>) -> Vec<Row> {
@@ -299,7 +306,7 @@ impl Game {
             (rows, query)
         };
         let range = if hours == (0..DAYS * 24) { "ALL".into() } else { format!("WHERE {test}") };
-        let layout = if self.dice.one_in(5) { " PARTITIONED BY HOUR" } else { "" };
+        let layout = self.dice.pick(&["", "", "", " PARTITIONED BY HOUR", " PARTITIONED BY MONTH"]).unwrap();
         self.write(format!("REPLACE INTO t OVERWRITE {range} {query}{layout}"), rows.len(), 0, lost.len());
         let hidden = take(&mut self.model.marked, is_inside);
         self.model.replaced.extend(lost.into_iter().chain(hidden));
@@ -308,9 +315,7 @@ impl Game {
         let segments = self.read_segments();
         let mut copies = rows_of(&segments, "replaced");
         subtract(&mut copies, &self.model.replaced);
-        let mut stayed = [&self.model.used[..], &self.model.marked].concat();
-        stayed.retain(|row| day.contains(&row.hour));
-        subtract(&mut stayed, &copies);
+        subtract(&mut [&self.model.used[..], &self.model.marked].concat(), &copies);
         self.model.replaced.extend(copies);
         self.model.used.extend(rows);
     }
@@ -377,36 +382,29 @@ impl Game {
     }
 
     fn mark_unused(&mut self) {
-        let used: Vec<Segment> = self.segments.iter().filter(|each| each.reason == "NULL").cloned().collect();
-        match self.dice.pick(&used).filter(|_| self.dice.one_in(2)) {
-            Some(segment) => self.hide(&[segment]),
-            None => {
-                let (hours, scope) = self.scope();
-                self.run(format!("MARK UNUSED t {scope}"));
-                let hidden = take(&mut self.model.used, |row| hours.contains(&row.hour));
-                self.model.marked.extend(hidden);
-            }
+        let (scope, mut segments) = self.scope();
+        segments.retain(|each| each.reason == "NULL");
+        match self.dice.pick(&segments).filter(|_| self.dice.one_in(2)) {
+            Some(segment) => self.hide(&by_id(std::slice::from_ref(&segment)), &[segment]),
+            None => self.hide(&scope, &segments),
         }
     }
 
-    fn hide(&mut self, segments: &[Segment]) {
+    fn hide(&mut self, scope: &str, segments: &[Segment]) {
         for segment in segments {
             let lines = delta_rs::ours(&self.session, &format!("SELECT * FROM segment('{}')", segment.id));
             let rows: Vec<Row> = lines.iter().map(|line| Row::parse(line)).collect();
             subtract(&mut self.model.used, &rows);
             self.model.marked.extend(rows);
         }
-        let ids: Vec<String> = segments.iter().map(|segment| format!("'{}'", segment.id)).collect();
-        assert_eq!(
-            self.run(format!("MARK UNUSED t SEGMENTS ({})", ids.join(", ")))[0],
-            ids.len().to_string()
-        );
+        assert_eq!(self.run(format!("MARK UNUSED t {scope}"))[0], segments.len().to_string());
     }
 
     fn mark_used(&mut self) {
-        let (hours, scope) = self.scope();
+        let (scope, segments) = self.scope();
         self.run(format!("MARK USED t {scope}"));
-        let back = take(&mut self.model.marked, |row| hours.contains(&row.hour));
+        let back = rows_of(&segments, "marked");
+        subtract(&mut self.model.marked, &back);
         self.model.used.extend(back);
     }
 
@@ -432,7 +430,7 @@ impl Game {
                     Err(error) => assert!(error.to_string().contains("overlap"), "{error}"),
                 };
             }
-            self.hide(&in_the_way);
+            self.hide(&by_id(&in_the_way), &in_the_way);
             self.check();
         }
         assert_eq!(self.run(sql)[0], "1");
@@ -458,10 +456,17 @@ impl Game {
         self.run(sql);
     }
 
+    fn optimize(&mut self) {
+        let layouts =
+            ["", " PARTITIONED BY DAY CLUSTERED BY who", " PARTITIONED BY MONTH", " PARTITIONED BY HOUR"];
+        let layout = self.dice.pick(&layouts).unwrap();
+        self.run(format!("OPTIMIZE t{layout}"));
+    }
+
     fn kill(&mut self) {
-        let (hours, scope) = self.scope();
-        self.model.marked.retain(|row| !hours.contains(&row.hour));
-        self.model.replaced.retain(|row| !hours.contains(&row.hour));
+        let (scope, segments) = self.scope();
+        subtract(&mut self.model.marked, &rows_of(&segments, "marked"));
+        subtract(&mut self.model.replaced, &rows_of(&segments, "replaced"));
         self.destroy(format!("KILL t {scope}"), None);
     }
 
@@ -481,8 +486,7 @@ impl Game {
     fn destroy(&mut self, sql: String, count: Option<usize>) {
         let answer = self.run(sql);
         assert!(count.is_none_or(|count| answer[0] == count.to_string()), "{answer:?}, and not {count:?}");
-        self.intact_from =
-            self.session.rows("DESCRIBE DETAIL t")[0].split(' ').nth(4).unwrap().parse().unwrap();
+        self.intact_from = self.session.cells("DESCRIBE HISTORY t LIMIT 1").unwrap()[0][0].parse().unwrap();
         self.check();
         self.check_history();
     }
@@ -540,6 +544,11 @@ impl Game {
             }
         }
     }
+}
+
+fn by_id(segments: &[Segment]) -> String {
+    let ids: Vec<String> = segments.iter().map(|segment| format!("'{}'", segment.id)).collect();
+    format!("SEGMENTS ({})", ids.join(", "))
 }
 
 fn rows_of(segments: &[Segment], reason: &str) -> Vec<Row> {
