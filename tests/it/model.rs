@@ -109,6 +109,10 @@ impl Model {
         if self.is_renamed { "m" } else { "n" }
     }
 
+    fn columns(&self) -> [bool; 3] {
+        [self.is_renamed, self.is_wide, self.has_extra]
+    }
+
     fn lines(&self) -> Vec<String> {
         let line = |row: &Row| {
             let extra = row.extra.map(|extra| extra.to_string()).unwrap_or_default();
@@ -172,6 +176,7 @@ struct Game {
     /// No version from this one on has lost a file.
     intact_from: usize,
     last_id: i64,
+    has_feed: bool,
     statements: Vec<String>,
 }
 
@@ -196,13 +201,14 @@ impl Game {
             readable: Vec::new(),
             intact_from: 0,
             last_id: 0,
+            has_feed: seed & 2 == 2,
             statements: vec![format!("-- seed {seed}")],
         };
         game.run(format!(
             "CREATE TABLE t (id BIGINT, __time TIMESTAMP, who STRING, n INT) PARTITIONED BY DAY TBLPROPERTIES \
              ('delta.enableDeletionVectors' = '{}', 'delta.enableChangeDataFeed' = '{}', 'delta.checkpointInterval' = '7')",
             seed & 1 == 1,
-            seed & 2 == 2
+            game.has_feed
         ));
         game.check();
         for _ in 0..STEPS {
@@ -524,11 +530,37 @@ impl Game {
 
         let history = self.session.cells("DESCRIBE HISTORY t").unwrap();
         let version = |cells: &Vec<String>| cells[0].parse::<usize>().unwrap();
+        let known = self.past.len();
         self.past.resize(version(&history[0]) + 1, (self.model.clone(), self.segments.clone()));
         assert_eq!(self.past.last().unwrap().0.lines(), expected, "the rows changed with no new version");
         self.readable = history.iter().filter(|cells| cells[5] == "true").map(version).collect();
         let lost = (self.intact_from..self.past.len()).find(|version| !self.readable.contains(version));
         assert_eq!(lost, None, "a version is unreadable, though nothing was deleted since");
+        if self.intact_from < known && known < self.past.len() {
+            self.check_changes(known);
+        }
+    }
+
+    /// The changes of a version lead from the rows of the one before to its own.
+    fn check_changes(&self, version: usize) {
+        let (before, after) = (&self.past[version - 1].0, &self.past[version].0);
+        if before.columns() != after.columns() {
+            return;
+        }
+        let diff = format!("table_diff('t', {}, {version})", version - 1);
+        for source in
+            [diff].into_iter().chain(self.has_feed.then(|| format!("table_changes('t', {version})")))
+        {
+            let (added, removed): (Vec<_>, Vec<_>) =
+                delta_rs::ours(&self.session, &format!("SELECT * FROM {source}"))
+                    .into_iter()
+                    .partition(|line| line.contains("=insert") || line.contains("=update_postimage"));
+            let parse = |lines: Vec<String>| lines.iter().map(|line| Row::parse(line)).collect::<Vec<_>>();
+            let mut rows = before.used.clone();
+            subtract(&mut rows, &parse(removed));
+            rows.extend(parse(added));
+            assert_eq!(sorted(&rows), sorted(&after.used), "{source}");
+        }
     }
 
     /// Files never change, so this need only run when some were deleted, and at the end.

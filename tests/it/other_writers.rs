@@ -133,3 +133,18 @@ fn a_merge_into_a_table_larger_than_the_memory_limit_finishes() {
         ["0 50000 50000", "1 50000 50000", "2 10 0"]
     );
 }
+
+#[test]
+fn a_merge_from_a_source_larger_than_the_memory_limit_finishes() {
+    let scratch = Scratch::new();
+    scratch.csv("CREATE TABLE t AS SELECT value AS id, 'old' AS pad FROM range(1000)");
+    let merge =
+        "MERGE INTO t USING (SELECT value AS id, repeat('x', 1000) || value AS pad FROM range(500, 100000)) s
+                 ON t.id = s.id WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *
+                 WHEN NOT MATCHED BY SOURCE AND id < 100 THEN DELETE";
+    scratch.run(&["--memory-limit", "64MB", "-e", merge]).success();
+    assert_eq!(
+        scratch.session().rows("SELECT count(*), count(*) FILTER (WHERE pad = 'old') FROM t"),
+        ["99900 400"]
+    );
+}

@@ -19,7 +19,7 @@ use arrow::util::display::array_value_to_string;
 use crate::error::{Error, Result, bail, excerpt, invalid};
 use crate::table::read::cast_exactly;
 use crate::table::schema::{self, StructField, sql_type};
-use crate::time::Instant;
+use crate::time::{Instant, parse_times};
 
 /// `array` as a column of type `wanted`. A value that does not fit is an error.
 pub fn exactly(array: &ArrayRef, wanted: &DataType, column: &str) -> Result<ArrayRef> {
@@ -86,6 +86,9 @@ fn convert(array: &ArrayRef, wanted: &DataType, column: &str) -> Result<ArrayRef
     Ok(match (found, wanted) {
         (DataType::Timestamp(..), DataType::Timestamp(..)) => {
             cast_exactly(array, wanted).or_else(|_| cast(array, wanted))?
+        }
+        (_, DataType::Timestamp(..)) if found.is_string() => {
+            Arc::new(parse_times(array)?.with_data_type(wanted.clone()))
         }
         // Through the shortest text, so that 1.1 stays 1.1 at any scale.
         (DataType::Float32 | DataType::Float64, DataType::Decimal128(..)) => {
