@@ -59,7 +59,7 @@ class Bench:
 
 def make_table(path: Path, rows: int) -> None:
     """Sixteen days of page views. Raising a uniform number to a power skews it."""
-    duckdb.sql(f"""
+    duckdb.execute(f"""
         COPY (
           SELECT TIMESTAMP '2025-03-01' + to_milliseconds(i * 1382400000 // {rows}) AS __time, i AS id,
             'c' || floor(pow(hash(i, 1) % 1000 / 1000, 3) * 50)::INT AS channel,
@@ -89,7 +89,7 @@ def queries(bench: Bench) -> Iterator[Result]:
     texts = [text for _, text in bench.queries]
     with duckdb.connect(bench.database) as connection:
         for text in texts:
-            if not is_same(bench.lakesh.rows(text), connection.sql(text).fetchall()):
+            if not is_same(bench.lakesh.rows(text), connection.execute(text).fetchall()):
                 raise SystemExit(f"the answers differ: {text}")
     repeated = [text for text in texts for _ in range(4)]
 
@@ -119,7 +119,7 @@ def queries(bench: Bench) -> Iterator[Result]:
 
 def json_load(bench: Bench) -> Iterator[Result]:
     path = bench.folder / "lines.json"
-    duckdb.sql(f"COPY (FROM {literal(bench.table)} LIMIT 2000000) TO {literal(path)}")
+    duckdb.execute(f"COPY (FROM {literal(bench.table)} LIMIT 2000000) TO {literal(path)}")
     ours = bench.lakesh.run(f"LOAD {literal(path)} INTO lines {LAYOUT}").seconds
     yield Result("load JSON, up to 2M lines", "s", ours, "DuckDB", bench.duckdb_load("lines", path))
 
@@ -127,19 +127,19 @@ def json_load(bench: Bench) -> Iterator[Result]:
 def changes(bench: Bench) -> Iterator[Result]:
     """Deletion vectors are on for lakesh; delta-rs writes none."""
     source, upserts, peer_path = literal(bench.table), bench.folder / "upserts.parquet", bench.folder / "peer"
-    write_deltalake(peer_path, duckdb.sql(f"FROM {source}").to_arrow_reader())
+    write_deltalake(peer_path, duckdb.cursor().execute(f"FROM {source}").to_arrow_reader())
     peer = DeltaTable(peer_path)
     bench.lakesh.run("ALTER TABLE edits SET TBLPROPERTIES ('delta.enableDeletionVectors' = 'true')")
     share = f"count(*) / (SELECT count(*) FROM {source})"
-    [(channel,)] = duckdb.sql(
+    [(channel,)] = duckdb.execute(
         f"SELECT channel FROM {source} GROUP BY 1 ORDER BY abs({share} - 0.014) LIMIT 1"
     ).fetchall()
-    [(user,)] = duckdb.sql(f'SELECT "user" FROM {source} LIMIT 1').fetchall()
-    duckdb.sql(f"COPY (FROM {source} USING SAMPLE reservoir(100000 ROWS) REPEATABLE (1)) TO {literal(upserts)}")
+    [(user,)] = duckdb.execute(f'SELECT "user" FROM {source} LIMIT 1').fetchall()
+    duckdb.execute(f"COPY (FROM {source} USING SAMPLE reservoir(100000 ROWS) REPEATABLE (1)) TO {literal(upserts)}")
     is_user, is_channel = f'"user" = {literal(user)}', f"channel = {literal(channel)}"
 
     def upsert() -> object:
-        rows = duckdb.sql(f"FROM {literal(upserts)}").to_arrow_table()
+        rows = duckdb.execute(f"FROM {literal(upserts)}").to_arrow_table()
         merge = peer.merge(rows, "t.id = s.id", source_alias="s", target_alias="t")
         return merge.when_matched_update_all().when_not_matched_insert_all().execute()
 
@@ -157,7 +157,7 @@ def changes(bench: Bench) -> Iterator[Result]:
         yield Result(work, "s", bench.lakesh.run(statement).seconds, "delta-rs", timed(theirs))
     check = "SELECT count(*), sum(id), count(*) FILTER (WHERE channel = 'moved') FROM"
     if not is_same(
-        bench.lakesh.rows(f"{check} edits"), duckdb.sql(f"{check} read_parquet({peer.file_uris()})").fetchall()
+        bench.lakesh.rows(f"{check} edits"), duckdb.execute(f"{check} read_parquet({peer.file_uris()})").fetchall()
     ):
         raise SystemExit("the tables differ after the changes")
 

@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -74,7 +75,10 @@ def duckdb_seconds(database: str, setup: str, queries: Sequence[str]) -> list[fl
     """Each query's time on a new connection."""
     with duckdb.connect(database) as connection:
         connection.execute(setup)
-        return [timed(connection.sql(query).fetchall) for query in queries]
+        def fetch(query: str) -> object:
+            return connection.execute(query).fetchall()
+
+        return [timed(partial(fetch, query)) for query in queries]
 
 
 def is_same(ours: object, theirs: object) -> bool:
