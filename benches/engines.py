@@ -75,6 +75,7 @@ def duckdb_seconds(database: str, setup: str, queries: Sequence[str]) -> list[fl
     """Each query's time on a new connection."""
     with duckdb.connect(database) as connection:
         connection.execute(setup)
+
         def fetch(query: str) -> object:
             return connection.execute(query).fetchall()
 

@@ -134,6 +134,11 @@ pub(crate) fn some_of<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> St
     }
 }
 
+/// `1 row`, `2 rows`.
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// A value from the data, cut to a length that suits a message.
 pub(crate) fn excerpt(value: &str) -> String {
     match value.char_indices().nth(120) {
@@ -167,7 +172,14 @@ fn without_prefixes(mut message: &str) -> String {
     while let Some(rest) = PREFIXES.iter().find_map(|prefix| message.strip_prefix(prefix)) {
         message = rest;
     }
-    message.trim().to_owned()
+    // Types go by their names in SQL.
+    let types = [
+        ("Utf8View", "STRING"),
+        ("Utf8", "STRING"),
+        ("Timestamp(µs, \"UTC\")", "TIMESTAMP"),
+        ("Float64", "DOUBLE"),
+    ];
+    types.iter().fold(message.trim().to_owned(), |message, (arrow, sql)| message.replace(arrow, sql))
 }
 
 impl From<DataFusionError> for Error {

@@ -32,7 +32,7 @@ pub struct Reader {
 enum Kind {
     /// The spellings are by name in lower case.
     Text(Arc<ReadOptions>, Arc<HashMap<String, Spelling>>),
-    Parquet(SegmentTable),
+    Parquet(Box<SegmentTable>),
 }
 
 impl Reader {
@@ -43,7 +43,7 @@ impl Reader {
             return Ok(Self {
                 fields: table.schema().fields().clone(),
                 inputs,
-                kind: Kind::Parquet(table),
+                kind: Kind::Parquet(Box::new(table)),
                 job: job.clone(),
             });
         }
@@ -90,7 +90,7 @@ impl Reader {
             .inputs
             .iter()
             .zip(&table.segments)
-            .map(|(input, file)| (input.clone(), table.clone().only(vec![file.clone()])))
+            .map(|(input, file)| (input.clone(), SegmentTable::clone(table).only(vec![file.clone()])))
             .collect();
         let (state, work) = (Arc::new(state.clone()), Arc::new(work));
         let open = move |(input, file): (Input, SegmentTable)| {

@@ -143,6 +143,9 @@ impl Finder {
             TableFactor::Table { name, .. } => {
                 bail!("hints, PARTITION and WITH ORDINALITY are not supported after {name}")
             }
+            TableFactor::TableFunction { .. } => {
+                bail!("TABLE(…) is not supported; read files as FROM 'path', or with read_csv or read_json")
+            }
             _ => return Ok(()),
         };
         let parts: Vec<Ident> = name.0.iter().filter_map(|part| part.as_ident().cloned()).collect();

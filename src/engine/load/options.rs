@@ -79,7 +79,7 @@ impl LoadOptions {
                 (!value.is_empty())
                     .then(|| options.set(&name, value).context(|| format!("the option {name}")))
                     .transpose()?;
-            } else {
+            } else if !value.is_empty() || ["enclose", "null_value"].contains(&name.as_str()) {
                 options.read.set(&name, value, NAMES)?;
                 options.zone = Some(value.clone()).filter(|_| name == "timezone").or(options.zone);
             }

@@ -10,7 +10,7 @@ use super::rows::Tally;
 use crate::engine::catalog::LoadRecord;
 use crate::engine::listing::Listing;
 use crate::engine::{Context, Output};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, counted};
 use crate::sql::LoadSource;
 use crate::table::{Table, Version};
 
@@ -101,14 +101,15 @@ impl Report {
         let version = outcome?;
         if let Some(first) = record.rejects.first() {
             job.warn(format!(
-                "{} rows were filtered; sys.load_errors lists them. The first: {}",
-                record.filtered,
+                "filtered {}; see sys.load_errors. The first: {}",
+                counted(record.filtered, "row"),
                 Error::from(first)
             ));
         }
         if let Some((count, first)) = first_nulled {
             job.warn(format!(
-                "{count} values did not fit and are NULL, because strict_mode is off. The first: {}",
+                "stored NULL for {} that did not fit, because strict_mode is off. The first: {}",
+                counted(count, "value"),
                 Error::from(&first)
             ));
         }

@@ -26,7 +26,7 @@ use super::filter::Filter;
 use super::schema::{Aggregate, Dimension, Kind, Metric};
 use super::value::Value;
 use super::{IndexTask, rollup};
-use crate::error::{Error, Result, invalid};
+use crate::error::{Error, Result, counted, invalid};
 use crate::ingest::{Input, files, parquet, text};
 use crate::job::Job;
 use crate::table::Table;
@@ -159,7 +159,7 @@ impl Ingestion {
     /// Tells the user of the rows that could not be read in full.
     pub fn warn_of_faults(&self) {
         let Faults { dropped_rows, nulled_values, first: Some(first) } = &*self.faults.lock() else { return };
-        self.job.warn(format!("{dropped_rows} rows could not be read and were skipped, and {nulled_values} values did not fit and are NULL. The first: {first}"));
+        self.job.warn(format!("skipped {} that could not be read, and stored NULL for {} that did not fit. For example: {first}", counted(*dropped_rows, "row"), counted(*nulled_values, "value")));
     }
 
     fn map_blocks<T: Send + 'static>(
@@ -283,9 +283,9 @@ impl Ingestion {
         faults.nulled_values += nulled.len() as u64;
         faults.first = faults.first.take().or(dropped.into_iter().chain(nulled).next());
         match (self.task.max_parse_exceptions, &faults.first) {
-            (Some(most), Some(first)) if faults.dropped_rows + faults.nulled_values > most => {
-                Err(invalid!("more rows are bad than maxParseExceptions ({most}) allows. The first: {first}"))
-            }
+            (Some(most), Some(first)) if faults.dropped_rows + faults.nulled_values > most => Err(invalid!(
+                "more rows are bad than maxParseExceptions ({most}) allows. For example: {first}"
+            )),
             _ => Ok(()),
         }
     }

@@ -110,5 +110,4 @@ impl<'a> Rows<'a> {
     }
 }
 
-pub const NOT_UTF8: &str =
-    "the text is not valid UTF-8; if the file has another encoding, give the option encoding";
+pub const NOT_UTF8: &str = "the text is not valid UTF-8; give the option encoding if the file has another, or compress_type if it is compressed";

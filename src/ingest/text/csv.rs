@@ -10,7 +10,7 @@ use memchr::memmem;
 
 use super::cells::NOT_UTF8;
 use super::{Cell, Frame, Rows};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, counted};
 use crate::ingest::ReadOptions;
 
 #[derive(Clone, Debug)]
@@ -202,7 +202,7 @@ impl Dialect {
                 Ok(_) if found != wanted => rows.reject_record(
                     line,
                     record,
-                    format_args!("the row has {found} fields, and should have {wanted}"),
+                    format_args!("the row has {}, and should have {wanted}", counted(found as u64, "field")),
                 ),
                 Ok(text) => {
                     let row = rows.len() as u32;

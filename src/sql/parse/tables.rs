@@ -165,6 +165,11 @@ impl Cursor<'_> {
                 self.separated(&Token::Comma, Self::name)?
             };
         }
+        if !layout.clustered_by.is_empty() && self.at_token(&Token::LParen) {
+            bail!(
+                "CLUSTERED BY takes columns, not expressions; select the expression under a name, and cluster by that"
+            );
+        }
         Ok(layout)
     }
 

@@ -23,7 +23,7 @@ fn strict_mode_decides_between_filtered_and_null() {
     assert_eq!(lake.load("a.csv", csv, "t WITH (max_filter_ratio = 1)"), "Success 4 1 3 0");
     let lenient = "t WITH (max_filter_ratio = 1, strict_mode = false)";
     assert_eq!(lake.load("a.csv", csv, lenient), "Success 4 3 1 0");
-    assert!(lake.warnings().contains("2 values did not fit"));
+    assert!(lake.warnings().contains("NULL for 2 values"));
     assert_eq!(lake.rows("SELECT count(*), count(n) FROM t"), ["4 0"]);
 }
 

@@ -160,6 +160,6 @@ fn bad_rows_are_counted_and_unbuilt_settings_are_refused_by_name() {
         assert!(error.to_string().contains(cause), "{error}");
     }
     lake.submit(&spec(data, &[]));
-    assert!(lake.warnings().contains("2 rows could not be read and were skipped, and 1 values"));
+    assert!(lake.warnings().contains("skipped 2 rows that could not be read, and stored NULL for 1 value"));
     assert_eq!(lake.rows("SELECT n FROM t"), ["NULL", "1"]);
 }
