@@ -202,6 +202,9 @@ impl From<DataFusionError> for Error {
                 "the statement needs more memory than it may use; raise --memory-limit, or \
                  narrow the query"
             ),
+            DataFusionError::Plan(what) if let Some(at) = what.find("No function matches") => {
+                invalid!("{}", without_prefixes(&what[at..]))
+            }
             DataFusionError::Internal(what) => Self::new(ErrorKind::Internal, what),
             root @ (DataFusionError::IoError(_) | DataFusionError::ObjectStore(_)) => {
                 Self::from_cause(ErrorKind::Storage, root)

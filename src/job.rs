@@ -3,6 +3,7 @@
 //! A job can be cancelled at any moment except while it commits: from then on it runs to its end,
 //! so that the answer always agrees with the log.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -25,6 +26,7 @@ struct State {
     committed: bool,
     warnings: Vec<String>,
     staged: Vec<(Folder, String)>,
+    kept: Vec<Box<dyn Any + Send>>,
 }
 
 /// The share of the machine that one statement may use.
@@ -46,6 +48,11 @@ impl Job {
     pub fn new(budget: Budget) -> Self {
         let state = Arc::default();
         Self { budget, state }
+    }
+
+    /// Keeps something alive for as long as the statement, such as a temporary file that a plan reads.
+    pub fn keep(&self, value: impl Any + Send) {
+        self.state.lock().kept.push(Box::new(value));
     }
 
     /// Tells the user something once, however often it comes up.

@@ -18,6 +18,7 @@ use crate::time::timestamp_type;
 /// `host` lends its store and cache. The columns are those of all the files together.
 pub async fn table(inputs: &[Input], host: &Table, job: &Job) -> Result<SegmentTable> {
     let (mut segments, mut fields) = (Vec::new(), Fields::empty());
+    job.keep(inputs.to_vec());
     for input in inputs {
         let path = input.path.canonicalize()?;
         // Stands in for a time: it only has to change when the file does, for the cache's sake.

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, SchemaRef};
+use arrow::datatypes::{DataType, Field, SchemaRef, TimeUnit};
 use datafusion::catalog::cte_worktable::CteWorkTable;
 use datafusion::catalog::{TableFunctionArgs, TableProvider};
 use datafusion::common::config::ConfigOptions;
@@ -20,7 +20,7 @@ use datafusion::logical_expr::planner::{
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
     AggregateUDF, Expr, ExprSchemable, GetFieldAccess, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource,
-    WindowUDF,
+    WindowUDF, lit,
 };
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::prelude::SessionConfig;
@@ -107,6 +107,14 @@ impl ContextProvider for Planner<'_> {
             .into_iter()
             .map(|arg| self.simplify(arg, &Arc::new(DFSchema::empty())))
             .collect::<Result<Vec<_>>>()?;
+        // DataFusion's series take only nanoseconds.
+        let in_nanos = |arg: Expr| match arg.as_literal() {
+            Some(time @ ScalarValue::TimestampMicrosecond(_, zone)) => {
+                time.cast_to(&DataType::Timestamp(TimeUnit::Nanosecond, zone.clone())).map(lit)
+            }
+            _ => Ok(arg),
+        };
+        let args = args.into_iter().map(in_nanos).collect::<DfResult<Vec<_>>>()?;
         Ok(provider_as_source(
             function.create_table_provider_with_args(TableFunctionArgs::new(&args, self.state))?,
         ))

@@ -91,7 +91,7 @@ pub enum InsertMode {
 pub enum Matching {
     ByPosition,
     ByName,
-    /// As in Druid's statements: by name if every name is the table's, else by position.
+    /// As in Druid's statements: by name, unless the names give no sign of being the table's.
     ByNameIfPossible,
     Listed(Vec<String>),
 }

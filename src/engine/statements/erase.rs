@@ -15,7 +15,7 @@ use crate::engine::changes::Subject;
 use crate::engine::listing::Listing;
 use crate::engine::spool::Spool;
 use crate::engine::{Context, Output};
-use crate::error::{Result, damaged, some_of};
+use crate::error::{Result, bail, damaged, some_of};
 use crate::scan::{ScanOptions, SegmentTable};
 use crate::sql::{Erase, build};
 use crate::table::schema::only_adds_to;
@@ -57,7 +57,7 @@ pub async fn run(context: &Context, statement: Erase) -> Result<Output> {
             context.catalog().forget_rows(&base.table, Some(&search.texts)).await?;
         }
         job.warn(format!(
-            "no version of {} ever held a matching row, so it and its history are as they were",
+            "no version that {} still has holds a matching row, so it and its history are as they were",
             base.table
         ));
         return answer(base.version.0, 0, searched);
@@ -70,8 +70,15 @@ pub async fn run(context: &Context, statement: Erase) -> Result<Output> {
         return answer(base.version.0, 0, 0);
     }
 
+    base.check_writable()?;
+    if base.definition.is_on("delta.appendOnly") && !found.0.is_empty() {
+        bail!(
+            "cannot erase rows from {}: it is append-only. Unset its property delta.appendOnly first",
+            base.table
+        );
+    }
     let mut change = Change::new(purge::OPERATION);
-    change.metrics.insert("numDeletedRows", erased);
+    change.metrics.insert("numErasedRows", erased);
     let is_untouched = |(at, _): &(usize, _)| !found.0.contains_key(&(base.segments.len() + at));
     change.unused =
         Some(unused.iter().cloned().enumerate().filter(is_untouched).map(|(_, each)| each).collect());

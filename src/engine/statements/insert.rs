@@ -13,7 +13,7 @@ use crate::engine::{Context, Output};
 use crate::error::{Context as _, Result, bail};
 use crate::sql::{Insert, InsertMode, Matching};
 use crate::table::overwrite::{self, TimeRange};
-use crate::table::schema::{StructField, column_position, find_field, same_name};
+use crate::table::schema::{StructField, column_position, find_field};
 use crate::table::{Change, Chunker, Definition, Layout, Lineage, Properties, Snapshot};
 
 pub async fn run(context: &Context, insert: Insert) -> Result<Output> {
@@ -28,6 +28,7 @@ pub async fn run(context: &Context, insert: Insert) -> Result<Output> {
         context.query(query).await?
     };
     let source = named_as_listed(&rows.schema(), &matching)?;
+    let matching = settled(context, matching, &target, &source);
     let replaces_all = matches!(mode, InsertMode::Overwrite(None));
     let shape = match &target.base {
         Some(base) => {
@@ -42,7 +43,7 @@ pub async fn run(context: &Context, insert: Insert) -> Result<Output> {
         }
         None => Shape::of_new(context, &target, create::fields_of(&source)?, layout).await?,
     };
-    let mapping = mapping(context, &shape.written, &source, &matching)
+    let mapping = mapping(&shape.written, &source, &matching)
         .context(|| format!("cannot insert into {}", target.table))?;
 
     let mut change = shape.change(
@@ -181,17 +182,29 @@ fn named_as_listed(source: &Schema, matching: &Matching) -> Result<Schema> {
     ))
 }
 
-fn mapping(
-    context: &Context,
-    definition: &Definition,
-    source: &Schema,
-    matching: &Matching,
-) -> Result<Mapping> {
+/// Decides between name and position. A name of the table's that stands in another place shows that
+/// the names were meant.
+fn settled(context: &Context, matching: Matching, target: &Target, source: &Schema) -> Matching {
+    let Some(base) = &target.base else { return matching };
+    let places =
+        || source.fields().iter().map(|field| find_field(base.definition.schema().fields(), field.name()));
+    let is_misplaced = places().enumerate().any(|(at, place)| place.is_some_and(|place| place != at));
+    match matching {
+        Matching::ByNameIfPossible if is_misplaced || places().all(|place| place.is_some()) => {
+            Matching::ByName
+        }
+        Matching::ByPosition if is_misplaced => {
+            context.job.warn("the query has the table's columns in another order, and they were matched by position; add BY NAME to match them by name");
+            matching
+        }
+        _ => matching,
+    }
+}
+
+fn mapping(definition: &Definition, source: &Schema, matching: &Matching) -> Result<Mapping> {
     let (columns, given) = (definition.schema().fields(), source.fields());
-    let are_names_known = given.iter().all(|field| find_field(columns, field.name()).is_some());
-    if matches!(matching, Matching::ByName | Matching::Listed(_))
-        || (are_names_known && matches!(matching, Matching::ByNameIfPossible))
-    {
+
+    if matches!(matching, Matching::ByName | Matching::Listed(_)) {
         let mut sources = vec![None; columns.len()];
         for (at, field) in given.iter().enumerate() {
             let column = column_position(&definition.fields, field.name())
@@ -208,9 +221,6 @@ fn mapping(
             columns.len(),
             given.len()
         );
-    }
-    if are_names_known && !given.iter().zip(columns).all(|(a, b)| same_name(a.name(), b.name())) {
-        context.job.warn("the query has the table's columns in another order, and they were matched by position; add BY NAME to match them by name");
     }
     Ok(Mapping::identity(definition))
 }

@@ -166,13 +166,15 @@ impl IndexTask {
     ) -> Result<Self> {
         let root = Node::root(spec);
         let source = InputSource::Table { name: table.to_owned(), interval, filter: None };
-        Self::tuned(
+        let task = Self::tuned(
             current.for_compaction(&root)?,
             source,
             InputFormat::default(),
             Mode::DropExisting,
             &root.get("tuningConfig"),
-        )
+        )?;
+        // A stored row that cannot be rewritten must fail the task, not vanish.
+        Ok(Self { max_parse_exceptions: Some(0), ..task })
     }
 
     fn tuned(

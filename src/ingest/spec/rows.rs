@@ -283,6 +283,7 @@ impl Ingestion {
         faults.nulled_values += nulled.len() as u64;
         faults.first = faults.first.take().or(dropped.into_iter().chain(nulled).next());
         match (self.task.max_parse_exceptions, &faults.first) {
+            (Some(0), Some(first)) => Err(first.clone().context("this task may skip no row or value")),
             (Some(most), Some(first)) if faults.dropped_rows + faults.nulled_values > most => Err(invalid!(
                 "more rows are bad than maxParseExceptions ({most}) allows. For example: {first}"
             )),

@@ -298,10 +298,25 @@ impl DataSchema {
         self.filter = Filter::optional(&spec.get("transformSpec").get("filter"))?;
         if !spec.get("metricsSpec").is_absent() {
             let stored = std::mem::take(&mut self.metrics);
+            let dimensions: Vec<String> =
+                self.dimensions.iter().map(|dimension| dimension.name.clone()).collect();
+            let is_column = |name: &str| {
+                dimensions
+                    .iter()
+                    .chain(stored.iter().map(|known| &known.name))
+                    .any(|known| same_name(known, name))
+            };
             for node in spec.get("metricsSpec").items()? {
                 let metric = Metric::from_spec(&node)?;
                 self.dimensions.retain(|dimension| !same_name(&dimension.name, &metric.name));
-                self.metrics.push(if stored.iter().any(|known| known.name == metric.name) {
+                // The spec that loaded the table names input fields, which are gone by now.
+                let reads_column = is_column(&metric.field)
+                    || metric
+                        .expression
+                        .iter()
+                        .flat_map(|expression| &expression.fields)
+                        .any(|field| is_column(field));
+                self.metrics.push(if !reads_column && stored.iter().any(|known| known.name == metric.name) {
                     metric.merging()
                 } else {
                     metric

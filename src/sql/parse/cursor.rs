@@ -1,8 +1,9 @@
 //! The primitives that statements are parsed with, and syntax errors that show their place.
 
 use sqlparser::ast::{Expr, Ident, Query};
+use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Location, Token, Tokenizer};
+use sqlparser::tokenizer::{Location, Token, Tokenizer, Word};
 
 use crate::error::{Error, Result, bail, invalid};
 use crate::sql::dialect::LakeshDialect;
@@ -29,8 +30,14 @@ impl<'a> Cursor<'a> {
             );
         }
         let tokens = Tokenizer::new(&LakeshDialect, text).tokenize_with_location();
-        let tokens = tokens.map_err(|cause| syntax_error(text, &cause.message, cause.location))?;
+        let mut tokens = tokens.map_err(|cause| syntax_error(text, &cause.message, cause.location))?;
         rewrite::check_chains(&tokens)?;
+        // There is no SELECT TOP, so a column may be called that.
+        for token in &mut tokens {
+            if let Token::Word(word @ Word { keyword: Keyword::TOP, .. }) = &mut token.token {
+                word.keyword = Keyword::NoKeyword;
+            }
+        }
         let parser =
             Parser::new(&LakeshDialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
         let mut cursor = Self { parser, text };

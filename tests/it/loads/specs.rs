@@ -163,3 +163,15 @@ fn bad_rows_are_counted_and_unbuilt_settings_are_refused_by_name() {
     assert!(lake.warnings().contains("skipped 2 rows that could not be read, and stored NULL for 1 value"));
     assert_eq!(lake.rows("SELECT n FROM t"), ["NULL", "1"]);
 }
+
+#[test]
+fn compaction_fails_rather_than_drop_a_row_with_no_time() {
+    let lake = Lake::with(&[
+        "CREATE TABLE t (__time TIMESTAMP, n INT)",
+        "INSERT INTO t VALUES (NULL, 1), ('2024-01-01', 2)",
+    ]);
+    let error =
+        lake.try_submit(&json!({"type": "compact", "dataSource": "t", "interval": "2024/2025"})).unwrap_err();
+    assert!(error.to_string().contains("no time"), "{error}");
+    assert_eq!(lake.rows("SELECT count(*) FROM t"), ["2"]);
+}
