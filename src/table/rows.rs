@@ -48,6 +48,13 @@ impl RowSet {
         self.0.entry(row.segment()).or_default().insert(row.position())
     }
 
+    pub fn remove_all(&mut self, other: &Self) {
+        self.0.retain(|segment, rows| {
+            other.0.get(segment).into_iter().for_each(|removed| *rows -= removed);
+            !rows.is_empty()
+        });
+    }
+
     pub fn contains(&self, row: RowId) -> bool {
         self.0.get(&row.segment()).is_some_and(|rows| rows.contains(row.position()))
     }

@@ -142,6 +142,9 @@ fn a_merge_from_a_source_larger_than_the_memory_limit_finishes() {
         "MERGE INTO t USING (SELECT value AS id, repeat('x', 1000) || value AS pad FROM range(500, 100000)) s
                  ON t.id = s.id WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *
                  WHEN NOT MATCHED BY SOURCE AND id < 100 THEN DELETE";
+    let twice = "MERGE INTO t USING (SELECT value % 99999 AS id, repeat('x', 1000) || value AS pad FROM range(100000)) s
+                 ON t.id = s.id WHEN MATCHED THEN UPDATE SET *";
+    scratch.run(&["--memory-limit", "64MB", "-e", twice]).failure("with id = 0;");
     scratch.run(&["--memory-limit", "64MB", "-e", merge]).success();
     assert_eq!(
         scratch.session().rows("SELECT count(*), count(*) FILTER (WHERE pad = 'old') FROM t"),

@@ -9,7 +9,7 @@ use arrow::array::{
 use arrow::compute::filter_record_batch;
 use arrow::compute::kernels::cmp::eq;
 use arrow::datatypes::{DataType, Field, Schema, UInt64Type};
-use datafusion::catalog::TableProvider;
+use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 
 use super::evolve::{edit_at, merge_field, wider};
@@ -18,7 +18,6 @@ use crate::engine::Context;
 use crate::engine::sink::{Checks, describe_row};
 use crate::engine::statements::Counts;
 use crate::error::{Error, Result, invalid};
-use crate::scan::SegmentTable;
 use crate::table::schema::{column_position, find_field, same_name};
 use crate::table::{
     Change, Chunker, Definition, RowId, RowSet, SegmentReader, SegmentWriter, feed, fit, remove_rows,
@@ -32,27 +31,44 @@ pub struct Applied {
     pub copied: u64,
 }
 
-impl Plan<'_> {
-    pub async fn apply(
-        &self,
-        context: &Context,
-        scan: SegmentTable,
-        others: &[Arc<dyn TableProvider>],
-        mut change: Change,
-    ) -> Result<Applied> {
-        let (base, job) = (&self.subject.base, &context.job);
-        let mut rows = context.run(&self.query(context, scan, others).await?).await?;
-        let definition = self.definition(&rows.schema())?;
-        let checks = Checks::new(context, &definition)?;
-        let mut writer = SegmentWriter::new(&base.table, &definition, Chunker::continuing(base), job)?;
-        let mut feed =
-            definition.is_on(feed::PROPERTY).then(|| Feed::new(base, &definition, context)).transpose()?;
-        let (old_columns, mut counts) = (self.old_columns(), Counts::default());
-        let (mut removed, mut updated) = (RowSet::default(), RowSet::default());
+/// A row change that is being written.
+pub struct Staging<'a> {
+    plan: &'a Plan<'a>,
+    definition: Arc<Definition>,
+    checks: Checks,
+    writer: SegmentWriter,
+    feed: Option<Feed>,
+    counts: Counts,
+    removed: RowSet,
+    updated: RowSet,
+}
 
+impl<'a> Staging<'a> {
+    /// `rows` are the columns of the plan's query.
+    pub fn new(context: &Context, plan: &'a Plan<'a>, rows: &Schema) -> Result<Self> {
+        let (base, definition) = (&plan.subject.base, plan.definition(rows)?);
+        Ok(Self {
+            plan,
+            checks: Checks::new(context, &definition)?,
+            writer: SegmentWriter::new(&base.table, &definition, Chunker::continuing(base), &context.job)?,
+            feed: definition
+                .is_on(feed::PROPERTY)
+                .then(|| Feed::new(base, &definition, context))
+                .transpose()?,
+            definition,
+            counts: Counts::default(),
+            removed: RowSet::default(),
+            updated: RowSet::default(),
+        })
+    }
+
+    /// Takes the result of one run of the plan's query.
+    pub async fn push_all(&mut self, mut rows: SendableRecordBatchStream) -> Result<()> {
+        let Self { plan, definition, checks, writer, feed, counts, removed, updated } = self;
+        let old_columns = plan.old_columns();
         while let Some(batch) = rows.try_next().await? {
-            let mut first_value = Self::FIRST_VALUE;
-            for (number, rule) in (0..).zip(&self.rules) {
+            let mut first_value = Plan::FIRST_VALUE;
+            for (number, rule) in (0..).zip(&plan.rules) {
                 let values = first_value..first_value + rule.assignments.len();
                 first_value = values.end;
                 let mut mine =
@@ -66,7 +82,7 @@ impl Plan<'_> {
                         if is_first.last() == Some(&false)
                             && (rule.effect == Effect::Update || updated.contains(id))
                         {
-                            return Err(self.changed_twice(id).await?);
+                            return Err(plan.changed_twice(id).await?);
                         }
                         if rule.effect == Effect::Update {
                             updated.insert(id);
@@ -78,7 +94,7 @@ impl Plan<'_> {
                     continue;
                 }
                 let known = if rule.effect == Effect::Insert { &[] } else { &old_columns[..] };
-                let old = old_rows(&mine, known, &definition)?;
+                let old = old_rows(&mine, known, definition)?;
                 let new = (rule.effect != Effect::Delete)
                     .then(|| rule.new_rows(&old, &mine.columns()[values]))
                     .transpose()?;
@@ -94,7 +110,7 @@ impl Plan<'_> {
                     Effect::Delete => (&mut counts.deleted, [Some("delete"), None]),
                 };
                 *count += mine.num_rows() as u64;
-                if let Some(feed) = &mut feed {
+                if let Some(feed) = feed {
                     for (change_type, rows) in
                         images.into_iter().zip([Some(old), new]).filter_map(|(name, rows)| name.zip(rows))
                     {
@@ -103,7 +119,12 @@ impl Plan<'_> {
                 }
             }
         }
-        drop(rows);
+        Ok(())
+    }
+
+    pub async fn finish(self, context: &Context, mut change: Change) -> Result<Applied> {
+        let Self { plan, definition, mut writer, feed, counts, removed, .. } = self;
+        let (base, job) = (&plan.subject.base, &context.job);
         let copied = remove_rows(base, &definition, &removed, &mut writer, &mut change, job).await?;
         change.new_files = writer.finish().await?;
         if let Some(feed) = feed {
@@ -114,7 +135,9 @@ impl Plan<'_> {
         }
         Ok(Applied { change, counts, copied })
     }
+}
 
+impl Plan<'_> {
     /// The table's definition, with the columns and fields that the assignments bring if it evolves.
     fn definition(&self, rows: &Schema) -> Result<Arc<Definition>> {
         let own = &self.subject.base.definition;

@@ -2,21 +2,28 @@
 //!
 //! The source is evaluated once, and kept. Where old values are needed, a first join on the keys
 //! alone finds the matching rows, so that the other columns are read for those rows only.
+//!
+//! A hash join holds the source in memory, and cannot spill. So a large source is joined a piece at
+//! a time, and the rows that no piece matched get a last pass of their own.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Fields, Schema};
+use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use futures::StreamExt;
+use datafusion::physical_plan::streaming::PartitionStream;
+use futures::{StreamExt, TryStreamExt};
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
     CaseWhen, Expr, Ident, Join, JoinConstraint, JoinOperator, Query, SelectItem, TableWithJoins, VisitMut,
     VisitorMut,
 };
 
+use super::apply::Staging;
 use super::plan::{Effect, Plan, Rule};
 use super::{Applied, Subject, row_ids};
 use crate::engine::Context;
@@ -25,7 +32,7 @@ use crate::error::{Result, bail, some_of};
 use crate::scan::ROW_ID;
 use crate::sql::{Action, Assignment, Clause, Side, build};
 use crate::table::schema::{StructField, column_position, find_field, same_name, struct_of};
-use crate::table::{Change, Reads};
+use crate::table::{Change, Reads, RowSet};
 
 /// A column that is true in every source row, and so NULL where an outer join found none.
 const PRESENT: &str = "\u{1}present";
@@ -64,6 +71,26 @@ impl MergeSource {
             rows: Spool::of(Box::pin(RecordBatchStreamAdapter::new(schema, marked)), &context.job).await?,
         })
     }
+
+    /// As many of `batches` as a join may hold; none at their end.
+    async fn next_piece(
+        &self,
+        context: &Context,
+        batches: &mut SendableRecordBatchStream,
+    ) -> Result<Vec<RecordBatch>> {
+        let (mut piece, mut bytes) = (Vec::new(), 0);
+        while (self.rows.fits_in_memory() || bytes <= context.job.budget.write_buffer / 2)
+            && let Some(batch) = batches.try_next().await?
+        {
+            bytes += get_record_batch_memory_size(&batch);
+            piece.push(batch);
+        }
+        Ok(piece)
+    }
+
+    fn table_of(&self, piece: Vec<RecordBatch>) -> Result<Arc<dyn TableProvider>> {
+        Ok(Arc::new(MemTable::try_new(self.rows.schema().clone(), vec![piece])?))
+    }
 }
 
 pub async fn merge(
@@ -77,11 +104,9 @@ pub async fn merge(
     if same_name(&source.alias, &subject.alias) {
         bail!("the source and the target are both called {}; give one of them an alias", source.alias);
     }
-    // A hash join holds one side in memory, and cannot spill.
     let context = &context.with_options(|options| {
-        options.optimizer.prefer_hash_join = source.rows.fits_in_memory();
+        options.optimizer.prefer_hash_join = true;
         options.optimizer.join_reordering = false;
-        options.execution.target_partitions = options.execution.target_partitions.max(2);
     });
     let has = |side| clauses.iter().any(|clause| clause.side == side);
     let (keeps_source, keeps_target) = (has(Side::SourceOnly), has(Side::TargetOnly));
@@ -93,12 +118,14 @@ pub async fn merge(
         };
         vec![TableWithJoins { relation: build::source(1, &source.alias), joins: vec![join] }]
     };
-    let from = joined(match (keeps_source, keeps_target) {
-        (false, false) => JoinOperator::Inner,
-        (true, false) => JoinOperator::LeftOuter,
-        (false, true) => JoinOperator::RightOuter,
-        (true, true) => JoinOperator::FullOuter,
-    });
+    let from = |keeps_target| {
+        joined(match (keeps_source, keeps_target) {
+            (false, false) => JoinOperator::Inner,
+            (true, false) => JoinOperator::LeftOuter,
+            (false, true) => JoinOperator::RightOuter,
+            (true, true) => JoinOperator::FullOuter,
+        })
+    };
 
     let (mut rules, mut conditions) = (Vec::new(), Vec::new());
     for (number, mut clause) in (0..).zip(clauses) {
@@ -133,23 +160,48 @@ pub async fn merge(
         subject,
         rules,
         choice: Some(case(conditions)),
-        from,
         condition: None,
         keys: Some(on.clone()),
         evolves,
     };
 
-    let (mut scan, others) = (context.scan(&subject.base), [source.rows.table()?]);
-    if !keeps_target && !plan.old_columns().is_empty() {
-        let matches = build::select(
-            vec![SelectItem::UnnamedExpr(subject.column(ROW_ID))],
-            joined(JoinOperator::Inner),
-            None,
-        );
-        scan = scan.clone().only_rows(row_ids(context, matches, scan, &others).await?);
+    let scan = context.scan(&subject.base);
+    let ids_in = |from| build::select(vec![SelectItem::UnnamedExpr(subject.column(ROW_ID))], from, None);
+    let is_one_pass = keeps_target && source.rows.fits_in_memory();
+    let finds_matches = !is_one_pass && (keeps_target || !plan.old_columns().is_empty());
+    let mut unmatched = RowSet::default();
+    if keeps_target && !is_one_pass {
+        unmatched = row_ids(context, ids_in(vec![build::alone(subject.factor())]), scan.clone(), &[]).await?;
     }
-    let mut applied =
-        plan.apply(context, scan, &others, Change::new("MERGE").parameter("predicate", &on)).await?;
+    let mut batches = source.rows.execute(context.state.task_ctx());
+    let mut piece = source.next_piece(context, &mut batches).await?;
+    let mut staging = None;
+    loop {
+        let is_last = piece.is_empty() || source.rows.fits_in_memory();
+        let takes_rest = keeps_target && is_last;
+        let (mut scan, others) = (scan.clone(), [source.table_of(piece)?]);
+        if takes_rest && !is_one_pass {
+            scan = scan.only_rows(std::mem::take(&mut unmatched));
+        } else if finds_matches {
+            let matched =
+                row_ids(context, ids_in(joined(JoinOperator::Inner)), scan.clone(), &others).await?;
+            unmatched.remove_all(&matched);
+            scan = scan.only_rows(matched);
+        }
+        let rows = plan.run(context, from(takes_rest), scan, &others).await?;
+        let mut staged = staging.map_or_else(|| Staging::new(context, &plan, &rows.schema()), Ok)?;
+        staged.push_all(rows).await?;
+        piece = source.next_piece(context, &mut batches).await?;
+        if is_last || (piece.is_empty() && !keeps_target) {
+            return Ok(described(
+                staged.finish(context, Change::new("MERGE").parameter("predicate", &on)).await?,
+            ));
+        }
+        staging = Some(staged);
+    }
+}
+
+fn described(mut applied: Applied) -> Applied {
     let Applied { change, counts, copied } = &mut applied;
     change.reads = Reads::Everything;
     change.metrics.extend([
@@ -161,7 +213,7 @@ pub async fn merge(
         ("numTargetFilesRemoved", (change.remove.len() - change.add.len()) as u64),
         ("numTargetDeletionVectorsAdded", change.add.len() as u64),
     ]);
-    Ok(applied)
+    applied
 }
 
 fn case(conditions: Vec<CaseWhen>) -> Expr {

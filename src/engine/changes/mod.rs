@@ -24,6 +24,7 @@ pub use apply::Applied;
 pub use evolve::{edit_at, with_columns_of};
 pub use merge::{MergeSource, merge};
 
+use self::apply::Staging;
 use self::plan::{Effect, Plan, Rule};
 use super::Context;
 use crate::error::Result;
@@ -133,12 +134,14 @@ pub async fn update(context: &Context, subject: &Subject, statement: Update) -> 
         subject,
         rules: vec![rule],
         choice: None,
-        from,
         keys: condition.clone(),
         condition,
         evolves: context.switches.auto_merge,
     };
-    let mut applied = plan.apply(context, scan, &[], change).await?;
+    let rows = plan.run(context, from, scan, &[]).await?;
+    let mut staging = Staging::new(context, &plan, &rows.schema())?;
+    staging.push_all(rows).await?;
+    let mut applied = staging.finish(context, change).await?;
     applied.change.reads = match (context.reads_of(&subject.base.table), reach) {
         (Reads::Nothing, Some(reach)) => Reads::Segments(reach),
         _ => Reads::Everything,

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
 use datafusion::common::Column;
+use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::{self as df, LogicalPlan, LogicalPlanBuilder, lit, when};
 use sqlparser::ast::{Expr, SelectItem, TableWithJoins};
 
@@ -61,7 +62,6 @@ pub struct Plan<'a> {
     pub rules: Vec<Rule>,
     /// Gives the number of the rule for a row, or NULL. `None` if there is one rule, for every row.
     pub choice: Option<Expr>,
-    pub from: Vec<TableWithJoins>,
     pub condition: Option<Expr>,
     /// The expression whose columns identify a row in a message.
     pub keys: Option<Expr>,
@@ -91,9 +91,21 @@ impl Plan<'_> {
         (0..definition.fields.len()).filter(is_needed).collect()
     }
 
-    pub async fn query(
+    /// Runs the query on `from`, whose first source is `scan` and whose further ones are `others`.
+    pub async fn run(
         &self,
         context: &Context,
+        from: Vec<TableWithJoins>,
+        scan: SegmentTable,
+        others: &[Arc<dyn TableProvider>],
+    ) -> Result<SendableRecordBatchStream> {
+        context.run(&subqueries::restate(self.query(context, from, scan, others).await?)?).await
+    }
+
+    async fn query(
+        &self,
+        context: &Context,
+        from: Vec<TableWithJoins>,
         scan: SegmentTable,
         others: &[Arc<dyn TableProvider>],
     ) -> Result<LogicalPlan> {
@@ -108,7 +120,7 @@ impl Plan<'_> {
         let items = exprs
             .enumerate()
             .map(|(at, expr)| SelectItem::ExprWithAlias { expr, alias: build::ident(format!("\u{1}{at}")) });
-        let query = build::select(items.collect(), self.from.clone(), self.condition.clone());
+        let query = build::select(items.collect(), from, self.condition.clone());
         let planned =
             context.plan_within(query, [&[Arc::new(scan.with_row_ids()) as _], others].concat(), &[]).await?;
         let LogicalPlan::Projection(projection) = &planned else {
@@ -118,7 +130,7 @@ impl Plan<'_> {
             bail!("a new value cannot be an aggregate or an unnest; put it in a subquery");
         }
         if self.choice.is_none() {
-            return Ok(subqueries::restate(planned)?);
+            return Ok(planned);
         }
         // The choice is made once, and each value is computed only for its own rule's rows: in
         // the others it might fail.
@@ -135,6 +147,6 @@ impl Plan<'_> {
         }
         let with_choice = LogicalPlanBuilder::from(projection.input.clone())
             .project(inputs.into_iter().map(df::Expr::Column).chain([choice]))?;
-        Ok(subqueries::restate(with_choice.filter(chosen.is_not_null())?.project(exprs)?.build()?)?)
+        Ok(with_choice.filter(chosen.is_not_null())?.project(exprs)?.build()?)
     }
 }
