@@ -151,3 +151,13 @@ fn a_merge_from_a_source_larger_than_the_memory_limit_finishes() {
         ["99900 400"]
     );
 }
+
+#[test]
+fn a_merge_from_many_narrow_rows_stays_within_the_memory_limit() {
+    let scratch = Scratch::new();
+    scratch.csv("CREATE TABLE t AS SELECT CAST(value * 1000 AS INT) AS id FROM range(1000)");
+    let merge = "MERGE INTO t USING (SELECT CAST(value AS INT) AS id FROM range(600000)) s ON t.id = s.id
+                 WHEN MATCHED THEN DELETE";
+    scratch.run(&["--memory-limit", "32MB", "-e", merge]).success();
+    assert_eq!(scratch.session().rows("SELECT count(*), min(id) FROM t"), ["400 600000"]);
+}

@@ -7,6 +7,7 @@
 //! a time, and the rows that no piece matched get a last pass of their own.
 
 use std::ops::ControlFlow;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch};
@@ -16,6 +17,7 @@ use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
+use futures::stream::Peekable;
 use futures::{StreamExt, TryStreamExt};
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
@@ -36,6 +38,9 @@ use crate::table::{Change, Reads, RowSet};
 
 /// A column that is true in every source row, and so NULL where an outer join found none.
 const PRESENT: &str = "\u{1}present";
+
+/// What a hash join needs for each row, beside the row itself.
+const JOIN_BYTES_PER_ROW: usize = 48;
 
 pub struct MergeSource {
     alias: String,
@@ -72,25 +77,21 @@ impl MergeSource {
         })
     }
 
-    /// As many of `batches` as a join may hold; none at their end.
-    async fn next_piece(
-        &self,
-        context: &Context,
-        batches: &mut SendableRecordBatchStream,
-    ) -> Result<Vec<RecordBatch>> {
-        let (mut piece, mut bytes) = (Vec::new(), 0);
-        while (self.rows.fits_in_memory() || bytes <= context.job.budget.write_buffer / 2)
-            && let Some(batch) = batches.try_next().await?
-        {
-            bytes += get_record_batch_memory_size(&batch);
-            piece.push(batch);
-        }
-        Ok(piece)
-    }
-
     fn table_of(&self, piece: Vec<RecordBatch>) -> Result<Arc<dyn TableProvider>> {
         Ok(Arc::new(MemTable::try_new(self.rows.schema().clone(), vec![piece])?))
     }
+}
+
+/// As many of `batches` as a join may hold; none at their end.
+async fn next_piece(context: &Context, batches: &mut Peekable<SendableRecordBatchStream>) -> Result<Vec<RecordBatch>> {
+    let (mut piece, mut bytes) = (Vec::new(), 0);
+    while bytes <= context.job.budget.write_buffer
+        && let Some(batch) = batches.try_next().await?
+    {
+        bytes += get_record_batch_memory_size(&batch) + batch.num_rows() * JOIN_BYTES_PER_ROW;
+        piece.push(batch);
+    }
+    Ok(piece)
 }
 
 pub async fn merge(
@@ -167,17 +168,18 @@ pub async fn merge(
 
     let scan = context.scan(&subject.base);
     let ids_in = |from| build::select(vec![SelectItem::UnnamedExpr(subject.column(ROW_ID))], from, None);
-    let is_one_pass = keeps_target && source.rows.fits_in_memory();
+    let mut batches = source.rows.execute(context.state.task_ctx()).peekable();
+    let mut piece = next_piece(context, &mut batches).await?;
+    let is_whole = source.rows.fits_in_memory() && Pin::new(&mut batches).peek().await.is_none();
+    let is_one_pass = keeps_target && is_whole;
     let finds_matches = !is_one_pass && (keeps_target || !plan.old_columns().is_empty());
     let mut unmatched = RowSet::default();
     if keeps_target && !is_one_pass {
         unmatched = row_ids(context, ids_in(vec![build::alone(subject.factor())]), scan.clone(), &[]).await?;
     }
-    let mut batches = source.rows.execute(context.state.task_ctx());
-    let mut piece = source.next_piece(context, &mut batches).await?;
     let mut staging = None;
     loop {
-        let is_last = piece.is_empty() || source.rows.fits_in_memory();
+        let is_last = is_whole || piece.is_empty();
         let takes_rest = keeps_target && is_last;
         let (mut scan, others) = (scan.clone(), [source.table_of(piece)?]);
         if takes_rest && !is_one_pass {
@@ -191,7 +193,7 @@ pub async fn merge(
         let rows = plan.run(context, from(takes_rest), scan, &others).await?;
         let mut staged = staging.map_or_else(|| Staging::new(context, &plan, &rows.schema()), Ok)?;
         staged.push_all(rows).await?;
-        piece = source.next_piece(context, &mut batches).await?;
+        piece = next_piece(context, &mut batches).await?;
         if is_last || (piece.is_empty() && !keeps_target) {
             return Ok(described(
                 staged.finish(context, Change::new("MERGE").parameter("predicate", &on)).await?,
