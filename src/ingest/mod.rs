@@ -17,6 +17,7 @@ pub use files::open_in_place;
 pub use input::{Codec, Input};
 pub use options::{Format, ReadOptions, boolean};
 pub use reader::{RawRows, Reader};
+pub use text::{Cell, JsonPath};
 
 use std::sync::Arc;
 

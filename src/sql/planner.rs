@@ -29,7 +29,7 @@ use sqlparser::ast;
 
 use super::names::Resolver;
 use super::sources::position_of_placeholder;
-use super::{functions, rewrite, timestamps, types};
+use super::{functions, lists, rewrite, timestamps, types};
 use crate::error::{Result, bail, invalid};
 use crate::table::schema::find_field;
 
@@ -41,10 +41,13 @@ pub fn session_state(mut config: SessionConfig, runtime: Arc<RuntimeEnv>) -> Res
     options.catalog.create_default_catalog_and_schema = false;
     let mut expr_planners = SessionStateDefaults::default_expr_planners();
     expr_planners.insert(0, Arc::new(FieldNames));
+    expr_planners.insert(0, Arc::new(functions::SignedDifferences));
     let builder =
         SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
-    let mut state = builder.with_expr_planners(expr_planners).build();
+    let mut state =
+        builder.with_expr_planners(expr_planners).with_analyzer_rule(functions::overflow_rule()).build();
     state.register_function_rewrite(Arc::new(timestamps::InMicroseconds))?;
+    state.register_function_rewrite(Arc::new(lists::NullsInLists))?;
     functions::register(&mut state)?;
     Ok(state)
 }
@@ -63,7 +66,9 @@ impl Planner<'_> {
     pub fn query(&self, mut query: Box<ast::Query>) -> Result<LogicalPlan> {
         rewrite::rewrite(&mut query)?;
         Resolver::new(&self.schemas()).query(&mut query, None)?;
-        Ok(SqlToRel::new(self).sql_statement_to_plan(ast::Statement::Query(query))?)
+        Ok(timestamps::unify_unions(
+            SqlToRel::new(self).sql_statement_to_plan(ast::Statement::Query(query))?,
+        )?)
     }
 
     /// An expression over one row of `columns`, coerced and simplified. It can have no subquery.
@@ -72,7 +77,7 @@ impl Planner<'_> {
         Resolver::new(&[]).row_expr(&mut expr, None, columns)?;
         let schema = Arc::new(DFSchema::try_from(columns.clone())?);
         let planned = SqlToRel::new(self).sql_to_expr(expr, &schema, &mut PlannerContext::new())?;
-        self.simplify(timestamps::rewrite_all(planned, &schema)?, &schema)
+        self.simplify(planned, &schema)
     }
 
     fn simplify(&self, expr: Expr, schema: &Arc<DFSchema>) -> Result<Expr> {
@@ -81,7 +86,8 @@ impl Planner<'_> {
             .with_config_options(self.state.config_options().clone())
             .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
         let simplifier = ExprSimplifier::new(context.build());
-        Ok(simplifier.simplify(simplifier.coerce(expr, schema)?)?)
+        let coerced = simplifier.coerce(timestamps::rewrite_all(expr, schema)?, schema)?;
+        Ok(simplifier.simplify(functions::check_arithmetic(coerced, schema)?)?)
     }
 }
 
@@ -119,7 +125,7 @@ impl ContextProvider for Planner<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        self.state.scalar_functions().get(name).cloned()
+        self.state.scalar_functions().get(name).cloned().map(timestamps::lenient)
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {

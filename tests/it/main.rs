@@ -4,6 +4,7 @@ mod cli;
 mod delta_rs;
 mod erasure;
 mod index_property;
+mod loads;
 mod model;
 mod other_writers;
 mod recovery;
