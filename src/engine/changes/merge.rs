@@ -83,7 +83,10 @@ impl MergeSource {
 }
 
 /// As many of `batches` as a join may hold; none at their end.
-async fn next_piece(context: &Context, batches: &mut Peekable<SendableRecordBatchStream>) -> Result<Vec<RecordBatch>> {
+async fn next_piece(
+    context: &Context,
+    batches: &mut Peekable<SendableRecordBatchStream>,
+) -> Result<Vec<RecordBatch>> {
     let (mut piece, mut bytes) = (Vec::new(), 0);
     while bytes <= context.job.budget.write_buffer
         && let Some(batch) = batches.try_next().await?
