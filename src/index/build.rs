@@ -51,7 +51,8 @@ impl BuiltColumn {
         let mut entries: Vec<(&str, &[u32])> = (column.values.iter().zip(starts.windows(2)))
             .map(|(value, bounds)| (*value, &rows[bounds[0]..bounds[1]]))
             .collect();
-        entries.sort_unstable_by_key(|entry| entry.0);
+        // Most comparisons end at the first eight bytes, without following the pointer.
+        entries.sort_by_cached_key(|(value, _)| (prefix(value), *value));
 
         let mut blocks = Vec::new();
         let mut rest = entries.as_slice();
@@ -85,6 +86,13 @@ pub fn assemble(file: DataFile, rows: u32, built: Vec<(String, BuiltColumn)>) ->
         columns.insert(name, Section::append(&Section::pack(&serde_json::to_vec(&contents)?)?, &mut body));
     }
     Directory { file, rows, columns }.write(&body)
+}
+
+/// The first eight bytes, as a number that sorts as they do.
+fn prefix(value: &str) -> u64 {
+    let mut bytes = [0; 8];
+    bytes.iter_mut().zip(value.bytes()).for_each(|(slot, byte)| *slot = byte);
+    u64::from_be_bytes(bytes)
 }
 
 /// How many of the leading entries make one block.

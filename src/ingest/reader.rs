@@ -11,6 +11,8 @@ use datafusion::physical_plan::execute_stream;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 
+use parking_lot::Mutex;
+
 use super::text::{self, Rows};
 use super::values::{Spelling, Survey};
 use super::{Input, ReadOptions, Reject, files, parquet};
@@ -21,12 +23,17 @@ use crate::scan::SegmentTable;
 use crate::table::schema::find_field;
 use crate::table::{Table, fit};
 
+/// How many blocks, of about a megabyte each, make a sample.
+const SAMPLE_BLOCKS: usize = 8;
+
 pub struct Reader {
     /// The columns that the files have, with the types that their values suggest.
     pub fields: Fields,
     inputs: Vec<Input>,
     kind: Kind,
     job: Job,
+    /// Set if only a sample was surveyed: the survey of the rows that [`Self::map`] has read since.
+    rest: Option<Arc<Mutex<Survey>>>,
 }
 
 enum Kind {
@@ -36,22 +43,33 @@ enum Kind {
 }
 
 impl Reader {
-    /// Looks through all of `inputs`. `host` lends its store and cache.
-    pub async fn open(inputs: &[Input], options: ReadOptions, host: &Table, job: &Job) -> Result<Self> {
+    /// Looks through `inputs`: all of them, or with `samples` only their start. `host` lends its
+    /// store and cache.
+    pub async fn open(
+        inputs: &[Input],
+        options: ReadOptions,
+        samples: bool,
+        host: &Table,
+        job: &Job,
+    ) -> Result<Self> {
         if let Some(inputs) = files::parquet_inputs(inputs, &options)? {
             let table = parquet::table(&inputs, host, job).await?;
             return Ok(Self {
                 fields: table.schema().fields().clone(),
                 inputs,
                 kind: Kind::Parquet(Box::new(table)),
+                rest: None,
                 job: job.clone(),
             });
         }
         let options = Arc::new(options);
-        let survey = Survey::of(inputs, &options, job).await?;
+        let most_blocks = if samples { SAMPLE_BLOCKS } else { usize::MAX };
+        let (survey, is_whole) = Survey::of_start(inputs, most_blocks, &options, job).await?;
         let fields = survey.fields(&options);
-        if let Some(reject) =
-            survey.first_reject.as_ref().filter(|_| fields.is_empty() && options.expected.is_empty())
+        if let Some(reject) = survey
+            .first_reject
+            .as_ref()
+            .filter(|_| is_whole && fields.is_empty() && options.expected.is_empty())
         {
             return Err(reject.into());
         }
@@ -65,9 +83,32 @@ impl Reader {
         Ok(Self {
             fields,
             inputs: inputs.to_vec(),
+            rest: (!is_whole).then(Arc::default),
             kind: Kind::Text(options, Arc::new(spellings)),
             job: job.clone(),
         })
+    }
+
+    /// Whether the types and spellings rest on a sample.
+    pub fn is_sampled(&self) -> bool {
+        self.rest.is_some()
+    }
+
+    /// After [`Self::map`] has read everything: whether all the rows agree with the sample.
+    pub fn sample_held(&self) -> bool {
+        let (Some(rest), Kind::Text(options, spellings)) = (&self.rest, &self.kind) else { return true };
+        let whole = rest.lock();
+        let fields = whole.fields(options);
+        // Blocks were merged as they finished, so the order of the columns means nothing.
+        fields.len() == self.fields.len()
+            && self.fields.iter().all(|field| {
+                let (was, is) =
+                    (spellings.get(&field.name().to_lowercase()), whole.spelling(field.name(), options));
+                fields.iter().any(|found| found == field)
+                    && was.is_some_and(|was| {
+                        (was.decimal_comma, was.day_first) == (is.decimal_comma, is.day_first)
+                    })
+            })
     }
 
     /// Runs `work` on each block, on all cores, and gives the results in the files' order. `state`
@@ -80,8 +121,12 @@ impl Reader {
         let table = match &self.kind {
             Kind::Parquet(table) => table,
             Kind::Text(options, spellings) => {
-                let spellings = spellings.clone();
+                let (spellings, rest, shared) = (spellings.clone(), self.rest.clone(), options.clone());
                 return text::map_rows(&self.inputs, options, &self.job, move |rows| {
+                    if let Some(rest) = &rest {
+                        let block = Survey::of_block(&rows, &shared);
+                        rest.lock().merge(block)?;
+                    }
                     work(&RawRows::Text(&rows, &spellings))
                 });
             }

@@ -81,3 +81,28 @@ fn the_index_a_scan_and_plain_values_give_the_same_rows() {
     });
     outcome.unwrap();
 }
+
+#[test]
+fn the_index_and_the_cache_agree_with_a_plain_scan_after_changes() {
+    let (scratch, rows) = (Scratch::new(), rows());
+    let (fast, plain) = (scratch.session(), scratch.session());
+    fast.rows(&format!("INSERT INTO t {rows} PARTITIONED BY HOUR"));
+    fast.rows("ALTER TABLE t SET TBLPROPERTIES ('delta.enableDeletionVectors' = 'true')");
+    fast.rows("DELETE FROM t WHERE id % 5 = 0");
+    fast.rows("ALTER TABLE t ADD COLUMNS (late STRING FIRST)");
+    fast.rows("UPDATE t SET late = a WHERE id % 7 = 0");
+    std::fs::remove_file(&scratch.files("lake/t", ".idx")[0]).unwrap();
+    plain.rows("SET lakesh.use_index = false");
+    plain.rows("SET lakesh.use_cache = false");
+
+    let config =
+        Config { cases: 60, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() };
+    let outcome = TestRunner::new(config).run(&predicates(), |predicate| {
+        for source in ["t", "t VERSION AS OF 0", "t VERSION AS OF 2", "(FROM t WHERE late IS NULL)"] {
+            let query = format!("SELECT * FROM {source} WHERE {predicate} ORDER BY id");
+            prop_assert_eq!(fast.rows(&query), plain.rows(&query), "{}", query);
+        }
+        Ok(())
+    });
+    outcome.unwrap();
+}

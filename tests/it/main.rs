@@ -12,3 +12,4 @@ mod recovery;
 mod repl;
 mod scripts;
 mod support;
+mod tutorials;

@@ -1,6 +1,7 @@
 //! `LOAD`: all or nothing, at most once for each label, with a report.
 //!
-//! The input is read twice: once to settle types and spellings, and once to load.
+//! Types and spellings are guessed from the start of the input, and checked against every row as
+//! it loads. If the guess was wrong, the load starts again with a survey of the whole input.
 
 mod columns;
 mod keyed;
@@ -109,7 +110,28 @@ async fn stage(
         .filter(|name| !is_derived(name))
         .collect();
     options.read.expected = expected;
-    let reader = Reader::open(&inputs, options.read.clone(), &context.catalog().host(), &context.job).await?;
+    let (host, job) = (context.catalog().host(), &context.job);
+    let sampled = Reader::open(&inputs, options.read.clone(), true, &host, job).await?;
+    let staged = stage_rows(context, target, load, &sampled, options, report).await;
+    // A failure may be the guess's fault too.
+    if !sampled.is_sampled() || (staged.is_ok() && sampled.sample_held()) {
+        return staged;
+    }
+    job.discard_staged().await;
+    job.take_warnings();
+    report.tally = Arc::default();
+    let surveyed = Reader::open(&inputs, options.read.clone(), false, &host, job).await?;
+    stage_rows(context, target, load, &surveyed, options, report).await
+}
+
+async fn stage_rows(
+    context: &Context,
+    target: &Target,
+    load: &Load,
+    reader: &Reader,
+    options: &LoadOptions,
+    report: &mut Report,
+) -> Result<Change> {
     let (shape, sieve) = plan::plan(context, target, &reader.fields, load.layout.clone(), options).await?;
     let keyed = options
         .merge_type

@@ -271,9 +271,23 @@ pub struct Survey {
 impl Survey {
     /// Reads `inputs` to their end.
     pub async fn of(inputs: &[Input], options: &Arc<ReadOptions>, job: &Job) -> Result<Self> {
-        let shared = options.clone();
-        let blocks = text::map_rows(inputs, options, job, move |rows| Ok(Self::of_block(&rows, &shared)));
-        blocks.try_fold(Self::default(), async |mut whole, block| whole.merge(block).map(|()| whole)).await
+        Self::of_start(inputs, usize::MAX, options, job).await.map(|(survey, _)| survey)
+    }
+
+    /// Reads up to `most_blocks` blocks, and says whether that was all.
+    pub async fn of_start(
+        inputs: &[Input],
+        most_blocks: usize,
+        options: &Arc<ReadOptions>,
+        job: &Job,
+    ) -> Result<(Self, bool)> {
+        let (shared, mut survey) = (options.clone(), Self::default());
+        let mut blocks = text::map_rows(inputs, options, job, move |rows| Ok(Self::of_block(&rows, &shared)));
+        for _ in 0..most_blocks {
+            let Some(block) = blocks.try_next().await? else { return Ok((survey, true)) };
+            survey.merge(block)?;
+        }
+        Ok((survey, false))
     }
 
     pub fn of_block(rows: &Rows<'_>, options: &ReadOptions) -> Self {

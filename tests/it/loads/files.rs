@@ -94,3 +94,18 @@ fn every_codec_is_read_and_a_cut_archive_is_not() {
         lake.refuses(&name, &bytes[..bytes.len() - 9], "t WITH (max_filter_ratio = 1)", "cut short");
     }
 }
+
+#[test]
+fn a_row_far_beyond_the_sample_still_settles_types_and_spellings() {
+    let (lake, padding) = (Lake::with(&[]), "x".repeat(10_000));
+    let early = format!("1,03/04/2024,{padding}\n").repeat(1000);
+    assert_eq!(
+        lake.load("a.csv", format!("n,day,note\n{early}2.5,25/12/2024,y\n"), "t"),
+        "Success 1001 1001 0 0"
+    );
+    assert_eq!(lake.rows("SELECT sum(n), min(day) FROM t"), ["1002.5 2024-04-03"]);
+
+    let early = format!("{{\"note\":\"{padding}\"}}\n").repeat(1000);
+    lake.load("a.json", format!("{early}{{\"late\":1}}"), "j");
+    assert_eq!(lake.rows("SELECT count(*), count(late) FROM j"), ["1001 1"]);
+}
