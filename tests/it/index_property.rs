@@ -98,7 +98,8 @@ fn the_index_and_the_cache_agree_with_a_plain_scan_after_changes() {
     let config =
         Config { cases: 60, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() };
     let outcome = TestRunner::new(config).run(&predicates(), |predicate| {
-        for source in ["t", "t VERSION AS OF 0", "t VERSION AS OF 2", "(FROM t WHERE late IS NULL)"] {
+        for source in ["t", "t VERSION AS OF 0", "t VERSION AS OF 2", "(SELECT * FROM t WHERE late IS NULL)"]
+        {
             let query = format!("SELECT * FROM {source} WHERE {predicate} ORDER BY id");
             prop_assert_eq!(fast.rows(&query), plain.rows(&query), "{}", query);
         }
