@@ -127,7 +127,7 @@ def json_load(bench: Bench) -> Iterator[Result]:
 def changes(bench: Bench) -> Iterator[Result]:
     """Deletion vectors are on for lakesh; delta-rs writes none."""
     source, upserts, peer_path = literal(bench.table), bench.folder / "upserts.parquet", bench.folder / "peer"
-    write_deltalake(peer_path, duckdb.cursor().execute(f"FROM {source}").to_arrow_reader())
+    write_deltalake(peer_path, duckdb.cursor().sql(f"FROM {source}").to_arrow_reader())
     peer = DeltaTable(peer_path)
     bench.lakesh.run("ALTER TABLE edits SET TBLPROPERTIES ('delta.enableDeletionVectors' = 'true')")
     share = f"count(*) / (SELECT count(*) FROM {source})"
@@ -139,7 +139,7 @@ def changes(bench: Bench) -> Iterator[Result]:
     is_user, is_channel = f'"user" = {literal(user)}', f"channel = {literal(channel)}"
 
     def upsert() -> object:
-        rows = duckdb.execute(f"FROM {literal(upserts)}").to_arrow_table()
+        rows = duckdb.read_parquet(str(upserts)).to_arrow_table()
         merge = peer.merge(rows, "t.id = s.id", source_alias="s", target_alias="t")
         return merge.when_matched_update_all().when_not_matched_insert_all().execute()
 
