@@ -10,7 +10,7 @@ use datafusion::functions::math::expr_fn::abs;
 use datafusion::functions_aggregate::expr_fn::sum;
 use datafusion::functions_nested::expr_fn::array_repeat;
 use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit, when};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, cast, ident, lit, when};
 use sqlparser::ast;
 
 use super::Context;
@@ -21,10 +21,6 @@ use crate::table::schema::{find_field, list_of, map_entries};
 use crate::table::{History, RowSet, Snapshot, Version, feed};
 
 const WEIGHT: &str = "\u{1}weight";
-
-fn column(name: &str) -> Expr {
-    Expr::Column(Column::new_unqualified(name))
-}
 
 fn scan(name: &str, table: SegmentTable) -> Result<LogicalPlanBuilder> {
     Ok(LogicalPlanBuilder::scan(name, provider_as_source(Arc::new(table)), None)?)
@@ -144,7 +140,7 @@ impl Context {
             let values = columns.iter().map(|shared| {
                 let name = shared.name();
                 let value =
-                    find_field(fields, name).map_or(lit(ScalarValue::Null), |at| column(fields[at].name()));
+                    find_field(fields, name).map_or(lit(ScalarValue::Null), |at| ident(fields[at].name()));
                 cast(value, shared.data_type().clone()).alias(name)
             });
             Ok::<_, crate::Error>(
@@ -152,15 +148,14 @@ impl Context {
                     .project(values.chain([lit(weight).alias(WEIGHT)]))?,
             )
         };
-        let keys = || columns.iter().map(|shared| column(shared.name()));
+        let keys = || columns.iter().map(|shared| ident(shared.name()));
         let net = side(&a, &b, -1)?
             .union(side(&b, &a, 1)?.build()?)?
-            .aggregate(keys(), [sum(column(WEIGHT)).alias(WEIGHT)])?;
-        let change_type = when(column(WEIGHT).gt(lit(0i64)), lit("insert")).otherwise(lit("delete"))?;
-        let repeated =
-            keys().chain([array_repeat(change_type, abs(column(WEIGHT))).alias(feed::CHANGE_TYPE)]);
+            .aggregate(keys(), [sum(ident(WEIGHT)).alias(WEIGHT)])?;
+        let change_type = when(ident(WEIGHT).gt(lit(0i64)), lit("insert")).otherwise(lit("delete"))?;
+        let repeated = keys().chain([array_repeat(change_type, abs(ident(WEIGHT))).alias(feed::CHANGE_TYPE)]);
         Ok(view(
-            net.filter(column(WEIGHT).not_eq(lit(0i64)))?
+            net.filter(ident(WEIGHT).not_eq(lit(0i64)))?
                 .project(repeated)?
                 .unnest_column(Column::new_unqualified(feed::CHANGE_TYPE))?
                 .build()?,

@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use datafusion::common::Column;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::{self as df, LogicalPlan, LogicalPlanBuilder, lit, when};
 use sqlparser::ast::{Expr, SelectItem, TableWithJoins};
@@ -135,7 +134,7 @@ impl Plan<'_> {
         // The choice is made once, and each value is computed only for its own rule's rows: in
         // the others it might fail.
         let (mut exprs, inputs) = (projection.expr.clone(), projection.input.schema().columns());
-        let chosen = df::Expr::Column(Column::new_unqualified("\u{1}1"));
+        let chosen = df::ident("\u{1}1");
         let choice = std::mem::replace(&mut exprs[1], chosen.clone());
         let numbers =
             (0i64..).zip(&self.rules).flat_map(|(number, rule)| rule.assignments.iter().map(move |_| number));

@@ -14,7 +14,7 @@ use datafusion::logical_expr::expr::InSubquery;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, Subquery, Volatility, create_udf, lit, not,
+    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, Subquery, Volatility, create_udf, ident, lit, not,
     scalar_subquery, when,
 };
 
@@ -51,7 +51,7 @@ fn negated_if(is_negated: bool, test: Expr) -> Expr {
 }
 
 fn value() -> Expr {
-    Expr::Column(Column::new_unqualified(VALUE))
+    ident(VALUE)
 }
 
 fn rows(query: &Subquery) -> LogicalPlanBuilder {

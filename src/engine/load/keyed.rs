@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::Column;
 use datafusion::datasource::provider_as_source;
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{self as df, ExprFunctionExt, LogicalPlanBuilder, lit};
@@ -143,26 +142,27 @@ impl Keyed {
 
     /// Each key's winning row, and every row whose key is NULL.
     fn winners(&self, rows: &Arc<Spool>) -> Result<df::LogicalPlan> {
-        let column = |name: &str| df::Expr::Column(Column::new_unqualified(name));
         let order = self
             .order
             .iter()
             .map(String::as_str)
             .chain([SEQUENCE])
-            .map(|name| column(name).sort(false, false))
+            .map(|name| df::ident(name).sort(false, false))
             .collect();
         let rank = row_number()
-            .partition_by(self.keys.iter().map(|key| column(key)).collect())
+            .partition_by(self.keys.iter().map(df::ident).collect())
             .order_by(order)
             .build()?
             .alias(RANK);
-        let keeps =
-            self.keys.iter().fold(column(RANK).eq(lit(1u64)), |keeps, key| keeps.or(column(key).is_null()));
+        let keeps = self
+            .keys
+            .iter()
+            .fold(df::ident(RANK).eq(lit(1u64)), |keeps, key| keeps.or(df::ident(key).is_null()));
         let ranked =
             LogicalPlanBuilder::scan(SOURCE, provider_as_source(rows.table()?), None)?.window([rank])?;
         Ok(ranked
             .filter(keeps)?
-            .project(self.schema.fields().iter().map(|field| column(field.name())))?
+            .project(self.schema.fields().iter().map(|field| df::ident(field.name())))?
             .build()?)
     }
 }

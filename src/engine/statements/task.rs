@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use datafusion::common::{Column, ScalarValue};
-use datafusion::logical_expr::{Expr, cast, lit};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{cast, ident, lit};
 
 use super::insert::Shape;
 use super::{commit, commit_to, lifecycle};
@@ -234,7 +234,7 @@ async fn open(context: &Context, source: &InputSource, task: &IndexTask) -> Resu
     let time = column_position(&snapshot.definition.fields, time_column(&snapshot))
         .context(|| format!("{name} has no time to read rows by"))?;
     let field = snapshot.definition.schema().field(time);
-    let column = Expr::Column(Column::new_unqualified(field.name()));
+    let column = ident(field.name());
     let column = if *field.data_type() == timestamp_type() { column } else { cast(column, timestamp_type()) };
     let at = |time: Instant| lit(ScalarValue::TimestampMicrosecond(Some(time.micros()), Some("UTC".into())));
     let filters = [column.clone().gt_eq(at(interval.start())), column.lt(at(interval.end()))];

@@ -1,9 +1,8 @@
 //! Rollup: merges the rows whose time and dimensions are all equal.
 
-use datafusion::common::Column;
 use datafusion::functions_aggregate::expr_fn::{first_value, last_value, max, min};
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{AggregateUDF, Expr, LogicalPlan, LogicalPlanBuilder, cast};
+use datafusion::logical_expr::{AggregateUDF, Expr, LogicalPlan, LogicalPlanBuilder, cast, ident};
 
 use super::schema::{Aggregate, Metric};
 use crate::error::Result;
@@ -17,12 +16,11 @@ pub fn roll_up(
     metrics: &[Metric],
     sum: &std::sync::Arc<AggregateUDF>,
 ) -> Result<LogicalPlan> {
-    let column = |name: &str| Expr::Column(Column::new_unqualified(name));
     let fields = rows.schema().fields().clone();
     let keys: Vec<Expr> =
-        fields[..fields.len() - metrics.len() - 1].iter().map(|field| column(field.name())).collect();
+        fields[..fields.len() - metrics.len() - 1].iter().map(|field| ident(field.name())).collect();
     let merge = |metric: &Metric| {
-        let (value, by_time) = (column(&metric.name), vec![column(EXACT_TIME).sort(true, false)]);
+        let (value, by_time) = (ident(&metric.name), vec![ident(EXACT_TIME).sort(true, false)]);
         match metric.aggregate {
             Aggregate::Count | Aggregate::Sum => Expr::AggregateFunction(AggregateFunction::new_udf(
                 sum.clone(),
@@ -40,7 +38,7 @@ pub fn roll_up(
         .alias(&metric.name)
     };
     let typed =
-        metrics.iter().map(|metric| cast(column(&metric.name), metric.kind.data_type()).alias(&metric.name));
+        metrics.iter().map(|metric| cast(ident(&metric.name), metric.kind.data_type()).alias(&metric.name));
     Ok(rows
         .aggregate(keys.clone(), metrics.iter().map(merge))?
         .project(keys.into_iter().chain(typed))?
