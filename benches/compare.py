@@ -20,9 +20,11 @@ import matplotlib.pyplot as plt
 from deltalake import DeltaTable, write_deltalake
 
 from engines import Lakesh, duckdb_seconds, is_same, literal, run, timed
+from topics import mock_topic
 
 HERE = Path(__file__).parent
 LAYOUT = "PARTITIONED BY DAY"
+DUCKDB = shutil.which("duckdb", path=Path(sys.executable).parent) or "duckdb"
 
 
 @dataclass(frozen=True)
@@ -111,9 +113,8 @@ def queries(bench: Bench) -> Iterator[Result]:
         yield Result(f"{kind} queries, warm", "ms", mean(ours, kind), "DuckDB", mean(theirs, kind))
         first = mean(ours_first, kind), mean(theirs_first, kind)
         yield Result(f"{kind} queries, first run", "ms", first[0], "DuckDB on Parquet", first[1])
-    cli = shutil.which("duckdb", path=Path(sys.executable).parent) or "duckdb"
     one_shot = median(bench.lakesh.run(texts[0]).seconds for _ in range(5))
-    cli_one_shot = median(run(cli, "-readonly", bench.database, "-c", texts[0]).seconds for _ in range(5))
+    cli_one_shot = median(run(DUCKDB, "-readonly", bench.database, "-c", texts[0]).seconds for _ in range(5))
     yield Result("one-shot query, whole process", "ms", one_shot * 1000, "DuckDB CLI", cli_one_shot * 1000)
 
 
@@ -174,6 +175,40 @@ def many_segments(bench: Bench) -> Iterator[Result]:
     )
 
 
+def compaction(bench: Bench) -> Iterator[Result]:
+    """Twenty million rows, two for each key. The peer rewrites the winners to Parquet."""
+    rows, winners = literal(bench.folder / "keyed.parquet"), literal(bench.folder / "winners.parquet")
+    duckdb.execute(f"""
+        COPY (
+          SELECT TIMESTAMP '2025-03-01' + to_milliseconds(hash(i) % 1382400000) AS __time,
+            'key-' || i % 10000000 AS k, i AS seq, md5(i::STRING) AS v
+          FROM range(20000000) AS r(i) ORDER BY 1
+        ) TO {rows} (COMPRESSION zstd)""")
+    policy = "'cleanup.policy' = 'compact', 'compaction.key' = 'k', 'compaction.order' = 'seq'"
+    bench.lakesh.run(f"LOAD {rows} INTO keyed {LAYOUT}", f"ALTER TABLE keyed SET TBLPROPERTIES ({policy})")
+    ours = bench.lakesh.run("CLEAN keyed")
+    latest = f"FROM {rows} QUALIFY row_number() OVER (PARTITION BY k ORDER BY seq DESC) = 1"
+    theirs = run(DUCKDB, "-c", f"COPY ({latest}) TO {winners} (COMPRESSION zstd)")
+    check = "SELECT count(*), sum(seq) FROM"
+    if not is_same(bench.lakesh.rows(f"{check} keyed"), duckdb.execute(f"{check} {winners}").fetchall()):
+        raise SystemExit("the winners differ")
+    yield Result("compact 20M rows to 10M keys", "s", ours.seconds, "DuckDB", theirs.seconds)
+    yield Result("compact, peak memory", "MB", ours.peak_megabytes, "DuckDB", theirs.peak_megabytes)
+
+
+def kafka_load(bench: Bench) -> Iterator[Result]:
+    """The mock broker keeps 5 MB of each partition, so the topic has many."""
+    path, partitions = bench.folder / "records.json", 256
+    duckdb.execute(f"COPY (FROM {literal(bench.table)} LIMIT 1000000) TO {literal(path)}")
+    with mock_topic("records", partitions, path.read_bytes().splitlines()) as servers:
+        ours = bench.lakesh.run(f"LOAD KAFKA 'records' INTO topic WITH ('bootstrap.servers' = '{servers}') {LAYOUT}")
+    from_file = bench.lakesh.run(f"LOAD {literal(path)} INTO records {LAYOUT}")
+    if bench.lakesh.rows("SELECT count(*) FROM topic") != bench.lakesh.rows("SELECT count(*) FROM records"):
+        raise SystemExit("the topic and the file gave different rows")
+    yield Result("load 1M records from Kafka", "s", ours.seconds, "LOAD of a file", from_file.seconds)
+    yield Result("load from Kafka, peak memory", "MB", ours.peak_megabytes)
+
+
 def plot(results: list[Result], path: Path) -> None:
     ratios = {f"{each.work} ({each.peer})": each.theirs / each.ours for each in reversed(results) if each.theirs}
     figure, axes = plt.subplots(figsize=(8, 4.2), layout="constrained")
@@ -185,7 +220,14 @@ def plot(results: list[Result], path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
-PARTS = {"queries": queries, "json": json_load, "changes": changes, "segments": many_segments}
+PARTS = {
+    "queries": queries,
+    "json": json_load,
+    "changes": changes,
+    "segments": many_segments,
+    "compaction": compaction,
+    "kafka": kafka_load,
+}
 
 
 def main() -> None:

@@ -31,6 +31,8 @@ mod error;
 
 pub use arrow;
 pub use error::{Error, ErrorKind};
+#[doc(hidden)]
+pub use session::Surroundings;
 pub use session::{Answer, Options, Session};
 #[doc(hidden)]
 pub use shell::main;

@@ -13,6 +13,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
+use object_store::ObjectStore;
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
@@ -20,7 +21,7 @@ use crate::engine::{Engine, Output, Resources};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::job::Job;
 use crate::storage::{DurableStore, Folder};
-use crate::time::Clock;
+use crate::time::{self, Clock};
 
 /// Planning recurses over a statement, and this much stack holds the deepest that is allowed.
 const STACK_BYTES: usize = 256 << 20;
@@ -43,6 +44,23 @@ pub struct Options {
     pub timeout: Option<Duration>,
 }
 
+/// What a session takes from the world around it. Tests put their own in. It is not a stable API.
+#[doc(hidden)]
+#[derive(Default)]
+pub struct Surroundings {
+    /// Gives microseconds since 1970.
+    pub clock: Option<Box<dyn Fn() -> i64 + Send + Sync>>,
+    /// Wraps each object store.
+    pub store: Option<Box<StoreWrapper>>,
+}
+
+type StoreWrapper = dyn Fn(Arc<dyn ObjectStore>) -> Arc<dyn ObjectStore> + Send + Sync;
+
+/// Is called many times a second, on the thread that waits for a statement.
+pub(crate) trait Watcher: Send + Sync {
+    fn tick(&self, job: &Job);
+}
+
 /// An open lake, with its own settings and temporary views.
 ///
 /// ```
@@ -61,11 +79,17 @@ pub struct Session {
     timeout: Option<Duration>,
     interrupt: Arc<AtomicBool>,
     last_job: Mutex<Job>,
+    pub(crate) watcher: Option<Arc<dyn Watcher>>,
 }
 
 impl Session {
     /// Opens the lake in the folder `lake`, which is created by the first write.
     pub fn open(lake: &str, options: &Options) -> Result<Self, Error> {
+        Self::open_in(lake, options, Surroundings::default())
+    }
+
+    #[doc(hidden)]
+    pub fn open_in(lake: &str, options: &Options, surroundings: Surroundings) -> Result<Self, Error> {
         let threads = options
             .threads
             .or_else(|| std::thread::available_parallelism().ok())
@@ -75,12 +99,14 @@ impl Session {
         if memory_bytes < MIN_MEMORY_BYTES {
             bail!("the memory limit must be at least {} MB", MIN_MEMORY_BYTES >> 20);
         }
-        let folder = Folder::open(lake, Arc::new(DurableStore::default()))?;
+        let store: Arc<dyn ObjectStore> = Arc::new(DurableStore::default());
+        let folder = Folder::open(lake, surroundings.store.map_or(store.clone(), |wrap| wrap(store)))?;
+        let clock = surroundings.clock.map(|now| Clock::new(move || time::Instant::from_micros(now())));
         let engine = Arc::new(Engine::new(
             folder,
             Resources { threads, memory_bytes },
             options.read_only,
-            Clock::default(),
+            clock.unwrap_or_default(),
         )?);
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(threads)
@@ -93,6 +119,7 @@ impl Session {
             runtime: Some(runtime),
             timeout: options.timeout,
             interrupt: Arc::default(),
+            watcher: None,
         })
     }
 
@@ -114,7 +141,12 @@ impl Session {
         self.last_job.lock().take_warnings()
     }
 
-    /// Setting this flag cancels the running statement, unless it has begun to commit.
+    pub(crate) fn last_job(&self) -> Job {
+        self.last_job.lock().clone()
+    }
+
+    /// Setting this flag cancels the running statement, unless it has begun to commit. One that
+    /// follows a topic first gets the chance to commit what it has read.
     pub(crate) fn interrupt_flag(&self) -> Arc<AtomicBool> {
         self.interrupt.clone()
     }
@@ -179,6 +211,10 @@ impl Answer<'_> {
         let (sender, receiver) = channel();
         let task = runtime.spawn(async move { sender.send(work.await).ok() });
         let result = loop {
+            if self.session.interrupt.load(Ordering::Relaxed) && self.job.ask_to_stop() {
+                self.session.interrupt.store(false, Ordering::Relaxed);
+            }
+            self.session.watcher.iter().for_each(|watcher| watcher.tick(&self.job));
             if let Some(reason) = self.reason_to_stop().filter(|_| self.job.cancel()) {
                 task.abort();
                 // Not on a worker, all of which may still be busy.

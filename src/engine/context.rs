@@ -52,6 +52,11 @@ impl Context {
         }
     }
 
+    /// The same statement, free to see newer versions.
+    pub fn afresh(&self) -> Self {
+        Self::new(&self.engine, &self.job)
+    }
+
     /// The same statement, with some of DataFusion's options changed.
     pub fn with_options(&self, change: impl FnOnce(&mut ConfigOptions)) -> Self {
         let mut context = self.clone();

@@ -6,6 +6,7 @@
 
 mod catalog;
 mod changes;
+mod clean;
 mod context;
 mod listing;
 mod load;
@@ -117,10 +118,24 @@ impl Engine {
             bail!("the statement writes, and the lake is open read-only; start lakesh without --read-only");
         }
         job.will_write();
-        let mut lost_races = 0;
+        if statement.commits_in_steps() {
+            return statements::run(&Context::new(&self, &job), statement).await;
+        }
+        let statement = &statement;
+        self.until_it_lands(&job, |context| async move { statements::run(&context, statement.clone()).await })
+            .await
+    }
+
+    /// Runs a write, in a new context each time that it loses to another writer.
+    async fn until_it_lands<T, F: Future<Output = Result<T>>>(
+        self: &Arc<Self>,
+        job: &Job,
+        mut write: impl FnMut(Context) -> F,
+    ) -> Result<T> {
+        let (mut lost_races, earlier_warnings) = (0, job.warning_count());
         loop {
-            let context = Context::new(&self, &job);
-            let result = statements::run(&context, statement.clone()).await;
+            let context = Context::new(self, job);
+            let result = write(context.clone()).await;
             job.discard_staged().await;
             let is_lost_race = match result.as_ref().map_err(crate::Error::kind) {
                 Err(ErrorKind::Conflict) => true,
@@ -130,14 +145,12 @@ impl Engine {
                 }
                 _ => false,
             };
-            match result {
-                Err(_) if is_lost_race && lost_races < MAX_TRIES => {
-                    job.take_warnings();
-                    back_off(lost_races).await;
-                    lost_races += 1;
-                }
-                result => return result,
+            if !is_lost_race || lost_races == MAX_TRIES {
+                return result;
             }
+            job.forget_warnings_after(earlier_warnings);
+            back_off(lost_races).await;
+            lost_races += 1;
         }
     }
 }

@@ -1,7 +1,9 @@
 //! Checks table properties as they are set, so that a mistake shows then and not on a later day.
 
+use super::{Context, clean};
 use crate::error::{Result, bail, did_you_mean};
 use crate::index;
+use crate::table::cleaning::{self, Policy};
 use crate::table::schema::column_position;
 use crate::table::{Definition, Properties, feed};
 
@@ -34,6 +36,7 @@ pub fn canonical_key(key: &str) -> Result<String> {
     match KNOWN.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)) {
         Some((name, _)) => Ok((*name).to_owned()),
         None if lower.starts_with(Definition::CONSTRAINT_PREFIX) => Ok(lower),
+        None if cleaning::PROPERTIES.contains(&lower.as_str()) => Ok(lower),
         None if lower.starts_with("delta.") || lower.starts_with("lakesh.") => {
             bail!(
                 "the property {key} is reserved or not supported{}",
@@ -71,8 +74,35 @@ pub fn checked(given: Properties) -> Result<Properties> {
     given.into_iter().map(check).collect()
 }
 
-/// Checks the properties that name columns.
-pub fn check_columns(definition: &Definition) -> Result<()> {
+/// Checks a table's properties against each other and against its columns. `before` is the table as
+/// it was.
+pub fn check(context: &Context, before: Option<&Definition>, definition: &Definition) -> Result<()> {
+    check_columns(definition)?;
+    let is_new = |key: &str| before.and_then(|before| before.property(key)) != definition.property(key);
+    for key in definition
+        .properties()
+        .keys()
+        .filter(|key| is_new(key) && !cleaning::PROPERTIES.contains(&key.as_str()))
+    {
+        let hint = did_you_mean(key, cleaning::PROPERTIES);
+        if !hint.is_empty() {
+            context.job.warn(format!("the property {key} is stored, and has no effect{hint}"));
+        }
+    }
+    let changes_policy = cleaning::PROPERTIES.iter().any(|key| is_new(key));
+    let policy = Policy::of(definition);
+    // A bad value that another tool stored must not be in the way of other changes.
+    if !changes_policy && policy.is_err() {
+        return Ok(());
+    }
+    let policy = policy?;
+    if changes_policy {
+        policy.remarks.iter().for_each(|remark| context.job.warn(remark));
+    }
+    policy.compaction.iter().try_for_each(|compaction| clean::check(context, definition, compaction))
+}
+
+fn check_columns(definition: &Definition) -> Result<()> {
     if let Some(name) = feed::COLUMNS
         .iter()
         .find(|name| definition.is_on(feed::PROPERTY) && column_position(&definition.fields, name).is_ok())

@@ -13,7 +13,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::TryStreamExt;
 
-use super::text::{self, Rows};
+use super::text::{self, Feed, Rows};
 use super::values::{Spelling, Survey, convert};
 use super::{Codec, Format, Input, ReadOptions, Reject, parquet};
 use crate::error::{Error, Result, bail};
@@ -32,7 +32,8 @@ pub async fn open_in_place(
         return Ok(Arc::new(parquet::table(&inputs, host, job).await?));
     }
     let options = Arc::new(options);
-    let survey = Survey::of(&inputs, &options, job).await?;
+    let feed = Feed::Files(inputs);
+    let survey = Survey::of(&feed, &options, job).await?;
     if let Some(reject) = &survey.first_reject {
         return Err(Error::from(reject));
     }
@@ -43,7 +44,7 @@ pub async fn open_in_place(
     survey.warn_of_stray_words(job);
     let spellings = fields.iter().map(|field| survey.spelling(field.name(), &options)).collect();
     Ok(Arc::new(TextFiles {
-        inputs,
+        feed,
         options,
         schema: Arc::new(Schema::new(fields)),
         spellings,
@@ -60,7 +61,7 @@ pub fn parquet_inputs(inputs: &[Input], options: &ReadOptions) -> Result<Option<
     }
     let unpacked = |input: &Input| match input.codec(options)? {
         Codec::Plain => Ok(input.clone()),
-        _ => Input::spool(&input.name, input.open(options)?),
+        _ => Input::spool(&input.name, input.open(options, &Arc::default())?),
     };
     inputs.iter().map(unpacked).collect::<Result<_>>().map(Some)
 }
@@ -86,7 +87,7 @@ pub fn read_column(
 
 #[derive(Clone, Debug)]
 struct TextFiles {
-    inputs: Vec<Input>,
+    feed: Feed,
     options: Arc<ReadOptions>,
     schema: SchemaRef,
     spellings: Vec<Spelling>,
@@ -151,7 +152,7 @@ impl PartitionStream for TextFiles {
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let files = self.clone();
-        let batches = text::map_rows(&self.inputs, &self.options, &self.job, move |rows| files.batch(&rows));
+        let batches = text::map_rows(&self.feed, &self.options, &self.job, move |rows| files.batch(&rows));
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches.err_into()))
     }
 }

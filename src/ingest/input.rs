@@ -10,6 +10,7 @@ use tempfile::TempPath;
 
 use super::{Format, ReadOptions};
 use crate::error::{Context, Result, bail, invalid};
+use crate::job::{Metered, Progress};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Codec {
@@ -47,7 +48,7 @@ impl Codec {
         Ok(Self::named(suffix)?.map_or((Self::Plain, suffix), |codec| (codec, split(stem).1)))
     }
 
-    fn decoder(self, file: File) -> io::Result<Box<dyn Read + Send>> {
+    fn decoder(self, file: Metered<File>) -> io::Result<Box<dyn Read + Send>> {
         let buffered = |file| BufReader::with_capacity(1 << 16, file);
         Ok(match self {
             Self::Plain => Box::new(file),
@@ -158,17 +159,17 @@ impl Input {
     }
 
     /// The file's bytes, decompressed.
-    pub fn open(&self, options: &ReadOptions) -> Result<Box<dyn Read + Send>> {
+    pub fn open(&self, options: &ReadOptions, progress: &Arc<Progress>) -> Result<Box<dyn Read + Send>> {
         let codec = self.codec(options)?;
         File::open(&self.path)
-            .and_then(|file| codec.decoder(file))
+            .and_then(|file| codec.decoder(Metered(file, progress.clone())))
             .context(|| format!("cannot read {}", self.name))
     }
 
     /// The file's text. Bytes that are not valid UTF-8 pass through, to be rejected by row.
-    pub fn open_text(&self, options: &ReadOptions) -> Result<Box<dyn Read + Send>> {
+    pub fn open_text(&self, options: &ReadOptions, progress: &Arc<Progress>) -> Result<Box<dyn Read + Send>> {
         let mut decoder = DecodeReaderBytesBuilder::new();
         decoder.encoding(options.encoding).utf8_passthru(true).strip_bom(true).bom_override(true);
-        Ok(Box::new(decoder.build(self.open(options)?)))
+        Ok(Box::new(decoder.build(self.open(options, progress)?)))
     }
 }

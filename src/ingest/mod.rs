@@ -1,4 +1,4 @@
-//! Reads files. Queries on files in place, loads and Druid's specs share these readers.
+//! Reads files and Kafka topics. Queries on files in place, loads and Druid's specs share these readers.
 //!
 //! Text goes through three stages: [`text`] cuts it into records and cells, [`values`] finds out
 //! what the cells are and turns them into Arrow arrays, and the caller decides what to do with the
@@ -6,6 +6,7 @@
 
 mod files;
 mod input;
+pub mod kafka;
 mod options;
 mod parquet;
 mod reader;
@@ -17,7 +18,8 @@ pub use files::open_in_place;
 pub use input::{Codec, Input};
 pub use options::{Format, ReadOptions, boolean};
 pub use reader::{RawRows, Reader};
-pub use text::{Cell, JsonPath};
+pub use text::{Cell, Feed, JsonPath, Records};
+pub use values::parse_documents;
 
 use std::sync::Arc;
 
@@ -32,6 +34,9 @@ pub struct Reject {
     pub line: u64,
     pub reason: String,
     pub text: String,
+    /// Whether it is a Kafka record, whose `line` is its offset.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_record: bool,
 }
 
 impl Reject {
@@ -40,15 +45,16 @@ impl Reject {
 
     fn new(source: &Arc<str>, line: u64, text: &[u8], reason: impl ToString) -> Self {
         let text = String::from_utf8_lossy(&text[..text.len().min(Self::TEXT_BYTES)]).into_owned();
-        Self { source: source.clone(), line, reason: reason.to_string(), text }
+        Self { source: source.clone(), line, reason: reason.to_string(), text, is_record: false }
     }
 }
 
 impl From<&Reject> for Error {
     fn from(reject: &Reject) -> Self {
         invalid!(
-            "{}, line {}: {} (the row is: {})",
+            "{}, {} {}: {} (the row is: {})",
             reject.source,
+            if reject.is_record { "offset" } else { "line" },
             reject.line,
             reject.reason,
             excerpt(&reject.text)

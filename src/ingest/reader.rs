@@ -13,7 +13,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use parking_lot::Mutex;
 
-use super::text::{self, Rows};
+use super::text::{self, Envelopes, Feed, Rows};
 use super::values::{Spelling, Survey};
 use super::{Input, ReadOptions, Reject, files, parquet};
 use crate::error::{Error, Result};
@@ -29,7 +29,6 @@ const SAMPLE_BLOCKS: usize = 8;
 pub struct Reader {
     /// The columns that the files have, with the types that their values suggest.
     pub fields: Fields,
-    inputs: Vec<Input>,
     kind: Kind,
     job: Job,
     /// Set if only a sample was surveyed: the survey of the rows that [`Self::map`] has read since.
@@ -38,39 +37,41 @@ pub struct Reader {
 
 enum Kind {
     /// The spellings are by name in lower case.
-    Text(Arc<ReadOptions>, Arc<HashMap<String, Spelling>>),
-    Parquet(Box<SegmentTable>),
+    Text(Feed, Arc<ReadOptions>, Arc<HashMap<String, Spelling>>),
+    Parquet(Vec<Input>, Box<SegmentTable>),
 }
 
 impl Reader {
-    /// Looks through `inputs`: all of them, or with `samples` only their start. `host` lends its
+    /// Looks through `feed`: all of it, or with `samples` only its start. `host` lends its
     /// store and cache.
     pub async fn open(
-        inputs: &[Input],
+        feed: &Feed,
         options: ReadOptions,
         samples: bool,
         host: &Table,
         job: &Job,
     ) -> Result<Self> {
-        if let Some(inputs) = files::parquet_inputs(inputs, &options)? {
+        if let Feed::Files(inputs) = feed
+            && let Some(inputs) = files::parquet_inputs(inputs, &options)?
+        {
             let table = parquet::table(&inputs, host, job).await?;
             return Ok(Self {
                 fields: table.schema().fields().clone(),
-                inputs,
-                kind: Kind::Parquet(Box::new(table)),
+                kind: Kind::Parquet(inputs, Box::new(table)),
                 rest: None,
                 job: job.clone(),
             });
         }
         let options = Arc::new(options);
         let most_blocks = if samples { SAMPLE_BLOCKS } else { usize::MAX };
-        let (survey, is_whole) = Survey::of_start(inputs, most_blocks, &options, job).await?;
+        let (survey, is_whole) = Survey::of_start(feed, most_blocks, &options, job).await?;
+        if !is_whole {
+            job.progress.bytes.reset();
+        }
         let fields = survey.fields(&options);
-        if let Some(reject) = survey
-            .first_reject
-            .as_ref()
-            .filter(|_| is_whole && fields.is_empty() && options.expected.is_empty())
-        {
+        if let Some(reject) = survey.first_reject.as_ref().filter(|_| {
+            is_whole && matches!(feed, Feed::Files(_)) && fields.is_empty() && options.expected.is_empty()
+        }) {
             return Err(reject.into());
         }
         if options.expected.is_empty() {
@@ -82,9 +83,8 @@ impl Reader {
             .collect();
         Ok(Self {
             fields,
-            inputs: inputs.to_vec(),
             rest: (!is_whole).then(Arc::default),
-            kind: Kind::Text(options, Arc::new(spellings)),
+            kind: Kind::Text(feed.clone(), options, Arc::new(spellings)),
             job: job.clone(),
         })
     }
@@ -96,7 +96,7 @@ impl Reader {
 
     /// After [`Self::map`] has read everything: whether all the rows agree with the sample.
     pub fn sample_held(&self) -> bool {
-        let (Some(rest), Kind::Text(options, spellings)) = (&self.rest, &self.kind) else { return true };
+        let (Some(rest), Kind::Text(_, options, spellings)) = (&self.rest, &self.kind) else { return true };
         let whole = rest.lock();
         let fields = whole.fields(options);
         // Blocks were merged as they finished, so the order of the columns means nothing.
@@ -118,11 +118,11 @@ impl Reader {
         state: &SessionState,
         work: impl Fn(&RawRows<'_>) -> Result<T> + Send + Sync + 'static,
     ) -> BoxStream<'static, Result<T>> {
-        let table = match &self.kind {
-            Kind::Parquet(table) => table,
-            Kind::Text(options, spellings) => {
+        let (inputs, table) = match &self.kind {
+            Kind::Parquet(inputs, table) => (inputs, table),
+            Kind::Text(feed, options, spellings) => {
                 let (spellings, rest, shared) = (spellings.clone(), self.rest.clone(), options.clone());
-                return text::map_rows(&self.inputs, options, &self.job, move |rows| {
+                return text::map_rows(feed, options, &self.job, move |rows| {
                     if let Some(rest) = &rest {
                         let block = Survey::of_block(&rows, &shared);
                         rest.lock().merge(block)?;
@@ -131,8 +131,7 @@ impl Reader {
                 });
             }
         };
-        let files: Vec<_> = self
-            .inputs
+        let files: Vec<_> = inputs
             .iter()
             .zip(&table.segments)
             .map(|(input, file)| (input.clone(), SegmentTable::clone(table).only(vec![file.clone()])))
@@ -181,6 +180,11 @@ impl RawRows<'_> {
         }
     }
 
+    /// Set if the rows are Kafka records.
+    pub fn envelopes(&self) -> Option<&Envelopes<'_>> {
+        if let Self::Text(rows, _) = self { rows.envelopes.as_ref() } else { None }
+    }
+
     /// The records that gave no row.
     pub fn unread(&self) -> &[Reject] {
         if let Self::Text(rows, _) = self { &rows.rejects } else { &[] }
@@ -190,12 +194,22 @@ impl RawRows<'_> {
     pub fn has_any(&self, names: &[String]) -> Vec<bool> {
         let Self::Text(rows, _) = self else { return vec![true; self.len()] };
         let mut found = vec![false; rows.len()];
+        if let Some(envelopes) = &rows.envelopes {
+            let wants_no_field = names.iter().all(|name| envelopes.gives(name));
+            found
+                .iter_mut()
+                .enumerate()
+                .for_each(|(row, found)| *found = wants_no_field || envelopes.is_bare(row));
+        }
         names.iter().flat_map(|name| rows.column(name)).for_each(|(row, _)| found[*row as usize] = true);
         found
     }
 
     /// The column of this name in this type, and the rows whose values do not fit it and are NULL.
     pub fn column(&self, field: &Field) -> Result<(ArrayRef, Vec<(usize, Error)>)> {
+        if let Some(envelopes) = self.envelopes().filter(|envelopes| envelopes.gives(field.name())) {
+            return envelopes.column(field);
+        }
         match self {
             Self::Text(rows, spellings) => files::read_column(
                 rows,

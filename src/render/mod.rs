@@ -41,6 +41,11 @@ pub fn write_json_lines(batch: &RecordBatch, out: &mut dyn Write) -> Result<()> 
     Ok(())
 }
 
+/// `39,244`.
+pub fn grouped(count: u64) -> String {
+    indicatif::HumanCount(count).to_string()
+}
+
 /// Text with its control characters spelt out, so that none can act on a terminal.
 pub fn visible(text: &str) -> std::borrow::Cow<'_, str> {
     // The bidirectional overrides would reorder the rest of a line.

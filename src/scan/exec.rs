@@ -110,8 +110,14 @@ impl ExecutionPlan for SegmentScanExec {
             .iter()
             .flat_map(|segment| (0..segment.parts()).map(move |part| (segment.clone(), part)));
         let mine: Vec<_> = parts.skip(partition).step_by(partitions).collect();
-        let reads =
-            futures::stream::iter(mine).map(|(segment, part)| async move { segment.read_part(part).await });
+        let share =
+            |segment: &SegmentScan| segment.segment.physical_rows().unwrap_or(0) / segment.parts() as u64;
+        let progress = self.scan.job.progress.clone();
+        progress.rows.expect(mine.iter().map(|(segment, _)| share(segment)).sum());
+        let reads = futures::stream::iter(mine).map(move |(segment, part)| {
+            let progress = progress.clone();
+            async move { segment.read_part(part).await.inspect(|_| progress.rows.advance(share(&segment))) }
+        });
         // A lone partition keeps the rows in order, and uses the other cores by reading ahead.
         let parts = match partitions {
             1 if self.scan.limit.is_none() || !self.scan.filter.conditions.is_empty() => {

@@ -7,7 +7,11 @@ const REFERENCE: &str = concat!(
     "\n## ",
     include_str!("../../docs/changes.md"),
     "\n## ",
-    include_str!("../../docs/loading.md")
+    include_str!("../../docs/loading.md"),
+    "\n## ",
+    include_str!("../../docs/kafka.md"),
+    "\n## ",
+    include_str!("../../docs/retention.md")
 );
 
 const COMMANDS: &str = "\

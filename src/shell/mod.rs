@@ -8,6 +8,7 @@ mod flags;
 mod help;
 mod output;
 mod repl;
+mod watch;
 
 use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 use std::path::Path;
@@ -16,10 +17,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use signal_hook::consts::SIGINT;
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 use self::flags::{Flags, Script};
 use self::output::{Destination, Format, Printer};
+use self::watch::Watch;
 use crate::Session;
 use crate::error::{Context, Error, ErrorKind, Result, bail, invalid};
 use crate::render::visible;
@@ -97,17 +99,27 @@ struct Shell {
     includes: usize,
     /// While set, Ctrl-C ends the process; otherwise it cancels the statement.
     is_idle: Arc<AtomicBool>,
+    /// While set, SIGTERM ends the process; otherwise it cancels the statement and sets `must_quit`.
+    is_between_statements: Arc<AtomicBool>,
+    must_quit: Arc<AtomicBool>,
+    watch: Arc<Watch>,
 }
 
 impl Shell {
     fn new(flags: &Flags) -> Result<Self> {
-        let session = Session::open(&flags.lake, &flags.options())?;
+        let (mut session, watch) =
+            (Session::open(&flags.lake, &flags.options())?, Arc::new(Watch::default()));
+        session.watcher = Some(watch.clone());
         for (key, value) in &flags.settings {
             session.engine().set(key, Some(value)).context(|| "-c")?;
         }
         let is_idle = Arc::new(AtomicBool::new(true));
         signal_hook::flag::register_conditional_default(SIGINT, is_idle.clone())?;
         signal_hook::flag::register(SIGINT, session.interrupt_flag())?;
+        let (is_between_statements, must_quit) = (Arc::new(AtomicBool::new(true)), Arc::default());
+        signal_hook::flag::register_conditional_default(SIGTERM, is_between_statements.clone())?;
+        signal_hook::flag::register(SIGTERM, Arc::clone(&must_quit))?;
+        signal_hook::flag::register(SIGTERM, session.interrupt_flag())?;
         let printer = Printer {
             format: flags.format,
             has_header: flags.header,
@@ -126,6 +138,9 @@ impl Shell {
             has_failed: false,
             includes: 0,
             is_idle,
+            is_between_statements,
+            must_quit,
+            watch,
         })
     }
 
@@ -195,6 +210,7 @@ impl Shell {
                 Item::Command(line) => commands::run(self, &line),
             };
             match self.settle(result) {
+                _ if self.must_quit.load(Ordering::Relaxed) => return Flow::Quit,
                 Flow::Continue => {}
                 other => return other,
             }
@@ -205,14 +221,19 @@ impl Shell {
     fn run_statement(&mut self, text: &str) -> Result<Flow> {
         let started = Instant::now();
         let was_idle = self.is_idle.swap(false, Ordering::Relaxed);
+        self.is_between_statements.store(false, Ordering::Relaxed);
+        self.watch.start();
         self.printer.escapes_formulas = self.session.engine().escapes_formulas();
         let result = self.session.execute(text).and_then(|mut answer| match answer.schema() {
             Some(schema) => {
-                self.printer.print(&schema, &mut answer, started).map_err(|error| answer.explain(error))
+                let batches = answer.by_ref().inspect(|_| self.watch.stop());
+                self.printer.print(&schema, batches, started).map_err(|error| answer.explain(error))
             }
             None => Ok(()),
         });
+        self.watch.stop();
         self.printer.out.flush().ok();
+        self.is_between_statements.store(true, Ordering::Relaxed);
         self.is_idle.store(was_idle, Ordering::Relaxed);
         let elapsed = started.elapsed();
         self.session.take_warnings().iter().for_each(|warning| report("Warning", warning));
@@ -226,6 +247,6 @@ impl Shell {
                 "interrupted; the statement had already finished",
             ));
         }
-        result.map(|()| Flow::Continue)
+        result.map(|()| if self.session.last_job().is_asked_to_stop() { Flow::Stop } else { Flow::Continue })
     }
 }

@@ -25,8 +25,10 @@ fn history_path() -> Option<PathBuf> {
 }
 
 /// The text of an `ERASE` names what must be forgotten, even if it is mistyped or commented out.
-fn mentions_erase(entry: &str) -> bool {
-    entry.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word.eq_ignore_ascii_case("erase"))
+fn is_secret(entry: &str) -> bool {
+    let entry = entry.to_lowercase();
+    entry.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == "erase")
+        || ["password", "secret", "sasl", "ssl.key"].iter().any(|word| entry.contains(word))
 }
 
 pub fn run(shell: &mut Shell, lake: &str) -> Result<()> {
@@ -64,7 +66,7 @@ pub fn run(shell: &mut Shell, lake: &str) -> Result<()> {
             // A statement is one entry, however many lines it has.
             let entry = std::mem::take(&mut typed);
             let is_new =
-                !mentions_erase(&entry) && editor.add_history_entry(entry.trim()).map_err(terminal_error)?;
+                !is_secret(&entry) && editor.add_history_entry(entry.trim()).map_err(terminal_error)?;
             if let Some(path) = history.as_ref().filter(|_| is_new)
                 && let Err(cause) = editor.append_history(path)
             {

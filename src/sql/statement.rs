@@ -110,6 +110,10 @@ pub enum LoadSource {
     Files(String),
     /// Holds the copy of what was read, for a statement that has to run again.
     Stdin(Arc<OnceCell<Input>>),
+    Kafka {
+        topic: String,
+        follows: bool,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -221,6 +225,11 @@ pub enum Statement {
         retain_hours: Option<f64>,
         dry_run: bool,
     },
+    /// With no table, every table in the lake.
+    Clean {
+        table: Option<TableRef>,
+        dry_run: bool,
+    },
 }
 
 impl Statement {
@@ -230,10 +239,18 @@ impl Statement {
             Self::Query(_) | Self::Explain { .. } | Self::Show(_) | Self::Set { .. } => false,
             Self::History { .. } | Self::Detail(_) => false,
             Self::Erase(erase) => !erase.dry_run,
-            Self::Vacuum { dry_run, .. } => !dry_run,
+            Self::Vacuum { dry_run, .. } | Self::Clean { dry_run, .. } => !dry_run,
             Self::CreateView(view) => !view.is_temporary,
             Self::Lifecycle(lifecycle) => !lifecycle.dry_run,
             _ => true,
+        }
+    }
+
+    /// Whether it makes several commits, and repeats each by itself after a lost race.
+    pub fn commits_in_steps(&self) -> bool {
+        match self {
+            Self::Load(load) => matches!(load.source, LoadSource::Kafka { .. }),
+            other => matches!(other, Self::Clean { .. }),
         }
     }
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use deltalake_core::kernel::{Add, Transaction};
 
+use super::cleaning::Compacted;
 use super::manifest::{Doomed, Mark, Unused};
 use super::segment::SegmentId;
-use super::{Definition, Segment};
+use super::{Advance, Definition, Segment};
 use crate::time::{Instant, Interval};
 
 /// Which version of its chunk a new segment belongs to.
@@ -47,6 +48,10 @@ impl NewFile {
             .get_or_insert_default()
             .insert(super::segment::ROLLED_UP_TAG.into(), Some("true".into()));
         self
+    }
+
+    pub fn path(&self) -> &str {
+        &self.add.path
     }
 
     pub fn size(&self) -> u64 {
@@ -91,10 +96,13 @@ pub struct Change {
     /// The whole new list of unused segments, if it changes.
     pub unused: Option<Vec<Unused>>,
     pub doom: Vec<Doomed>,
+    /// What key compaction has seen, if that changes.
+    pub compacted: Option<Compacted>,
     /// A load label to claim. It must be free.
     pub label: Option<String>,
-    /// Actions that put other labels back as they were.
-    pub rewound_labels: Vec<Transaction>,
+    pub advance: Option<Advance>,
+    /// Actions that put labels and offsets back as they were.
+    pub rewound: Vec<Transaction>,
 }
 
 impl Change {
@@ -111,7 +119,8 @@ impl Change {
     pub fn is_empty(&self) -> bool {
         self.definition.is_none()
             && self.label.is_none()
-            && self.rewound_labels.is_empty()
+            && self.advance.is_none()
+            && self.rewound.is_empty()
             && !self.touches_manifest()
             && self.remove.is_empty()
             && self.add.is_empty()
@@ -120,6 +129,7 @@ impl Change {
 
     pub(super) fn touches_manifest(&self) -> bool {
         self.unused.is_some()
+            || self.compacted.is_some()
             || !self.doom.is_empty()
             || self.new_files.iter().any(|file| file.mark.is_some())
     }

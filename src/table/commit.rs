@@ -77,6 +77,11 @@ async fn revalidate(
     {
         return Err(conflict(table, &format!("used the label {label}")));
     }
+    if let (Some(current), Some(advance)) = (current, &change.advance)
+        && current.offsets(&advance.stream).await? != advance.from
+    {
+        return Err(conflict(table, &format!("moved its offsets in the topic {}", advance.stream.topic)));
+    }
     let (base, current) = match (base, current) {
         (None, None) => return Ok(()),
         (Some(base), Some(current)) if base.definition.table_id() == current.definition.table_id() => {
@@ -197,7 +202,9 @@ impl<'a> Draft<'a> {
                     doomed.push(file.clone());
                 }
             }
-            new_manifest = Some(Manifest { unused, doomed }.write(table).await?);
+            let mut compacted = change.compacted.clone().unwrap_or_else(|| old.compacted.clone());
+            compacted.keep_only(&used_after(current, change, &added));
+            new_manifest = Some(Manifest { unused, doomed, compacted }.write(table).await?);
         }
 
         let mut actions = vec![Action {
@@ -216,12 +223,10 @@ impl<'a> Draft<'a> {
         }
         let mut bytes = Vec::new();
         let version = current.map_or(Version::FIRST, |current| current.version.next());
-        let labels = change
-            .rewound_labels
-            .iter()
-            .cloned()
+        let transactions = (change.rewound.iter().cloned())
+            .chain(change.advance.iter().flat_map(|advance| advance.actions(now)))
             .chain(change.label.iter().map(|label| label_action(label, version, now)));
-        actions.extend(labels.map(|txn| Action { txn: Some(txn), ..Action::default() }));
+        actions.extend(transactions.map(|txn| Action { txn: Some(txn), ..Action::default() }));
         actions.extend(files);
         actions.extend(change.feed_files.iter().map(feed_action));
         for action in &actions {
@@ -294,6 +299,17 @@ impl<'a> Draft<'a> {
             ));
         }
     }
+}
+
+/// The paths of the segments that are used once `change` has landed.
+fn used_after<'a>(
+    current: Option<&'a Snapshot>,
+    change: &Change,
+    added: &'a [Arc<Segment>],
+) -> HashSet<&'a str> {
+    let removed: HashSet<&str> = change.remove.iter().map(|segment| segment.path()).collect();
+    let before = current.iter().flat_map(|current| &current.segments).map(|segment| segment.path());
+    before.filter(|path| !removed.contains(path)).chain(added.iter().map(|segment| segment.path())).collect()
 }
 
 /// Now, or later if the table promises that its commit times rise.

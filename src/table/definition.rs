@@ -33,6 +33,8 @@ impl Definition {
     /// The columns that identify a row, and the one that says which of two is newer.
     pub const KEY: &str = "compaction.key";
     pub const ORDER: &str = "compaction.order";
+    /// Set on a table that a stream created before any record had shown it the columns.
+    pub const AWAITS_COLUMNS: &str = "lakesh.awaits.columns";
     pub const INDEX_COLUMNS: &str = "lakesh.index.columns";
 
     /// The definition of a new table.

@@ -1,4 +1,5 @@
-//! The list of a table's unused segments, and of the files that are about to be deleted.
+//! The list of a table's unused segments, of the files that are about to be deleted, and of the
+//! segments that key compaction has seen.
 //!
 //! The log cannot hold it: tombstones expire and lose their tags. So it is an immutable file under
 //! `_lakesh/`, named by a table property that is set in the same commit.
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use deltalake_core::kernel::Add;
 use serde::{Deserialize, Serialize};
 
+use super::cleaning::Compacted;
 use super::{Definition, Segment, Table, Version};
 use crate::error::{Result, bail, damaged};
 use crate::time::Instant;
@@ -67,6 +69,7 @@ pub struct Doomed {
 pub struct Manifest {
     pub unused: Vec<Unused>,
     pub doomed: Vec<Doomed>,
+    pub compacted: Compacted,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -74,6 +77,8 @@ struct Stored {
     format: u32,
     unused: Vec<StoredUnused>,
     doomed: Vec<Doomed>,
+    #[serde(default, skip_serializing_if = "Compacted::is_empty")]
+    compacted: Compacted,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -107,14 +112,23 @@ impl Manifest {
             segment: Arc::new(Segment::new(each.add, definition)),
             mark: each.mark,
         };
-        Ok(Self { unused: stored.unused.into_iter().map(unused).collect(), doomed: stored.doomed })
+        Ok(Self {
+            unused: stored.unused.into_iter().map(unused).collect(),
+            doomed: stored.doomed,
+            compacted: stored.compacted,
+        })
     }
 
     /// Writes it under a new name, and returns that path.
     pub(super) async fn write(&self, table: &Table) -> Result<String> {
         let unused =
             self.unused.iter().map(|each| StoredUnused { add: each.segment.add.clone(), mark: each.mark });
-        let stored = Stored { format: FORMAT, unused: unused.collect(), doomed: self.doomed.clone() };
+        let stored = Stored {
+            format: FORMAT,
+            unused: unused.collect(),
+            doomed: self.doomed.clone(),
+            compacted: self.compacted.clone(),
+        };
         let path = format!("{FOLDER}/{}.json", uuid::Uuid::new_v4());
         table.folder.put(&path, serde_json::to_vec(&stored)?).await?;
         Ok(path)

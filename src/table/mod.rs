@@ -4,6 +4,7 @@
 //! describes what it did as a [`Change`], and hands that to [`commit`], the only writer of the log.
 
 mod change;
+pub mod cleaning;
 mod commit;
 mod definition;
 pub mod feed;
@@ -35,6 +36,7 @@ pub use rows::{RowId, RowSet, remove_rows};
 pub use segment::Segment;
 pub use snapshot::Snapshot;
 pub use stats::Bounds;
+pub use transactions::{Advance, Offset, Offsets, Stream, TopicIdentity};
 pub use write::{SegmentWriter, fit};
 
 use crate::storage::{Cache, Folder};

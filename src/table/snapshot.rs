@@ -10,7 +10,7 @@ use super::log::{self, Action, Metadata, kernel};
 use super::manifest::{self, Manifest};
 use super::segment::{FileKey, file_key, required_paths};
 use super::transactions::Transactions;
-use super::{Definition, History, Segment, Table, Version};
+use super::{Definition, History, Reads, Segment, Table, Version};
 use crate::error::{Context, Result, bail};
 use crate::storage::FileInfo;
 
@@ -159,6 +159,15 @@ impl Snapshot {
     pub fn segments_not_in(&self, other: &Self) -> Vec<Arc<Segment>> {
         let shared: HashSet<FileKey> = other.segments.iter().map(|segment| segment.key()).collect();
         self.segments.iter().filter(|segment| !shared.contains(&segment.key())).cloned().collect()
+    }
+
+    /// For a change that relies on the segments there are, used or unused, and that later appends
+    /// cannot upset.
+    pub async fn reads_only_these(&self) -> Result<Reads> {
+        let unused = self.manifest().await?.unused.iter().map(|each| &each.segment);
+        let known: HashSet<FileKey> =
+            self.segments.iter().chain(unused).map(|segment| segment.key()).collect();
+        Ok(Reads::Segments(Arc::new(move |segment| known.contains(&segment.key()))))
     }
 
     /// The rows that queries see in some of this table's segments.

@@ -1,8 +1,8 @@
-//! Load labels, kept as Delta's `txn` actions so that they commit with the rows.
+//! Load labels and Kafka offsets, kept as Delta's `txn` actions so that they commit with the rows.
 //!
-//! Delta cannot remove such an action, so a label is freed by writing a version that means absent.
+//! Delta cannot remove such an action, so one is freed by writing a version that means absent.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use deltalake_core::kernel::Transaction;
 
@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::time::Instant;
 
 const LABEL_PREFIX: &str = "lakesh.label/";
+const OFFSET_PREFIX: &str = "lakesh.offset/";
 const ABSENT: i64 = -1;
 
 /// The newest `txn` action of each application.
@@ -19,6 +20,70 @@ pub type Transactions = HashMap<String, Transaction>;
 
 pub fn label_action(label: &str, version: Version, now: Instant) -> Transaction {
     Transaction::new_with_last_update(format!("{LABEL_PREFIX}{label}"), version.into(), Some(now.millis()))
+}
+
+fn freeing_action(id: &str, now: Instant) -> Transaction {
+    Transaction::new_with_last_update(id, ABSENT, Some(now.millis()))
+}
+
+/// A position in a partition of a topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Offset(pub i64);
+
+/// One table's reading of one topic. Neither name holds a slash.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Stream {
+    pub name: String,
+    pub topic: String,
+}
+
+/// What tells a topic from an earlier one of its name. An id that the broker does not give is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TopicIdentity {
+    pub cluster_id: String,
+    pub topic_id: String,
+}
+
+impl TopicIdentity {
+    pub fn contradicts(&self, other: &Self) -> bool {
+        let differ = |a: &str, b: &str| !a.is_empty() && !b.is_empty() && a != b;
+        differ(&self.cluster_id, &other.cluster_id) || differ(&self.topic_id, &other.topic_id)
+    }
+}
+
+/// Where a stream goes on. It is empty before its first commit.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Offsets {
+    pub identity: TopicIdentity,
+    /// The next offset to read, by partition.
+    pub next: BTreeMap<i32, Offset>,
+}
+
+impl Offsets {
+    /// By the id of each partition's action.
+    fn by_id(&self, stream: &Stream) -> BTreeMap<String, Offset> {
+        let (Stream { name, topic }, TopicIdentity { cluster_id, topic_id }) = (stream, &self.identity);
+        let id = |partition| format!("{OFFSET_PREFIX}{name}/{topic}/{partition}/{topic_id}/{cluster_id}");
+        self.next.iter().map(|(partition, offset)| (id(partition), *offset)).collect()
+    }
+}
+
+/// A stream's move. It commits only while the table still has the offsets that it started from.
+#[derive(Clone, Debug)]
+pub struct Advance {
+    pub stream: Stream,
+    pub from: Offsets,
+    pub to: Offsets,
+}
+
+impl Advance {
+    /// An offset's action has no time, so that it never expires.
+    pub(super) fn actions(&self, now: Instant) -> Vec<Transaction> {
+        let (from, to) = (self.from.by_id(&self.stream), self.to.by_id(&self.stream));
+        let freed = from.keys().filter(|id| !to.contains_key(*id)).map(|id| freeing_action(id, now));
+        let moved = to.iter().filter(|(id, offset)| from.get(*id) != Some(offset));
+        freed.chain(moved.map(|(id, offset)| Transaction::new_with_last_update(id, offset.0, None))).collect()
+    }
 }
 
 impl Snapshot {
@@ -45,8 +110,27 @@ impl Snapshot {
         Ok(action.and_then(|action| action.version.try_into().ok()).map(Version))
     }
 
-    /// The actions that put the labels back as they were in `earlier`, or with none, free them all.
-    pub async fn labels_back_to(&self, earlier: Option<&Self>) -> Result<Vec<Transaction>> {
+    pub async fn streams(&self) -> Result<BTreeMap<Stream, Offsets>> {
+        let mut streams = BTreeMap::<Stream, Offsets>::new();
+        for (id, action) in self.transactions().await?.iter().filter(|(_, action)| action.version != ABSENT) {
+            let Some(id) = id.strip_prefix(OFFSET_PREFIX) else { continue };
+            if let [name, topic, partition, topic_id, cluster_id] = id.splitn(5, '/').collect::<Vec<_>>()[..]
+                && let Ok(partition) = partition.parse()
+            {
+                let offsets = streams.entry(Stream { name: name.into(), topic: topic.into() }).or_default();
+                offsets.identity = TopicIdentity { cluster_id: cluster_id.into(), topic_id: topic_id.into() };
+                offsets.next.insert(partition, Offset(action.version));
+            }
+        }
+        Ok(streams)
+    }
+
+    pub async fn offsets(&self, stream: &Stream) -> Result<Offsets> {
+        Ok(self.streams().await?.remove(stream).unwrap_or_default())
+    }
+
+    /// The actions that put labels and offsets back as they were in `earlier`, or with none, free them all.
+    pub async fn transactions_back_to(&self, earlier: Option<&Self>) -> Result<Vec<Transaction>> {
         let none = Transactions::new();
         let (now, then) = (
             self.transactions().await?,
@@ -55,10 +139,9 @@ impl Snapshot {
         let version =
             |actions: &Transactions, id: &String| actions.get(id).map_or(ABSENT, |action| action.version);
         let ids = now.keys().chain(then.keys().filter(|id| !now.contains_key(*id)));
-        let changed = ids.filter(|id| id.starts_with(LABEL_PREFIX) && version(now, id) != version(then, id));
-        let freed = |id: &String| {
-            Transaction::new_with_last_update(id, ABSENT, Some(self.table.clock.now().millis()))
-        };
+        let is_ours = |id: &str| id.starts_with(LABEL_PREFIX) || id.starts_with(OFFSET_PREFIX);
+        let changed = ids.filter(|id| is_ours(id) && version(now, id) != version(then, id));
+        let freed = |id| freeing_action(id, self.table.clock.now());
         Ok(changed.map(|id| then.get(id).cloned().unwrap_or_else(|| freed(id))).collect())
     }
 }

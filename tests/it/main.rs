@@ -1,9 +1,11 @@
 //! The integration tests. They are one binary, because each binary that links DataFusion is slow to build.
 
+mod cleaning;
 mod cli;
 mod delta_rs;
 mod erasure;
 mod index_property;
+mod kafka;
 mod loads;
 mod model;
 mod other_writers;

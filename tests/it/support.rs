@@ -3,12 +3,15 @@
 use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{Duration, Instant};
 
 use lakesh::arrow::array::{Array, AsArray, RecordBatch};
 use lakesh::arrow::compute::cast;
 use lakesh::arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType};
 use lakesh::arrow::util::display::array_value_to_string;
-use lakesh::{Error, Options, Session};
+use lakesh::{Error, Options, Session, Surroundings};
 use tempfile::TempDir;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_lakesh");
@@ -51,6 +54,16 @@ impl Scratch {
         Session::open(self.path("lake").to_str().unwrap(), &Options::default()).unwrap()
     }
 
+    /// A session whose time stands still until the clock is moved.
+    pub fn session_on(&self, clock: &Clock) -> Session {
+        let millis = clock.0.clone();
+        let surroundings = Surroundings {
+            clock: Some(Box::new(move || millis.load(Ordering::Relaxed) * 1000)),
+            store: None,
+        };
+        Session::open_in(self.path("lake").to_str().unwrap(), &Options::default(), surroundings).unwrap()
+    }
+
     /// The binary. It starts in the scratch folder, so it finds the lake and relative paths there.
     pub fn command(&self) -> Command {
         let mut command = Command::new(BINARY);
@@ -75,6 +88,56 @@ impl Scratch {
     pub fn csv(&self, sql: &str) -> String {
         self.run(&["--format", "csv", "-e", sql]).success()
     }
+}
+
+/// SplitMix64, so that a seed means the same on every release of every crate.
+pub struct Dice(pub u64);
+
+impl Dice {
+    pub fn below(&mut self, limit: i64) -> i64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        ((mixed ^ (mixed >> 31)) % limit as u64) as i64
+    }
+
+    pub fn one_in(&mut self, count: i64) -> bool {
+        self.below(count) == 0
+    }
+
+    pub fn pick<T: Clone>(&mut self, items: &[T]) -> Option<T> {
+        (!items.is_empty()).then(|| items[self.below(items.len() as i64) as usize].clone())
+    }
+}
+
+/// The time of a session, in milliseconds.
+pub struct Clock(Arc<AtomicI64>);
+
+impl Clock {
+    pub fn at(time: &str) -> Self {
+        Self(Arc::new(chrono::DateTime::parse_from_rfc3339(time).unwrap().timestamp_millis().into()))
+    }
+
+    pub fn pass(&self, millis: i64) {
+        self.0.fetch_add(millis, Ordering::Relaxed);
+    }
+}
+
+/// Waits for something that another process does. The limit only ends a test that would hang.
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// Sends SIGTERM.
+pub fn terminate(process: &std::process::Child) {
+    assert!(
+        Command::new("sh").args(["-c", "kill \"$0\"", &process.id().to_string()]).status().unwrap().success()
+    );
 }
 
 /// A finished run of the binary.
@@ -125,6 +188,16 @@ pub trait Sql {
             Ok(rows) => rows.iter().map(|cells| cells.join(" ")).collect(),
             Err(error) => panic!("{sql}\nfailed: {error}"),
         }
+    }
+
+    /// Asserts that a statement fails with a message that has `text`.
+    #[track_caller]
+    fn fails(&self, sql: &str, text: &str) {
+        let result = self.cells(sql).map_err(|error| error.to_string());
+        assert!(
+            result.as_ref().is_err_and(|message| message.contains(text)),
+            "{sql}\nexpected {text:?}: {result:?}"
+        );
     }
 }
 

@@ -1,4 +1,4 @@
-//! The row-change engine, behind `UPDATE`, `DELETE`, `MERGE` and keyed loads.
+//! The row-change engine, behind `UPDATE`, `DELETE`, `MERGE`, keyed loads and key compaction.
 //!
 //! A statement becomes one query over the table, which gives for each affected row its id, the
 //! clause that applies, and that clause's new values. The rows named are taken out of their
@@ -155,6 +155,17 @@ pub async fn update(context: &Context, subject: &Subject, statement: Update) -> 
         ("numDeletionVectorsAdded", applied.change.add.len() as u64),
     ]);
     Ok(applied)
+}
+
+/// Plans the deletion of rows that are known by their positions.
+pub async fn delete(context: &Context, subject: &Subject, rows: RowSet) -> Result<Change> {
+    let rules = vec![Rule::new(Effect::Delete, subject, Vec::new())?];
+    let plan = Plan { subject, rules, choice: None, keys: None, condition: None, evolves: false };
+    let scan = context.scan(&subject.base).only_rows(rows);
+    let rows = plan.run(context, vec![build::alone(subject.factor())], scan, &[]).await?;
+    let mut staging = Staging::new(context, &plan, &rows.schema())?;
+    staging.push_all(rows).await?;
+    Ok(staging.finish(context, Change::default()).await?.change)
 }
 
 /// The names of the columns that an expression mentions, with any table's name left off.

@@ -77,9 +77,7 @@ impl Stage {
                 _ => scratch.push(field.as_ref().clone()),
             }
         }
-        let exprs =
-            || options.derived.iter().map(|(_, expr)| expr).chain(&options.condition).chain(&options.delete);
-        let mentioned: Vec<String> = exprs().flat_map(crate::engine::changes::names_in).collect();
+        let mentioned: Vec<String> = options.exprs().flat_map(crate::engine::changes::names_in).collect();
         scratch.retain(|field| mentioned.iter().any(|name| same_name(name, field.name())));
         let as_text = scratch
             .iter()

@@ -9,6 +9,7 @@ mod options;
 mod plan;
 mod report;
 mod rows;
+mod stream;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -26,18 +27,18 @@ use super::context::Target;
 use super::spool::Spool;
 use super::statements::commit_to;
 use super::{Context, Output, sink};
-use crate::error::{Context as _, Error, ErrorKind, Result, bail};
-use crate::ingest::{Format, Input, Reader};
+use crate::error::{Context as _, Error, Result, bail};
+use crate::ingest::{Feed, Format, Input, Reader};
 use crate::sql::{Load, LoadSource};
 use crate::table::schema::same_name;
 use crate::table::{Change, Chunker, SegmentWriter};
 
 pub async fn run(context: &Context, load: Load) -> Result<Output> {
-    let mut options = LoadOptions::of(&load)?;
-    let mut context = context.clone();
-    context.job.budget.write_buffer =
-        context.job.budget.write_buffer.min(options.memory_limit / 4).max(1 << 20);
-    let (context, started) = (&context, Instant::now());
+    if let LoadSource::Kafka { topic, follows } = load.source.clone() {
+        return stream::run(context, load, &topic, follows).await;
+    }
+    let options = LoadOptions::of(&load)?;
+    let (context, started) = (&options.limit_memory(context), Instant::now());
     let target = context.target(&load.table).await?;
     let mut report = Report::new(context, &target.table, &load.source, &options, started);
     if let (Some(base), Some(label)) = (&target.base, &options.label)
@@ -47,18 +48,15 @@ pub async fn run(context: &Context, load: Load) -> Result<Output> {
     }
     report.end(Phase::Begin);
 
+    let staging = async {
+        let mut options = options.clone();
+        let inputs = inputs(context, &load.source, &mut options).await?;
+        report.bytes = inputs.iter().map(|input| input.size).sum();
+        report.end(Phase::Receive);
+        stage(context, &target, &load, Feed::Files(inputs), &mut options, &mut report).await
+    };
     let outcome = async {
-        let timeout = options.timeout;
-        let late = |_| {
-            Error::new(
-                ErrorKind::Interrupted,
-                format!("it timed out after {} s; raise the option timeout", timeout.as_secs_f64()),
-            )
-        };
-        let mut change =
-            tokio::time::timeout(timeout, stage(context, &target, &load, &mut options, &mut report))
-                .await
-                .map_err(late)??;
+        let mut change = options.in_time(staging).await?;
         change.label = options.label.clone();
         change.parameters.extend(options.label.clone().map(|label| ("label", label)));
         let is_empty = change.is_empty();
@@ -66,7 +64,8 @@ pub async fn run(context: &Context, load: Load) -> Result<Output> {
     };
     let outcome = outcome.await.context(|| format!("cannot load into {}", target.table));
     report.end(Phase::Commit);
-    report.finish(context, outcome).await
+    report.settle(context, outcome, true).await?;
+    report.success()
 }
 
 async fn inputs(context: &Context, source: &LoadSource, options: &mut LoadOptions) -> Result<Vec<Input>> {
@@ -81,6 +80,7 @@ async fn inputs(context: &Context, source: &LoadSource, options: &mut LoadOption
             };
             Ok(vec![copy.get_or_try_init(read).await?.clone()])
         }
+        LoadSource::Kafka { .. } => Ok(Vec::new()),
     }
 }
 
@@ -89,12 +89,10 @@ async fn stage(
     context: &Context,
     target: &Target,
     load: &Load,
+    feed: Feed,
     options: &mut LoadOptions,
     report: &mut Report,
 ) -> Result<Change> {
-    let inputs = inputs(context, &load.source, options).await?;
-    report.bytes = inputs.iter().map(|input| input.size).sum();
-    report.end(Phase::Receive);
     if options.merge_type.is_some() && target.base.is_none() {
         return Err(context
             .not_found(&load.table)
@@ -107,20 +105,21 @@ async fn stage(
         .iter()
         .flat_map(|base| &base.definition.fields)
         .map(|field| field.name.clone())
-        .filter(|name| !is_derived(name))
+        .filter(|name| !is_derived(name) && !options.is_in_envelope(name))
         .collect();
     options.read.expected = expected;
     let (host, job) = (context.catalog().host(), &context.job);
-    let sampled = Reader::open(&inputs, options.read.clone(), true, &host, job).await?;
+    let earlier_warnings = job.warning_count();
+    let sampled = Reader::open(&feed, options.read.clone(), true, &host, job).await?;
     let staged = stage_rows(context, target, load, &sampled, options, report).await;
     // A failure may be the guess's fault too.
     if !sampled.is_sampled() || (staged.is_ok() && sampled.sample_held()) {
         return staged;
     }
     job.discard_staged().await;
-    job.take_warnings();
-    report.tally = Arc::default();
-    let surveyed = Reader::open(&inputs, options.read.clone(), false, &host, job).await?;
+    job.forget_warnings_after(earlier_warnings);
+    report.count_again();
+    let surveyed = Reader::open(&feed, options.read.clone(), false, &host, job).await?;
     stage_rows(context, target, load, &surveyed, options, report).await
 }
 
@@ -194,11 +193,11 @@ fn counted(
 }
 
 fn check_ratio(tally: &Tally, max_filter_ratio: f64) -> Result<()> {
-    let selected = tally.loaded + tally.filtered;
+    let filtered = tally.earlier.filtered + tally.filtered;
+    let selected = tally.earlier.loaded + tally.loaded + filtered;
     match tally.rejects.first() {
-        Some(first) if tally.filtered as f64 / selected as f64 > max_filter_ratio => bail!(
-            "too many filtered rows: {} of {selected}, and max_filter_ratio is {max_filter_ratio}. The first: {}. sys.load_errors lists them; mend them, or raise the ratio",
-            tally.filtered,
+        Some(first) if filtered as f64 / selected as f64 > max_filter_ratio => bail!(
+            "too many filtered rows: {filtered} of {selected}, and max_filter_ratio is {max_filter_ratio}. The first: {}. sys.load_errors lists them; mend them, or raise the ratio",
             Error::from(first)
         ),
         _ => Ok(()),

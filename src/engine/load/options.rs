@@ -2,11 +2,15 @@
 
 use std::time::Duration;
 
+use arrow::datatypes::Fields;
 use sqlparser::ast::Expr;
 
-use crate::error::{Context, Result, bail, invalid};
+use crate::engine::Context;
+use crate::error::{Context as _, Error, ErrorKind, Result, bail, invalid};
+use crate::ingest::kafka::KafkaOptions;
 use crate::ingest::{ReadOptions, boolean};
-use crate::sql::{self, Load, build};
+use crate::sql::{self, Load, LoadSource, build};
+use crate::table::schema::find_field;
 
 const NAMES: &[&str] = &[
     "label",
@@ -37,6 +41,7 @@ pub enum MergeType {
     Merge,
 }
 
+#[derive(Clone)]
 pub struct LoadOptions {
     pub read: ReadOptions,
     pub label: Option<String>,
@@ -53,6 +58,11 @@ pub struct LoadOptions {
     pub merge_type: Option<MergeType>,
     pub delete: Option<Expr>,
     pub is_partial: bool,
+    /// For a topic, the columns that every record has.
+    pub envelope: Option<Fields>,
+    /// Whether a field that an expression names may be absent from all the rows: a stream that has
+    /// begun must get past any batch.
+    pub expects_gaps: bool,
 }
 
 impl LoadOptions {
@@ -71,6 +81,8 @@ impl LoadOptions {
             merge_type: None,
             delete: None,
             is_partial: false,
+            envelope: None,
+            expects_gaps: false,
         };
         for (name, value) in &load.options {
             let name = name.to_lowercase();
@@ -80,7 +92,9 @@ impl LoadOptions {
                     .then(|| options.set(&name, value).context(|| format!("the option {name}")))
                     .transpose()?;
             } else if !value.is_empty() || ["enclose", "null_value"].contains(&name.as_str()) {
-                options.read.set(&name, value, NAMES)?;
+                let more =
+                    if matches!(load.source, LoadSource::Kafka { .. }) { KafkaOptions::NAMES } else { &[] };
+                options.read.set(&name, value, &[NAMES, more].concat())?;
                 options.zone = Some(value.clone()).filter(|_| name == "timezone").or(options.zone);
             }
         }
@@ -159,6 +173,31 @@ impl LoadOptions {
             self.merge_type.get_or_insert(MergeType::Upsert);
         }
         Ok(self)
+    }
+
+    /// The same statement, within `exec_mem_limit`.
+    pub fn limit_memory(&self, context: &Context) -> Context {
+        let mut context = context.clone();
+        let buffer = &mut context.job.budget.write_buffer;
+        *buffer = (*buffer).min(self.memory_limit / 4).max(1 << 20);
+        context
+    }
+
+    pub async fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let message =
+            format!("it timed out after {} s; raise the option timeout", self.timeout.as_secs_f64());
+        tokio::time::timeout(self.timeout, work)
+            .await
+            .map_err(|_| Error::new(ErrorKind::Interrupted, message))?
+    }
+
+    pub fn is_in_envelope(&self, name: &str) -> bool {
+        self.envelope.as_ref().is_some_and(|fields| find_field(fields, name).is_some())
+    }
+
+    /// Every expression that it has.
+    pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
+        self.derived.iter().map(|(_, expr)| expr).chain(&self.condition).chain(&self.delete)
     }
 
     /// Whether the rows give only some of the table's columns, and the others are not to be NULL.

@@ -2,37 +2,94 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Fields, Schema};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 
 use super::columns::Stage;
 use super::options::LoadOptions;
 use super::rows::Sieve;
 use crate::engine::Context;
-use crate::engine::changes::with_columns_of;
+use crate::engine::changes::{names_in, with_columns_of};
 use crate::engine::context::Target;
 use crate::engine::statements::Shape;
 use crate::error::{Result, bail, some_of};
-use crate::table::Layout;
 use crate::table::schema::{column_position, find_field, same_name};
+use crate::table::{Definition, Layout};
 use crate::time::timestamp_type;
 
+/// `found` are the fields that the input's rows have.
 pub async fn plan(
     context: &Context,
     target: &Target,
-    fields: &Fields,
+    found: &Fields,
     layout: Option<Layout>,
     options: &LoadOptions,
 ) -> Result<(Shape, Sieve)> {
     let listed = options.read.field_names.as_ref();
-    let mut given: Vec<_> = fields
-        .iter()
-        .filter(|field| listed.is_none_or(|names| names.iter().any(|name| same_name(name, field.name()))))
-        .cloned()
-        .collect();
+    let is_listed =
+        |name: &str| listed.is_none_or(|names| names.iter().any(|listed| same_name(listed, name)));
+    let mut given: Vec<_> = found.iter().filter(|field| is_listed(field.name())).cloned().collect();
     // A listed key that no row has is still a field, for expressions to find.
-    let absent = listed.into_iter().flatten().filter(|name| find_field(fields, name).is_none());
+    let absent = listed.into_iter().flatten().filter(|name| find_field(found, name).is_none());
     given.extend(absent.map(|name| Arc::new(Field::new(name, DataType::Utf8View, true))));
-    let given = Fields::from(given);
+    match &options.envelope {
+        Some(envelope) => plan_records(context, target, given, envelope, layout, options).await,
+        None => plan_fields(context, target, given.into(), !found.is_empty(), layout, options).await,
+    }
+}
+
+/// A batch of records may be small, or hold only tombstones, and so show few of the topic's fields.
+async fn plan_records(
+    context: &Context,
+    target: &Target,
+    mut given: Vec<FieldRef>,
+    envelope: &Fields,
+    layout: Option<Layout>,
+    options: &LoadOptions,
+) -> Result<(Shape, Sieve)> {
+    given.retain(|field| !options.is_in_envelope(field.name()));
+    let (base, has_fields) = (target.base.as_deref(), !given.is_empty());
+    let awaits = base.is_none_or(|base| base.definition.is_on(Definition::AWAITS_COLUMNS));
+    let mut context = context.clone();
+    context.switches.auto_merge |= awaits;
+    let time = layout.as_ref().and_then(|layout| layout.grain.as_ref()).map(|grain| &grain.column);
+    let time = time.filter(|name| base.is_none() && !has_fields && !options.is_in_envelope(name));
+    given.extend(time.map(|name| Arc::new(Field::new(name, timestamp_type(), true))));
+    given.extend(envelope.iter().cloned());
+
+    let mut planned =
+        plan_fields(&context, target, given.clone().into(), false, layout.clone(), options).await;
+    if let Some(cause) =
+        planned.as_ref().err().filter(|_| options.expects_gaps || (base.is_some() && !has_fields))
+    {
+        let warning = format!("a batch lacks a field that the load names, and takes it as NULL: {cause}");
+        for name in options.exprs().flat_map(names_in) {
+            if !given.iter().any(|field| same_name(field.name(), &name)) {
+                given.push(Arc::new(Field::new(name, DataType::Null, true)));
+            }
+        }
+        planned = plan_fields(&context, target, given.into(), false, layout, options).await;
+        if has_fields && planned.is_ok() {
+            context.job.warn(warning);
+        }
+    }
+    let still_awaits = awaits && !has_fields && !options.is_in_envelope("value");
+    let (shape, sieve) = planned.map_err(|cause| match still_awaits {
+        true => cause.note("No record has shown the topic's fields yet; create the table first"),
+        false => cause,
+    })?;
+    Ok((shape.with_property(base, Definition::AWAITS_COLUMNS, still_awaits.then(|| "true".into()))?, sieve))
+}
+
+/// `is_complete` says that a column which `given` lacks is lacking in the whole input.
+async fn plan_fields(
+    context: &Context,
+    target: &Target,
+    given: Fields,
+    is_complete: bool,
+    layout: Option<Layout>,
+    options: &LoadOptions,
+) -> Result<(Shape, Sieve)> {
+    let listed = options.read.field_names.as_ref();
     let Some(base) = &target.base else {
         // One bad time must cost its own row, not make the whole column text.
         let time = layout
@@ -76,7 +133,9 @@ pub async fn plan(
     let unlisted: Vec<&String> = brought
         .iter()
         .map(|field| field.name())
-        .filter(|name| listed.is_none() && column_position(&own.fields, name).is_err())
+        .filter(|name| {
+            listed.is_none() && !options.is_in_envelope(name) && column_position(&own.fields, name).is_err()
+        })
         .collect();
     if !unlisted.is_empty() && !context.switches.auto_merge {
         context.job.warn(format!(
@@ -119,7 +178,7 @@ pub async fn plan(
         .fields
         .iter()
         .enumerate()
-        .filter(|(column, _)| !sieve.fills(*column) && !options.leaves_other_columns() && !fields.is_empty())
+        .filter(|(column, _)| !sieve.fills(*column) && !options.leaves_other_columns() && is_complete)
         .collect();
     if let Some((_, required)) =
         unfilled.iter().find(|(column, field)| !field.nullable || own.columns.time == Some(*column))

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::options::LoadOptions;
-use super::rows::Tally;
+use super::rows::{Earlier, Tally};
 use crate::engine::catalog::LoadRecord;
 use crate::engine::listing::Listing;
 use crate::engine::{Context, Output};
@@ -52,19 +52,52 @@ impl Report {
         options: &LoadOptions,
         started: Instant,
     ) -> Self {
-        let source = if let LoadSource::Files(pattern) = source { pattern } else { "STDIN" };
+        let source = match source {
+            LoadSource::Files(pattern) => pattern.clone(),
+            LoadSource::Stdin(_) => "STDIN".into(),
+            LoadSource::Kafka { topic, .. } => format!("topic {topic}"),
+        };
         let label = options.label.clone().unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
-        let record =
-            LoadRecord::new(table.to_string(), label, source.to_owned(), context.catalog().clock.now());
+        let record = LoadRecord::new(table.to_string(), label, source, context.catalog().clock.now());
+        Self::of(record, options.comment.clone(), started)
+    }
+
+    fn of(record: LoadRecord, comment: String, started: Instant) -> Self {
         Self {
             tally: Arc::default(),
             bytes: 0,
             record,
-            comment: options.comment.clone(),
+            comment,
             started,
             phase_started: started,
             phases: Default::default(),
         }
+    }
+
+    /// The report of a stream's next batch, where this one sums up those before it.
+    pub fn next_batch(&self, context: &Context, bytes: u64) -> Self {
+        let record = LoadRecord { created: context.catalog().clock.now(), ..self.record.clone() };
+        let (batch, tally) =
+            (Self { bytes, ..Self::of(record, String::new(), Instant::now()) }, self.tally.lock());
+        batch.tally.lock().earlier = Earlier { loaded: tally.loaded, filtered: tally.filtered };
+        batch
+    }
+
+    /// Adds a batch that has been settled.
+    pub fn add(&mut self, batch: &Self) {
+        self.tally.lock().add(std::mem::take(&mut batch.tally.lock()));
+        (self.bytes, self.record.version) = (self.bytes + batch.bytes, batch.record.version);
+        self.phases.iter_mut().zip(batch.phases).for_each(|(sum, time)| *sum += time);
+    }
+
+    /// Forgets the rows so far, which are about to be read again.
+    pub fn count_again(&mut self) {
+        let earlier = self.tally.lock().earlier;
+        self.tally = Arc::new(Mutex::new(Tally { earlier, ..Tally::default() }));
+    }
+
+    pub fn version(&self) -> Option<Version> {
+        self.record.version
     }
 
     /// Counts the time since the last call towards `phase`.
@@ -79,8 +112,14 @@ impl Report {
         self.answer(None, "Label Already Exists", Some("FINISHED"), &message)
     }
 
-    /// `outcome` is the version that was committed, if there was anything to commit.
-    pub async fn finish(mut self, context: &Context, outcome: Result<Option<Version>>) -> Result<Output> {
+    /// Gives the warnings, and leaves a record if `records`. `outcome` is the version that was
+    /// committed, if there was anything to commit.
+    pub async fn settle(
+        &mut self,
+        context: &Context,
+        outcome: Result<Option<Version>>,
+        records: bool,
+    ) -> Result<()> {
         if let Some(conflict) = outcome.as_ref().err().filter(|error| error.kind() == ErrorKind::Conflict) {
             return Err(conflict.clone());
         }
@@ -95,10 +134,10 @@ impl Report {
         (record.bytes, record.duration_ms) = (self.bytes, self.started.elapsed().as_millis() as i64);
         (record.version, record.error) =
             (outcome.clone().ok().flatten(), outcome.as_ref().err().map(ToString::to_string));
-        if let Err(cause) = context.catalog().record(record).await {
+        if records && let Err(cause) = context.catalog().record(record).await {
             job.warn(format!("the load is missing from sys.loads: {cause}"));
         }
-        let version = outcome?;
+        outcome?;
         if let Some(first) = record.rejects.first() {
             job.warn(format!(
                 "filtered {}; see sys.load_errors. The first: {}",
@@ -113,7 +152,11 @@ impl Report {
                 Error::from(&first)
             ));
         }
-        self.answer(version, "Success", None, "OK")
+        Ok(())
+    }
+
+    pub fn success(&self) -> Result<Output> {
+        self.answer(self.record.version, "Success", None, "OK")
     }
 
     fn answer(

@@ -30,6 +30,14 @@ pub struct Tally {
     pub first_nulled: Option<Reject>,
     /// The first of the filtered rows.
     pub rejects: Vec<Reject>,
+    pub earlier: Earlier,
+}
+
+/// The rows of a stream's earlier batches, which count towards its ratio.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Earlier {
+    pub loaded: u64,
+    pub filtered: u64,
 }
 
 impl Tally {
@@ -98,12 +106,18 @@ impl Sieve {
         options: &LoadOptions,
     ) -> Result<Self> {
         let columns = definition.schema().fields();
-        let sources: Vec<_> =
+        let mut sources: Vec<_> =
             columns.iter().map(|field| find_field(stage.schema.fields(), field.name())).collect();
         let unfilled =
             columns.iter().zip(&sources).filter(|(_, source)| source.is_none()).map(|(field, _)| field);
         let visible =
             Arc::new(Schema::new(stage.schema.fields().iter().chain(unfilled).cloned().collect::<Vec<_>>()));
+        // A record has a time even if its value gives none.
+        if let Some(time) =
+            definition.columns.time.filter(|_| options.envelope.is_some() && !options.leaves_other_columns())
+        {
+            sources[time] = find_field(visible.fields(), columns[time].name());
+        }
         let compile = |expr: &Option<sqlparser::ast::Expr>, what: &str| {
             expr.clone().map(|expr| context.predicate(expr, &visible).context(|| what)).transpose()
         };
@@ -152,6 +166,11 @@ impl Sieve {
                 .iter()
                 .map(|field| new_null_array(field.data_type(), count)),
         );
+        if let Some((envelopes, at)) =
+            raw.envelopes().zip(self.definition.columns.time.and_then(|time| self.sources[time]))
+        {
+            arrays[at] = envelopes.timed(&arrays[at])?;
+        }
         let (visible, rows) = (self.batch(&arrays, count)?, self.table_rows(&arrays, count)?);
 
         let is_checked = |column: &usize| self.checks.is_some() || self.fills(*column);
@@ -276,6 +295,6 @@ fn tally(raw: &RawRows<'_>, fates: &Fates, nulled: &[(usize, Error)]) -> Tally {
         }
     }
     tally.rejects.extend(raw.unread().iter().take(MAX_REJECTS).cloned());
-    tally.rejects.sort_by_key(|reject| reject.line);
+    tally.rejects.sort_by(|a, b| (&a.source, a.line).cmp(&(&b.source, b.line)));
     tally
 }

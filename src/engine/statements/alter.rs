@@ -53,7 +53,7 @@ async fn plan(context: &Context, base: &Snapshot, alteration: Alteration) -> Res
     if definition.has_shape_of(own) {
         return Ok(change);
     }
-    properties::check_columns(&definition)?;
+    properties::check(context, Some(own), &definition)?;
     let checks = Checks::new(context, &definition)?;
     if draft.rewrites {
         rewrite(context, base, &definition, &draft.moves, &checks, &mut change).await?;
@@ -100,7 +100,9 @@ impl Draft {
             }
             Alteration::UnsetProperties { keys, if_exists } => {
                 for key in &keys {
-                    if self.properties.remove(&properties::canonical_key(key)?).is_none() && !if_exists {
+                    let removed = [key.clone(), properties::canonical_key(key)?]
+                        .map(|key| self.properties.remove(&key));
+                    if removed == [None, None] && !if_exists {
                         bail!("it has no property {key}; add IF EXISTS to let that pass");
                     }
                 }

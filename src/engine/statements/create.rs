@@ -118,7 +118,7 @@ async fn define(context: &Context, target: &Target, create: CreateTable) -> Resu
         None => Definition::new(fields, layout, properties, context.catalog().clock.now()),
     };
     let definition = Arc::new(definition.context(|| format!("cannot create {}", target.table))?);
-    properties::check_columns(&definition)?;
+    properties::check(context, None, &definition)?;
     Checks::new(context, &definition)?;
 
     let mut change = Change::new(match (target.base.is_some(), rows.is_some()) {
@@ -134,7 +134,7 @@ async fn define(context: &Context, target: &Target, create: CreateTable) -> Resu
         counts.deleted = base.count_rows(&base.segments).await?;
         change.remove = base.segments.clone();
         change.unused = (!base.manifest().await?.unused.is_empty()).then(Vec::new);
-        change.rewound_labels = base.labels_back_to(None).await?;
+        change.rewound = base.transactions_back_to(None).await?;
         change.reads = Reads::Everything;
     }
     let Some(rows) = rows else { return commit_to(context, target, change).await.map(|_| Output::Nothing) };

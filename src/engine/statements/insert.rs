@@ -145,11 +145,17 @@ impl Shape {
         })
     }
 
-    /// Also sets a property of the table.
-    pub fn with_property(mut self, base: Option<&Snapshot>, key: &str, value: String) -> Result<Self> {
+    /// Also sets a property of the table, or with no value unsets it.
+    pub fn with_property(
+        mut self,
+        base: Option<&Snapshot>,
+        key: &str,
+        value: Option<String>,
+    ) -> Result<Self> {
         let table = self.committed.as_ref().or(base.map(|base| &base.definition)).unwrap_or(&self.written);
         let mut properties = table.properties().clone();
-        if properties.insert(key.into(), value.clone()) != Some(value) {
+        if properties.remove(key) != value {
+            properties.extend(value.map(|value| (key.to_owned(), value)));
             self.committed =
                 Some(Arc::new(table.altered(table.fields.clone(), table.layout.clone(), properties)?));
         }

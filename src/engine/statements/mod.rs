@@ -17,6 +17,7 @@ mod values;
 use std::sync::Arc;
 
 pub use insert::Shape;
+pub use lifecycle::kill;
 
 use super::context::Target;
 use super::listing::Listing;
@@ -51,6 +52,7 @@ pub async fn run(context: &Context, statement: Statement) -> Result<Output> {
         Statement::Optimize { table, test, layout } => {
             upkeep::optimize(context, &table, test.map(|test| *test), layout).await
         }
+        Statement::Clean { table, dry_run } => super::clean::run(context, table, dry_run).await,
         Statement::Vacuum { table, retain_hours, dry_run } => {
             upkeep::vacuum(context, &table, retain_hours, dry_run).await
         }
@@ -58,7 +60,7 @@ pub async fn run(context: &Context, statement: Statement) -> Result<Output> {
 }
 
 /// Commits a change to an existing table, unless it changes nothing. Returns the table's version.
-async fn commit(context: &Context, base: &Arc<Snapshot>, change: Change) -> Result<Version> {
+pub async fn commit(context: &Context, base: &Arc<Snapshot>, change: Change) -> Result<Version> {
     if change.is_empty() {
         Ok(base.version)
     } else {

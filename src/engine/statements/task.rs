@@ -171,7 +171,7 @@ async fn ingest(
                 metric.type_name.clone(),
             );
         }
-        shape = shape.with_property(base, Definition::METRICS, serde_json::to_string(&metrics)?)?;
+        shape = shape.with_property(base, Definition::METRICS, Some(serde_json::to_string(&metrics)?))?;
     }
 
     let appends_to = base.filter(|_| task.mode == Mode::Append);

@@ -26,6 +26,7 @@ const TABLES: &[(&str, &str)] = &[
     ("sys", "load_errors"),
     ("sys", "loads"),
     ("sys", "segments"),
+    ("sys", "streams"),
     ("sys", "tasks"),
 ];
 
@@ -56,6 +57,7 @@ fn build<'a>(context: Option<&'a Context>, name: &'a str) -> BoxFuture<'a, Resul
             "sys.load_errors" => records::load_errors(context).await,
             "sys.loads" => records::loads(context).await,
             "sys.segments" => all_segments(context).await,
+            "sys.streams" => streams(context).await,
             "sys.tasks" => records::tasks(context).await,
             _ => bail!(
                 "there is no table {name}{}",
@@ -216,6 +218,32 @@ async fn columns(context: Option<&Context>) -> Result<RecordBatch> {
         .text("DATA_TYPE", |(.., column)| sql_type(&column.data_type))
         .number("JDBC_TYPE", |(.., column)| column.jdbc_type())
         .maybe_text("COLUMN_COMMENT", |(.., column)| column.comment.as_ref())
+        .batch()
+}
+
+/// One row for each partition of each stream.
+async fn streams(context: Option<&Context>) -> Result<RecordBatch> {
+    let mut streams = Vec::new();
+    for (name, object) in objects(context).await? {
+        if let (Object::Table { snapshot, .. }, Some(context)) = (object, context) {
+            match context.pin(snapshot).streams().await {
+                Ok(found) => {
+                    streams.extend(found.into_iter().map(|(stream, offsets)| (name.clone(), stream, offsets)))
+                }
+                Err(cause) => context.job.warn(format!("{name} is left out: {cause}")),
+            }
+        }
+    }
+    let rows: Vec<_> =
+        streams.iter().flat_map(|stream| stream.2.next.iter().map(move |next| (stream, next))).collect();
+    Listing::of(&rows)
+        .text("datasource", |((table, ..), _)| table)
+        .text("stream", |((_, stream, _), _)| &stream.name)
+        .text("topic", |((_, stream, _), _)| &stream.topic)
+        .number("partition", |(_, (partition, _))| i64::from(**partition))
+        .number("next_offset", |(_, (_, offset))| offset.0)
+        .text("cluster_id", |((.., offsets), _)| &offsets.identity.cluster_id)
+        .text("topic_id", |((.., offsets), _)| &offsets.identity.topic_id)
         .batch()
 }
 

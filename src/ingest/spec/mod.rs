@@ -82,7 +82,8 @@ impl Task {
             if input.size > MAX_SPEC_BYTES {
                 bail!("it is larger than the limit of {} MB", MAX_SPEC_BYTES >> 20);
             }
-            let text = std::io::BufReader::new(input.open_text(&super::ReadOptions::default())?);
+            let text =
+                std::io::BufReader::new(input.open_text(&super::ReadOptions::default(), &Arc::default())?);
             Self::from_json(&serde_json::from_reader(text).context(|| "it is not valid JSON")?)
         };
         read().context(|| format!("cannot use the spec {path}"))

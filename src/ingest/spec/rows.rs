@@ -172,7 +172,7 @@ impl Ingestion {
             let (rows, time, filter) = match source {
                 Opened::Text(inputs) => {
                     let (options, job) = (this.task.format.options.clone(), this.job.clone());
-                    return Ok(text::map_rows(&inputs, &options, &job, move |rows| {
+                    return Ok(text::map_rows(&text::Feed::Files(inputs), &options, &job, move |rows| {
                         work(&this, &Block::new(&this.task, Origin::Text(&rows))?)
                     }));
                 }

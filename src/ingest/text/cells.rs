@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ahash::AHashMap;
 
+use super::Envelopes;
 use crate::error::{Result, bail};
 use crate::ingest::Reject;
 use crate::table::schema::{self, MAX_COLUMNS};
@@ -46,6 +47,8 @@ pub struct Rows<'a> {
     pub origins: Vec<(u64, &'a [u8])>,
     /// The records that gave no row.
     pub rejects: Vec<Reject>,
+    /// Set if the rows are Kafka records.
+    pub envelopes: Option<Envelopes<'a>>,
     /// Positions in `names`, by name in lower case.
     positions: AHashMap<String, usize>,
 }
@@ -58,6 +61,7 @@ impl<'a> Rows<'a> {
             columns: Vec::new(),
             origins: Vec::new(),
             rejects: Vec::new(),
+            envelopes: None,
             positions: AHashMap::new(),
         }
     }
@@ -74,7 +78,11 @@ impl<'a> Rows<'a> {
     /// The rejection of one of the rows.
     pub fn reject(&self, row: usize, reason: impl ToString) -> Reject {
         let (line, text) = self.origins[row];
-        Reject::new(self.source, line, text, reason)
+        let reject = Reject::new(self.source, line, text, reason);
+        match &self.envelopes {
+            Some(envelopes) => envelopes.place(row, reject),
+            None => reject,
+        }
     }
 
     pub(super) fn reject_record(&mut self, line: u64, text: &[u8], reason: impl ToString) {

@@ -83,48 +83,64 @@ pub fn decode<'a>(
     options: &ReadOptions,
     rows: &mut Rows<'a>,
 ) -> Result<()> {
-    if let Some(paths) = &options.jsonpaths {
-        let expected = Some(&options.expected).filter(|names| !names.is_empty());
-        for (at, path) in paths.iter().enumerate() {
-            let name = match options.field_names.as_ref().or(expected) {
-                Some(names) => names.get(at).cloned(),
-                None => path.last_key().map(str::to_owned),
-            };
-            if rows.position(&name.unwrap_or_else(|| unnamed(at)), usize::MAX)? != at {
-                bail!("two of the jsonpaths would have the same name; name them with the option columns");
-            }
+    name_paths(options, rows)?;
+    let mut entries = Vec::new();
+    records.into_iter().try_for_each(|(line, record)| {
+        decode_record(record.trim_ascii(), line, in_array, options, rows, &mut entries)
+    })
+}
+
+/// Starts a column for each of the `jsonpaths`.
+pub fn name_paths(options: &ReadOptions, rows: &mut Rows<'_>) -> Result<()> {
+    let expected = Some(&options.expected).filter(|names| !names.is_empty());
+    for (at, path) in options.jsonpaths.iter().flatten().enumerate() {
+        let name = match options.field_names.as_ref().or(expected) {
+            Some(names) => names.get(at).cloned(),
+            None => path.last_key().map(str::to_owned),
+        };
+        if rows.position(&name.unwrap_or_else(|| unnamed(at)), usize::MAX)? != at {
+            bail!("two of the jsonpaths would have the same name; name them with the option columns");
         }
     }
-    let mut entries = Vec::new();
-    for (line, record) in records {
-        let record = record.trim_ascii();
-        match str::from_utf8(record) {
-            Ok("") => {}
-            Err(_) => rows.reject_record(line, record, NOT_UTF8),
-            Ok(_) if is_too_deep(record) => {
-                bail!("the JSON at line {line} is nested deeper than the limit of {MAX_NESTING} levels")
-            }
-            Ok(json)
-                if in_array
-                    || (options.json_root.is_none()
-                        && options.strip_outer_array != Some(true)
-                        && !json.starts_with('[')) =>
-            {
-                add_row(json, line, options, rows, &mut entries)?;
-            }
-            Ok(json) => match rows_in(json, options) {
-                Ok(found) => {
-                    let (mut line, mut counted) = (line, 0);
-                    for row in found {
-                        let start = row.as_ptr() as usize - json.as_ptr() as usize;
-                        line += memchr::memchr_iter(b'\n', &record[counted..start]).count() as u64;
-                        counted = start;
-                        add_row(row, line, options, rows, &mut entries)?;
-                    }
-                }
-                Err(reason) => rows.reject_record(line, record, reason),
-            },
+    Ok(())
+}
+
+/// Adds the rows of one record, which has no space around it. `entries` is only room to work in.
+pub fn decode_record<'a>(
+    record: &'a [u8],
+    line: u64,
+    in_array: bool,
+    options: &ReadOptions,
+    rows: &mut Rows<'a>,
+    entries: &mut Vec<(Cow<'a, str>, Cell<'a>)>,
+) -> Result<()> {
+    match str::from_utf8(record) {
+        Ok("") => {}
+        Err(_) => rows.reject_record(line, record, NOT_UTF8),
+        Ok(_) if is_too_deep(record) => {
+            let place = if line > 0 { format!(" at line {line}") } else { String::new() };
+            bail!("the JSON{place} is nested deeper than the limit of {MAX_NESTING} levels")
         }
+        Ok(json)
+            if in_array
+                || (options.json_root.is_none()
+                    && options.strip_outer_array != Some(true)
+                    && !json.starts_with('[')) =>
+        {
+            add_row(json, line, options, rows, entries)?;
+        }
+        Ok(json) => match rows_in(json, options) {
+            Ok(found) => {
+                let (mut line, mut counted) = (line, 0);
+                for row in found {
+                    let start = row.as_ptr() as usize - json.as_ptr() as usize;
+                    line += memchr::memchr_iter(b'\n', &record[counted..start]).count() as u64;
+                    counted = start;
+                    add_row(row, line, options, rows, entries)?;
+                }
+            }
+            Err(reason) => rows.reject_record(line, record, reason),
+        },
     }
     Ok(())
 }

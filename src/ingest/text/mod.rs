@@ -8,6 +8,7 @@ mod csv;
 mod json;
 mod json_frames;
 mod json_path;
+mod records;
 mod sniff;
 
 use std::io::Read;
@@ -20,6 +21,7 @@ use futures::{StreamExt, TryStreamExt};
 pub use cells::{Cell, Column, Rows};
 pub use json::{elements, entries};
 pub use json_path::JsonPath;
+pub use records::{Envelopes, Records, Stamp};
 pub use sniff::unnamed;
 
 use self::csv::Dialect;
@@ -68,13 +70,32 @@ struct Block {
     decoder: Decoder,
 }
 
-/// Parses `inputs`, and runs `work` on each block of rows, on all cores.
+/// Where rows come from. It can be read more than once.
+#[derive(Clone, Debug)]
+pub enum Feed {
+    Files(Vec<Input>),
+    Records(Vec<Arc<Records>>),
+}
+
+/// Parses `feed`, and runs `work` on each block of rows, on all cores.
 pub fn map_rows<T: Send + 'static>(
-    inputs: &[Input],
+    feed: &Feed,
     options: &Arc<ReadOptions>,
     job: &Job,
     work: impl Fn(Rows<'_>) -> Result<T> + Send + Sync + 'static,
 ) -> BoxStream<'static, Result<T>> {
+    let (shared, work) = (options.clone(), Arc::new(work));
+    let inputs = match feed {
+        Feed::Files(inputs) => inputs,
+        Feed::Records(blocks) => {
+            let parse = move |block: Arc<Records>| {
+                let (options, work) = (shared.clone(), work.clone());
+                async move { tokio::task::spawn_blocking(move || work(block.decode(&options)?)).await? }
+            };
+            return futures::stream::iter(blocks.clone()).map(parse).buffered(job.budget.threads + 1).boxed();
+        }
+    };
+    job.progress.bytes.expect(inputs.iter().map(|input| input.size).sum());
     let (sender, mut receiver) = tokio::sync::mpsc::channel(2);
     let reader = tokio::task::spawn_blocking({
         let (inputs, options, job) = (inputs.to_vec(), options.clone(), job.clone());
@@ -86,9 +107,8 @@ pub fn map_rows<T: Send + 'static>(
             })
         }
     });
-    let (options, work) = (options.clone(), Arc::new(work));
     let parse = move |block: Block| {
-        let (options, work) = (options.clone(), work.clone());
+        let (options, work) = (shared.clone(), work.clone());
         async move { tokio::task::spawn_blocking(move || work(block.decode(&options)?)).await? }
     };
     let parsed = futures::stream::poll_fn(move |context| receiver.poll_recv(context))
@@ -119,7 +139,7 @@ fn read_blocks(
     job: &Job,
     emit: &mut impl FnMut(Block) -> bool,
 ) -> Result<()> {
-    let mut stream = input.open_text(options)?;
+    let mut stream = input.open_text(options, &job.progress)?;
     let mut fill = |bytes: &mut Vec<u8>| {
         // Doubling keeps the rescanning of one long record linear.
         let wanted = BLOCK_BYTES.max(bytes.len());

@@ -15,7 +15,7 @@ use arrow::datatypes::{
 };
 
 use super::{Ambiguous, Spelling, date, number};
-use crate::error::{Error, Result, bail, invalid};
+use crate::error::{Error, Result, bail, excerpt, invalid};
 use crate::ingest::text::{self, Cell, Column};
 use crate::table::schema::{find_field, sql_type};
 use crate::time::Instant;
@@ -41,6 +41,26 @@ pub fn convert(
         Ok(array) => Ok((array, converter.misfits)),
         Err(error) => Err((converter.failed_row, error)),
     }
+}
+
+/// JSON texts as values of a nested type, and the first fault. What is at fault is NULL.
+pub fn parse_documents(texts: &StringViewArray, data_type: &DataType) -> Result<(ArrayRef, Option<Error>)> {
+    let (mut cells, mut malformed) = (Vec::new(), None);
+    for (row, text) in (0..).zip(texts).filter_map(|(row, text)| Some((row, text?))) {
+        match Cell::parse(text) {
+            Ok(cell) => cells.push((row, cell)),
+            Err(cause) => {
+                _ = malformed.get_or_insert_with(|| invalid!("'{}' is not JSON ({cause})", excerpt(text)))
+            }
+        }
+    }
+    let (array, misfits) =
+        convert(&cells, texts.len(), data_type, &Spelling::default()).map_err(|(_, cause)| cause)?;
+    let describe = |misfit: &Misfit| {
+        let (value, document) = (excerpt(&misfit.value), excerpt(texts.value(misfit.row)));
+        invalid!("the value '{value}' in {document} does not fit {}", sql_type(data_type))
+    };
+    Ok((array, malformed.or(misfits.first().map(describe))))
 }
 
 struct Converter<'c, 'a> {

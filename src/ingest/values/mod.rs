@@ -9,7 +9,7 @@ mod date;
 mod number;
 mod survey;
 
-pub use convert::convert;
+pub use convert::{convert, parse_documents};
 pub use survey::Survey;
 
 use arrow::array::timezone::Tz;

@@ -12,7 +12,7 @@ use super::number::{self, Needs};
 use super::{Readings, Spelling, date};
 use crate::error::{Result, bail, excerpt};
 use crate::ingest::text::{self, Cell, Rows};
-use crate::ingest::{Input, ReadOptions, Reject};
+use crate::ingest::{Feed, ReadOptions, Reject};
 use crate::job::Job;
 use crate::table::schema::{MAX_COLUMNS, list_of};
 use crate::time::timestamp_type;
@@ -269,20 +269,20 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// Reads `inputs` to their end.
-    pub async fn of(inputs: &[Input], options: &Arc<ReadOptions>, job: &Job) -> Result<Self> {
-        Self::of_start(inputs, usize::MAX, options, job).await.map(|(survey, _)| survey)
+    /// Reads `feed` to its end.
+    pub async fn of(feed: &Feed, options: &Arc<ReadOptions>, job: &Job) -> Result<Self> {
+        Self::of_start(feed, usize::MAX, options, job).await.map(|(survey, _)| survey)
     }
 
     /// Reads up to `most_blocks` blocks, and says whether that was all.
     pub async fn of_start(
-        inputs: &[Input],
+        feed: &Feed,
         most_blocks: usize,
         options: &Arc<ReadOptions>,
         job: &Job,
     ) -> Result<(Self, bool)> {
         let (shared, mut survey) = (options.clone(), Self::default());
-        let mut blocks = text::map_rows(inputs, options, job, move |rows| Ok(Self::of_block(&rows, &shared)));
+        let mut blocks = text::map_rows(feed, options, job, move |rows| Ok(Self::of_block(&rows, &shared)));
         for _ in 0..most_blocks {
             let Some(block) = blocks.try_next().await? else { return Ok((survey, true)) };
             survey.merge(block)?;

@@ -172,8 +172,11 @@ fn write_record(number: u64, names: &[String], cells: &[String], out: &mut dyn W
 }
 
 fn write_footer(rows: u64, started: Instant, out: &mut dyn Write) -> Result<()> {
-    let digits = rows.to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
     let noun = if rows == 1 { "row" } else { "rows" };
-    Ok(writeln!(out, "Retrieved {} {noun} in {:.2}s.\n", groups.join(","), started.elapsed().as_secs_f64())?)
+    Ok(writeln!(
+        out,
+        "Retrieved {} {noun} in {:.2}s.\n",
+        render::grouped(rows),
+        started.elapsed().as_secs_f64()
+    )?)
 }

@@ -7,6 +7,7 @@ mod arithmetic;
 mod arrays;
 mod calls;
 mod format;
+mod from_json;
 mod json;
 mod lookup;
 mod quantile;
@@ -27,8 +28,8 @@ use crate::error::Result;
 
 pub fn register(state: &mut SessionState) -> Result<()> {
     let declared = [arrays::FUNCTIONS, calls::FUNCTIONS, json::FUNCTIONS, text::FUNCTIONS, time::FUNCTIONS];
-    for function in declared.into_iter().flatten() {
-        state.register_udf(Arc::new(function.udf()))?;
+    for function in declared.into_iter().flatten().map(|function| function.udf()).chain([from_json::udf()]) {
+        state.register_udf(Arc::new(function))?;
     }
     for aggregate in quantile::udafs().into_iter().chain([sum::udaf()]) {
         state.register_udaf(Arc::new(aggregate))?;

@@ -4,29 +4,32 @@ use sqlparser::ast::Expr;
 use sqlparser::tokenizer::Token;
 
 use super::Cursor;
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::sql::{Load, LoadSource};
 
 impl Cursor<'_> {
     pub(super) fn load(&mut self) -> Result<Load> {
-        if self.at("KAFKA") {
-            bail!("LOAD KAFKA is not built yet");
-        }
-        let source = if self.eat("STDIN") {
+        let source = if self.eat("KAFKA") {
+            LoadSource::Kafka { topic: self.string("a topic")?, follows: false }
+        } else if self.eat("STDIN") {
             LoadSource::Stdin(Default::default())
         } else {
-            LoadSource::Files(self.string("STDIN, or a path")?)
+            LoadSource::Files(self.string("KAFKA, STDIN, or a path")?)
         };
         self.expect("INTO")?;
         self.eat("TABLE");
-        Ok(Load {
+        let mut load = Load {
             source,
             table: self.table()?,
             label: self.eat("LABEL").then(|| self.string("a label")).transpose()?,
             options: if self.eat("WITH") { self.pairs()? } else { Vec::new() },
             condition: self.condition("WHERE")?,
             layout: self.layout()?,
-        })
+        };
+        if let LoadSource::Kafka { follows, .. } = &mut load.source {
+            *follows = self.eat("FOLLOW");
+        }
+        Ok(load)
     }
 
     /// `a, tmp, b = tmp * 100`: each name, and its expression if it is derived.

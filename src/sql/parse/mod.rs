@@ -16,15 +16,16 @@ pub use cursor::MAX_STATEMENT_BYTES;
 use self::cursor::Cursor;
 use super::{Show, Statement, TableRef, build};
 use crate::error::{Result, bail, did_you_mean, invalid};
+use crate::table::schema::{StructField, struct_of};
 
 /// The words that start a statement.
 const VERBS: &[&str] = &[
     "SELECT", "WITH", "VALUES", "FROM", "EXPLAIN", "SHOW", "DESCRIBE", "SET", "RESET", "CREATE", "DROP",
     "INSERT", "REPLACE", "COPY", "MARK", "KILL", "SUBMIT", "UPDATE", "DELETE", "MERGE", "ALTER", "RESTORE",
-    "OPTIMIZE", "VACUUM", "ERASE", "LOAD",
+    "OPTIMIZE", "VACUUM", "ERASE", "LOAD", "CLEAN",
 ];
 
-const NOT_BUILT: &[&str] = &["CLEAN", "SUMMARIZE", "CHECK"];
+const NOT_BUILT: &[&str] = &["SUMMARIZE", "CHECK"];
 
 /// Parses exactly one statement, with or without its semicolon.
 pub fn parse(text: &str) -> Result<Statement> {
@@ -42,6 +43,16 @@ pub fn parse_table(text: &str) -> Result<TableRef> {
 /// The list in a load's option `columns`.
 pub fn parse_load_columns(text: &str) -> Result<Vec<(String, Option<Expr>)>> {
     Cursor::whole(text, Cursor::load_columns)
+}
+
+/// The schema of `from_json`: a list of fields, as in `uid INT, email STRING`, or a nested type.
+pub fn parse_json_shape(text: &str) -> Result<StructField> {
+    Cursor::whole(text, |cursor| {
+        if cursor.parser.peek_nth_token_ref(1).token == Token::Lt {
+            return cursor.column_named(String::new());
+        }
+        Ok(StructField::nullable("", struct_of(cursor.separated(&Token::Comma, Cursor::column)?)?))
+    })
 }
 
 pub fn parse_expr(text: &str) -> Result<Expr> {
@@ -84,6 +95,7 @@ impl Cursor<'_> {
             "RESTORE" => self.restore(),
             "OPTIMIZE" => self.optimize(),
             "VACUUM" => self.vacuum(),
+            "CLEAN" => self.clean(),
             "MARK" => self.mark().map(Statement::Lifecycle),
             "KILL" => self.kill().map(Statement::Lifecycle),
             _ => self

@@ -1,4 +1,4 @@
-//! `RESTORE`, `OPTIMIZE` and `VACUUM`.
+//! `RESTORE`, `OPTIMIZE`, `VACUUM` and `CLEAN`.
 
 use super::Cursor;
 use crate::error::{Result, invalid};
@@ -33,6 +33,11 @@ impl Cursor<'_> {
         let table = self.table()?;
         let retain_hours = self.eat("RETAIN").then(|| self.hours()).transpose()?;
         Ok(Statement::Vacuum { table, retain_hours, dry_run: self.eat("DRY RUN") })
+    }
+
+    pub(super) fn clean(&mut self) -> Result<Statement> {
+        let table = (!self.eat("ALL")).then(|| self.table()).transpose()?;
+        Ok(Statement::Clean { table, dry_run: self.eat("DRY RUN") })
     }
 
     fn hours(&mut self) -> Result<f64> {

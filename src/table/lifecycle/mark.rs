@@ -57,6 +57,19 @@ pub async fn mark_unused(
     Ok(change)
 }
 
+/// The change that hides the segments that retention has found.
+pub async fn expire(base: &Snapshot, segments: &[Arc<Segment>], job: &Job) -> Result<Change> {
+    let mut change = Change::new("CLEAN").parameter("step", "expire");
+    if !segments.is_empty() {
+        let mut unused = base.manifest().await?.unused.clone();
+        hide(base, segments, mark_now(base, Reason::Expired), &mut unused, &mut change, job).await?;
+        change.unused = Some(unused);
+    }
+    change.metrics.insert("numExpiredSegments", segments.len() as u64);
+    change.reads = base.reads_only_these().await?;
+    Ok(change)
+}
+
 /// Moves used segments to `unused`.
 ///
 /// One with a deletion vector is rewritten first: a tombstone would keep other tools' `VACUUM` off

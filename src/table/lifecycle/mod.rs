@@ -10,7 +10,7 @@ use std::collections::HashSet;
 use std::fmt;
 
 pub use kill::{Kill, delete_doomed};
-pub use mark::{Revival, mark_unused, used_in};
+pub use mark::{Revival, expire, mark_unused, used_in};
 pub(super) use mark::{hide, mark_now};
 
 use super::{Segment, Snapshot};

@@ -1,4 +1,4 @@
-//! `RESTORE`: a new version with the rows, columns, unused segments and labels of an earlier one.
+//! `RESTORE`: a new version with the rows, columns, unused segments, labels and offsets of an earlier one.
 //!
 //! The unused segments are taken from that version alone. Keeping today's would let a rewritten
 //! copy come back beside its original.
@@ -14,7 +14,7 @@ pub async fn plan(base: &Snapshot, earlier: &Snapshot) -> Result<Change> {
     let mut change =
         Change { reads: Reads::Everything, ..Change::new("RESTORE").parameter("version", earlier.version) };
     (change.remove, change.add) = (base.segments_not_in(earlier), earlier.segments_not_in(base));
-    change.rewound_labels = base.labels_back_to(Some(earlier)).await?;
+    change.rewound = base.transactions_back_to(Some(earlier)).await?;
     let old = &earlier.definition;
     let definition =
         base.definition.altered(old.fields.clone(), old.layout.clone(), old.properties().clone())?;
@@ -35,6 +35,8 @@ pub async fn plan(base: &Snapshot, earlier: &Snapshot) -> Result<Change> {
     if summary(&unused) != summary(&base.manifest().await?.unused) {
         change.unused = Some(unused);
     }
+    let compacted = &earlier.manifest().await?.compacted;
+    change.compacted = (*compacted != base.manifest().await?.compacted).then(|| compacted.clone());
     let size = |segments: &[Arc<Segment>]| segments.iter().map(|segment| segment.size()).sum::<u64>();
     change.metrics.extend([
         ("numRestoredFiles", change.add.len() as u64),

@@ -1,15 +1,22 @@
 //! What every layer may know about the statement that it is working for.
 //!
 //! A job can be cancelled at any moment except while it commits: from then on it runs to its end,
-//! so that the answer always agrees with the log.
+//! so that the answer always agrees with the log. One that commits in steps can be cancelled again
+//! between them.
+
+mod progress;
 
 use std::any::Any;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+pub use progress::{Metered, Progress};
+
 use crate::error::{Error, ErrorKind, Result};
 use crate::storage::Folder;
+
+const REMEMBERED_WARNINGS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Phase {
@@ -24,7 +31,13 @@ struct State {
     phase: Phase,
     writes: bool,
     committed: bool,
+    /// Whether a step before the present one committed.
+    has_earlier_steps: bool,
+    follows: bool,
+    is_asked_to_stop: bool,
     warnings: Vec<String>,
+    /// How many of them have been taken.
+    told: usize,
     staged: Vec<(Folder, String)>,
     kept: Vec<Box<dyn Any + Send>>,
 }
@@ -41,13 +54,13 @@ pub struct Budget {
 #[derive(Clone, Debug)]
 pub struct Job {
     pub budget: Budget,
+    pub progress: Arc<Progress>,
     state: Arc<Mutex<State>>,
 }
 
 impl Job {
     pub fn new(budget: Budget) -> Self {
-        let state = Arc::default();
-        Self { budget, state }
+        Self { budget, progress: Arc::default(), state: Arc::default() }
     }
 
     /// Keeps something alive for as long as the statement, such as a temporary file that a plan reads.
@@ -63,8 +76,26 @@ impl Job {
         }
     }
 
+    pub fn warning_count(&self) -> usize {
+        self.state.lock().warnings.len()
+    }
+
+    /// Takes back the warnings of work that is about to be done again.
+    pub fn forget_warnings_after(&self, count: usize) {
+        let mut state = self.state.lock();
+        let keep = count.max(state.told);
+        state.warnings.truncate(keep);
+    }
+
+    /// The warnings since the last call.
     pub fn take_warnings(&self) -> Vec<String> {
-        std::mem::take(&mut self.state.lock().warnings)
+        let mut state = self.state.lock();
+        let fresh = state.warnings[state.told..].to_vec();
+        // A job that follows may run for months.
+        let stale = state.warnings.len().saturating_sub(REMEMBERED_WARNINGS);
+        state.warnings.drain(..stale);
+        state.told = state.warnings.len();
+        fresh
     }
 
     /// From here on, an error must say whether anything was committed.
@@ -78,6 +109,7 @@ impl Job {
         match (state.writes, state.committed) {
             _ if error.kind() == ErrorKind::OutcomeUnknown => error,
             (false, _) => error,
+            (true, false) if state.has_earlier_steps => error.note("What it committed before that stays."),
             (true, false) => error.note("Nothing was committed."),
             (true, true) => error.note("The change itself was committed."),
         }
@@ -117,6 +149,36 @@ impl Job {
         state.staged.clear();
     }
 
+    /// Ends one of several steps, each of which may commit.
+    pub fn end_step(&self) {
+        let mut state = self.state.lock();
+        state.has_earlier_steps |= std::mem::take(&mut state.committed);
+        if state.phase == Phase::Committing {
+            state.phase = Phase::Running;
+        }
+    }
+
+    /// Declares that the job has no end of its own, and looks out for [`Self::ask_to_stop`].
+    pub fn follow(&self) {
+        self.state.lock().follows = true;
+    }
+
+    pub fn follows(&self) -> bool {
+        self.state.lock().follows
+    }
+
+    /// Tells a job that follows to finish what it has. Returns false if it does not follow, or has
+    /// been told already.
+    pub fn ask_to_stop(&self) -> bool {
+        let mut state = self.state.lock();
+        state.follows && !std::mem::replace(&mut state.is_asked_to_stop, true)
+    }
+
+    pub fn is_asked_to_stop(&self) -> bool {
+        self.state.lock().is_asked_to_stop
+    }
+
+    /// Whether the present step has committed.
     pub fn has_committed(&self) -> bool {
         self.state.lock().committed
     }

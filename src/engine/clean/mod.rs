@@ -1,0 +1,185 @@
+//! `CLEAN`: applies a table's retention and compaction properties once.
+//!
+//! It compacts, then expires, then kills, each in a commit of its own. Compaction is first so that a
+//! tombstone has done its work before retention takes it. No step conflicts with an append.
+
+mod compact;
+mod contest;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+pub use compact::check;
+
+use super::catalog::Object;
+use super::listing::Listing;
+use super::statements::{commit, kill};
+use super::{Context, Output};
+use crate::error::{Context as _, Error, ErrorKind, Result, counted, some_of};
+use crate::sql::TableRef;
+use crate::table::cleaning::{Expiry, Policy, Zones};
+use crate::table::lifecycle::{self, Kill, Scope};
+use crate::table::{Snapshot, Unused};
+
+/// How many segments a dry run names, for each table and step.
+const MAX_LISTED: usize = 100;
+
+#[derive(Default)]
+struct Counts {
+    expired: u64,
+    killed: u64,
+    compacted: u64,
+}
+
+pub async fn run(context: &Context, table: Option<TableRef>, is_dry: bool) -> Result<Output> {
+    let mut counts = Counts::default();
+    match table {
+        Some(table) => clean(context, &table, is_dry, &mut counts).await?,
+        None => clean_all(context, is_dry, &mut counts).await?,
+    }
+    Listing::row()
+        .count("numExpiredSegments", counts.expired)
+        .count("numKilledSegments", counts.killed)
+        .count("numCompactedRows", counts.compacted)
+        .output()
+}
+
+/// A table that fails makes the statement fail, once the others are clean.
+async fn clean_all(context: &Context, is_dry: bool, counts: &mut Counts) -> Result<()> {
+    let (mut failures, mut cleaned) = (Vec::<Error>::new(), 0);
+    for place in context.catalog().all_places().await? {
+        let result = match context.catalog().object(&place).await {
+            Ok(Some(Object::Table { .. })) => {
+                clean(context, &TableRef::Named(place.name), is_dry, counts).await
+            }
+            Ok(_) => continue,
+            Err(cause) => Err(cause),
+        };
+        context.job.end_step();
+        match result {
+            Ok(()) => cleaned += 1,
+            Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
+            Err(error) => failures.push(error),
+        }
+    }
+    let Some(first) = failures.first() else { return Ok(()) };
+    let (causes, Counts { expired, killed, compacted }) =
+        (failures.iter().map(|error| format!("\n  {error}")), counts);
+    let message = format!(
+        "CLEAN ALL failed on {} and went through {cleaned} more (numExpiredSegments {expired}, numKilledSegments {killed}, numCompactedRows {compacted}):{}",
+        counted(failures.len() as u64, "table"),
+        causes.collect::<String>()
+    );
+    Err(Error::new(first.kind(), message))
+}
+
+async fn clean(context: &Context, table: &TableRef, is_dry: bool, counts: &mut Counts) -> Result<()> {
+    let (engine, job) = (&context.engine, &context.job);
+    let open = async |context: Context| Cleaner::open(context, table, is_dry).await;
+    let steps = async {
+        let compacted =
+            engine.until_it_lands(job, async |context| open(context).await?.compact().await).await?;
+        counts.compacted += compacted.removed;
+        job.end_step();
+        let (expired, dry_kills) =
+            engine.until_it_lands(job, async |context| open(context).await?.expire(&compacted).await).await?;
+        counts.expired += expired;
+        job.end_step();
+        counts.killed +=
+            dry_kills + engine.until_it_lands(job, async |context| open(context).await?.kill().await).await?;
+        Ok::<_, Error>(())
+    };
+    steps.await.context(|| format!("cannot clean {table}"))
+}
+
+/// One try at one step.
+struct Cleaner {
+    context: Context,
+    base: Arc<Snapshot>,
+    policy: Policy,
+    is_dry: bool,
+}
+
+impl Cleaner {
+    async fn open(context: Context, table: &TableRef, is_dry: bool) -> Result<Self> {
+        let base = context.snapshot(table).await?;
+        Ok(Self { policy: Policy::of(&base.definition)?, context, base, is_dry })
+    }
+
+    fn expiring(&self) -> Vec<Expiry> {
+        let (now, retention) = (self.base.table.clock.now(), self.policy.retention.as_ref());
+        retention.map(|retention| retention.expired(&self.base, now, &self.context.job)).unwrap_or_default()
+    }
+
+    async fn compact(self) -> Result<compact::Outcome> {
+        let Some(policy) = &self.policy.compaction else { return Ok(compact::Outcome::default()) };
+        let zones = Zones::of(&self.base, policy).await?;
+        if !zones.is_due() && !self.expiring().iter().any(|each| zones.may_guard_a_key(&each.segment)) {
+            return Ok(compact::Outcome::default());
+        }
+        let pass = compact::Pass::decide(&self.context, &self.base, policy, zones).await?;
+        if self.is_dry {
+            return Ok(pass.outcome());
+        }
+        let (change, outcome) = pass.stage(&self.context).await?;
+        commit(&self.context, &self.base, change).await.map(|_| outcome)
+    }
+
+    /// Returns how many segments expire, and in a dry run how many of them would be killed at once.
+    async fn expire(self, compacted: &compact::Outcome) -> Result<(u64, u64)> {
+        let (base, job, mut expiring) = (&self.base, &self.context.job, self.expiring());
+        expiring.retain(|each| !compacted.emptied.contains(each.segment.path()));
+        let guards: Vec<Expiry> =
+            expiring.extract_if(.., |each| compacted.guards.contains(each.segment.path())).collect();
+        if !guards.is_empty() {
+            job.warn(format!(
+                "these segments outlive their retention, because their tombstones delete rows that are too recent to compact: {}",
+                some_of(guards.iter().map(|each| base.id_of(&each.segment)))
+            ));
+        }
+        let count = expiring.len() as u64;
+        if self.is_dry {
+            self.list(
+                "expire",
+                expiring.iter().map(|each| format!("{}: {}", base.id_of(&each.segment), each.why)),
+            );
+            return Ok((count, if self.policy.kill_delay == 0 { count } else { 0 }));
+        }
+        let segments: Vec<_> = expiring.into_iter().map(|each| each.segment).collect();
+        commit(&self.context, base, lifecycle::expire(base, &segments, job).await?).await.map(|_| (count, 0))
+    }
+
+    async fn kill(self) -> Result<u64> {
+        let (base, now) = (&self.base, self.base.table.clock.now());
+        let due: Vec<&Unused> =
+            base.manifest().await?.unused.iter().filter(|each| self.policy.kills(each, now)).collect();
+        let paths: HashSet<&str> = due.iter().map(|each| each.segment.path()).collect();
+        let spare = |victims: &mut Vec<&Unused>| victims.retain(|each| paths.contains(each.segment.path()));
+        let mut plan = Kill::plan(base, &Scope::All, spare, &self.context.job).await?;
+        let count = plan.segments;
+        if self.is_dry {
+            let why = |each: &&Unused| {
+                format!(
+                    "{}: it expired at {}, and file.delete.delay.ms has passed",
+                    base.id_of(&each.segment),
+                    each.mark.since
+                )
+            };
+            self.list("kill", due.iter().map(why));
+            return Ok(count);
+        }
+        (plan.change.operation, plan.change.parameters) = ("CLEAN", [("step", "kill".to_owned())].into());
+        kill(&self.context, base, plan).await.map(|()| count)
+    }
+
+    /// A dry run's account of one step.
+    fn list(&self, verb: &str, mut lines: impl ExactSizeIterator<Item = String>) {
+        let heading =
+            format!("CLEAN would {verb} {} of {}:", counted(lines.len() as u64, "segment"), self.base.table);
+        let shown: Vec<String> = lines.by_ref().take(MAX_LISTED).collect();
+        if !shown.is_empty() {
+            let more = if lines.len() > 0 { format!("\n  and {} more", lines.len()) } else { String::new() };
+            self.context.job.warn(format!("{heading}\n  {}{more}", shown.join("\n  ")));
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Keeps the user informed while a statement runs: a progress bar on a terminal, and the warnings
+//! of a load that never ends.
+
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
+
+use super::report;
+use crate::job::Job;
+use crate::session::Watcher;
+
+/// Work that is quicker than this shows no bar.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+const ROWS: &str = "{wide_bar} {percent:>3}%  {human_pos} of {human_len} rows, {eta} left";
+const BYTES: &str = "{wide_bar} {percent:>3}%  {bytes} of {total_bytes}, {eta} left";
+const WORDS: &str = "{spinner} {elapsed} {wide_msg}";
+
+#[derive(Default)]
+pub struct Watch(Mutex<Option<Running>>);
+
+struct Running {
+    started: Instant,
+    /// With the template that it has now.
+    bar: Option<(ProgressBar, &'static str)>,
+}
+
+impl Watch {
+    pub fn start(&self) {
+        *self.0.lock() = io::stderr().is_terminal().then(|| Running { started: Instant::now(), bar: None });
+    }
+
+    /// Takes the bar off the screen, until the next [`Self::start`].
+    pub fn stop(&self) {
+        if let Some((bar, _)) = self.0.lock().take().and_then(|running| running.bar) {
+            bar.finish_and_clear();
+        }
+    }
+
+    /// Runs something that uses the terminal, with the bar out of its way.
+    fn aside<T>(&self, work: impl FnOnce() -> T) -> T {
+        let bar = self.0.lock().as_ref().and_then(|running| running.bar.clone());
+        match bar {
+            Some((bar, _)) => bar.suspend(work),
+            None => work(),
+        }
+    }
+
+    fn draw(&self, job: &Job) {
+        let mut running = self.0.lock();
+        let Some(running) = running.as_mut().filter(|running| running.started.elapsed() >= PATIENCE) else {
+            return;
+        };
+        let (progress, status) = (&job.progress, job.progress.status());
+        let meters = [(BYTES, progress.bytes.read()), (ROWS, progress.rows.read())];
+        // Work that has read all of its input, such as a large join, has nothing left to measure.
+        let open = meters.into_iter().find(|(_, (done, total))| done < total && status.is_none());
+        let (template, (done, total)) = open.unwrap_or((WORDS, (0, 0)));
+        let (bar, shown) = running
+            .bar
+            .get_or_insert_with(|| (ProgressBar::no_length().with_elapsed(running.started.elapsed()), ""));
+        bar.update(|state| {
+            state.set_len(total);
+            state.set_pos(done);
+        });
+        if std::mem::replace(shown, template) != template
+            && let Ok(style) = ProgressStyle::with_template(template)
+        {
+            bar.set_style(style);
+        }
+        bar.set_message(format!("{}; Ctrl-C stops it", status.as_deref().unwrap_or("working")));
+    }
+}
+
+impl Watcher for Watch {
+    fn tick(&self, job: &Job) {
+        if job.follows() {
+            job.take_warnings().iter().for_each(|warning| self.aside(|| report("Warning", warning)));
+        }
+        self.draw(job);
+    }
+}

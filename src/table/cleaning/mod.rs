@@ -1,0 +1,47 @@
+//! What `CLEAN` decides from the log alone: the policy, which segments expire, and whether key
+//! compaction is due. Nothing here reads a data file.
+
+mod compaction;
+mod policy;
+mod retention;
+mod rules;
+
+pub use compaction::{Compacted, Seen, Zones};
+pub use policy::{Compaction, PROPERTIES, Policy};
+pub use retention::Expiry;
+
+use std::ops::RangeInclusive;
+
+use arrow::datatypes::DataType;
+
+use super::schema::find_field;
+use super::{Bounds, Definition, Grain, Segment};
+use crate::time::{Instant, Interval};
+
+/// The column that dates a table's rows: its grain's, or else `__time` or Kafka's `_timestamp`.
+fn time_column(definition: &Definition) -> Option<usize> {
+    let fields = definition.schema().fields();
+    let named = |name| {
+        find_field(fields, name)
+            .filter(|at| matches!(fields[*at].data_type(), DataType::Timestamp(..) | DataType::Date32))
+    };
+    definition.columns.time.or_else(|| named(Grain::DEFAULT_COLUMN)).or_else(|| named("_timestamp"))
+}
+
+/// A segment's oldest and newest time, in whole milliseconds; `None` if the log does not tell. As
+/// in Kafka, rows that have no time are as old as their file.
+fn times_of(segment: &Segment, definition: &Definition) -> Option<RangeInclusive<Instant>> {
+    let written = Instant::from_millis(segment.add.modification_time);
+    let bounds = time_column(definition).map(|column| segment.bounds(&definition.columns, column));
+    let Some(bounds) = bounds.filter(|bounds| bounds.may_have_value) else { return Some(written..=written) };
+    let chunk = Some(segment.id.interval).filter(|chunk| *chunk != Interval::ALL);
+    let oldest = bounds.min.as_ref().and_then(Bounds::instant).or(chunk.map(Interval::start))?;
+    let newest =
+        bounds.max.as_ref().and_then(Bounds::instant).or(chunk.map(|chunk| chunk.end().plus_micros(-1)))?;
+    Some(Instant::from_millis(oldest.millis())..=Instant::from_millis(newest.millis()))
+}
+
+/// How long before `now` a time is, in milliseconds.
+fn age(time: Instant, now: Instant) -> i64 {
+    now.millis().saturating_sub(time.millis())
+}
