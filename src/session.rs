@@ -17,9 +17,9 @@ use object_store::ObjectStore;
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
-use crate::engine::{Engine, Output, Resources};
+use crate::engine::{Engine, Output, Resources, Wanted};
 use crate::error::{Error, ErrorKind, Result, bail};
-use crate::job::Job;
+use crate::job::{Consent, Job, Question};
 use crate::storage::{DurableStore, Folder};
 use crate::time::{self, Clock};
 
@@ -59,6 +59,11 @@ type StoreWrapper = dyn Fn(Arc<dyn ObjectStore>) -> Arc<dyn ObjectStore> + Send 
 /// Is called many times a second, on the thread that waits for a statement.
 pub(crate) trait Watcher: Send + Sync {
     fn tick(&self, job: &Job);
+
+    /// Whether it has somebody to ask before a statement does what cannot be undone.
+    fn asks(&self) -> bool;
+
+    fn agrees_to(&self, question: &Question) -> bool;
 }
 
 /// An open lake, with its own settings and temporary views.
@@ -125,7 +130,8 @@ impl Session {
 
     /// Runs one statement. A write has committed when this returns; a query runs as its answer is read.
     pub fn execute(&self, statement: &str) -> Result<Answer<'_>, Error> {
-        let job = self.engine.new_job();
+        let mut job = self.engine.new_job();
+        job.consent = Arc::new(Consent::new(self.watcher.as_ref().is_some_and(|watcher| watcher.asks())));
         *self.last_job.lock() = job.clone();
         self.interrupt.store(false, Ordering::Relaxed);
         let deadline = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
@@ -141,6 +147,17 @@ impl Session {
         self.last_job.lock().take_warnings()
     }
 
+    /// Names for completion, or none if finding them takes longer than `patience`.
+    pub(crate) fn names(&self, wanted: Wanted, patience: Duration) -> Vec<String> {
+        let (job, (sender, receiver)) = (self.engine.new_job(), channel());
+        let lookup = self.engine.clone().names(wanted, job.clone());
+        // A table that is slow to open goes on opening, and is ready the next time.
+        self.runtime.as_ref().map(|runtime| runtime.spawn(async move { sender.send(lookup.await).ok() }));
+        let names = receiver.recv_timeout(patience);
+        job.cancel();
+        names.ok().and_then(Result::ok).unwrap_or_default()
+    }
+
     pub(crate) fn last_job(&self) -> Job {
         self.last_job.lock().clone()
     }
@@ -149,6 +166,10 @@ impl Session {
     /// follows a topic first gets the chance to commit what it has read.
     pub(crate) fn interrupt_flag(&self) -> Arc<AtomicBool> {
         self.interrupt.clone()
+    }
+
+    pub(crate) fn escapes_formulas(&self) -> bool {
+        self.engine.escapes_formulas()
     }
 
     pub(crate) fn engine(&self) -> &Engine {
@@ -205,8 +226,24 @@ impl Answer<'_> {
         ))
     }
 
+    /// Gives the watcher its turn. The time that a person takes to answer is not the statement's.
+    fn attend(&mut self) {
+        let Some(watcher) = &self.session.watcher else { return };
+        watcher.tick(&self.job);
+        if let Some(question) = self.job.consent.take_question() {
+            let asked = Instant::now();
+            if watcher.agrees_to(&question) {
+                question.agree();
+            }
+            self.deadline = self.deadline.map(|deadline| deadline + asked.elapsed());
+        }
+    }
+
     /// Runs `work` on the session's threads.
-    fn wait<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    fn wait<T: Send + 'static>(
+        &mut self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
         let Some(runtime) = &self.session.runtime else { bail!("the session is closed") };
         let (sender, receiver) = channel();
         let task = runtime.spawn(async move { sender.send(work.await).ok() });
@@ -214,7 +251,7 @@ impl Answer<'_> {
             if self.session.interrupt.load(Ordering::Relaxed) && self.job.ask_to_stop() {
                 self.session.interrupt.store(false, Ordering::Relaxed);
             }
-            self.session.watcher.iter().for_each(|watcher| watcher.tick(&self.job));
+            self.attend();
             if let Some(reason) = self.reason_to_stop().filter(|_| self.job.cancel()) {
                 task.abort();
                 // Not on a worker, all of which may still be busy.

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
+use arrow::array::{
+    ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
+};
 
 use crate::error::Result;
 use crate::time::{Instant, timestamp_type};
@@ -45,6 +47,11 @@ impl<'a, T> Listing<'a, T> {
 
     pub fn number<N: Into<Option<i64>>>(self, name: &'static str, value: impl Fn(&'a T) -> N) -> Self {
         let array = Int64Array::from_iter(self.items.iter().map(|item| value(item).into()));
+        self.column(name, Arc::new(array))
+    }
+
+    pub fn float(self, name: &'static str, value: impl Fn(&'a T) -> Option<f64>) -> Self {
+        let array = Float64Array::from_iter(self.items.iter().map(value));
         self.column(name, Arc::new(array))
     }
 

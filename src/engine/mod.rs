@@ -8,8 +8,10 @@ mod catalog;
 mod changes;
 mod clean;
 mod context;
+mod interrupt;
 mod listing;
 mod load;
+mod losses;
 mod properties;
 mod query;
 mod settings;
@@ -19,6 +21,7 @@ mod spool;
 mod statements;
 mod system;
 mod versions;
+mod vocabulary;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -29,6 +32,8 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use parking_lot::Mutex;
 
 pub use settings::Resources;
+pub use spool::compact;
+pub use vocabulary::Wanted;
 
 use self::catalog::Catalog;
 use self::context::Context;

@@ -30,6 +30,11 @@ const KNOWN: &[(&str, Kind)] = &[
     (Definition::INDEX_COLUMNS, Kind::Any),
 ];
 
+/// The properties that have an effect.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    KNOWN.iter().map(|(name, _)| *name).chain(cleaning::PROPERTIES.iter().copied())
+}
+
 /// A key as the log must spell it. One that users may not touch is an error.
 pub fn canonical_key(key: &str) -> Result<String> {
     let lower = key.to_lowercase();

@@ -18,7 +18,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use sqlparser::ast::{Expr, Query, SelectItem, Value};
 
 use super::listing::Listing;
-use super::{Context, Output};
+use super::{Context, Output, interrupt};
 use crate::error::{Result, bail, invalid};
 use crate::render::Values;
 use crate::sql::{self, Lookup, Name, Planner, Source, TableRef, build};
@@ -68,21 +68,21 @@ impl Context {
         Planner { state: &self.state, sources: &[] }
     }
 
-    async fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        if !only_passes_rows(plan) {
-            return Ok(self.state.create_physical_plan(plan).await?);
-        }
+    async fn physical(&self, plan: &LogicalPlan, will_run: bool) -> Result<Arc<dyn ExecutionPlan>> {
         // With one partition, rows come in the order in which they are stored.
-        Ok(self
-            .with_options(|options| options.execution.target_partitions = 1)
-            .state
-            .create_physical_plan(plan)
-            .await?)
+        let in_order = only_passes_rows(plan)
+            .then(|| self.with_options(|options| options.execution.target_partitions = 1));
+        let state = &in_order.as_ref().unwrap_or(self).state;
+        if !will_run {
+            return Ok(state.create_physical_plan(plan).await?);
+        }
+        let plan = interrupt::in_conditions(state.optimize(plan)?, &self.job)?;
+        interrupt::in_outputs(state.query_planner().create_physical_plan(&plan, state).await?)
     }
 
     /// The rows of a plan, under the names that a user should see.
     pub async fn run(&self, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
-        let rows = execute_stream(self.physical(plan).await?, self.state.task_ctx())?;
+        let rows = execute_stream(self.physical(plan, true).await?, self.state.task_ctx())?;
         let schema = shown_schema(plan, &rows.schema());
         let rename = {
             let schema = schema.clone();
@@ -101,7 +101,7 @@ impl Context {
     }
 
     pub async fn explain(&self, query: Box<Query>, analyze: bool) -> Result<Output> {
-        let plan = self.physical(&self.plan(query).await?).await?;
+        let plan = self.physical(&self.plan(query).await?, analyze).await?;
         if analyze {
             let mut rows = execute_stream(plan.clone(), self.state.task_ctx())?;
             while rows.try_next().await?.is_some() {}

@@ -7,7 +7,7 @@ use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::SessionConfig;
 
-use crate::error::{Context, Result, bail, did_you_mean};
+use crate::error::{Context, Result, bail, did_you_mean, invalid};
 use crate::ingest::boolean;
 use crate::job::Budget;
 use crate::scan::ScanOptions;
@@ -97,10 +97,8 @@ impl Settings {
         }
         let Some(default) = self.defaults.options().entries().into_iter().find(|entry| entry.key == key)
         else {
-            bail!(
-                "there is no setting {key}{}",
-                did_you_mean(&key, self.list().into_iter().map(|(name, _)| name))
-            );
+            let hint = did_you_mean(&key, self.list().into_iter().map(|(name, _)| name));
+            return Err(invalid!("there is no setting {key}{hint}").about(&key));
         };
         if FIXED.contains(&key.as_str()) {
             bail!("{key} cannot be set: lakesh's language depends on it");

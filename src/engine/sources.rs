@@ -8,12 +8,12 @@ use sqlparser::ast::Expr;
 
 use super::catalog::Object;
 use super::{Context, system};
-use crate::error::{Context as _, Result, bail, did_you_mean};
+use crate::error::{Context as _, Result, bail, did_you_mean, invalid};
 use crate::ingest::{self, ReadOptions};
 use crate::sql::{self, Source, TableRef, When};
 use crate::table::{History, Snapshot, Version};
 
-const FUNCTIONS: &[&str] = &[
+pub(super) const FUNCTIONS: &[&str] = &[
     "segment",
     "table_changes",
     "table_diff",
@@ -129,7 +129,10 @@ impl Context {
             ("table_changes", ..) => bail!("call it as table_changes('table', from_version [, to_version])"),
             ("table_diff", [table, a, b], true) => self.table_diff(table.clone(), a.clone(), b.clone()).await,
             ("table_diff", ..) => bail!("call it as table_diff('table', version, other_version)"),
-            _ => bail!("there is no table function {name}{}", did_you_mean(name, FUNCTIONS)),
+            _ => {
+                Err(invalid!("there is no table function {name}{}", did_you_mean(name, FUNCTIONS))
+                    .about(name))
+            }
         }
     }
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::BufWriter;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
@@ -61,13 +61,19 @@ impl Spool {
 }
 
 /// A slice, and a column of string views, keeps all of its source alive. This copy does not.
-fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
+pub fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
     let rows = arrow::array::UInt32Array::from_iter_values(0..batch.num_rows() as u32);
     let copy = |array: &ArrayRef| match array.as_string_view_opt() {
         Some(views) => Ok(Arc::new(views.gc()) as ArrayRef),
         None => arrow::compute::take(array, &rows, None),
     };
-    Ok(RecordBatch::try_new(batch.schema(), batch.columns().iter().map(copy).collect::<Result<_, _>>()?)?)
+    let (columns, rows) =
+        (batch.columns().iter().map(copy).collect::<Result<_, _>>()?, Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(
+        batch.schema(),
+        columns,
+        &RecordBatchOptions::new().with_row_count(rows),
+    )?)
 }
 
 impl PartitionStream for Spool {

@@ -105,7 +105,8 @@ impl ReadOptions {
     /// Sets an option. `others` are the caller's own options, for the hint after a typo.
     pub fn set(&mut self, name: &str, value: &str, others: &[&str]) -> Result<()> {
         if !Self::NAMES.contains(&name) {
-            bail!("there is no option {name}{}", did_you_mean(name, Self::NAMES.iter().chain(others)));
+            let hint = did_you_mean(name, Self::NAMES.iter().chain(others));
+            return Err(invalid!("there is no option {name}{hint}").about(name));
         }
         self.set_known(name, value).context(|| format!("the option {name}"))
     }

@@ -4,14 +4,18 @@
 //! so that the answer always agrees with the log. One that commits in steps can be cancelled again
 //! between them.
 
+mod consent;
 mod progress;
+mod receipt;
 
 use std::any::Any;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+pub use consent::{Consent, Question};
 pub use progress::{Metered, Progress};
+pub use receipt::{Receipt, Undo};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::storage::Folder;
@@ -39,6 +43,7 @@ struct State {
     /// How many of them have been taken.
     told: usize,
     staged: Vec<(Folder, String)>,
+    receipts: Vec<Receipt>,
     kept: Vec<Box<dyn Any + Send>>,
 }
 
@@ -55,12 +60,13 @@ pub struct Budget {
 pub struct Job {
     pub budget: Budget,
     pub progress: Arc<Progress>,
+    pub consent: Arc<Consent>,
     state: Arc<Mutex<State>>,
 }
 
 impl Job {
     pub fn new(budget: Budget) -> Self {
-        Self { budget, progress: Arc::default(), state: Arc::default() }
+        Self { budget, progress: Arc::default(), consent: Arc::default(), state: Arc::default() }
     }
 
     /// Keeps something alive for as long as the statement, such as a temporary file that a plan reads.
@@ -108,10 +114,10 @@ impl Job {
         let state = self.state.lock();
         match (state.writes, state.committed) {
             _ if error.kind() == ErrorKind::OutcomeUnknown => error,
-            (false, _) => error,
-            (true, false) if state.has_earlier_steps => error.note("What it committed before that stays."),
-            (true, false) => error.note("Nothing was committed."),
-            (true, true) => error.note("The change itself was committed."),
+            (false, _) if error.kind() != ErrorKind::Interrupted => error,
+            (_, false) if state.has_earlier_steps => error.note("What it committed before that stays."),
+            (_, false) => error.note("Nothing was committed."),
+            (_, true) => error.note("The change itself was committed."),
         }
     }
 
@@ -147,6 +153,18 @@ impl Job {
         let mut state = self.state.lock();
         state.committed = true;
         state.staged.clear();
+    }
+
+    pub fn add_receipt(&self, receipt: Receipt) {
+        let receipts = &mut self.state.lock().receipts;
+        match receipts.last_mut().filter(|last| last.table == receipt.table) {
+            Some(last) => last.extend(&receipt),
+            None => receipts.push(receipt),
+        }
+    }
+
+    pub fn receipts(&self) -> Vec<Receipt> {
+        self.state.lock().receipts.clone()
     }
 
     /// Ends one of several steps, each of which may commit.

@@ -2,16 +2,18 @@
 
 use std::io::Write;
 use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::Ordering;
 
 use clap::ValueEnum;
 
-use super::output::{Destination, Format};
+use super::output::{Destination, Format, Screen, chart};
 use super::{Flow, Shell, help};
-use crate::error::{Context, Result, bail, did_you_mean, invalid};
+use crate::error::{Context, Error, Result, bail, did_you_mean, invalid};
 use crate::table::schema::quote_name;
 
-const NAMES: &[&str] = &["\\d", "\\dS", "\\h", "\\q", "\\x", "\\i", "\\o", "\\timing", "\\format"];
-
+pub const NAMES: &str = "\\d \\dS \\h \\q \\x \\i \\o \\timing \\format \\last \\chart";
+pub const FORMATS: &str = "table, csv, tsv, json, markdown, vertical";
 const LIST_TABLES: &str = "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.tables";
 
 pub fn run(shell: &mut Shell, line: &str) -> Result<Flow> {
@@ -39,22 +41,65 @@ pub fn run(shell: &mut Shell, line: &str) -> Result<Flow> {
                 std::fs::File::create(path()).context(|| format!("cannot write to {argument}"))?,
             )
         }
+        ("\\last", "") => page(shell)?,
+        ("\\chart", _) => {
+            chart::draw(
+                shell.last.as_mut().ok_or_else(no_result)?,
+                argument,
+                Screen::get(),
+                &mut shell.printer.out,
+            )?;
+            shell.printer.out.flush()?;
+        }
         ("\\x", _) => {
             let is_on = switch(shell.printer.format == Format::Vertical, "Vertical display", argument)?;
             shell.printer.format = if is_on { Format::Vertical } else { shell.horizontal };
         }
         ("\\timing", _) => shell.shows_timing = switch(shell.shows_timing, "Timing", argument)?,
         ("\\format", _) => {
-            let unknown =
-                |_| invalid!("'{argument}' is not a format; use table, csv, tsv, json, markdown or vertical");
+            let unknown = |_| invalid!("'{argument}' is not a format; use one of {FORMATS}");
             shell.printer.format = Format::from_str(argument, true).map_err(unknown)?;
             if shell.printer.format != Format::Vertical {
                 shell.horizontal = shell.printer.format;
             }
         }
-        _ => bail!("no such command: {name}; \\h lists the commands{}", did_you_mean(name, NAMES)),
+        _ => bail!("no such command: {name}; \\h lists the commands{}", did_you_mean(name, NAMES.split(' '))),
     }
     Ok(Flow::Continue)
+}
+
+fn no_result() -> Error {
+    invalid!("there is no result yet; run a query first")
+}
+
+/// Prints the last result whole. At the prompt it goes through `$PAGER`, or `less` if that is installed.
+fn page(shell: &mut Shell) -> Result<()> {
+    let (last, printer) = (shell.last.as_mut().ok_or_else(no_result)?, &mut shell.printer);
+    let (schema, batches) = (last.schema.clone(), last.batches()?);
+    let interrupt = shell.session.interrupt_flag();
+    interrupt.store(false, Ordering::Relaxed);
+    let batches = batches.map(|batch| {
+        if interrupt.load(Ordering::Relaxed) { Err(invalid!("\\last was cancelled")) } else { batch }
+    });
+    let Some(mut pager) = (shell.is_prompt && printer.out.is_terminal).then(start_pager).flatten() else {
+        return printer.print(&schema, batches, None);
+    };
+    let pipe = pager.stdin.take().map_or_else(Destination::stdout, Destination::pager);
+    let terminal = std::mem::replace(&mut printer.out, pipe);
+    let printed = printer.print(&schema, batches, None);
+    let was_left_early = std::mem::replace(&mut printer.out, terminal).is_closed;
+    pager.wait()?;
+    if was_left_early { Ok(()) } else { printed }
+}
+
+fn start_pager() -> Option<Child> {
+    let mut command = Command::new("less");
+    command.args(["-S", "-F", "-X"]);
+    if let Some(chosen) = std::env::var_os("PAGER").filter(|chosen| !chosen.is_empty()) {
+        command = Command::new("sh");
+        command.arg("-c").arg(chosen);
+    }
+    command.stdin(Stdio::piped()).spawn().ok()
 }
 
 /// As in dsql the name is taken literally, so `\d my-table` needs no quotes.

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use super::output::Format;
 use crate::Options;
@@ -19,6 +19,9 @@ const EXAMPLES: &str = "Examples:
 #[derive(Debug, Parser)]
 #[command(version, after_help = EXAMPLES)]
 pub struct Flags {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+
     /// The lake's folder, created by the first write
     #[arg(long, env = "LAKESH_LAKE", default_value = "lake", value_name = "DIR")]
     pub lake: String,
@@ -34,6 +37,10 @@ pub struct Flags {
     /// Go on after an error, and still exit with 1
     #[arg(long)]
     pub keep_going: bool,
+
+    /// At the prompt, do not ask before what cannot be undone
+    #[arg(short = 'y', long)]
+    pub yes: bool,
 
     /// How to print results
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
@@ -76,6 +83,12 @@ pub struct Flags {
     threads: Option<NonZeroUsize>,
 }
 
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Print completions of this command for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
 /// One `-e` or `-f`.
 #[derive(Debug)]
 pub enum Script {
@@ -96,6 +109,12 @@ impl Flags {
         let mut scripts: Vec<_> = texts.chain(places("file").zip(flags.file.iter().map(file))).collect();
         scripts.sort_by_key(|(place, _)| *place);
         (flags, scripts.into_iter().map(|(_, script)| script).collect())
+    }
+
+    pub fn completions(shell: clap_complete::Shell) -> Vec<u8> {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut Self::command(), "lakesh", &mut script);
+        script
     }
 
     pub fn options(&self) -> Options {

@@ -17,15 +17,20 @@ const REFERENCE: &str = concat!(
 const COMMANDS: &str = "\
 Commands:
   \\d              list tables          \\x              vertical display on or off
-  \\dS             with system tables   \\format NAME    table, csv, tsv, json, markdown, vertical
+  \\dS             with system tables   \\format NAME    table, csv, json, …
   \\d NAME         list its columns     \\timing         print times, on or off
-  \\h [STATEMENT]  help                 \\i FILE         run a script
-  \\q              quit                 \\o [FILE]       send results to a file, or back";
+  \\last           page the last result \\i FILE         run a script
+  \\chart          draw the last result \\o [FILE]       results to a file, or back
+  \\h [STATEMENT]  help                 \\q              quit";
 
 /// Each statement's heading, and the text under it.
 fn topics() -> impl Iterator<Item = (&'static str, &'static str)> {
     let sections = REFERENCE.split("\n### ").skip(1).filter_map(|section| section.split_once('\n'));
     sections.map(|(title, text)| (title, text.split("\n## ").next().unwrap_or(text)))
+}
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    topics().flat_map(|(title, _)| title.split(", "))
 }
 
 /// The help on one statement, or with no topic the list of them.
@@ -34,7 +39,7 @@ pub fn about(topic: &str) -> Result<String> {
         let titles: Vec<&str> = topics().map(|(title, _)| title).collect();
         let rows = titles.chunks(3).map(|row| {
             row.iter()
-                .fold(String::new(), |line, title| line + &format!("  {title:<26}"))
+                .fold(String::new(), |line, title| line + &format!("  {title:<24}"))
                 .trim_end()
                 .to_owned()
         });
@@ -44,19 +49,15 @@ pub fn about(topic: &str) -> Result<String> {
         ));
     }
     let wanted = topic.split_whitespace().collect::<Vec<_>>().join(" ").to_uppercase();
-    let names = |title: &'static str| title.split(", ");
     let matching = topics().filter(|(title, _)| {
-        names(title).any(|name| name.starts_with(&wanted) || wanted.starts_with(&format!("{name} ")))
+        title.split(", ").any(|name| name.starts_with(&wanted) || wanted.starts_with(&format!("{name} ")))
     });
     let plain = |text: &str| {
         text.trim().lines().filter(|line| !line.starts_with("```")).collect::<Vec<_>>().join("\n")
     };
     let found: Vec<String> = matching.map(|(title, text)| format!("{title}\n\n{}", plain(text))).collect();
     if found.is_empty() {
-        bail!(
-            "there is no help on {topic}; \\h lists the statements{}",
-            did_you_mean(topic, topics().flat_map(|(title, _)| names(title)))
-        );
+        bail!("there is no help on {topic}; \\h lists the statements{}", did_you_mean(topic, names()));
     }
     Ok(found.join("\n\n"))
 }

@@ -7,7 +7,8 @@ mod commands;
 mod flags;
 mod help;
 mod output;
-mod repl;
+mod prompt;
+mod statement;
 mod watch;
 
 use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
@@ -15,15 +16,14 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use self::flags::{Flags, Script};
-use self::output::{Destination, Format, Printer};
+use self::flags::{Command, Flags, Script};
+use self::output::{Destination, Format, LastResult, Printer};
 use self::watch::Watch;
 use crate::Session;
-use crate::error::{Context, Error, ErrorKind, Result, bail, invalid};
+use crate::error::{Context, ErrorKind, Result, bail, invalid};
 use crate::render::visible;
 use crate::sql::{Item, MAX_STATEMENT_BYTES, Splitter};
 
@@ -41,6 +41,11 @@ pub fn main() -> ExitCode {
             }
         }));
     }
+    if let Some(Command::Completions { shell }) = flags.command {
+        // The generator panics on a closed pipe, so it gets a buffer.
+        io::stdout().write_all(&Flags::completions(shell)).ok();
+        return ExitCode::SUCCESS;
+    }
     let mut shell = match Shell::new(&flags) {
         Ok(shell) => shell,
         Err(error) => {
@@ -49,7 +54,7 @@ pub fn main() -> ExitCode {
         }
     };
     if scripts.is_empty() && io::stdin().is_terminal() {
-        return repl::run(&mut shell, &flags.lake)
+        return prompt::run(&mut shell, &flags.lake)
             .inspect_err(|error| report("Error", &error.to_string()))
             .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
@@ -72,11 +77,15 @@ pub fn main() -> ExitCode {
     ExitCode::from(u8::from(shell.has_failed))
 }
 
-/// Writes a message to stderr, with no control character but its own line breaks.
 fn report(kind: &str, message: &str) {
+    say(&format!("{kind}: {message}"));
+}
+
+/// Writes a message to stderr, with no control character but its own line breaks.
+fn say(message: &str) {
     let message = message.replace("\n\t", "\n  ");
     let lines: Vec<_> = message.split('\n').map(visible).collect();
-    writeln!(io::stderr(), "{kind}: {}", lines.join("\n")).ok();
+    writeln!(io::stderr(), "{}", lines.join("\n")).ok();
 }
 
 /// What to do after a statement or command.
@@ -89,13 +98,16 @@ enum Flow {
 }
 
 struct Shell {
-    session: Session,
+    session: Arc<Session>,
     printer: Printer,
     /// The format that `\x` goes back to.
     horizontal: Format,
     shows_timing: bool,
     keeps_going: bool,
     has_failed: bool,
+    is_prompt: bool,
+    says_yes: bool,
+    last: Option<LastResult>,
     includes: usize,
     /// While set, Ctrl-C ends the process; otherwise it cancels the statement.
     is_idle: Arc<AtomicBool>,
@@ -130,12 +142,15 @@ impl Shell {
         };
         let horizontal = if flags.format == Format::Vertical { Format::Table } else { flags.format };
         Ok(Self {
-            session,
+            session: Arc::new(session),
             printer,
             horizontal,
             shows_timing: flags.timing,
             keeps_going: flags.keep_going,
             has_failed: false,
+            is_prompt: false,
+            says_yes: flags.yes,
+            last: None,
             includes: 0,
             is_idle,
             is_between_statements,
@@ -216,37 +231,5 @@ impl Shell {
             }
         }
         Flow::Continue
-    }
-
-    fn run_statement(&mut self, text: &str) -> Result<Flow> {
-        let started = Instant::now();
-        let was_idle = self.is_idle.swap(false, Ordering::Relaxed);
-        self.is_between_statements.store(false, Ordering::Relaxed);
-        self.watch.start();
-        self.printer.escapes_formulas = self.session.engine().escapes_formulas();
-        let result = self.session.execute(text).and_then(|mut answer| match answer.schema() {
-            Some(schema) => {
-                let batches = answer.by_ref().inspect(|_| self.watch.stop());
-                self.printer.print(&schema, batches, started).map_err(|error| answer.explain(error))
-            }
-            None => Ok(()),
-        });
-        self.watch.stop();
-        self.printer.out.flush().ok();
-        self.is_between_statements.store(true, Ordering::Relaxed);
-        self.is_idle.store(was_idle, Ordering::Relaxed);
-        let elapsed = started.elapsed();
-        self.session.take_warnings().iter().for_each(|warning| report("Warning", warning));
-        if self.shows_timing {
-            report("Time", &format!("{:.3} ms", elapsed.as_secs_f64() * 1000.0));
-        }
-        // Ctrl-C came too late for this statement, and must still stop those after it.
-        if result.is_ok() && self.session.interrupt_flag().load(Ordering::Relaxed) {
-            return Err(Error::new(
-                ErrorKind::Interrupted,
-                "interrupted; the statement had already finished",
-            ));
-        }
-        result.map(|()| if self.session.last_job().is_asked_to_stop() { Flow::Stop } else { Flow::Continue })
     }
 }

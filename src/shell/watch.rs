@@ -1,14 +1,15 @@
-//! Keeps the user informed while a statement runs: a progress bar on a terminal, and the warnings
-//! of a load that never ends.
+//! Attends to the user while a statement runs: a progress bar on a terminal, the warnings of a load
+//! that never ends, and the question before what cannot be undone.
 
 use std::io::{self, IsTerminal};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 
-use super::report;
-use crate::job::Job;
+use super::{prompt, report, say};
+use crate::job::{Job, Question};
 use crate::session::Watcher;
 
 /// Work that is quicker than this shows no bar.
@@ -19,7 +20,10 @@ const BYTES: &str = "{wide_bar} {percent:>3}%  {bytes} of {total_bytes}, {eta} l
 const WORDS: &str = "{spinner} {elapsed} {wide_msg}";
 
 #[derive(Default)]
-pub struct Watch(Mutex<Option<Running>>);
+pub struct Watch {
+    running: Mutex<Option<Running>>,
+    asks: AtomicBool,
+}
 
 struct Running {
     started: Instant,
@@ -28,20 +32,22 @@ struct Running {
 }
 
 impl Watch {
-    pub fn start(&self) {
-        *self.0.lock() = io::stderr().is_terminal().then(|| Running { started: Instant::now(), bar: None });
+    pub fn start(&self, asks: bool) {
+        self.asks.store(asks, Ordering::Relaxed);
+        *self.running.lock() =
+            io::stderr().is_terminal().then(|| Running { started: Instant::now(), bar: None });
     }
 
     /// Takes the bar off the screen, until the next [`Self::start`].
     pub fn stop(&self) {
-        if let Some((bar, _)) = self.0.lock().take().and_then(|running| running.bar) {
+        if let Some((bar, _)) = self.running.lock().take().and_then(|running| running.bar) {
             bar.finish_and_clear();
         }
     }
 
     /// Runs something that uses the terminal, with the bar out of its way.
     fn aside<T>(&self, work: impl FnOnce() -> T) -> T {
-        let bar = self.0.lock().as_ref().and_then(|running| running.bar.clone());
+        let bar = self.running.lock().as_ref().and_then(|running| running.bar.clone());
         match bar {
             Some((bar, _)) => bar.suspend(work),
             None => work(),
@@ -49,7 +55,7 @@ impl Watch {
     }
 
     fn draw(&self, job: &Job) {
-        let mut running = self.0.lock();
+        let mut running = self.running.lock();
         let Some(running) = running.as_mut().filter(|running| running.started.elapsed() >= PATIENCE) else {
             return;
         };
@@ -80,5 +86,17 @@ impl Watcher for Watch {
             job.take_warnings().iter().for_each(|warning| self.aside(|| report("Warning", warning)));
         }
         self.draw(job);
+    }
+
+    fn asks(&self) -> bool {
+        self.asks.load(Ordering::Relaxed)
+    }
+
+    fn agrees_to(&self, question: &Question) -> bool {
+        self.stop();
+        say(&question.text);
+        let agrees = prompt::read_yes("It cannot be undone. Go on? [y/N] ");
+        self.start(true);
+        agrees
     }
 }

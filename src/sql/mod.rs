@@ -6,12 +6,14 @@
 //! case and keeps it.
 
 pub mod build;
+mod caret;
 mod changes;
 mod dialect;
 mod functions;
 mod lists;
 mod names;
 mod parse;
+pub mod pieces;
 mod planner;
 mod rewrite;
 mod sources;
@@ -20,10 +22,13 @@ mod statement;
 mod timestamps;
 mod types;
 
+pub use caret::{explain, holds_secret};
 pub use changes::*;
-pub use functions::{Lookup, lookup_function, lookups_in};
+pub use functions::{Lookup, function_names, lookup_function, lookups_in};
 pub use names::display_name;
-pub use parse::{MAX_STATEMENT_BYTES, parse, parse_expr, parse_load_columns, parse_query, parse_table};
+pub use parse::{
+    MAX_STATEMENT_BYTES, parse, parse_expr, parse_load_columns, parse_query, parse_source, parse_table,
+};
 pub use planner::{Planner, session_state};
 pub use sources::{Source, When, name_of, take_sources};
 pub use split::{Item, Splitter};

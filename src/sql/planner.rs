@@ -37,6 +37,7 @@ use crate::table::schema::find_field;
 pub fn session_state(mut config: SessionConfig, runtime: Arc<RuntimeEnv>) -> Result<SessionState> {
     let options = config.options_mut();
     options.sql_parser.enable_ident_normalization = false;
+    options.sql_parser.collect_spans = true;
     options.execution.time_zone = Some("UTC".into());
     options.catalog.create_default_catalog_and_schema = false;
     let mut expr_planners = SessionStateDefaults::default_expr_planners();
@@ -157,7 +158,7 @@ impl ContextProvider for Planner<'_> {
     }
 
     fn udf_names(&self) -> Vec<String> {
-        self.state.scalar_functions().keys().cloned().collect()
+        functions::function_names(self.state)
     }
 
     fn higher_order_function_names(&self) -> Vec<String> {

@@ -8,7 +8,7 @@ use tokio::sync::OnceCell;
 
 use super::{Alteration, Erase, Merge, Update, When};
 use crate::ingest::Input;
-use crate::table::schema::StructField;
+use crate::table::schema::{StructField, quote_name};
 use crate::table::{Layout, Properties};
 use crate::time::Interval;
 
@@ -18,6 +18,13 @@ pub struct Name {
     /// `None` is the lake's top level.
     pub schema: Option<String>,
     pub name: String,
+}
+
+impl Name {
+    /// As a statement must spell it.
+    pub fn quoted(&self) -> String {
+        self.schema.iter().chain([&self.name]).map(|part| quote_name(part)).collect::<Vec<_>>().join(".")
+    }
 }
 
 impl fmt::Display for Name {
@@ -161,6 +168,7 @@ pub enum Show {
     Schemas,
     Tables(Option<String>),
     Segments(TableRef),
+    Timeline(TableRef),
     Create(TableRef),
     Columns(TableRef),
     /// The columns of a query's result.
@@ -176,6 +184,7 @@ pub enum Statement {
         query: Box<Query>,
     },
     Show(Show),
+    Summarize(Box<Query>),
     /// With no value, back to the default.
     Set {
         key: String,
@@ -237,7 +246,7 @@ impl Statement {
     pub fn writes(&self) -> bool {
         match self {
             Self::Query(_) | Self::Explain { .. } | Self::Show(_) | Self::Set { .. } => false,
-            Self::History { .. } | Self::Detail(_) => false,
+            Self::History { .. } | Self::Detail(_) | Self::Summarize(_) => false,
             Self::Erase(erase) => !erase.dry_run,
             Self::Vacuum { dry_run, .. } | Self::Clean { dry_run, .. } => !dry_run,
             Self::CreateView(view) => !view.is_temporary,

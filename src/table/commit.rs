@@ -20,7 +20,7 @@ use super::segment::FileKey;
 use super::transactions::label_action;
 use super::{Change, Definition, NewFile, Reads, Segment, Snapshot, Table, Unused, Version, protocol};
 use crate::error::{Error, ErrorKind, Result, bail, damaged};
-use crate::job::Job;
+use crate::job::{Job, Receipt, Undo};
 use crate::time::Instant;
 
 const DEFAULT_CHECKPOINT_INTERVAL: u64 = 50;
@@ -42,6 +42,7 @@ pub async fn commit(
         job.begin_commit()?;
         let draft = Draft::new(table, current.as_deref(), &change).await?;
         if draft.publish(job).await? {
+            job.add_receipt(Receipt::new(&table.quoted, draft.version.0, draft.undo(&change)));
             draft.checkpoint_if_due(job).await;
             return Ok(draft.version);
         }
@@ -276,6 +277,16 @@ impl<'a> Draft<'a> {
         }
         Err(self
             .unknown_outcome(damaged!("the table was dropped, or its log was cleaned, during the commit")))
+    }
+
+    fn undo(&self, change: &Change) -> Undo {
+        if !change.doom.is_empty() || change.operation == super::upkeep::purge::OPERATION {
+            Undo::Never
+        } else if self.current.is_some() && self.definition.is_on("delta.appendOnly") {
+            Undo::Unknown
+        } else {
+            Undo::Restore
+        }
     }
 
     fn unknown_outcome(&self, cause: Error) -> Error {

@@ -47,6 +47,8 @@ use crate::time::Clock;
 pub struct Table {
     /// What messages and segment ids call it.
     pub name: std::sync::Arc<str>,
+    /// What a statement must call it.
+    pub quoted: std::sync::Arc<str>,
     pub folder: Folder,
     pub cache: Cache,
     pub clock: Clock,

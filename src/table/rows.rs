@@ -92,6 +92,7 @@ pub async fn remove_rows(
     let allows_vectors =
         definition.is_on("delta.enableDeletionVectors") && definition.protocol.supports("deletionVectors");
     let (mut vectors, mut copied) = (Vec::new(), 0);
+    job.progress.rows.expect(rows.0.keys().filter_map(|number| base.segments[*number].rows()).sum());
     for (number, removed) in &rows.0 {
         let segment = &base.segments[*number];
         change.remove.push(segment.clone());
@@ -109,6 +110,7 @@ pub async fn remove_rows(
                 }
             }
         }
+        job.progress.rows.advance(segment.rows().unwrap_or(0));
     }
     if !vectors.is_empty() {
         change.add.extend(with_vectors(base, vectors, job).await?);

@@ -37,7 +37,7 @@ pub fn find_field(fields: &Fields, wanted: &str) -> Option<usize> {
 pub fn column_position(fields: &[StructField], wanted: &str) -> Result<usize> {
     let names = || fields.iter().map(|field| field.name.as_str());
     position_of(names(), wanted)
-        .ok_or_else(|| invalid!("there is no column {wanted}{}", did_you_mean(wanted, names())))
+        .ok_or_else(|| invalid!("there is no column {wanted}{}", did_you_mean(wanted, names())).about(wanted))
 }
 
 /// A field, and every field inside it.

@@ -47,6 +47,27 @@ impl Interval {
     }
 }
 
+impl Interval {
+    /// A short spelling that still parses, such as `2025-03-14T02/PT1H`.
+    pub fn brief(self) -> String {
+        if self == Self::ALL {
+            return "all time".into();
+        }
+        let short = |time: Instant| {
+            let zeros = ["Z", ".000", ":00", ":00", "T00"];
+            zeros
+                .iter()
+                .try_fold(time.to_string(), |text, end| text.strip_suffix(end).map(str::to_owned).ok_or(text))
+                .unwrap_or_else(|text| text)
+        };
+        let is_length = |text: &&str| {
+            text.parse::<Period>().is_ok_and(|period| period.shift(self.start, 1, None) == Some(self.end))
+        };
+        let length = ["P1D", "PT1H", "P1M", "P1Y", "P1W", "P3M", "PT6H", "PT1M"].into_iter().find(is_length);
+        format!("{}/{}", short(self.start), length.map_or_else(|| short(self.end), str::to_owned))
+    }
+}
+
 impl FromStr for Interval {
     type Err = Error;
 

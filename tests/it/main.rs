@@ -7,11 +7,11 @@ mod erasure;
 mod index_property;
 mod kafka;
 mod loads;
+mod manual;
 mod model;
 mod other_writers;
-mod recovery;
 #[cfg(unix)]
-mod repl;
+mod prompt;
+mod recovery;
 mod scripts;
 mod support;
-mod tutorials;

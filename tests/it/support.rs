@@ -67,9 +67,17 @@ impl Scratch {
     /// The binary. It starts in the scratch folder, so it finds the lake and relative paths there.
     pub fn command(&self) -> Command {
         let mut command = Command::new(BINARY);
-        command.current_dir(self.root()).env_remove("LAKESH_LAKE");
-        command.env("LAKESH_HISTORY", self.path("history"));
+        self.prepare(&mut command);
         command
+    }
+
+    /// Keeps a command from the settings of whoever runs the tests.
+    pub fn prepare<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        let inherited = std::env::vars_os()
+            .map(|(name, _)| name)
+            .filter(|name| ["LAKESH_", "AWS_"].iter().any(|start| name.to_string_lossy().starts_with(start)));
+        inherited.for_each(|name| _ = command.env_remove(name));
+        command.current_dir(self.root()).env("LAKESH_HISTORY", self.path("history"))
     }
 
     /// Runs the binary to its end, with nothing on standard input.

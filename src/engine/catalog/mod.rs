@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use journal::{LoadRecord, Record, TaskRecord};
 pub use names::{SYSTEM_SCHEMAS, TOP_LEVEL};
 
-use crate::error::{Context, Result, bail, did_you_mean};
+use crate::error::{Context, Result, bail, did_you_mean, invalid};
 use crate::sql::{Name, TableRef};
 use crate::storage::{Cache, Folder};
 use crate::table::schema::position_of;
@@ -116,27 +116,38 @@ impl Catalog {
         }
     }
 
-    fn table(&self, name: &str, folder: Folder) -> Table {
-        Table { name: name.into(), folder, cache: self.cache.clone(), clock: self.clock.clone() }
+    /// With no `name`, it is called after its folder.
+    fn table(&self, name: Option<&Name>, folder: Folder) -> Table {
+        let (name, quoted) = match name {
+            Some(name) => (name.to_string(), name.quoted()),
+            None => (folder.name().to_owned(), format!("delta.`{}`", folder.to_string().replace('`', "``"))),
+        };
+        Table {
+            name: name.into(),
+            quoted: quoted.into(),
+            folder,
+            cache: self.cache.clone(),
+            clock: self.clock.clone(),
+        }
     }
 
     /// The table in the lake's own folder for a name.
     pub fn table_in(&self, place: &Place) -> Result<Table> {
         let folder = place.folder.child(&place.name.name)?;
         names::check_path(&folder.to_string())?;
-        Ok(self.table(&place.name.to_string(), folder))
+        Ok(self.table(Some(&place.name), folder))
     }
 
-    /// The table at any path. With no `name`, it is called after its folder.
+    /// The table at any path.
     pub fn table_at(&self, location: &str, name: Option<&Name>) -> Result<Table> {
         let folder = self.lake.elsewhere(location)?;
         names::check_path(&folder.to_string())?;
-        Ok(self.table(&name.map_or_else(|| folder.name().to_owned(), Name::to_string), folder))
+        Ok(self.table(name, folder))
     }
 
     /// A handle that lends the store and the cache to files that are in no table.
     pub fn host(&self) -> Table {
-        self.table("files", self.lake.clone())
+        self.table(None, self.lake.clone())
     }
 
     pub async fn latest(&self, table: &Table) -> Result<Option<Arc<Snapshot>>> {
@@ -237,10 +248,11 @@ impl Catalog {
             Some(name) => Ok((Some(name.clone()), self.lake.child(&format!("{name}{SCHEMA_SUFFIX}"))?)),
             None if names::is_top_level(typed) => Ok((None, self.lake.clone())),
             None if names::is_system(typed) => bail!("the tables of {typed} can only be queried"),
-            None => bail!(
+            None => Err(invalid!(
                 "there is no schema {typed}; CREATE SCHEMA makes one{}",
                 did_you_mean(typed, self.schemas().await?)
-            ),
+            )
+            .about(typed)),
         }
     }
 
@@ -305,6 +317,8 @@ impl Catalog {
         } else if hint.is_empty() {
             hint = "; SHOW TABLES lists those there are".into();
         }
-        crate::error::invalid!("there is no table {name} in the lake {}{hint}", self.lake)
+        invalid!("there is no table {name} in the lake {}{hint}", self.lake)
+            .about(&name.name)
+            .blame(|culprit| culprit.is_table = true)
     }
 }

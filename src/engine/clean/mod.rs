@@ -14,12 +14,12 @@ pub use compact::check;
 use super::catalog::Object;
 use super::listing::Listing;
 use super::statements::{commit, kill};
-use super::{Context, Output};
+use super::{Context, Output, losses};
 use crate::error::{Context as _, Error, ErrorKind, Result, counted, some_of};
 use crate::sql::TableRef;
 use crate::table::cleaning::{Expiry, Policy, Zones};
 use crate::table::lifecycle::{self, Kill, Scope};
-use crate::table::{Snapshot, Unused};
+use crate::table::{Segment, Snapshot, Unused};
 
 /// How many segments a dry run names, for each table and step.
 const MAX_LISTED: usize = 100;
@@ -32,6 +32,9 @@ struct Counts {
 }
 
 pub async fn run(context: &Context, table: Option<TableRef>, is_dry: bool) -> Result<Output> {
+    if context.job.consent.is_needed && !is_dry {
+        confirm(context, table.clone()).await?;
+    }
     let mut counts = Counts::default();
     match table {
         Some(table) => clean(context, &table, is_dry, &mut counts).await?,
@@ -42,6 +45,31 @@ pub async fn run(context: &Context, table: Option<TableRef>, is_dry: bool) -> Re
         .count("numKilledSegments", counts.killed)
         .count("numCompactedRows", counts.compacted)
         .output()
+}
+
+/// Asks once for all that would be killed, before any step commits.
+async fn confirm(context: &Context, table: Option<TableRef>) -> Result<()> {
+    let tables = match table {
+        Some(table) => vec![table],
+        None => context
+            .catalog()
+            .all_places()
+            .await?
+            .into_iter()
+            .map(|place| TableRef::Named(place.name))
+            .collect(),
+    };
+    let mut losses = Vec::new();
+    for table in tables {
+        // A table that cannot be opened fails later, and loses nothing.
+        let Ok(cleaner) = Cleaner::open(context.afresh(), &table, true).await else { continue };
+        let Ok(due) = cleaner.due().await else { continue };
+        let at_once = if cleaner.policy.kill_delay == 0 { cleaner.expiring() } else { Vec::new() };
+        let victims: Vec<&Segment> =
+            due.iter().map(|each| &*each.segment).chain(at_once.iter().map(|each| &*each.segment)).collect();
+        losses.extend((!victims.is_empty()).then(|| losses::of_kill(&cleaner.base, &victims)));
+    }
+    if losses.is_empty() { Ok(()) } else { context.job.consent.ask(losses.join("\n")).await }
 }
 
 /// A table that fails makes the statement fail, once the others are clean.
@@ -149,10 +177,14 @@ impl Cleaner {
         commit(&self.context, base, lifecycle::expire(base, &segments, job).await?).await.map(|_| (count, 0))
     }
 
+    /// The expired segments whose delay has passed.
+    async fn due(&self) -> Result<Vec<&Unused>> {
+        let now = self.base.table.clock.now();
+        Ok(self.base.manifest().await?.unused.iter().filter(|each| self.policy.kills(each, now)).collect())
+    }
+
     async fn kill(self) -> Result<u64> {
-        let (base, now) = (&self.base, self.base.table.clock.now());
-        let due: Vec<&Unused> =
-            base.manifest().await?.unused.iter().filter(|each| self.policy.kills(each, now)).collect();
+        let (base, due) = (&self.base, self.due().await?);
         let paths: HashSet<&str> = due.iter().map(|each| each.segment.path()).collect();
         let spare = |victims: &mut Vec<&Unused>| victims.retain(|each| paths.contains(each.segment.path()));
         let mut plan = Kill::plan(base, &Scope::All, spare, &self.context.job).await?;

@@ -8,7 +8,7 @@ use super::{Counts, commit_to};
 use crate::engine::catalog::{Entry, Object, Place};
 use crate::engine::context::Target;
 use crate::engine::sink::{Checks, Mapping, Sink, add_files};
-use crate::engine::{Context, Output, properties};
+use crate::engine::{Context, Output, losses, properties};
 use crate::error::{Context as _, Error, ErrorKind, Result, bail};
 use crate::sql::{CreateTable, CreateView, IfExists, ObjectKind, TableRef};
 use crate::table::schema::{StructField, delta_field};
@@ -186,6 +186,22 @@ pub async fn drop(context: &Context, kind: ObjectKind, table: &TableRef, if_exis
         bail!("DROP takes a name in the lake; to remove a table elsewhere, delete its folder")
     };
     let (place, found) = context.catalog().find(name).await?;
+    if let (Some(Object::Table { snapshot, is_external: false }), ObjectKind::Table, true) =
+        (&found, kind, context.job.consent.is_needed)
+    {
+        let unused = snapshot
+            .manifest()
+            .await
+            .map_or(&[][..], |manifest| &manifest.unused)
+            .iter()
+            .map(|each| &each.segment);
+        let segments: Vec<_> = snapshot.segments.iter().chain(unused).map(Arc::as_ref).collect();
+        context
+            .job
+            .consent
+            .ask(format!("This deletes {}, and all of its history.", losses::amount(snapshot, &segments)))
+            .await?;
+    }
     context.job.begin_commit()?;
     match (found, kind) {
         (None, _) if if_exists => {}

@@ -15,7 +15,7 @@ use crate::engine::changes::Subject;
 use crate::engine::listing::Listing;
 use crate::engine::spool::Spool;
 use crate::engine::{Context, Output};
-use crate::error::{Result, bail, damaged, some_of};
+use crate::error::{Result, bail, counted, damaged, some_of};
 use crate::scan::{ScanOptions, SegmentTable};
 use crate::sql::{Erase, build};
 use crate::table::schema::only_adds_to;
@@ -77,6 +77,9 @@ pub async fn run(context: &Context, statement: Erase) -> Result<Output> {
             base.table
         );
     }
+    let (rows, table) = (counted(erased, "row"), &base.table);
+    job.consent.ask(format!("This erases {rows} from {table}, with every older copy, and gives up all of its earlier versions.")).await?;
+    job.progress.rows.expect(found.0.keys().filter_map(|number| segments[*number].rows()).sum());
     let mut change = Change::new(purge::OPERATION);
     change.metrics.insert("numErasedRows", erased);
     let is_untouched = |(at, _): &(usize, _)| !found.0.contains_key(&(base.segments.len() + at));
@@ -98,6 +101,7 @@ pub async fn run(context: &Context, statement: Erase) -> Result<Output> {
             file.mark = mark;
             change.new_files.push(file);
         }
+        job.progress.rows.advance(segment.rows().unwrap_or(0));
     }
     context.catalog().forget_rows(&base.table, None).await?;
     let (left, deleted) =

@@ -11,11 +11,11 @@ use futures::TryStreamExt;
 use super::commit;
 use crate::engine::listing::Listing;
 use crate::engine::sink::Checks;
-use crate::engine::{Context, Output};
+use crate::engine::{Context, Output, losses};
 use crate::error::{Result, bail};
 use crate::sql::{Lifecycle, Step, Which};
-use crate::table::Snapshot;
 use crate::table::lifecycle::{self, Kill, Revival, Scope};
+use crate::table::{Segment, Snapshot};
 
 pub async fn run(context: &Context, statement: Lifecycle) -> Result<Output> {
     let (base, job) = (context.snapshot(&statement.table).await?, &context.job);
@@ -26,6 +26,7 @@ pub async fn run(context: &Context, statement: Lifecycle) -> Result<Output> {
             let answer =
                 Listing::row().count("numKilledSegments", plan.segments).count("bytesFreed", plan.bytes);
             if !statement.dry_run {
+                confirm_kill(context, &base, &plan.victims).await?;
                 kill(context, &base, plan).await?;
             }
             return answer.output();
@@ -49,6 +50,11 @@ pub async fn run(context: &Context, statement: Lifecycle) -> Result<Output> {
     };
     let version = commit(context, &base, change.unwrap_or_default()).await?;
     Listing::row().count("numChangedSegments", count as u64).count("version", version.0).output()
+}
+
+pub async fn confirm_kill(context: &Context, base: &Snapshot, victims: &[Arc<Segment>]) -> Result<()> {
+    let victims: Vec<&Segment> = victims.iter().map(Arc::as_ref).collect();
+    if victims.is_empty() { Ok(()) } else { context.job.consent.ask(losses::of_kill(base, &victims)).await }
 }
 
 /// Commits a kill, and then deletes its files.

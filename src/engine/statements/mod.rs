@@ -9,8 +9,10 @@ mod history;
 mod insert;
 mod lifecycle;
 mod show;
+mod summarize;
 mod task;
 mod time_test;
+mod timeline;
 mod upkeep;
 mod values;
 
@@ -31,6 +33,7 @@ pub async fn run(context: &Context, statement: Statement) -> Result<Output> {
         Statement::Query(query) => context.query(query).await.map(Output::Rows),
         Statement::Explain { analyze, query } => context.explain(query, analyze).await,
         Statement::Show(what) => show::run(context, what).await,
+        Statement::Summarize(query) => summarize::run(context, query).await,
         Statement::Set { key, value } => context.engine.set(&key, value.as_deref()).map(|()| Output::Nothing),
         Statement::CreateSchema { name, if_exists } => create::schema(context, &name, if_exists).await,
         Statement::DropSchema { name, if_exists } => create::drop_schema(context, &name, if_exists).await,

@@ -5,7 +5,7 @@ use crate::engine::listing::Listing;
 use crate::engine::system::{self, ColumnInfo, SegmentInfo};
 use crate::engine::{Context, Output};
 use crate::error::{Result, bail, did_you_mean};
-use crate::sql::{Name, Show, Source, TableRef};
+use crate::sql::{Show, Source, TableRef};
 use crate::table::schema::{max_length, quote_name, sql_type};
 use crate::table::{Definition, Layout, Reason, Snapshot};
 
@@ -29,6 +29,7 @@ pub async fn run(context: &Context, what: Show) -> Result<Output> {
                 .output()
         }
         Show::Segments(table) => segments(&SegmentInfo::of_table(&context.snapshot(&table).await?).await?),
+        Show::Timeline(table) => super::timeline::run(context, &table).await,
         Show::Create(table) => create(context, &table).await,
         Show::Columns(table) => match context.snapshot(&table).await {
             Ok(snapshot) => columns(&ColumnInfo::of_table(&snapshot)),
@@ -86,22 +87,18 @@ async fn create(context: &Context, table: &TableRef) -> Result<Output> {
         TableRef::Named(name) => match context.catalog().find(name).await? {
             (_, None) => return Err(context.not_found(table).await),
             (place, Some(Object::Table { snapshot, is_external })) => {
-                create_table(&quoted(&place.name), &snapshot, is_external)
+                create_table(&place.name.quoted(), &snapshot, is_external)
             }
             (place, Some(Object::View { text, is_temporary })) => {
                 format!(
                     "CREATE {}VIEW {} AS {text}",
                     if is_temporary { "TEMPORARY " } else { "" },
-                    quoted(&place.name)
+                    place.name.quoted()
                 )
             }
         },
     };
     Listing::row().text("create_statement", |()| &statement).output()
-}
-
-fn quoted(name: &Name) -> String {
-    name.schema.iter().chain([&name.name]).map(|part| quote_name(part)).collect::<Vec<_>>().join(".")
 }
 
 fn string(text: &str) -> String {

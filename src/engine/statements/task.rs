@@ -46,7 +46,10 @@ pub async fn run(context: &Context, path: &str) -> Result<Output> {
         Work::Compact(interval, spec) => compact(context, &target, *interval, spec).await,
         Work::Kill(spec) => kill(context, &task.table, spec).await,
     };
-    if !result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict) {
+    if !result
+        .as_ref()
+        .is_err_and(|error| matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Interrupted))
+    {
         let (duration_ms, error) =
             (catalog.clock.now().millis() - created.millis(), result.as_ref().err().map(ToString::to_string));
         let record = TaskRecord {
@@ -80,11 +83,6 @@ fn new_id(task: &Task, created: Instant) -> String {
 async fn kill(context: &Context, table: &str, spec: &KillTask) -> Result<()> {
     let (mut base, scope, job) =
         (context.snapshot(&TableRef::top_level(table)).await?, Scope::Interval(spec.interval), &context.job);
-    if spec.marks_first {
-        commit(context, &base, mark_unused(&base, &scope, &used_in(&base, &scope, job).await?, job).await?)
-            .await?;
-        base = base.refresh().await?.unwrap_or(base);
-    }
     let spare = |victims: &mut Vec<&Unused>| {
         victims.retain(|each| spec.unused_by.is_none_or(|time| each.mark.since <= time));
         victims.retain(|each| {
@@ -95,7 +93,15 @@ async fn kill(context: &Context, table: &str, spec: &KillTask) -> Result<()> {
         victims.sort_by_key(|each| each.segment.id);
         victims.truncate(spec.limit.map_or(usize::MAX, |limit| limit as usize));
     };
-    lifecycle::kill(context, &base, Kill::plan(&base, &scope, spare, job).await?).await
+    let mut plan = Kill::plan(&base, &scope, spare, job).await?;
+    let used = if spec.marks_first { used_in(&base, &scope, job).await? } else { Vec::new() };
+    lifecycle::confirm_kill(context, &base, &[&plan.victims[..], &used].concat()).await?;
+    if !used.is_empty() {
+        commit(context, &base, mark_unused(&base, &scope, &used, job).await?).await?;
+        base = base.refresh().await?.unwrap_or(base);
+        plan = Kill::plan(&base, &scope, spare, job).await?;
+    }
+    lifecycle::kill(context, &base, plan).await
 }
 
 async fn compact(

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::common::Column;
+use indicatif::HumanBytes;
 use sqlparser::ast::Expr;
 
 use super::{commit, time_test};
 use crate::engine::listing::Listing;
-use crate::engine::{Context, Output};
-use crate::error::{Result, bail};
+use crate::engine::{Context, Output, losses};
+use crate::error::{Result, bail, counted};
 use crate::sql::TableRef;
 use crate::table::lifecycle::delete_doomed;
 use crate::table::upkeep::{optimize, vacuum};
@@ -84,6 +85,11 @@ pub async fn vacuum(
     let base = context.snapshot(table).await?;
     let plan = vacuum::plan(&base, retain_hours).await?;
     if !dry_run {
+        if !plan.change.doom.is_empty() {
+            let (files, bytes) = (counted(plan.files.len() as u64, "file"), HumanBytes(plan.bytes));
+            let paths = losses::listed(plan.files.iter().map(|file| file.path.clone()));
+            context.job.consent.ask(format!("This deletes {files} of {} ({bytes}), and with them the earlier versions that need them:{paths}", base.table)).await?;
+        }
         commit(context, &base, plan.change).await?;
         delete_doomed(&base.table.folder, &plan.files).await?;
     }

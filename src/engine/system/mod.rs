@@ -18,7 +18,7 @@ use crate::sql::{Name, display_name};
 use crate::table::schema::sql_type;
 use crate::table::{Reason, Segment, Snapshot};
 
-const TABLES: &[(&str, &str)] = &[
+pub const TABLES: &[(&str, &str)] = &[
     ("information_schema", "columns"),
     ("information_schema", "schemata"),
     ("information_schema", "tables"),

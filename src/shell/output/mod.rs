@@ -1,6 +1,10 @@
 //! Prints results, in any of the shell's formats, as their rows arrive.
 
 mod boxed;
+pub mod chart;
+mod fitted;
+mod last;
+mod screen;
 
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -10,7 +14,11 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use unicode_width::UnicodeWidthStr;
 
+pub use self::last::LastResult;
+pub use self::screen::{Screen, Style, cut};
+
 use self::boxed::Boxed;
+use self::fitted::Fitted;
 use crate::error::Result;
 use crate::render::{self, Delimited, visible};
 
@@ -28,7 +36,7 @@ pub enum Format {
 /// Where results go. It remembers a closed pipe, which is no error.
 pub struct Destination {
     writer: BufWriter<Box<dyn Write>>,
-    is_terminal: bool,
+    pub is_terminal: bool,
     pub is_closed: bool,
 }
 
@@ -43,6 +51,11 @@ impl Destination {
 
     pub fn file(file: File) -> Self {
         Self { is_terminal: file.is_terminal(), writer: BufWriter::new(Box::new(file)), is_closed: false }
+    }
+
+    /// What a pager is given ends up on the terminal.
+    pub fn pager(pipe: std::process::ChildStdin) -> Self {
+        Self { is_terminal: true, writer: BufWriter::new(Box::new(pipe)), is_closed: false }
     }
 
     fn watch<T>(&mut self, result: io::Result<T>) -> io::Result<T> {
@@ -73,11 +86,40 @@ pub struct Printer {
 }
 
 impl Printer {
+    /// Prints as much of a result as the terminal has room for, and at least `min_rows` rows. `done` is
+    /// called once the last row has come.
+    pub fn print_fitted(
+        &mut self,
+        schema: &SchemaRef,
+        batches: impl Iterator<Item = Result<RecordBatch>>,
+        started: Instant,
+        min_rows: usize,
+        done: impl FnOnce(),
+    ) -> Result<()> {
+        let (screen, out) = (Screen::get(), &mut self.out);
+        let fitted = Fitted::gather(schema, batches, &self.null, screen, min_rows)?;
+        done();
+        if let Some(left_out) = fitted.draw(out)? {
+            let (what, how) = (format!("Left out: {left_out}."), "\\last shows all.");
+            let gap = if what.len() + how.len() < screen.width { ' ' } else { '\n' };
+            writeln!(out, "{}", Style::Faint.paint(&format!("{what}{gap}{how}")))?;
+        }
+        write_footer(fitted.rows, Some(started), out)?;
+        Ok(out.flush()?)
+    }
+
+    /// Prints a result's cells as plain lines, for the terminal to wrap.
+    pub fn print_lines(&mut self, batches: impl Iterator<Item = Result<RecordBatch>>) -> Result<()> {
+        each_row(batches, &self.null, |_, cells| Ok(writeln!(self.out, "{}", cells.join(" "))?))?;
+        Ok(writeln!(self.out)?)
+    }
+
+    /// With no start time, the footer gives none.
     pub fn print(
         &mut self,
         schema: &SchemaRef,
         mut batches: impl Iterator<Item = Result<RecordBatch>>,
-        started: Instant,
+        started: Option<Instant>,
     ) -> Result<()> {
         let names: Vec<String> =
             schema.fields().iter().map(|field| visible(field.name()).into_owned()).collect();
@@ -171,12 +213,9 @@ fn write_record(number: u64, names: &[String], cells: &[String], out: &mut dyn W
     Ok(())
 }
 
-fn write_footer(rows: u64, started: Instant, out: &mut dyn Write) -> Result<()> {
+fn write_footer(rows: u64, started: Option<Instant>, out: &mut dyn Write) -> Result<()> {
     let noun = if rows == 1 { "row" } else { "rows" };
-    Ok(writeln!(
-        out,
-        "Retrieved {} {noun} in {:.2}s.\n",
-        render::grouped(rows),
-        started.elapsed().as_secs_f64()
-    )?)
+    let time =
+        started.map(|started| format!(" in {:.2}s", started.elapsed().as_secs_f64())).unwrap_or_default();
+    Ok(writeln!(out, "Retrieved {} {noun}{time}.\n", render::grouped(rows))?)
 }

@@ -64,6 +64,11 @@ const AGGREGATES: &[&str] = &[
     "latest_by(value, time [, maxBytes])",
 ];
 
+/// The functions that exist only by being rewritten.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    SCALARS.iter().chain(AGGREGATES).filter_map(|usage| usage.split('(').next())
+}
+
 /// What a call stands for, or `None` if it needs no rewriting. `name` is in lower case.
 pub fn expand(name: &str, call: &ast::Function) -> Result<Option<Expr>> {
     let find =

@@ -36,3 +36,16 @@ pub fn register(state: &mut SessionState) -> Result<()> {
     }
     Ok(())
 }
+
+/// Every function that a user would call, sorted.
+pub fn function_names(state: &SessionState) -> Vec<String> {
+    let declared = state
+        .scalar_functions()
+        .keys()
+        .chain(state.aggregate_functions().keys())
+        .chain(state.window_functions().keys());
+    let is_inner =
+        |name: &str| calls::FUNCTIONS.iter().any(|inner| inner.usage.split('(').next() == Some(name));
+    let names = declared.filter(|name| !is_inner(name)).cloned().chain(calls::names().map(str::to_owned));
+    names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}

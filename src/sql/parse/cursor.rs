@@ -8,7 +8,7 @@ use sqlparser::tokenizer::{Location, Token, Tokenizer, Word};
 use crate::error::{Error, Result, bail, invalid};
 use crate::sql::dialect::LakeshDialect;
 use crate::sql::sources::table_ref;
-use crate::sql::{TableRef, rewrite};
+use crate::sql::{TableRef, caret, rewrite};
 
 pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
 
@@ -246,27 +246,10 @@ impl<'a> Cursor<'a> {
     }
 }
 
-/// The byte at a line and column, which count from 1; the end of the text for no location.
 fn offset(text: &str, location: Location) -> usize {
-    let Some(earlier_lines) = (location.line as usize).checked_sub(1) else { return text.trim_end().len() };
-    let line_start: usize = text.split_inclusive('\n').take(earlier_lines).map(str::len).sum();
-    let rest = text[line_start..].char_indices().nth((location.column as usize).saturating_sub(1));
-    rest.map_or(text.len(), |(at, _)| line_start + at)
+    caret::offset(text, (location.line, location.column))
 }
 
-/// The message, then the line with a caret under the place.
 fn syntax_error(text: &str, message: &str, location: Location) -> Error {
-    const SHOWN: usize = 60;
-    let (before, after) = text.split_at(offset(text, location));
-    let line = before.matches('\n').count() + 1;
-    let before = before.rsplit('\n').next().unwrap_or_default();
-    let column = before.chars().count() + 1;
-    let before: String =
-        before.chars().skip(column.saturating_sub(SHOWN)).map(|c| if c == '\t' { ' ' } else { c }).collect();
-    let after: String = after.lines().next().unwrap_or_default().chars().take(SHOWN).collect();
-    let indent = " ".repeat(unicode_width::UnicodeWidthStr::width(before.as_str()));
-    invalid!(
-        "syntax error at line {line}, column {column}: {}\n  {before}{after}\n  {indent}^",
-        crate::error::excerpt(message)
-    )
+    caret::syntax_error(text, message, offset(text, location))
 }

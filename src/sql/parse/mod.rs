@@ -14,18 +14,10 @@ use sqlparser::tokenizer::Token;
 pub use cursor::MAX_STATEMENT_BYTES;
 
 use self::cursor::Cursor;
+use super::pieces::VERBS;
 use super::{Show, Statement, TableRef, build};
 use crate::error::{Result, bail, did_you_mean, invalid};
 use crate::table::schema::{StructField, struct_of};
-
-/// The words that start a statement.
-const VERBS: &[&str] = &[
-    "SELECT", "WITH", "VALUES", "FROM", "EXPLAIN", "SHOW", "DESCRIBE", "SET", "RESET", "CREATE", "DROP",
-    "INSERT", "REPLACE", "COPY", "MARK", "KILL", "SUBMIT", "UPDATE", "DELETE", "MERGE", "ALTER", "RESTORE",
-    "OPTIMIZE", "VACUUM", "ERASE", "LOAD", "CLEAN",
-];
-
-const NOT_BUILT: &[&str] = &["SUMMARIZE", "CHECK"];
 
 /// Parses exactly one statement, with or without its semicolon.
 pub fn parse(text: &str) -> Result<Statement> {
@@ -34,6 +26,11 @@ pub fn parse(text: &str) -> Result<Statement> {
 
 pub fn parse_query(text: &str) -> Result<Box<Query>> {
     Cursor::whole(text, Cursor::query)
+}
+
+/// All the rows of something that can follow `FROM`.
+pub fn parse_source(text: &str) -> Result<Box<Query>> {
+    Cursor::whole(text, Cursor::source)
 }
 
 pub fn parse_table(text: &str) -> Result<TableRef> {
@@ -65,20 +62,23 @@ impl Cursor<'_> {
             return self.query().map(Statement::Query);
         }
         let Some(verb) = self.peek_word() else { return self.expected("a statement") };
-        if NOT_BUILT.contains(&verb.as_str()) {
-            bail!("{verb} is not built yet");
-        }
         if ["BEGIN", "START", "COMMIT", "ROLLBACK"].contains(&verb.as_str()) {
             bail!("{verb} is not supported: each statement is a transaction of its own");
         }
-        if !VERBS.contains(&verb.as_str()) && verb != "DESC" {
-            bail!("syntax error: {verb} does not start a statement{}", did_you_mean(&verb, VERBS));
+        if !VERBS.split_whitespace().any(|known| known == verb) && verb != "DESC" {
+            let hint = did_you_mean(&verb, VERBS.split_whitespace());
+            return Err(invalid!("syntax error: {verb} does not start a statement{hint}").about(&verb));
         }
         self.parser.advance_token();
         match verb.as_str() {
             "EXPLAIN" => self.explain(),
             "SHOW" => self.show().map(Statement::Show),
             "DESCRIBE" | "DESC" => self.describe(),
+            "SUMMARIZE" => {
+                self.eat("TABLE");
+                self.source().map(Statement::Summarize)
+            }
+            "CHECK" => bail!("CHECK is not built yet"),
             "SET" => self.set(),
             "RESET" => Ok(Statement::Set { key: self.key()?, value: None }),
             "CREATE" => self.create(),
@@ -128,14 +128,15 @@ impl Cursor<'_> {
         } else if self.eat("CREATE TABLE") || self.eat("CREATE VIEW") {
             Show::Create(self.table()?)
         } else if self.eat("TIMELINE") {
-            bail!("SHOW TIMELINE is not built yet; SHOW SEGMENTS lists the same segments");
+            from(self);
+            Show::Timeline(self.table()?)
         } else if self.eat("ALL") || self.eat("SETTINGS") {
             Show::Settings(None)
         } else if self.parser.peek_nth_token_ref(1).token == Token::Period {
             Show::Settings(Some(self.key()?))
         } else {
             return self.expected(
-                "TABLES, SCHEMAS, SEGMENTS, COLUMNS, CREATE TABLE, SETTINGS or the name of a setting",
+                "TABLES, SCHEMAS, SEGMENTS, TIMELINE, COLUMNS, CREATE TABLE, SETTINGS or the name of a setting",
             );
         })
     }
@@ -159,18 +160,24 @@ impl Cursor<'_> {
     }
 
     fn described(&mut self) -> Result<Show> {
-        if self.at_query() {
-            return self.query().map(Show::Result);
-        }
         let start = self.parser.index();
-        if let Ok(table) = self.table()
+        if !self.at_query()
+            && let Ok(table) = self.table()
             && self.at_end()
         {
             return Ok(Show::Columns(table));
         }
         self.rewind(start);
-        let source = self.lift(|parser| parser.parse_table_factor())?;
-        Ok(Show::Result(build::select_all(source)))
+        self.source().map(Show::Result)
+    }
+
+    /// A query, or all the rows of anything that can follow `FROM`.
+    fn source(&mut self) -> Result<Box<Query>> {
+        if self.at_query() {
+            self.query()
+        } else {
+            self.lift(|parser| parser.parse_table_factor()).map(build::select_all)
+        }
     }
 
     fn set(&mut self) -> Result<Statement> {

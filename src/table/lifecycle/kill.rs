@@ -24,6 +24,9 @@ pub struct Kill {
     pub change: Change,
     /// Every file to delete, those left over from an earlier kill included.
     pub files: Vec<Doomed>,
+    /// The segments that this kill dooms.
+    pub victims: Vec<Arc<Segment>>,
+    /// With those left over from an earlier kill.
     pub segments: u64,
     pub bytes: u64,
 }
@@ -87,7 +90,13 @@ impl Kill {
         let fresh = candidates.len();
         candidates.extend(manifest.doomed.iter().cloned());
 
-        let mut plan = Self { change, files: Vec::new(), segments: victims.len() as u64, bytes: 0 };
+        let mut plan = Self {
+            change,
+            files: Vec::new(),
+            victims: victims.iter().map(|each| each.segment.clone()).collect(),
+            segments: victims.len() as u64,
+            bytes: 0,
+        };
         for (at, file) in candidates.into_iter().enumerate() {
             if folder.holds(&file.path)
                 && taken.insert(file.path.clone())

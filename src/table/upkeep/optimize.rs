@@ -68,8 +68,10 @@ pub async fn rewrite(
     if !chosen.is_empty() {
         let chunker = if layout.is_some() { Chunker::default() } else { Chunker::continuing(base) };
         let mut writer = SegmentWriter::new(&base.table, definition, chunker, job)?;
+        job.progress.rows.expect(chosen.iter().filter_map(|segment| segment.rows()).sum());
         for segment in &chosen {
             writer.push_all(base.rows_of(segment).await?).await?;
+            job.progress.rows.advance(segment.rows().unwrap_or(0));
         }
         let files = writer.finish().await?;
         // Segments that are small on disk may still be too large to merge in memory.

@@ -1,0 +1,56 @@
+//! The names that a user could type, for completion. Listing tables reads no table's log.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Context, Engine, properties, sources, system};
+use crate::error::Result;
+use crate::job::Job;
+use crate::sql::{self, Name};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Wanted {
+    /// As a statement must spell them, with their schemas.
+    Tables,
+    /// Of anything that can follow `FROM`.
+    Columns(String),
+    /// The ids of a table's used and unused segments.
+    Segments(String),
+    Functions,
+    TableFunctions,
+    Settings,
+    Properties,
+}
+
+impl Engine {
+    pub async fn names(self: Arc<Self>, wanted: Wanted, job: Job) -> Result<Vec<String>> {
+        let context = Context::new(&self, &job);
+        Ok(match wanted {
+            Wanted::Tables => {
+                let own = self.catalog.all_places().await?.into_iter().map(|place| place.name);
+                let system = system::TABLES
+                    .iter()
+                    .map(|(schema, name)| Name { schema: Some((*schema).into()), name: (*name).into() });
+                own.chain(system).map(|name| name.quoted()).collect()
+            }
+            Wanted::Columns(source) => {
+                let plan = context.plan(sql::parse_source(&source)?).await?;
+                plan.schema()
+                    .fields()
+                    .iter()
+                    .map(|field| sql::display_name(field.name()).to_owned())
+                    .collect()
+            }
+            Wanted::Segments(table) => {
+                let base = context.snapshot(&sql::parse_table(&table)?).await?;
+                let unused = base.manifest().await?.unused.iter().map(|each| &each.segment);
+                base.segments.iter().chain(unused).map(|segment| base.id_of(segment)).collect()
+            }
+            Wanted::Functions => sql::function_names(&context.state),
+            Wanted::TableFunctions => sources::FUNCTIONS.iter().map(ToString::to_string).collect(),
+            Wanted::Settings => self.settings.lock().list().into_iter().map(|(name, _)| name).collect(),
+            Wanted::Properties => properties::names().map(str::to_owned).collect(),
+        })
+    }
+}
