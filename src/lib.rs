@@ -3,6 +3,9 @@
 //! Open a [`Session`] on a lake, run SQL, and read Arrow batches from the [`Answer`].
 
 // The layers, from the top. Each uses only those below it.
+#[cfg(test)]
+mod fuzz;
+
 mod shell;
 
 mod session;

@@ -13,18 +13,17 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
-use object_store::ObjectStore;
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
 use crate::engine::{Engine, Output, Resources, Wanted};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::job::{Consent, Job, Question};
-use crate::storage::{DurableStore, Folder};
+use crate::storage::{Hooks, StoreWrapper, Stores, SyncObserver};
 use crate::time::{self, Clock};
 
 /// Planning recurses over a statement, and this much stack holds the deepest that is allowed.
-const STACK_BYTES: usize = 256 << 20;
+pub(crate) const STACK_BYTES: usize = 256 << 20;
 
 const MIN_MEMORY_BYTES: usize = 8 << 20;
 const MAX_THREADS: usize = 1024;
@@ -52,9 +51,11 @@ pub struct Surroundings {
     pub clock: Option<Box<dyn Fn() -> i64 + Send + Sync>>,
     /// Wraps each object store.
     pub store: Option<Box<StoreWrapper>>,
+    /// Is told of each local file and folder that has been synced.
+    pub on_sync: Option<Arc<SyncObserver>>,
+    /// Stands in for the environment, from which S3 takes its settings.
+    pub variables: Option<Vec<(String, String)>>,
 }
-
-type StoreWrapper = dyn Fn(Arc<dyn ObjectStore>) -> Arc<dyn ObjectStore> + Send + Sync;
 
 /// Is called many times a second, on the thread that waits for a statement.
 pub(crate) trait Watcher: Send + Sync {
@@ -88,7 +89,7 @@ pub struct Session {
 }
 
 impl Session {
-    /// Opens the lake in the folder `lake`, which is created by the first write.
+    /// Opens the lake in a folder or at `s3://bucket/prefix`. The first write creates it.
     pub fn open(lake: &str, options: &Options) -> Result<Self, Error> {
         Self::open_in(lake, options, Surroundings::default())
     }
@@ -104,9 +105,9 @@ impl Session {
         if memory_bytes < MIN_MEMORY_BYTES {
             bail!("the memory limit must be at least {} MB", MIN_MEMORY_BYTES >> 20);
         }
-        let store: Arc<dyn ObjectStore> = Arc::new(DurableStore::default());
-        let folder = Folder::open(lake, surroundings.store.map_or(store.clone(), |wrap| wrap(store)))?;
-        let clock = surroundings.clock.map(|now| Clock::new(move || time::Instant::from_micros(now())));
+        let Surroundings { clock, store, on_sync, variables } = surroundings;
+        let folder = Stores::new(Hooks { wrap: store, on_sync, variables }).folder(lake)?;
+        let clock = clock.map(|now| Clock::new(move || time::Instant::from_micros(now())));
         let engine = Arc::new(Engine::new(
             folder,
             Resources { threads, memory_bytes },
@@ -281,8 +282,8 @@ impl Iterator for Answer<'_> {
 
     fn next(&mut self) -> Option<Self::Item> {
         let mut rows = self.rows.take()?;
-        let next =
-            self.wait(async move { Ok(rows.try_next().await?.map(|batch| (batch, rows))) }).transpose()?;
+        let next = self.wait(async move { Ok(rows.try_next().await?.map(|batch| (batch, rows))) });
+        let next = next.transpose().or_else(|| self.job.take_verdict().map(Err))?;
         Some(next.map(|(batch, rest)| {
             self.rows = Some(rest);
             batch

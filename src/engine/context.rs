@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use datafusion::common::config::ConfigOptions;
 use datafusion::execution::SessionState;
@@ -15,7 +16,7 @@ use crate::error::{Result, bail, invalid, some_of};
 use crate::job::Job;
 use crate::scan::SegmentTable;
 use crate::sql::TableRef;
-use crate::table::{Reads, Snapshot, Table};
+use crate::table::{Reads, Snapshot, Table, dropping};
 
 #[derive(Clone)]
 pub struct Context {
@@ -27,6 +28,7 @@ pub struct Context {
     pinned: Arc<Mutex<HashMap<Url, Arc<Snapshot>>>>,
     /// The tables whose latest version its queries read.
     queried: Arc<Mutex<HashSet<Url>>>,
+    pub views_opened: Arc<AtomicUsize>,
 }
 
 /// A table to write to, which may not exist yet.
@@ -49,6 +51,7 @@ impl Context {
             state,
             pinned: Arc::default(),
             queried: Arc::default(),
+            views_opened: Arc::default(),
         }
     }
 
@@ -160,6 +163,12 @@ impl Target {
                 || (name.starts_with('.') && name.ends_with(".tmp"))
         };
         let files = self.table.folder.list("").await?;
+        if self.table.folder.is_remote() && dropping::mark_in(&self.table, &files).await?.is_some() {
+            bail!(
+                "{0} is still being dropped; if that was cut short, run DROP TABLE {0} again",
+                self.table.quoted
+            );
+        }
         let foreign: Vec<&str> =
             files.iter().map(|file| file.path.as_str()).filter(|path| !is_ours(path)).collect();
         if !foreign.is_empty() {

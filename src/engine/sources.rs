@@ -1,6 +1,7 @@
 //! Opens what a query reads: tables and their versions, views, files and table functions.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::ViewTable;
@@ -26,6 +27,8 @@ pub(super) const FUNCTIONS: &[&str] = &[
 ];
 
 const MAX_VIEW_DEPTH: usize = 32;
+/// A view is planned again for each use, so views on views can double the work at each level.
+const MAX_VIEWS: usize = 2000;
 
 impl Context {
     /// `views` are those being expanded, outermost first.
@@ -71,6 +74,11 @@ impl Context {
     ) -> Result<Arc<dyn TableProvider>> {
         if outer.len() == MAX_VIEW_DEPTH {
             bail!("views nest deeper than the limit of {MAX_VIEW_DEPTH}");
+        }
+        if self.views_opened.fetch_add(1, Ordering::Relaxed) >= MAX_VIEWS {
+            bail!(
+                "the statement uses views more than the limit of {MAX_VIEWS} times, counting those within views"
+            );
         }
         let views = [outer, &[name.to_owned()]].concat();
         let plan = self.plan_within(sql::parse_query(text)?, Vec::new(), &views).await;

@@ -6,6 +6,9 @@ use parquet::errors::ParquetError;
 
 use super::{Error, ErrorKind, ambiguous_column, did_you_mean, excerpt, invalid};
 
+/// Marks lakesh's own errors on their way through an object store.
+const STORE: &str = "lakesh";
+
 impl Error {
     /// The innermost cause of a library's error, which is the part that a person can act on.
     pub(crate) fn from_cause(kind: ErrorKind, error: &(dyn std::error::Error + 'static)) -> Self {
@@ -30,6 +33,7 @@ fn without_prefixes(message: &str) -> String {
         "Compute error: ",
         "EOF: ",
         "Error during planning: ",
+        "Error interacting with object store: ",
         "Execution error: ",
         "External error: ",
         "External: ",
@@ -62,6 +66,10 @@ fn without_prefixes(message: &str) -> String {
         ("Decimal128", "DECIMAL"),
         ("Interval(MonthDayNano)", "INTERVAL"),
     ];
+    // Some libraries pass on only the text of an error that lakesh gave them.
+    if let Some((_, ours)) = message.split_once(&format!("Generic {STORE} error: ")) {
+        return ours.to_owned();
+    }
     let bare = PREFIXES.iter().fold(message.trim().to_owned(), |message, prefix| message.replace(prefix, ""));
     TYPES.iter().fold(bare, |message, (arrow, sql)| message.replace(arrow, sql))
 }
@@ -143,6 +151,12 @@ fn reworded(message: &str) -> Option<Error> {
 impl From<Error> for DataFusionError {
     fn from(error: Error) -> Self {
         Self::External(Box::new(error))
+    }
+}
+
+impl From<Error> for object_store::Error {
+    fn from(error: Error) -> Self {
+        Self::Generic { store: STORE, source: Box::new(error) }
     }
 }
 

@@ -56,6 +56,10 @@ impl Error {
         Self { kind, message, culprit: None }
     }
 
+    pub(crate) fn of_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
+    }
+
     pub(crate) fn culprit(&self) -> Option<&Culprit> {
         self.culprit.as_deref()
     }

@@ -107,7 +107,9 @@ impl Directory {
         head = head.strip_prefix(MAGIC).ok_or_else(corrupt)?;
         match word(&mut head)? {
             VERSION => Ok(HEADER_BYTES + word(&mut head)? as usize),
-            other => Err(damaged!("it has format {other}, and this release reads format {VERSION}")),
+            other => Err(damaged!(
+                "it has format {other}, and this release reads format {VERSION}; upgrade lakesh"
+            )),
         }
     }
 

@@ -11,6 +11,8 @@ mod read;
 
 pub use build::{BuiltColumn, assemble, can_index, is_free_text};
 pub use format::{DataFile, is_sound};
+#[cfg(test)]
+pub use format::{Postings, Values};
 pub use read::Index;
 
 /// Where indexes are kept in a table's folder. Other tools leave folders that start with `_` alone.

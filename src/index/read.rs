@@ -21,6 +21,9 @@ struct Head {
     cache_name: Arc<str>,
 }
 
+/// Remembers that a file in a bucket has no index, which saves a request for each query.
+struct Absent;
+
 /// The index of one data file.
 #[derive(Debug)]
 pub struct Index {
@@ -43,7 +46,13 @@ impl Index {
         let head = match cache.get(&key) {
             Some(head) => head,
             None => {
-                let Some(info) = folder.head(&path).await? else { return Ok(None) };
+                if cache.get::<Absent>(&key).is_some() {
+                    return Ok(None);
+                }
+                let Some(info) = folder.head(&path).await? else {
+                    folder.is_remote().then(|| cache.insert(key, Absent, 0));
+                    return Ok(None);
+                };
                 let prefix = async |length: u64| {
                     folder.get_ranges(&path, std::slice::from_ref(&(0..length.min(info.size)))).await
                 };

@@ -27,7 +27,7 @@ pub async fn open_in_place(
     host: &Table,
     job: &Job,
 ) -> Result<Arc<dyn TableProvider>> {
-    let inputs = Input::expand(pattern)?;
+    let inputs = Input::expand(pattern, host.folder.stores()).await?;
     if let Some(inputs) = parquet_inputs(&inputs, &options)? {
         return Ok(Arc::new(parquet::table(&inputs, host, job).await?));
     }

@@ -1,108 +1,103 @@
 //! Finds the files that a path or glob names, and opens them as streams of UTF-8.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, Read};
+use std::path::Path;
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use tempfile::TempPath;
+use futures::{StreamExt, TryStreamExt};
+use tempfile::{NamedTempFile, TempPath};
 
-use super::{Format, ReadOptions};
+use super::{Codec, Format, ReadOptions};
 use crate::error::{Context, Result, bail, invalid};
 use crate::job::{Metered, Progress};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Codec {
-    Plain,
-    Gzip,
-    Deflate,
-    Zstd,
-    Bzip2,
-    Xz,
-}
-
-impl Codec {
-    /// The codec that a suffix or a `compress_type` names; `None` if it names no codec.
-    pub fn named(name: &str) -> Result<Option<Self>> {
-        Ok(Some(match name.to_ascii_lowercase().as_str() {
-            "plain" | "none" => Self::Plain,
-            "gz" | "gzip" => Self::Gzip,
-            "deflate" => Self::Deflate,
-            "zst" | "zstd" => Self::Zstd,
-            "bz2" | "bzip2" => Self::Bzip2,
-            "xz" => Self::Xz,
-            "lz4" | "lz4_block" | "lzo" | "lzop" | "snappy" | "snappy_block" | "sz" | "zip" | "7z" | "br" => {
-                bail!("the codec {name} is not built; use gzip, zstd, bzip2 or xz, or unpack the file first")
-            }
-            _ => return Ok(None),
-        }))
-    }
-
-    /// The codec of a file's last suffix, and the suffix that names its format.
-    pub fn of_file(name: &str) -> Result<(Self, &str)> {
-        fn split(name: &str) -> (&str, &str) {
-            name.rsplit_once('.').filter(|(_, suffix)| !suffix.contains('/')).unwrap_or((name, ""))
-        }
-        let (stem, suffix) = split(name);
-        Ok(Self::named(suffix)?.map_or((Self::Plain, suffix), |codec| (codec, split(stem).1)))
-    }
-
-    fn decoder(self, file: Metered<File>) -> io::Result<Box<dyn Read + Send>> {
-        let buffered = |file| BufReader::with_capacity(1 << 16, file);
-        Ok(match self {
-            Self::Plain => Box::new(file),
-            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(buffered(file))),
-            Self::Deflate => Box::new(flate2::bufread::ZlibDecoder::new(buffered(file))),
-            Self::Zstd => Box::new(zstd::Decoder::new(file)?),
-            Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(buffered(file))),
-            Self::Xz => Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(buffered(file))),
-        })
-    }
-
-    /// Compresses what `write` writes into `sink`, and ends the stream.
-    pub fn encode<T>(
-        self,
-        sink: &mut File,
-        write: impl FnOnce(&mut (dyn Write + Send)) -> Result<T>,
-    ) -> Result<T> {
-        macro_rules! through {
-            ($encoder:expr) => {{
-                let mut encoder = $encoder;
-                let value = write(&mut encoder)?;
-                encoder.finish()?;
-                Ok(value)
-            }};
-        }
-        match self {
-            Self::Plain => write(sink),
-            Self::Gzip => through!(flate2::write::GzEncoder::new(sink, flate2::Compression::default())),
-            Self::Deflate => through!(flate2::write::ZlibEncoder::new(sink, flate2::Compression::default())),
-            Self::Zstd => through!(zstd::Encoder::new(sink, 0)?),
-            Self::Bzip2 => through!(bzip2::write::BzEncoder::new(sink, bzip2::Compression::default())),
-            Self::Xz => through!(liblzma::write::XzEncoder::new(sink, 3)),
-        }
-    }
-}
+use crate::storage::{FileInfo, Folder, Location, Stores};
 
 /// One file to read. It can be read more than once.
 #[derive(Clone, Debug)]
 pub struct Input {
     /// What messages call it.
     pub name: Arc<str>,
-    pub path: PathBuf,
+    pub location: Location,
     pub size: u64,
+    /// Changes whenever the file does, for the cache's sake.
+    pub stamp: i64,
     /// Keeps alive the copy of a stream.
     _spooled: Option<Arc<TempPath>>,
 }
 
+const WILDCARDS: [char; 3] = ['*', '?', '['];
+
 impl Input {
     /// The file at `pattern` or, if there is none, those that it matches as a glob, in order.
-    pub fn expand(pattern: &str) -> Result<Vec<Self>> {
-        if let Some((scheme, _)) = pattern.split_once("://") {
-            bail!("cannot read '{pattern}': {scheme}:// files are not built yet; use a local path");
+    pub async fn expand(pattern: &str, stores: &Arc<Stores>) -> Result<Vec<Self>> {
+        if !pattern.contains("://") {
+            return Self::on_disk(pattern);
         }
-        if Path::new(pattern).exists() || !pattern.contains(['*', '?', '[']) {
+        match Location::parse(pattern)? {
+            Location::Disk(path) => Self::on_disk(&path.to_string_lossy()),
+            location => Self::in_bucket(&location.to_string(), stores).await,
+        }
+    }
+
+    async fn in_bucket(pattern: &str, stores: &Arc<Stores>) -> Result<Vec<Self>> {
+        let fixed = &pattern[..pattern.find(WILDCARDS).unwrap_or(pattern.len())];
+        let Some((address, _)) = fixed.rsplit_once('/').filter(|(address, _)| address.contains("://")) else {
+            bail!("'{pattern}' is a bucket; name its files with a glob, such as '{pattern}/*.csv'");
+        };
+        let (folder, name) = (stores.folder(address)?, &pattern[address.len() + 1..]);
+        let mut files = Vec::from_iter(
+            folder.head(name).await.or_else(|cause| if fixed == pattern { Err(cause) } else { Ok(None) })?,
+        );
+        if files.is_empty() && fixed == pattern {
+            // Unlike the request before, this one also tells a missing bucket.
+            if folder.child(name)?.children().await? != Default::default() {
+                bail!(
+                    "'{pattern}' is a folder; name its files with a glob, or a Delta table as delta.`{pattern}`"
+                );
+            }
+        } else if files.is_empty() {
+            let glob = glob::Pattern::new(name)
+                .map_err(|cause| invalid!("'{pattern}' is not a glob: {}", cause.msg))?;
+            let options = glob::MatchOptions {
+                require_literal_leading_dot: true,
+                require_literal_separator: true,
+                ..glob::MatchOptions::new()
+            };
+            files = folder.list("").await?;
+            files.retain(|file| glob.matches_with(&file.path, options));
+        }
+        if files.is_empty() {
+            bail!("no file matches '{pattern}'");
+        }
+        let folder = &folder;
+        futures::stream::iter(files).map(|file| Self::object(folder, file)).buffered(8).try_collect().await
+    }
+
+    /// Parquet is read where it is, in ranges. Text is read more than once, so it is fetched.
+    async fn object(folder: &Folder, file: FileInfo) -> Result<Self> {
+        let name = format!("{folder}/{}", file.path);
+        if matches!(Codec::of_file(&name), Ok((Codec::Plain, suffix)) if matches!(Format::named(suffix), Ok(Some(Format::Parquet))))
+        {
+            let location = Location::parse(&name)?;
+            return Ok(Self {
+                name: name.into(),
+                location,
+                size: file.size,
+                stamp: file.stamp(),
+                _spooled: None,
+            });
+        }
+        let mut copy = NamedTempFile::new()?;
+        folder.copy_to(&file.path, &mut copy).await?;
+        Self::of_copy(&name, copy)
+    }
+
+    /// As [`Self::expand`], for a local path.
+    pub fn on_disk(pattern: &str) -> Result<Vec<Self>> {
+        if Path::new(pattern).exists() || !pattern.contains(WILDCARDS) {
             return Ok(vec![Self::file(Path::new(pattern))?]);
         }
         let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
@@ -130,17 +125,32 @@ impl Input {
         if !metadata.is_file() {
             return Self::spool(&name, File::open(path).context(|| format!("cannot read '{name}'"))?);
         }
-        Ok(Self { name: name.into(), path: std::path::absolute(path)?, size: metadata.len(), _spooled: None })
+        let stamp = metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
+        Ok(Self {
+            name: name.into(),
+            location: Location::of_path(path)?,
+            size: metadata.len(),
+            stamp,
+            _spooled: None,
+        })
     }
 
     /// Copies a stream to a temporary file.
     pub fn spool(name: &str, mut stream: impl Read) -> Result<Self> {
-        let mut copy = || -> io::Result<_> {
-            let mut file = tempfile::NamedTempFile::new()?;
-            Ok((io::copy(&mut stream, &mut file)?, file.into_temp_path()))
-        };
-        let (size, path) = copy().context(|| format!("cannot copy {name} to a temporary file"))?;
-        Ok(Self { name: name.into(), path: path.to_path_buf(), size, _spooled: Some(Arc::new(path)) })
+        let copy = NamedTempFile::new().and_then(|mut copy| io::copy(&mut stream, &mut copy).map(|_| copy));
+        Self::of_copy(name, copy.context(|| format!("cannot copy {name} to a temporary file"))?)
+    }
+
+    /// A temporary file, which lasts as long as the input does.
+    pub fn of_copy(name: &str, copy: NamedTempFile) -> Result<Self> {
+        let (size, path) = (copy.as_file().metadata()?.len(), copy.into_temp_path());
+        Ok(Self {
+            name: name.into(),
+            location: Location::of_path(&path)?,
+            size,
+            stamp: 0,
+            _spooled: Some(Arc::new(path)),
+        })
     }
 
     /// The format that the options give, or else the file's name.
@@ -161,7 +171,10 @@ impl Input {
     /// The file's bytes, decompressed.
     pub fn open(&self, options: &ReadOptions, progress: &Arc<Progress>) -> Result<Box<dyn Read + Send>> {
         let codec = self.codec(options)?;
-        File::open(&self.path)
+        let Some(path) = self.location.on_disk() else {
+            bail!("{} is named as Parquet, and can only be read as that", self.name)
+        };
+        File::open(path)
             .and_then(|file| codec.decoder(Metered(file, progress.clone())))
             .context(|| format!("cannot read {}", self.name))
     }

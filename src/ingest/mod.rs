@@ -4,6 +4,7 @@
 //! what the cells are and turns them into Arrow arrays, and the caller decides what to do with the
 //! rows that were rejected on the way.
 
+mod codec;
 mod files;
 mod input;
 pub mod kafka;
@@ -14,8 +15,9 @@ pub mod spec;
 mod text;
 mod values;
 
+pub use codec::Codec;
 pub use files::open_in_place;
-pub use input::{Codec, Input};
+pub use input::Input;
 pub use options::{Format, ReadOptions, boolean};
 pub use reader::{RawRows, Reader};
 pub use text::{Cell, Feed, JsonPath, Records};

@@ -20,15 +20,10 @@ pub async fn table(inputs: &[Input], host: &Table, job: &Job) -> Result<SegmentT
     let (mut segments, mut fields) = (Vec::new(), Fields::empty());
     job.keep(inputs.to_vec());
     for input in inputs {
-        let path = input.path.canonicalize()?;
-        // Stands in for a time: it only has to change when the file does, for the cache's sake.
-        let changed =
-            path.metadata()?.modified()?.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_nanos()
-                as i64;
         let add = Add {
-            path: path.display().to_string(),
+            path: input.location.to_string(),
             size: input.size as i64,
-            modification_time: changed,
+            modification_time: input.stamp,
             ..Add::default()
         };
         let segment = Segment::of_file(add);

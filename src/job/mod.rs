@@ -44,6 +44,7 @@ struct State {
     told: usize,
     staged: Vec<(Folder, String)>,
     receipts: Vec<Receipt>,
+    verdict: Option<Error>,
     kept: Vec<Box<dyn Any + Send>>,
 }
 
@@ -104,6 +105,15 @@ impl Job {
         fresh
     }
 
+    /// Makes the statement fail once its rows, which give the reasons, have been read.
+    pub fn fail_after_rows(&self, error: Error) {
+        self.state.lock().verdict = Some(error);
+    }
+
+    pub fn take_verdict(&self) -> Option<Error> {
+        self.state.lock().verdict.take()
+    }
+
     /// From here on, an error must say whether anything was committed.
     pub fn will_write(&self) {
         self.state.lock().writes = true;
@@ -113,7 +123,9 @@ impl Job {
     pub fn explain(&self, error: Error) -> Error {
         let state = self.state.lock();
         match (state.writes, state.committed) {
-            _ if error.kind() == ErrorKind::OutcomeUnknown => error,
+            _ if error.kind() == ErrorKind::OutcomeUnknown => {
+                error.note("So the outcome is unknown; look before running the statement again.")
+            }
             (false, _) if error.kind() != ErrorKind::Interrupted => error,
             (_, false) if state.has_earlier_steps => error.note("What it committed before that stays."),
             (_, false) => error.note("Nothing was committed."),

@@ -22,7 +22,7 @@ pub struct Flags {
     #[command(subcommand)]
     pub command: Option<Command>,
 
-    /// The lake's folder, created by the first write
+    /// The lake's folder or s3://BUCKET/PREFIX, created by the first write
     #[arg(long, env = "LAKESH_LAKE", default_value = "lake", value_name = "DIR")]
     pub lake: String,
 

@@ -46,6 +46,8 @@ impl Shell {
         let mut answer = session.execute(text)?;
         let Some(schema) = answer.schema() else { return Ok(()) };
         self.last = None;
+        // The rows are printed whole before it.
+        let verdict = session.last_job().take_verdict();
         let mut last = LastResult::new(schema.clone(), self.is_prompt);
         let batches = answer.by_ref().inspect(|batch| batch.iter().for_each(|batch| last.add(batch)));
 
@@ -58,13 +60,13 @@ impl Shell {
         let printed = if is_boxed && (starts(&["EXPLAIN"]) || starts(&["SHOW", "CREATE"])) {
             printer.print_lines(batches.inspect(|_| watch.stop()))
         } else if is_boxed {
-            let is_list = starts(&["SHOW", "TIMELINE COLUMNS"]) || starts(&["SUMMARIZE DESCRIBE DESC"]);
+            let is_list = starts(&["SHOW", "TIMELINE COLUMNS"]) || starts(&["SUMMARIZE DESCRIBE DESC CHECK"]);
             printer.print_fitted(&schema, batches, started, if is_list { 400 } else { 0 }, || watch.stop())
         } else {
             printer.print(&schema, batches.inspect(|_| watch.stop()), Some(started))
         };
         printed.map_err(|error| answer.explain(error))?;
         self.last = Some(last);
-        Ok(())
+        verdict.map_or(Ok(()), Err)
     }
 }

@@ -4,13 +4,28 @@
 //! the like) is left off, so that it is an error rather than a wrong answer.
 
 use std::any::TypeId;
+use std::cell::Cell;
 
+use sqlparser::ast::Expr;
 use sqlparser::dialect::{Dialect, GenericDialect};
 use sqlparser::keywords::Keyword;
-use sqlparser::parser::Parser;
+use sqlparser::parser::{Parser, ParserError};
 
 #[derive(Debug)]
 pub struct LakeshDialect;
+
+thread_local! {
+    /// How many more operands the parser may start on.
+    static TRIES: Cell<usize> = const { Cell::new(0) };
+}
+
+impl LakeshDialect {
+    /// After an error the parser tries each enclosing `CAST(` again as a plain call, which doubles
+    /// its work at every level. So it gets only so many tries for each token.
+    pub fn start(tokens: usize) {
+        TRIES.set(tokens * 16 + 10_000);
+    }
+}
 
 macro_rules! turn_on {
     ($($feature:ident)*) => {$(
@@ -23,6 +38,11 @@ macro_rules! turn_on {
 impl Dialect for LakeshDialect {
     fn dialect(&self) -> TypeId {
         TypeId::of::<GenericDialect>()
+    }
+
+    fn parse_prefix(&self, _: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        (TRIES.replace(TRIES.get().saturating_sub(1)) == 0)
+            .then_some(Err(ParserError::RecursionLimitExceeded))
     }
 
     fn is_delimited_identifier_start(&self, c: char) -> bool {

@@ -10,6 +10,7 @@ mod caret;
 mod changes;
 mod dialect;
 mod functions;
+mod limits;
 mod lists;
 mod names;
 mod parse;

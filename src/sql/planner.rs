@@ -29,7 +29,7 @@ use sqlparser::ast;
 
 use super::names::Resolver;
 use super::sources::position_of_placeholder;
-use super::{functions, lists, rewrite, timestamps, types};
+use super::{functions, limits, lists, rewrite, timestamps, types};
 use crate::error::{Result, bail, invalid};
 use crate::table::schema::find_field;
 
@@ -65,11 +65,12 @@ impl Planner<'_> {
     }
 
     pub fn query(&self, mut query: Box<ast::Query>) -> Result<LogicalPlan> {
+        limits::check_query(&query)?;
         rewrite::rewrite(&mut query)?;
         Resolver::new(&self.schemas()).query(&mut query, None)?;
-        Ok(timestamps::unify_unions(
-            SqlToRel::new(self).sql_statement_to_plan(ast::Statement::Query(query))?,
-        )?)
+        let plan = SqlToRel::new(self).sql_statement_to_plan(ast::Statement::Query(query))?;
+        limits::check_plan(&plan)?;
+        Ok(timestamps::unify_unions(plan)?)
     }
 
     /// An expression over one row of `columns`, coerced and simplified. It can have no subquery.

@@ -6,14 +6,9 @@ use sqlparser::ast::{
     BinaryOperator, CeilFloorKind, DataType, DateTimeField, ExactNumberInfo, Expr, FunctionArguments,
     LimitClause, Query, Select, SetExpr, TimezoneInfo, Value, VisitMut, VisitorMut,
 };
-use sqlparser::keywords::Keyword;
-use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::{build, functions};
 use crate::error::{Error, Result, bail};
-
-/// How many operators one expression may chain, and how many queries one union may.
-const MAX_CHAIN: usize = 2000;
 
 /// Functions that DataFusion answers in nanoseconds.
 const NANOSECOND_FUNCTIONS: &[&str] = &[
@@ -25,50 +20,6 @@ const NANOSECOND_FUNCTIONS: &[&str] = &[
     "to_timestamp_micros",
     "from_unixtime",
 ];
-
-/// The parser reads `a OR b OR …` in a loop, but gives a tree as deep as the chain is long, and all
-/// that follows recurses over it. So chains are measured on the tokens, before any tree exists.
-pub fn check_chains(tokens: &[TokenWithSpan]) -> Result<()> {
-    // For each open bracket: the operators since the last comma, and the set operators.
-    let mut open: Vec<(usize, usize)> = vec![(0, 0)];
-    let mut total = 0;
-    for TokenWithSpan { token, .. } in tokens {
-        let depth = open.len();
-        let (operators, set_operators) = &mut open[depth - 1];
-        match token {
-            Token::LParen | Token::LBracket | Token::LBrace => open.push((0, 0)),
-            Token::RParen | Token::RBracket | Token::RBrace if depth > 1 => {
-                total -= open.pop().map_or(0, |(a, b)| a + b)
-            }
-            Token::Comma => total -= std::mem::take(operators),
-            Token::Word(word) => match word.keyword {
-                Keyword::SELECT | Keyword::WHEN => total -= std::mem::take(operators),
-                Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT | Keyword::JOIN => {
-                    (*set_operators, total) = (*set_operators + 1, total + 1)
-                }
-                Keyword::AND
-                | Keyword::OR
-                | Keyword::XOR
-                | Keyword::IS
-                | Keyword::IN
-                | Keyword::LIKE
-                | Keyword::ILIKE
-                | Keyword::AT => {
-                    (*operators, total) = (*operators + 1, total + 1);
-                }
-                _ => {}
-            },
-            Token::Whitespace(_) | Token::Number(..) | Token::SingleQuotedString(_) | Token::Period => {}
-            _ => (*operators, total) = (*operators + 1, total + 1),
-        }
-        if total > MAX_CHAIN {
-            bail!(
-                "the statement chains more than the limit of {MAX_CHAIN} operators, joins or unions; use IN (…) or VALUES for a long list"
-            );
-        }
-    }
-    Ok(())
-}
 
 pub fn rewrite(node: &mut impl VisitMut) -> Result<()> {
     node.visit(&mut Rewriter).break_value().map_or(Ok(()), Err)

@@ -223,6 +223,7 @@ pub enum Statement {
         limit: Option<usize>,
     },
     Detail(TableRef),
+    Check(TableRef),
     Restore(TableRef, Box<When>),
     Optimize {
         table: TableRef,
@@ -246,7 +247,7 @@ impl Statement {
     pub fn writes(&self) -> bool {
         match self {
             Self::Query(_) | Self::Explain { .. } | Self::Show(_) | Self::Set { .. } => false,
-            Self::History { .. } | Self::Detail(_) | Self::Summarize(_) => false,
+            Self::History { .. } | Self::Detail(_) | Self::Check(_) | Self::Summarize(_) => false,
             Self::Erase(erase) => !erase.dry_run,
             Self::Vacuum { dry_run, .. } | Self::Clean { dry_run, .. } => !dry_run,
             Self::CreateView(view) => !view.is_temporary,

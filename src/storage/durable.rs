@@ -8,6 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::ops::Range;
 use std::path::{Path as FsPath, PathBuf};
+use std::sync::Arc;
 use std::{fmt, mem};
 
 use async_trait::async_trait;
@@ -21,58 +22,122 @@ use object_store::{
 };
 use tempfile::NamedTempFile;
 
-#[derive(Debug, Default)]
-pub struct DurableStore(LocalFileSystem);
+/// Is told of each file and folder that has just been synced.
+pub type SyncObserver = dyn Fn(&FsPath) + Send + Sync;
 
-/// Fills a temporary file with `write`, then durably gives it the name `path`.
-pub fn persist<T, E: From<io::Error>>(
-    path: &FsPath,
-    overwrite: bool,
-    write: impl FnOnce(&mut File) -> Result<T, E>,
-) -> Result<T, E> {
-    let folder = path.parent().unwrap_or(path);
-    let mut file = temporary_file(folder)?;
-    let value = write(file.as_file_mut())?;
-    file.as_file().sync_all()?;
-    let linked = if overwrite { file.persist(path) } else { file.persist_noclobber(path) };
-    linked.map_err(|failure| failure.error)?;
-    sync_folder(folder)?;
-    Ok(value)
-}
+/// The changes to the file system. Each is durable once it returns.
+#[derive(Clone)]
+pub struct Disk(Option<Arc<SyncObserver>>);
 
-fn temporary_file(folder: &FsPath) -> io::Result<NamedTempFile> {
-    let create = |path: &FsPath| File::options().write(true).create_new(true).open(path);
-    // Another process may remove the folder for being empty, between the two steps.
-    let mut tries = 0;
-    loop {
-        match tempfile::Builder::new().prefix(".").suffix(".tmp").rand_bytes(12).make_in(folder, create) {
-            Err(error) if error.kind() == ErrorKind::NotFound && tries < 8 => match create_folder(folder) {
+impl Disk {
+    pub(super) fn observed_by(observer: Option<Arc<SyncObserver>>) -> Self {
+        Self(observer)
+    }
+
+    /// Fills a temporary file with `write`, then gives it the name `path`.
+    pub fn persist<T, E: From<io::Error>>(
+        &self,
+        path: &FsPath,
+        overwrite: bool,
+        write: impl FnOnce(&mut File) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let folder = path.parent().unwrap_or(path);
+        let mut file = self.temporary_file(folder)?;
+        let value = write(file.as_file_mut())?;
+        self.sync(file.as_file(), file.path())?;
+        let linked = if overwrite { file.persist(path) } else { file.persist_noclobber(path) };
+        linked.map_err(|failure| failure.error)?;
+        self.sync_folder(folder)?;
+        Ok(value)
+    }
+
+    /// After `file` is deleted, removes the folders that are left empty, up to `top`. An erased file
+    /// must not come back after a power cut.
+    pub(super) fn settle_deletion(&self, file: &FsPath, top: &FsPath) -> io::Result<()> {
+        for folder in file.ancestors().skip(1) {
+            if folder.starts_with(top) && fs::remove_dir(folder).is_ok() {
+                continue;
+            }
+            match self.sync_folder(folder) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                synced => return synced,
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn rename(&self, from: &FsPath, to: &FsPath) -> io::Result<()> {
+        self.create_folder(to.parent().unwrap_or(to))?;
+        fs::rename(from, to)?;
+        self.sync_folder(from.parent().unwrap_or(from))
+    }
+
+    /// Deletes every folder inside `folder`.
+    pub(super) fn empty(&self, folder: &FsPath) -> io::Result<()> {
+        for entry in fs::read_dir(folder)? {
+            match fs::remove_dir_all(entry?.path()) {
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-                _ => tries += 1,
-            },
-            result => return result,
+                _ => {}
+            }
+        }
+        self.sync_folder(folder)
+    }
+
+    fn temporary_file(&self, folder: &FsPath) -> io::Result<NamedTempFile> {
+        let create = |path: &FsPath| File::options().write(true).create_new(true).open(path);
+        // Another process may remove the folder for being empty, between the two steps.
+        let mut tries = 0;
+        loop {
+            match tempfile::Builder::new().prefix(".").suffix(".tmp").rand_bytes(12).make_in(folder, create) {
+                Err(error) if error.kind() == ErrorKind::NotFound && tries < 8 => {
+                    match self.create_folder(folder) {
+                        Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                        _ => tries += 1,
+                    }
+                }
+                result => return result,
+            }
         }
     }
-}
 
-fn create_folder(folder: &FsPath) -> io::Result<()> {
-    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
-    create_folder(parent)?;
-    match fs::create_dir(folder) {
-        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
-        _ => sync_folder(parent),
+    fn create_folder(&self, folder: &FsPath) -> io::Result<()> {
+        let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
+        self.create_folder(parent)?;
+        match fs::create_dir(folder) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+            _ => self.sync_folder(parent),
+        }
+    }
+
+    fn sync_folder(&self, folder: &FsPath) -> io::Result<()> {
+        // Only Unix lets a folder be opened, and only there does it need to be.
+        if cfg!(unix) { self.sync(&File::open(folder)?, folder) } else { Ok(()) }
+    }
+
+    fn sync(&self, file: &File, path: &FsPath) -> io::Result<()> {
+        file.sync_all().map(|()| self.0.iter().for_each(|observer| observer(path)))
     }
 }
 
-pub(super) fn sync_folder(folder: &FsPath) -> io::Result<()> {
-    // Only Unix lets a folder be opened, and only there does it need to be.
-    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+impl fmt::Debug for Disk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Disk")
+    }
 }
 
-async fn put(path: PathBuf, parts: Vec<PutPayload>, overwrite: bool) -> Result<PutResult> {
+#[derive(Debug)]
+pub struct DurableStore(LocalFileSystem, Disk);
+
+impl DurableStore {
+    pub fn on(disk: Disk) -> Self {
+        Self(LocalFileSystem::new(), disk)
+    }
+}
+
+async fn put(disk: Disk, path: PathBuf, parts: Vec<PutPayload>, overwrite: bool) -> Result<PutResult> {
     let name = path.display().to_string();
     let write = move |file: &mut File| parts.iter().flatten().try_for_each(|bytes| file.write_all(bytes));
-    match tokio::task::spawn_blocking(move || persist(&path, overwrite, write)).await? {
+    match tokio::task::spawn_blocking(move || disk.persist(&path, overwrite, write)).await? {
         Ok(()) => Ok(PutResult { e_tag: None, version: None }),
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             Err(Error::AlreadyExists { path: name, source: error.into() })
@@ -84,6 +149,7 @@ async fn put(path: PathBuf, parts: Vec<PutPayload>, overwrite: bool) -> Result<P
 /// Holds the parts until the upload completes. Only checkpoints are written this way.
 #[derive(Debug)]
 struct Upload {
+    disk: Disk,
     path: PathBuf,
     parts: Vec<PutPayload>,
 }
@@ -96,7 +162,7 @@ impl MultipartUpload for Upload {
     }
 
     async fn complete(&mut self) -> Result<PutResult> {
-        put(self.path.clone(), mem::take(&mut self.parts), true).await
+        put(self.disk.clone(), self.path.clone(), mem::take(&mut self.parts), true).await
     }
 
     async fn abort(&mut self) -> Result<()> {
@@ -109,7 +175,7 @@ impl MultipartUpload for Upload {
 impl ObjectStore for DurableStore {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
         let overwrite = options.mode == PutMode::Overwrite;
-        put(self.0.path_to_filesystem(path)?, vec![payload], overwrite).await
+        put(self.1.clone(), self.0.path_to_filesystem(path)?, vec![payload], overwrite).await
     }
 
     async fn put_multipart_opts(
@@ -117,7 +183,11 @@ impl ObjectStore for DurableStore {
         path: &Path,
         _: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        Ok(Box::new(Upload { path: self.0.path_to_filesystem(path)?, parts: Vec::new() }))
+        Ok(Box::new(Upload {
+            disk: self.1.clone(),
+            path: self.0.path_to_filesystem(path)?,
+            parts: Vec::new(),
+        }))
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {

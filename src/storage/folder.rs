@@ -1,20 +1,23 @@
-//! A folder in an object store, whose files are named by relative paths.
+//! A folder on disk or in a bucket, whose files are named by relative paths.
 //!
-//! A relative path cannot leave the folder: `..` is refused, and so is deleting through a link.
+//! A relative path cannot leave the folder: `..` is refused, and so is writing or deleting through a link.
 
 use std::fmt;
+use std::fs::File;
+use std::io::{Read, Write};
 use std::ops::Range;
-use std::path::{Component, Path as FsPath, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{Error as StoreError, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{Error as StoreError, ObjectMeta, ObjectStore, ObjectStoreExt};
 use url::Url;
 
-use super::durable::sync_folder;
-use crate::error::{Context, Result, bail, damaged, invalid};
+use super::location::resolve;
+use super::s3::Bucket;
+use super::{Location, Stores};
+use crate::error::{Context, Error, ErrorKind, Result, bail, damaged, invalid};
 use crate::time::Instant;
 
 /// A file, as a listing shows it.
@@ -26,46 +29,51 @@ pub struct FileInfo {
     e_tag: Option<String>,
 }
 
+impl FileInfo {
+    /// A number that changes whenever the file does.
+    pub fn stamp(&self) -> i64 {
+        self.modified.micros()
+            ^ i64::from(crc32fast::hash(self.e_tag.as_deref().unwrap_or_default().as_bytes()))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Folder {
+    stores: Arc<Stores>,
     store: Arc<dyn ObjectStore>,
+    location: Location,
     prefix: Path,
     /// Ends with a slash.
     url: Url,
-    local: PathBuf,
 }
 
 impl Folder {
-    /// The folder at a path or `file://` URL, which need not exist yet.
-    pub fn open(location: &str, store: Arc<dyn ObjectStore>) -> Result<Self> {
-        let path = match location.split_once("://") {
-            None => PathBuf::from(location),
-            Some(("file", _)) => (Url::parse(location).ok())
-                .and_then(|url| url.to_file_path().ok())
-                .ok_or_else(|| invalid!("'{location}' is not a file URL"))?,
-            Some((scheme, _)) => {
-                bail!("cannot open '{location}': {scheme}:// storage is not built yet; use a local folder")
-            }
-        };
-        let absolute = std::path::absolute(&path).context(|| format!("cannot open '{location}'"))?;
-        Self::at(resolve(&absolute), store)
+    pub fn at(location: Location, stores: &Arc<Stores>) -> Result<Self> {
+        let unusable = || invalid!("'{location}' cannot be used as a folder's path");
+        let (prefix, url) = location.key().zip(location.folder_url()).ok_or_else(unusable)?;
+        Ok(Self { stores: stores.clone(), store: stores.store_of(&location)?, location, prefix, url })
     }
 
-    fn at(local: PathBuf, store: Arc<dyn ObjectStore>) -> Result<Self> {
-        let unusable = || invalid!("'{}' cannot be used as a folder's path", local.display());
-        let url = Url::from_directory_path(&local).map_err(|()| unusable())?;
-        let prefix = Path::from_url_path(url.path()).map_err(|_| unusable())?;
-        Ok(Self { store, prefix, url, local })
-    }
-
-    /// Another folder in the same store.
-    pub fn elsewhere(&self, location: &str) -> Result<Self> {
-        Self::open(location, self.store.clone())
+    pub fn stores(&self) -> &Arc<Stores> {
+        &self.stores
     }
 
     pub fn child(&self, name: &str) -> Result<Self> {
-        self.inside(name)?;
-        Self::at(self.local.join(name), self.store.clone())
+        Self::at(self.location.with_key(self.inside(name)?), &self.stores)
+    }
+
+    /// The text that [`Stores::folder`] turns into this folder again.
+    pub fn address(&self) -> String {
+        if self.is_remote() { self.to_string() } else { self.url.to_string() }
+    }
+
+    /// Whether each call is a request over the network.
+    pub fn is_remote(&self) -> bool {
+        self.location.on_disk().is_none()
+    }
+
+    pub(super) fn bucket(&self) -> Result<Option<Arc<Bucket>>> {
+        self.stores.bucket_of(&self.location)
     }
 
     /// The last part of the folder's path.
@@ -84,7 +92,7 @@ impl Folder {
 
     /// Whether the folder is known not to exist.
     pub fn is_absent(&self) -> bool {
-        matches!(self.local.try_exists(), Ok(false))
+        self.location.on_disk().is_some_and(|path| matches!(path.try_exists(), Ok(false)))
     }
 
     /// Whether `path` names something under the folder. A Delta log may also name files elsewhere.
@@ -94,18 +102,32 @@ impl Folder {
 
     /// `path`, made relative if it is the absolute path of something under the folder.
     pub fn relative<'a>(&self, path: &'a str) -> &'a str {
-        let absolute = path
-            .strip_prefix("file:")
-            .unwrap_or(path)
-            .strip_prefix('/')
-            .map(|rest| rest.trim_start_matches('/'));
-        absolute.and_then(|rest| rest.strip_prefix(self.prefix.as_ref())?.strip_prefix('/')).unwrap_or(path)
+        let absolute = match &self.location {
+            Location::Disk(_) => path.strip_prefix("file:").unwrap_or(path).strip_prefix('/'),
+            Location::S3 { bucket, .. } => {
+                path.split_once("://").and_then(|(_, rest)| rest.strip_prefix(bucket)?.strip_prefix('/'))
+            }
+        };
+        let within = |key: &'a str| match self.prefix.as_ref() {
+            "" => Some(key),
+            prefix => key.strip_prefix(prefix)?.strip_prefix('/'),
+        };
+        absolute.and_then(|key| within(key.trim_start_matches('/'))).unwrap_or(path)
     }
 
     /// Whether `path` is under the folder, and not reached through a link that leads out of it.
     pub fn can_delete(&self, path: &str) -> bool {
-        let file = self.local.join(path);
-        self.holds(path) && resolve(file.parent().unwrap_or(&file)).starts_with(resolve(&self.local))
+        self.writable(path).is_ok()
+    }
+
+    pub(super) fn writable(&self, path: &str) -> Result<Path> {
+        let key = self.inside(path)?;
+        if let Some(folder) = self.location.on_disk()
+            && !resolve(folder.join(path).parent().unwrap_or(folder)).starts_with(resolve(folder))
+        {
+            return Err(damaged!("the path '{path}' leads outside {self} through a link"));
+        }
+        Ok(key)
     }
 
     fn inside(&self, path: &str) -> Result<Path> {
@@ -115,12 +137,14 @@ impl Folder {
     }
 
     /// For reading, an absolute path is followed too: a shallow clone names its files that way.
-    fn readable(&self, path: &str) -> Result<Path> {
-        match path.strip_prefix("file:").unwrap_or(path) {
-            absolute if absolute.starts_with('/') => Path::parse(absolute.trim_start_matches('/'))
-                .map_err(|_| damaged!("the path '{path}' is malformed")),
-            _ => self.inside(path),
-        }
+    fn readable(&self, path: &str) -> Result<(Arc<dyn ObjectStore>, Path)> {
+        let elsewhere = match path.strip_prefix("file:").unwrap_or(path) {
+            absolute if absolute.starts_with('/') => Location::Disk(absolute.into()),
+            url if url.contains("://") => Location::parse(url)?,
+            _ => return Ok((self.store(), self.inside(path)?)),
+        };
+        let key = elsewhere.key().ok_or_else(|| damaged!("the path '{path}' is malformed"))?;
+        Ok((self.stores.store_of(&elsewhere)?, key))
     }
 
     fn info(&self, meta: ObjectMeta) -> FileInfo {
@@ -130,57 +154,91 @@ impl Folder {
         FileInfo { path: path.to_owned(), size: meta.size, modified, e_tag: meta.e_tag }
     }
 
-    fn describe(&self, action: &str, path: &str) -> String {
-        format!("cannot {action} {}", self.local.join(path).display())
+    pub(super) fn describe(&self, action: &str, path: &str) -> String {
+        if self.holds(path) || path.is_empty() {
+            format!("cannot {action} {self}/{path}")
+        } else {
+            format!("cannot {action} {path}")
+        }
     }
 
     /// A file's size and time, or `None` if it is missing.
     pub async fn head(&self, path: &str) -> Result<Option<FileInfo>> {
-        let meta = found(self.store.head(&self.readable(path)?).await);
-        Ok(meta.context(|| self.describe("read", path))?.map(|meta| self.info(meta)))
+        let (store, key) = self.readable(path)?;
+        Ok(found(store.head(&key).await).context(|| self.describe("read", path))?.map(|meta| self.info(meta)))
     }
 
     /// A whole file, or `None` if it is missing.
     pub async fn get(&self, path: &str) -> Result<Option<Bytes>> {
-        let location = self.readable(path)?;
-        let bytes = async { self.store.get(&location).await?.bytes().await };
+        let (store, key) = self.readable(path)?;
+        let bytes = async { store.get(&key).await?.bytes().await };
         found(bytes.await).context(|| self.describe("read", path))
     }
 
     /// Parts of a file. A range that runs past the end is an error.
     pub async fn get_ranges(&self, path: &str, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let parts = self.store.get_ranges(&self.readable(path)?, ranges).await;
-        parts.context(|| self.describe("read", path))
+        let (store, key) = self.readable(path)?;
+        store.get_ranges(&key, ranges).await.context(|| self.describe("read", path))
+    }
+
+    /// Passes a file to `out` a piece at a time, and returns its size.
+    pub async fn copy_to(&self, path: &str, out: &mut (impl Write + Send)) -> Result<u64> {
+        let (store, key) = self.readable(path)?;
+        let copy = async {
+            let (mut pieces, mut size) = (store.get(&key).await?.into_stream(), 0);
+            while let Some(piece) = pieces.try_next().await? {
+                out.write_all(&piece)?;
+                size += piece.len() as u64;
+            }
+            Ok::<_, Error>(size)
+        };
+        copy.await.context(|| self.describe("read", path))
     }
 
     /// Writes a file whole and durably, over any that is there.
     pub async fn put(&self, path: &str, bytes: impl Into<Bytes>) -> Result<()> {
-        let written = self.store.put(&self.inside(path)?, bytes.into().into()).await;
-        written.map(drop).context(|| self.describe("write", path))
+        let (key, bytes) = (self.writable(path)?, bytes.into());
+        let part = |range: Range<u64>| Ok(bytes.slice(range.start as usize..range.end as usize));
+        let written = match self.bucket()? {
+            Some(bucket) => bucket
+                .upload(&key, bytes.len() as u64, part)
+                .await
+                .map_err(|cause| cause.of_kind(ErrorKind::Storage)),
+            None => self.store.put(&key, bytes.clone().into()).await.map(drop).map_err(Error::from),
+        };
+        written.context(|| self.describe("write", path))
     }
 
-    /// Writes a file unless there is one. Of several racing writers, exactly one gets `true`.
-    pub async fn put_new(&self, path: &str, bytes: impl Into<Bytes>) -> Result<bool> {
-        match self.store.put_opts(&self.inside(path)?, bytes.into().into(), PutMode::Create.into()).await {
-            Err(StoreError::AlreadyExists { .. }) => Ok(false),
-            written => written.map(|_| true).context(|| self.describe("write", path)),
-        }
+    /// Sends a file, which is open at its start, to a folder in a bucket.
+    pub async fn upload(&self, path: &str, mut file: &File) -> Result<()> {
+        let Some(bucket) = self.bucket()? else { bail!("{self} is not in a bucket") };
+        let size = file.metadata()?.len();
+        let part = move |range: Range<u64>| {
+            let mut bytes = vec![0; (range.end - range.start) as usize];
+            Ok(file.read_exact(&mut bytes).map(|()| bytes.into())?)
+        };
+        bucket.upload(&self.writable(path)?, size, part).await
     }
 
-    /// Deletes a file, and the folders that this leaves empty. Returns whether it was there.
+    /// Durably deletes a file, and the folders that this leaves empty. Returns false if it is known
+    /// not to have been there.
     pub async fn delete(&self, path: &str) -> Result<bool> {
-        let location = self.inside(path)?;
-        let file = self.local.join(path);
-        if !self.can_delete(path) {
-            return Err(damaged!("the path '{path}' leads outside {self} through a link"));
-        }
-        let deleted = found(self.store.delete(&location).await).context(|| self.describe("delete", path))?;
-        for parent in file.ancestors().skip(1).take_while(|parent| parent.starts_with(&self.local)) {
-            if std::fs::remove_dir(parent).is_err() {
-                break;
+        let delete = async {
+            let deleted = found(self.store.delete(&self.writable(path)?).await)?;
+            if let Some(folder) = self.location.on_disk() {
+                let (disk, folder, file) = (self.stores.disk.clone(), folder.to_owned(), folder.join(path));
+                tokio::task::spawn_blocking(move || disk.settle_deletion(&file, &folder)).await??;
             }
-        }
-        Ok(deleted.is_some())
+            Ok::<_, Error>(deleted.is_some())
+        };
+        delete.await.context(|| self.describe("delete", path))
+    }
+
+    /// Deletes files in no set order.
+    pub async fn delete_all(&self, paths: Vec<String>) -> Result<()> {
+        let deletions =
+            futures::stream::iter(paths).map(|path| async move { self.delete(&path).await.map(drop) });
+        deletions.buffer_unordered(16).try_collect().await
     }
 
     /// Every file under `subfolder`, or under the folder itself if that is empty, sorted by path.
@@ -190,6 +248,8 @@ impl Folder {
         let present = listing.filter_map(|entry| std::future::ready(found(entry).transpose()));
         let files = present.map_ok(|meta| self.info(meta)).try_collect::<Vec<_>>().await;
         let mut files = files.context(|| self.describe("list", subfolder))?;
+        // Some tools mark a folder in a bucket with an empty object of its name.
+        files.retain(|file| !file.path.is_empty());
         files.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(files)
     }
@@ -203,33 +263,36 @@ impl Folder {
         Ok((folders, listing.objects.iter().filter_map(|meta| name(&meta.location)).collect()))
     }
 
-    /// Moves the folder `name`, in one durable step, to a new name inside the folder `into`.
+    /// Moves the folder `name`, in one durable step, to a new name inside the folder `into`. Only a
+    /// disk can.
     pub async fn move_child(&self, name: &str, into: &str) -> Result<()> {
-        let (parent, child, into) = (self.local.clone(), self.child(name)?.local, self.child(into)?.local);
-        let rename = move || {
-            std::fs::create_dir_all(&into)?;
-            std::fs::rename(&child, into.join(uuid::Uuid::new_v4().to_string()))?;
-            sync_folder(&parent)
-        };
-        tokio::task::spawn_blocking(rename).await?.context(|| self.describe("remove", name))
+        let Some(parent) = self.location.on_disk() else { bail!("a folder in {self} cannot be moved") };
+        let new_name = format!("{into}/{}", uuid::Uuid::new_v4());
+        self.writable(name).and(self.writable(&new_name))?;
+        let (disk, from, to) = (self.stores.disk.clone(), parent.join(name), parent.join(new_name));
+        tokio::task::spawn_blocking(move || disk.rename(&from, &to))
+            .await?
+            .context(|| self.describe("remove", name))
     }
 
-    /// Deletes every folder inside. A link is removed, not followed.
-    pub async fn remove_children(&self) -> Result<()> {
-        let folder = self.local.clone();
-        let remove = move || {
-            std::fs::read_dir(folder)?.try_for_each(|entry| match std::fs::remove_dir_all(entry?.path()) {
-                Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error),
-                _ => Ok(()),
-            })
+    /// Deletes the folders that [`Self::move_child`] put in `subfolder`. A link is removed, not followed.
+    pub async fn remove_moved(&self, subfolder: &str) -> Result<()> {
+        let Some(folder) =
+            self.location.on_disk().map(|folder| folder.join(subfolder)).filter(|folder| folder.is_dir())
+        else {
+            return Ok(());
         };
-        tokio::task::spawn_blocking(remove).await?.context(|| self.describe("empty", ""))
+        self.writable(&format!("{subfolder}/*"))?;
+        let disk = self.stores.disk.clone();
+        tokio::task::spawn_blocking(move || disk.empty(&folder))
+            .await?
+            .context(|| self.describe("empty", subfolder))
     }
 }
 
 impl fmt::Display for Folder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.local.display().fmt(f)
+        self.location.fmt(f)
     }
 }
 
@@ -237,18 +300,5 @@ fn found<T>(result: object_store::Result<T>) -> object_store::Result<Option<T>> 
     match result {
         Err(StoreError::NotFound { .. }) => Ok(None),
         other => other.map(Some),
-    }
-}
-
-/// An absolute path with its links and `..` followed, as far as it exists.
-fn resolve(path: &FsPath) -> PathBuf {
-    if let Ok(real) = path.canonicalize() {
-        return real;
-    }
-    let mut parts = path.components();
-    match parts.next_back() {
-        Some(Component::Normal(name)) => resolve(parts.as_path()).join(name),
-        Some(Component::ParentDir) => resolve(parts.as_path()).parent().unwrap_or(path).to_owned(),
-        _ => path.to_owned(),
     }
 }

@@ -1,9 +1,17 @@
-//! Where bytes live: folders in an object store, and a cache of what was decoded from them.
+//! Where bytes live: folders on disk or in S3, and a cache of what was decoded from them.
 
 mod cache;
 mod durable;
 mod folder;
+mod guarded;
+mod location;
+mod s3;
+mod stores;
+mod verdict;
 
 pub use cache::{Cache, CacheKey};
-pub use durable::{DurableStore, persist};
+pub use durable::SyncObserver;
 pub use folder::{FileInfo, Folder};
+pub use guarded::{Guard, Guarded};
+pub use location::Location;
+pub use stores::{Hooks, StoreWrapper, Stores};

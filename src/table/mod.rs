@@ -7,6 +7,8 @@ mod change;
 pub mod cleaning;
 mod commit;
 mod definition;
+mod draft;
+pub mod dropping;
 pub mod feed;
 mod layout;
 pub mod lifecycle;

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::log::kernel::deletion_vector_path;
 use super::stats::{Bounds, FileStats};
 use super::{Columns, Definition};
-use crate::index::DataFile;
+use crate::index::{self, DataFile};
 use crate::storage::Folder;
 use crate::time::{Instant, Interval};
 
@@ -22,6 +22,7 @@ const INTERVAL_TAG: &str = "lakesh.interval";
 const VERSION_TAG: &str = "lakesh.version";
 const PARTITION_TAG: &str = "lakesh.partition";
 const INDEXED_TAG: &str = "lakesh.indexed";
+pub(super) const CHECKSUM_TAG: &str = "lakesh.crc32";
 pub(super) const ROLLED_UP_TAG: &str = "lakesh.rolledUp";
 
 /// Druid's segment id, less the table's name.
@@ -127,6 +128,11 @@ impl Segment {
         self.has_tag(ROLLED_UP_TAG)
     }
 
+    /// The CRC-32 of the file as it was written, if the log says.
+    pub fn checksum(&self) -> Option<u32> {
+        self.add.tags.as_ref()?.get(CHECKSUM_TAG)?.as_deref()?.parse().ok()
+    }
+
     fn has_tag(&self, tag: &str) -> bool {
         self.add.tags.as_ref().and_then(|tags| tags.get(tag)?.as_deref()) == Some("true")
     }
@@ -194,4 +200,12 @@ pub fn file_key(path: &str, vector: &Option<DeletionVectorDescriptor>) -> FileKe
 pub fn required_paths(folder: &Folder, add: &Add) -> impl Iterator<Item = String> + use<> {
     let vector = add.deletion_vector.as_ref().and_then(|vector| deletion_vector_path(folder, vector));
     std::iter::once(add.path.clone()).chain(vector)
+}
+
+/// A segment's data file, deletion vector and index. A log may name a file of its own by its
+/// absolute path, which is made relative.
+pub fn all_paths(folder: &Folder, segment: &Segment) -> impl Iterator<Item = String> + use<> {
+    let required: Vec<String> =
+        required_paths(folder, &segment.add).map(|path| folder.relative(&path).to_owned()).collect();
+    required.into_iter().chain([index::path_for(segment.path())])
 }

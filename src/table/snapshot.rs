@@ -10,8 +10,8 @@ use super::log::{self, Action, Metadata, kernel};
 use super::manifest::{self, Manifest};
 use super::segment::{FileKey, file_key, required_paths};
 use super::transactions::Transactions;
-use super::{Definition, History, Reads, Segment, Table, Version};
-use crate::error::{Context, Result, bail};
+use super::{Definition, History, Reads, Segment, Table, Version, dropping};
+use crate::error::{Context, Result, bail, damaged};
 use crate::storage::FileInfo;
 
 #[derive(Clone, Debug)]
@@ -32,11 +32,28 @@ impl Table {
     /// The latest version, or `None` if there is no table here.
     pub async fn load(&self) -> Result<Option<Arc<Snapshot>>> {
         let replayed = match self.replay(None).await {
-            // The front of the log may have been cleaned between listing it and reading it.
-            Err(_) => self.replay(None).await,
+            Err(_) => self.replay_again().await,
             replayed => replayed,
         };
-        replayed.context(|| format!("cannot read the log of {self}"))
+        let latest = replayed.context(|| format!("cannot read the log of {self}"))?;
+        Ok(latest.filter(|latest| !latest.definition.is_on(dropping::PROPERTY)))
+    }
+
+    /// The front of the log may have been cleaned between listing it and reading it, or the table
+    /// dropped. Otherwise the error names the file that is at fault.
+    async fn replay_again(&self) -> Result<Option<Arc<Snapshot>>> {
+        let listing = self.folder.list(log::FOLDER).await?;
+        if dropping::mark_in(self, &listing).await?.is_some() {
+            return Ok(None);
+        }
+        let error = match self.replay(None).await {
+            Err(error) => error,
+            replayed => return replayed,
+        };
+        let flaw = log::flaws::find(&self.folder, &listing).await.unwrap_or_default().pop();
+        Err(flaw.map_or(error, |flaw| {
+            damaged!("{}/{}: {}; {}", self.folder, flaw.path, flaw.problem, flaw.remedy)
+        }))
     }
 
     /// One version, whether or not its files are still there.

@@ -12,6 +12,7 @@ mod model;
 mod other_writers;
 #[cfg(unix)]
 mod prompt;
-mod recovery;
+mod reliability;
+mod s3;
 mod scripts;
 mod support;

@@ -2,7 +2,7 @@
 //!
 //! `SCRIPT=names cargo test scripts` runs only those whose file name has that word. In a script:
 //!
-//! - `$SCRATCH` is a folder of its own, which holds the lake in `lake`; `$DATA` is `tests/data`.
+//! - `$SCRATCH` is a folder of its own, `$LAKE` is the lake, and `$DATA` is `tests/data`.
 //! - The text after `statement error` or `query error` is a regular expression for the message.
 //! - The empty string prints as `(empty)`, and `<slt:ignore>` in a result matches any text.
 //! - The query `\names QUERY` answers one row, the names of the columns.
@@ -15,7 +15,7 @@ use std::sync::Arc;
 use lakesh::{Error, ErrorKind, Session};
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Record, Runner};
 
-use crate::support::{DATA, Scratch, Sql};
+use crate::support::{Scratch, Sql};
 
 struct Connection {
     session: Session,
@@ -45,24 +45,29 @@ impl DB for Connection {
 
     fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
         let scratch = self.scratch.root().to_str().unwrap().to_owned();
-        let answer = self.answer(&sql.replace("$SCRATCH", &scratch).replace("$DATA", DATA));
+        let (lake, sql) = (self.scratch.lake(), self.scratch.expand(sql));
+        let answer = self.answer(&sql);
         // A fault must not pass for the error that a script expects.
         let mut rows =
             answer.inspect_err(|error| assert_ne!(error.kind(), ErrorKind::Internal, "{sql}: {error}"))?;
         for cell in rows.iter_mut().flatten() {
-            *cell = if cell.is_empty() { "(empty)".into() } else { cell.replace(&scratch, "$SCRATCH") };
+            *cell = if cell.is_empty() {
+                "(empty)".into()
+            } else {
+                cell.replace(&lake, "$LAKE").replace(&scratch, "$SCRATCH")
+            };
         }
         Ok(DBOutput::Rows { types: vec![DefaultColumnType::Any; rows.first().map_or(0, Vec::len)], rows })
     }
 }
 
 /// Runs a script to its end, and describes each record that failed.
-fn failures_of(script: &Path) -> Vec<String> {
+fn failures_of(script: &Path, scratch: Scratch) -> Vec<String> {
     let records: Vec<Record<DefaultColumnType>> = match sqllogictest::parse_file(script) {
         Ok(records) => records,
         Err(error) => return vec![error.to_string()],
     };
-    let scratch = Arc::new(Scratch::new());
+    let scratch = Arc::new(scratch);
     let mut runner = Runner::new(|| {
         std::future::ready(Ok(Connection { session: scratch.session(), scratch: scratch.clone() }))
     });
@@ -72,6 +77,10 @@ fn failures_of(script: &Path) -> Vec<String> {
 
 #[test]
 fn every_script_holds() {
+    run_all(Scratch::new);
+}
+
+pub fn run_all(scratch: fn() -> Scratch) {
     let wanted = std::env::var("SCRIPT").unwrap_or_default();
     let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/scripts")).unwrap();
     let mut scripts: Vec<PathBuf> = folder.map(|entry| entry.unwrap().path()).collect();
@@ -85,8 +94,10 @@ fn every_script_holds() {
     assert!(!scripts.is_empty(), "no script's name has {wanted:?}");
 
     let failures: Vec<String> = std::thread::scope(|scope| {
-        let runs: Vec<_> =
-            scripts.iter().map(|script| (script, scope.spawn(|| failures_of(script)))).collect();
+        let runs: Vec<_> = scripts
+            .iter()
+            .map(|script| (script, scope.spawn(move || failures_of(script, scratch()))))
+            .collect();
         runs.into_iter()
             .flat_map(|(script, run)| {
                 run.join().unwrap_or_else(|_| vec![format!("{} panicked", script.display())])

@@ -1,5 +1,6 @@
 //! A scratch lake, and two ways to run SQL on it: through the library and through the real binary.
 
+use std::collections::BTreeMap;
 use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -7,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use lakesh::arrow::array::{Array, AsArray, RecordBatch};
 use lakesh::arrow::compute::cast;
 use lakesh::arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType};
@@ -14,21 +16,54 @@ use lakesh::arrow::util::display::array_value_to_string;
 use lakesh::{Error, Options, Session, Surroundings};
 use tempfile::TempDir;
 
+use crate::s3::Remote;
+
 pub const BINARY: &str = env!("CARGO_BIN_EXE_lakesh");
 
 /// The folder of the files that tests read.
 pub const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data");
 
-/// A temporary folder whose `lake` folder is the lake. All of it is deleted on drop.
-pub struct Scratch(TempDir);
+/// A temporary folder, and a lake: its folder `lake`, or a prefix in S3. All of it is deleted on drop.
+pub struct Scratch {
+    folder: TempDir,
+    pub remote: Option<Remote>,
+}
 
 impl Scratch {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self { folder: tempfile::tempdir().unwrap(), remote: None }
+    }
+
+    pub fn on_s3() -> Self {
+        Self { remote: Some(Remote::new()), ..Self::new() }
+    }
+
+    pub fn lake(&self) -> String {
+        self.remote.as_ref().map_or_else(|| self.path("lake").to_str().unwrap().to_owned(), Remote::url)
+    }
+
+    /// Fills in `$SCRATCH`, `$LAKE` and `$DATA`.
+    pub fn expand(&self, sql: &str) -> String {
+        sql.replace("$SCRATCH", self.root().to_str().unwrap())
+            .replace("$LAKE", &self.lake())
+            .replace("$DATA", DATA)
+    }
+
+    /// Every file in the lake.
+    pub fn image(&self) -> Image {
+        self.remote.as_ref().map_or_else(|| Image::of_folder(&self.path("lake")), Remote::image)
+    }
+
+    /// Makes the lake hold these files and no others.
+    pub fn restore(&self, image: &Image) {
+        match &self.remote {
+            Some(remote) => remote.restore(image),
+            None => image.write_to(&self.path("lake")),
+        }
     }
 
     pub fn root(&self) -> &Path {
-        self.0.path()
+        self.folder.path()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -51,7 +86,13 @@ impl Scratch {
     }
 
     pub fn session(&self) -> Session {
-        Session::open(self.path("lake").to_str().unwrap(), &Options::default()).unwrap()
+        self.session_in(Surroundings::default())
+    }
+
+    pub fn session_in(&self, surroundings: Surroundings) -> Session {
+        let variables = Some(self.remote.iter().flat_map(Remote::variables).collect());
+        Session::open_in(&self.lake(), &Options::default(), Surroundings { variables, ..surroundings })
+            .unwrap()
     }
 
     /// A session whose time stands still until the clock is moved.
@@ -59,9 +100,9 @@ impl Scratch {
         let millis = clock.0.clone();
         let surroundings = Surroundings {
             clock: Some(Box::new(move || millis.load(Ordering::Relaxed) * 1000)),
-            store: None,
+            ..Surroundings::default()
         };
-        Session::open_in(self.path("lake").to_str().unwrap(), &Options::default(), surroundings).unwrap()
+        self.session_in(surroundings)
     }
 
     /// The binary. It starts in the scratch folder, so it finds the lake and relative paths there.
@@ -77,6 +118,9 @@ impl Scratch {
             .map(|(name, _)| name)
             .filter(|name| ["LAKESH_", "AWS_"].iter().any(|start| name.to_string_lossy().starts_with(start)));
         inherited.for_each(|name| _ = command.env_remove(name));
+        if let Some(remote) = &self.remote {
+            command.envs(remote.variables()).env("LAKESH_LAKE", remote.url());
+        }
         command.current_dir(self.root()).env("LAKESH_HISTORY", self.path("history"))
     }
 
@@ -95,6 +139,34 @@ impl Scratch {
     #[track_caller]
     pub fn csv(&self, sql: &str) -> String {
         self.run(&["--format", "csv", "-e", sql]).success()
+    }
+}
+
+/// Files by their paths within a folder.
+#[derive(Clone, Default, PartialEq)]
+pub struct Image(pub BTreeMap<String, Bytes>);
+
+impl Image {
+    pub fn of_folder(folder: &Path) -> Self {
+        let found = glob::glob(&format!("{}/**/*", glob::Pattern::escape(folder.to_str().unwrap()))).unwrap();
+        let entry = |path: PathBuf| {
+            (
+                path.strip_prefix(folder).unwrap().to_str().unwrap().to_owned(),
+                std::fs::read(&path).unwrap().into(),
+            )
+        };
+        Self(found.map(Result::unwrap).filter(|path| path.is_file()).map(entry).collect())
+    }
+
+    pub fn write_to(&self, folder: &Path) {
+        if folder.exists() {
+            std::fs::remove_dir_all(folder).unwrap();
+        }
+        for (path, bytes) in self.0.iter().map(|(path, bytes)| (folder.join(path), bytes)) {
+            std::fs::create_dir_all(path.parent().unwrap())
+                .and_then(|()| std::fs::write(path, bytes))
+                .unwrap();
+        }
     }
 }
 

@@ -15,16 +15,18 @@ use serde::{Deserialize, Serialize};
 pub use journal::{LoadRecord, Record, TaskRecord};
 pub use names::{SYSTEM_SCHEMAS, TOP_LEVEL};
 
-use crate::error::{Context, Result, bail, did_you_mean, invalid};
+use crate::error::{Context, Error, Result, bail, did_you_mean, invalid};
+use crate::job::Job;
 use crate::sql::{Name, TableRef};
-use crate::storage::{Cache, Folder};
+use crate::storage::{Cache, Folder, Stores};
 use crate::table::schema::position_of;
-use crate::table::{Snapshot, Table};
+use crate::table::{Snapshot, Table, dropping};
 use crate::time::Clock;
 
 /// In the lake and in each schema, the folder for what is not a table.
 const OWN_FOLDER: &str = "_lakesh";
 const TRASH: &str = "_lakesh/trash";
+const SCHEMA_FILE: &str = "_lakesh/schema.json";
 const SCHEMA_SUFFIX: &str = ".db";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,7 +34,7 @@ const SCHEMA_SUFFIX: &str = ".db";
 pub enum Entry {
     /// The text of its query.
     View(String),
-    /// The URL of its folder.
+    /// The address of its folder.
     Location(String),
 }
 
@@ -57,36 +59,62 @@ impl Place {
 
     /// Returns false if there is one already and `replace` is not set.
     pub async fn write_entry(&self, entry: &Entry, replace: bool) -> Result<bool> {
-        let (folder, bytes) = (self.folder.child(OWN_FOLDER)?, serde_json::to_vec(entry)?);
+        let (folder, bytes) = (self.folder.child(OWN_FOLDER)?, serde_json::to_vec(entry)?.into());
         if replace {
-            folder.put(&self.entry_path(), bytes).await.map(|()| true)
+            folder.set(&self.entry_path(), Some(bytes)).await.map(|()| true)
         } else {
             folder.put_new(&self.entry_path(), bytes).await
         }
     }
 
+    async fn read_entry(&self) -> Result<Option<Entry>> {
+        let Some(bytes) = self.folder.child(OWN_FOLDER)?.get(&self.entry_path()).await? else {
+            return Ok(None);
+        };
+        let broken =
+            || format!("the catalog entry {}/{OWN_FOLDER}/{} is damaged", self.folder, self.entry_path());
+        serde_json::from_slice(&bytes).map(Some).context(broken)
+    }
+
     pub async fn delete_entry(&self) -> Result<()> {
-        self.folder.child(OWN_FOLDER)?.delete(&self.entry_path()).await.map(drop)
+        self.folder.child(OWN_FOLDER)?.set(&self.entry_path(), None).await
     }
 
     /// Deletes the entry of a name that was found to stand for nothing.
     pub async fn forget_lost_location(&self) -> Result<()> {
-        let entry = self.folder.child(OWN_FOLDER)?.get(&self.entry_path()).await?;
-        match entry.map(|bytes| serde_json::from_slice(&bytes)) {
-            Some(Ok(Entry::Location(_))) => self.delete_entry().await,
+        match self.read_entry().await? {
+            Some(Entry::Location(_)) => self.delete_entry().await,
             _ => Ok(()),
         }
     }
 
-    /// Removes the table's folder in one step, so that a crash leaves it whole or gone.
-    pub async fn move_to_trash(&self) -> Result<()> {
-        self.folder.move_child(&self.name.name, TRASH).await
+    /// Deletes the table in the lake's own folder, so that a crash leaves it whole or gone.
+    pub async fn drop_table(&self, base: &Arc<Snapshot>, job: &Job) -> Result<()> {
+        if self.folder.is_remote() {
+            dropping::begin(base, job).await?;
+            let unfinished =
+                |error: Error| error.note("The table is gone; run the statement again to delete its files");
+            return dropping::finish(&base.table).await.map(drop).map_err(unfinished);
+        }
+        discard(&self.folder, &self.name.name, job).await
     }
 
-    /// Also clears what an earlier crash left there.
-    pub async fn empty_trash(&self) -> Result<()> {
-        self.folder.child(TRASH)?.remove_children().await
+    /// Deletes what a drop that was cut short has left. Returns whether it is known to be `table`'s.
+    pub async fn finish_drop(&self, table: &Table) -> Result<bool> {
+        if self.folder.is_remote() {
+            dropping::finish(table).await
+        } else {
+            self.folder.remove_moved(TRASH).await.map(|()| false)
+        }
     }
+}
+
+/// Removes a folder on disk in one step, and then clears the trash, of earlier crashes too.
+async fn discard(parent: &Folder, name: &str, job: &Job) -> Result<()> {
+    job.begin_commit()?;
+    parent.move_child(name, TRASH).await?;
+    job.finish_commit();
+    parent.remove_moved(TRASH).await
 }
 
 /// A table's folder and name.
@@ -116,6 +144,10 @@ impl Catalog {
         }
     }
 
+    pub fn stores(&self) -> &Arc<Stores> {
+        self.lake.stores()
+    }
+
     /// With no `name`, it is called after its folder.
     fn table(&self, name: Option<&Name>, folder: Folder) -> Table {
         let (name, quoted) = match name {
@@ -140,7 +172,7 @@ impl Catalog {
 
     /// The table at any path.
     pub fn table_at(&self, location: &str, name: Option<&Name>) -> Result<Table> {
-        let folder = self.lake.elsewhere(location)?;
+        let folder = self.stores().folder(location)?;
         names::check_path(&folder.to_string())?;
         Ok(self.table(name, folder))
     }
@@ -152,12 +184,15 @@ impl Catalog {
 
     pub async fn latest(&self, table: &Table) -> Result<Option<Arc<Snapshot>>> {
         let key = (table.folder.url().clone(), table.name.clone());
-        let known = self.snapshots.lock().remove(&key);
+        let known = self.snapshots.lock().get(&key).cloned();
         let latest = match known {
             Some(known) => known.refresh().await?,
             None => table.load().await?,
         };
-        self.snapshots.lock().extend(latest.clone().map(|latest| (key, latest)));
+        match &latest {
+            Some(latest) => self.snapshots.lock().insert(key, latest.clone()),
+            None => self.snapshots.lock().remove(&key),
+        };
         Ok(latest)
     }
 
@@ -185,33 +220,47 @@ impl Catalog {
         {
             return Ok((place, Some(Object::Table { snapshot, is_external: false })));
         }
-        names::check(&typed.name)?;
-        let (schema, folder) = self.schema(typed.schema.as_deref()).await?;
-        let names = self.names_in(&folder).await?;
-        let spelt = position_of(names.iter().map(String::as_str), &typed.name).map(|at| names[at].clone());
-        let place =
-            Place { name: Name { schema, name: spelt.clone().unwrap_or(typed.name.clone()) }, folder };
-        let object = if spelt.is_some() { self.object_at(&place).await? } else { None };
+        let (place, is_listed) = self.place_of(typed).await?;
+        let object = if is_listed { self.object_at(&place).await? } else { None };
         if let Some(Object::Table { is_external: false, .. }) = object {
             self.places.lock().insert(typed.clone(), place.clone());
         }
         Ok((place, object))
     }
 
-    async fn object_at(&self, place: &Place) -> Result<Option<Object>> {
-        let Some(bytes) = place.folder.child(OWN_FOLDER)?.get(&place.entry_path()).await? else {
-            let snapshot = self.latest(&self.table_in(place)?).await?;
-            return Ok(snapshot.map(|snapshot| Object::Table { snapshot, is_external: false }));
+    /// Also returns whether the lake lists the name.
+    async fn place_of(&self, typed: &Name) -> Result<(Place, bool)> {
+        names::check(&typed.name)?;
+        let (schema, folder) = self.schema(typed.schema.as_deref()).await?;
+        let names = self.names_in(&folder).await?;
+        let spelt = position_of(names.iter().map(String::as_str), &typed.name).map(|at| &names[at]);
+        Ok((
+            Place { name: Name { schema, name: spelt.unwrap_or(&typed.name).clone() }, folder },
+            spelt.is_some(),
+        ))
+    }
+
+    /// Where a table is or would be, without reading its log.
+    pub async fn locate(&self, table: &TableRef) -> Result<Table> {
+        let place = match table {
+            TableRef::Path(path) => return self.table_at(path, None),
+            TableRef::Named(name) => self.place_of(name).await?.0,
         };
-        let name = &place.name;
-        match serde_json::from_slice(&bytes).context(|| format!("the catalog entry of {name} is damaged"))? {
-            Entry::View(text) => Ok(Some(Object::View { text, is_temporary: false })),
-            // A table whose files are gone counts as dropped, so that its name is free again.
-            Entry::Location(url) => Ok(self
-                .latest(&self.table_at(&url, Some(name))?)
-                .await?
-                .map(|snapshot| Object::Table { snapshot, is_external: true })),
+        match place.read_entry().await? {
+            None if !self.is_temporary(table) => self.table_in(&place),
+            Some(Entry::Location(address)) => self.table_at(&address, Some(&place.name)),
+            _ => bail!("{} is a view, and this needs a table", place.name),
         }
+    }
+
+    async fn object_at(&self, place: &Place) -> Result<Option<Object>> {
+        let (table, is_external) = match place.read_entry().await? {
+            Some(Entry::View(text)) => return Ok(Some(Object::View { text, is_temporary: false })),
+            Some(Entry::Location(address)) => (self.table_at(&address, Some(&place.name))?, true),
+            None => (self.table_in(place)?, false),
+        };
+        // A table whose files are gone counts as dropped, so that its name is free again.
+        Ok(self.latest(&table).await?.map(|snapshot| Object::Table { snapshot, is_external }))
     }
 
     /// The names that may be tables or views in a schema's folder, sorted.
@@ -259,11 +308,11 @@ impl Catalog {
     pub async fn create_schema(&self, name: &str) -> Result<()> {
         names::check_schema(name)?;
         // An object store has no empty folders, so a schema holds at least this file.
-        self.lake.put(&format!("{name}{SCHEMA_SUFFIX}/{OWN_FOLDER}/schema.json"), "{}").await
+        self.lake.set(&format!("{name}{SCHEMA_SUFFIX}/{SCHEMA_FILE}"), Some("{}".into())).await
     }
 
     /// Removes a schema that holds nothing but lakesh's own files.
-    pub async fn drop_schema(&self, name: &str) -> Result<()> {
+    pub async fn drop_schema(&self, name: &str, job: &Job) -> Result<()> {
         let (_, folder) = self.schema(Some(name)).await?;
         let (names, (_, files)) = (self.names_in(&folder).await?, folder.children().await?);
         if !names.is_empty() || !files.is_empty() {
@@ -272,8 +321,18 @@ impl Catalog {
                 crate::error::some_of(names.iter().chain(&files))
             );
         }
-        self.lake.move_child(folder.name(), TRASH).await?;
-        self.lake.child(TRASH)?.remove_children().await
+        if !folder.is_remote() {
+            return discard(&self.lake, folder.name(), job).await;
+        }
+        let others = folder
+            .list(OWN_FOLDER)
+            .await?
+            .into_iter()
+            .map(|file| file.path)
+            .filter(|path| path != SCHEMA_FILE);
+        folder.delete_all(others.collect()).await?;
+        job.begin_commit()?;
+        folder.set(SCHEMA_FILE, None).await
     }
 
     /// The places in one schema that may hold a table or view.

@@ -1,7 +1,8 @@
 //! `COPY … TO`: writes a result to a file, which appears whole or not at all.
 
-use std::io::{BufWriter, Write};
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{BufWriter, Seek, Write};
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -18,7 +19,7 @@ use crate::error::{Context as _, Error, Result, bail, invalid};
 use crate::ingest::{Codec, Format, boolean};
 use crate::job::Job;
 use crate::render::{self, Delimited};
-use crate::storage::persist;
+use crate::storage::{Folder, Location, Stores};
 use crate::table::STRIPE_ROWS;
 
 struct Export {
@@ -59,35 +60,52 @@ pub async fn run(
         is_for_terminal: false,
     };
     let export = Export { format, delimited, has_header, job: context.job.clone() };
-    let file = destination(&path)?;
-
+    let (stores, location) = (context.catalog().stores().clone(), Location::parse(&path)?);
+    check_outside_tables(&location, &stores).await.context(|| format!("cannot write '{path}'"))?;
     let mut rows = context.query(query).await?;
     let runtime = tokio::runtime::Handle::current();
     let write = move || {
         let schema = rows.schema();
         let batches =
             std::iter::from_fn(|| runtime.block_on(rows.try_next()).map_err(Error::from).transpose());
-        let fill = |sink: &mut std::fs::File| codec.encode(sink, |out| export.write(&schema, batches, out));
-        // A device or a pipe must be written to, not replaced.
-        if file.exists() && !file.is_file() {
-            fill(&mut std::fs::File::options().write(true).open(&file)?)
-        } else {
-            persist(&file, true, fill)
+        let fill = |sink: &mut File| codec.encode(sink, |out| export.write(&schema, batches, out));
+        match &location {
+            // A device or a pipe must be written to, not replaced.
+            Location::Disk(file) if file.exists() && !file.is_file() => {
+                fill(&mut File::options().write(true).open(file)?)
+            }
+            Location::Disk(file) => stores.disk.persist(file, true, fill),
+            Location::S3 { key, .. } => {
+                let (Some(parent), Some(name)) = (location.parent(), key.filename()) else {
+                    bail!("it names no file")
+                };
+                let mut copy = tempfile::tempfile()?;
+                let count = fill(&mut copy)?;
+                copy.rewind()?;
+                runtime.block_on(Folder::at(parent, &stores)?.upload(name, &copy)).map(|()| count)
+            }
         }
     };
     let count = tokio::task::spawn_blocking(write).await?.context(|| format!("cannot write '{path}'"))?;
     Listing::row().count("num_rows", count).output()
 }
 
-fn destination(path: &str) -> Result<PathBuf> {
-    if let Some((scheme, _)) = path.split_once("://") {
-        bail!("cannot write '{path}': {scheme}:// files are not built yet; use a local path");
+async fn check_outside_tables(file: &Location, stores: &Arc<Stores>) -> Result<()> {
+    for folder in std::iter::successors(file.parent(), Location::parent) {
+        let is_table = match folder.on_disk() {
+            Some(path) => path.join("_delta_log").is_dir(),
+            None => match Folder::at(folder.clone(), stores)?.child("_delta_log")?.children().await {
+                Ok((_, files)) => !files.is_empty(),
+                // Keys may be allowed only part of a bucket.
+                Err(_) if Some(&folder) != file.parent().as_ref() => false,
+                Err(cause) => return Err(cause),
+            },
+        };
+        if is_table {
+            bail!("it is inside the table {folder}; choose a path outside it");
+        }
     }
-    let file = std::fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-    if let Some(table) = file.ancestors().skip(1).find(|folder| folder.join("_delta_log").is_dir()) {
-        bail!("cannot write '{path}' inside the table {}; choose a path outside it", table.display());
-    }
-    Ok(file)
+    Ok(())
 }
 
 impl Export {

@@ -41,8 +41,10 @@ pub async fn table(context: &Context, mut create: CreateTable) -> Result<Output>
         }
         return define(context, &target, create).await;
     }
-    let entry = Entry::Location(elsewhere.folder.url().to_string());
+    let entry = Entry::Location(elsewhere.folder.address());
+    let name_it = async || if place.write_entry(&entry, false).await? { Ok(()) } else { Err(taken(&place)) };
     target = context.target_at(elsewhere).await?;
+    place.forget_lost_location().await?;
     let output = match &target.base {
         Some(base)
             if create.if_exists != IfExists::Replace
@@ -50,13 +52,20 @@ pub async fn table(context: &Context, mut create: CreateTable) -> Result<Output>
         {
             adopt(base, &create)?
         }
-        _ => define(context, &target, create).await?,
+        Some(_) => define(context, &target, create).await?,
+        None => {
+            // The entry means nothing until a table is there, so the commit makes both at once.
+            target.check_vacant().await?;
+            name_it().await?;
+            let defined = define(context, &target, create).await;
+            if defined.is_err() && !context.job.has_committed() {
+                place.delete_entry().await.ok();
+            }
+            defined?
+        }
     };
-    place.forget_lost_location().await?;
-    if !place.write_entry(&entry, false).await? {
-        return Err(taken(&place));
-    }
-    Ok(output)
+    context.job.begin_commit()?;
+    name_it().await.map(|()| output)
 }
 
 fn taken(place: &Place) -> Error {
@@ -202,8 +211,15 @@ pub async fn drop(context: &Context, kind: ObjectKind, table: &TableRef, if_exis
             .ask(format!("This deletes {}, and all of its history.", losses::amount(snapshot, &segments)))
             .await?;
     }
-    context.job.begin_commit()?;
+    let job = &context.job;
     match (found, kind) {
+        (None, ObjectKind::Table) => {
+            let absent = context.catalog().table_in(&place)?;
+            if !place.finish_drop(&absent).await? && !if_exists {
+                return Err(context.not_found(table).await);
+            }
+            context.catalog().forget_loads(&absent).await?;
+        }
         (None, _) if if_exists => {}
         (None, _) => return Err(context.not_found(table).await),
         (Some(Object::View { .. }), ObjectKind::Table) => bail!("{} is a view; use DROP VIEW", place.name),
@@ -212,12 +228,11 @@ pub async fn drop(context: &Context, kind: ObjectKind, table: &TableRef, if_exis
             context.catalog().set_temporary_view(&name.name, None)
         }
         (Some(Object::View { .. } | Object::Table { is_external: true, .. }), _) => {
+            job.begin_commit()?;
             place.delete_entry().await?
         }
         (Some(Object::Table { snapshot, .. }), _) => {
-            place.move_to_trash().await?;
-            context.job.finish_commit();
-            place.empty_trash().await?;
+            place.drop_table(&snapshot, job).await?;
             context.catalog().forget_loads(&snapshot.table).await?;
         }
     }
@@ -230,14 +245,17 @@ pub async fn schema(context: &Context, name: &str, if_exists: IfExists) -> Resul
             bail!("the schema {name} already exists; use IF NOT EXISTS")
         }
         Some(_) => {}
-        None => context.catalog().create_schema(name).await?,
+        None => {
+            context.job.begin_commit()?;
+            context.catalog().create_schema(name).await?
+        }
     }
     Ok(Output::Nothing)
 }
 
 pub async fn drop_schema(context: &Context, name: &str, if_exists: bool) -> Result<Output> {
     match context.catalog().find_schema(name).await? {
-        Some(name) => context.catalog().drop_schema(&name).await?,
+        Some(name) => context.catalog().drop_schema(&name, &context.job).await?,
         None if if_exists => {}
         None => bail!("there is no schema {name}; SHOW SCHEMAS lists those there are"),
     }

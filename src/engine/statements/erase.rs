@@ -20,7 +20,7 @@ use crate::scan::{ScanOptions, SegmentTable};
 use crate::sql::{Erase, build};
 use crate::table::schema::only_adds_to;
 use crate::table::upkeep::{Inventory, purge};
-use crate::table::{Change, History, RowSet, Segment, Snapshot, manifest};
+use crate::table::{Change, History, RowSet, Segment, Snapshot, lifecycle, manifest};
 
 pub async fn run(context: &Context, statement: Erase) -> Result<Output> {
     let search =
@@ -113,6 +113,7 @@ pub async fn run(context: &Context, statement: Erase) -> Result<Output> {
         "the history of {} is given up: no version before {} can be read or restored",
         base.table, left.version
     ));
+    lifecycle::warn_of_versioning(&base.table.folder, job);
     answer(left.version.0, deleted, search.verify(&left).await?)
 }
 

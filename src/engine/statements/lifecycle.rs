@@ -60,6 +60,9 @@ pub async fn confirm_kill(context: &Context, base: &Snapshot, victims: &[Arc<Seg
 /// Commits a kill, and then deletes its files.
 pub async fn kill(context: &Context, base: &Arc<Snapshot>, plan: Kill) -> Result<()> {
     commit(context, base, plan.change).await?;
+    if !plan.files.is_empty() {
+        lifecycle::warn_of_versioning(&base.table.folder, &context.job);
+    }
     lifecycle::delete_doomed(&base.table.folder, &plan.files).await
 }
 

@@ -51,6 +51,7 @@ pub async fn run(context: &Context, statement: Statement) -> Result<Output> {
         Statement::Alter(table, alteration) => alter::run(context, &table, *alteration).await,
         Statement::History { table, limit } => history::history(context, &table, limit).await,
         Statement::Detail(table) => history::detail(context, &table).await,
+        Statement::Check(table) => upkeep::check(context, &table).await,
         Statement::Restore(table, when) => history::restore(context, &table, *when).await,
         Statement::Optimize { table, test, layout } => {
             upkeep::optimize(context, &table, test.map(|test| *test), layout).await

@@ -1,4 +1,4 @@
-//! `OPTIMIZE` and `VACUUM`.
+//! `OPTIMIZE`, `VACUUM` and `CHECK TABLE`.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -10,9 +10,10 @@ use sqlparser::ast::Expr;
 use super::{commit, time_test};
 use crate::engine::listing::Listing;
 use crate::engine::{Context, Output, losses};
-use crate::error::{Result, bail, counted};
+use crate::error::{Result, bail, counted, damaged, some_of};
 use crate::sql::TableRef;
 use crate::table::lifecycle::delete_doomed;
+use crate::table::upkeep::check::{self, Status};
 use crate::table::upkeep::{optimize, vacuum};
 use crate::table::{Change, Layout, Segment};
 
@@ -94,4 +95,29 @@ pub async fn vacuum(
         delete_doomed(&base.table.folder, &plan.files).await?;
     }
     Listing::row().count("numDeletedFiles", plan.files.len() as u64).count("bytesFreed", plan.bytes).output()
+}
+
+pub async fn check(context: &Context, name: &TableRef) -> Result<Output> {
+    let table = context.catalog().locate(name).await?;
+    let Some(findings) = check::check(&table, &context.job).await? else {
+        return Err(context.not_found(name).await);
+    };
+    let broken: Vec<&str> = findings
+        .iter()
+        .filter(|each| each.status == Status::Damaged)
+        .map(|each| each.path.as_str())
+        .collect();
+    if !broken.is_empty() {
+        context.job.fail_after_rows(damaged!(
+            "{table} is damaged, in {}; the column remedy says how to mend it",
+            some_of(broken)
+        ));
+    }
+    Listing::of(&findings)
+        .text("status", |each| each.status.name())
+        .text("part", |each| each.part)
+        .text("path", |each| &each.path)
+        .text("detail", |each| &each.detail)
+        .maybe_text("remedy", |each| each.remedy.as_ref())
+        .output()
 }

@@ -189,6 +189,7 @@ async fn columns(context: Option<&Context>) -> Result<RecordBatch> {
             let columns = match object {
                 Object::Table { snapshot, .. } => Ok(ColumnInfo::of_table(&snapshot)),
                 Object::View { text, .. } => context
+                    .afresh()
                     .open_view(&name.to_string(), &text, &[LISTING.to_owned()])
                     .await
                     .map(|view| ColumnInfo::of_result(&view.schema())),

@@ -19,6 +19,8 @@ use std::sync::Arc;
 pub use rows::{Ingestion, Opened};
 pub use schema::DataSchema;
 pub use source::InputSource;
+#[cfg(test)]
+pub use {expression::Expression, value::Value};
 
 use self::node::Node;
 use self::source::InputFormat;

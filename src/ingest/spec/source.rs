@@ -71,12 +71,12 @@ fn local_files(node: &Node<'_>) -> Result<Vec<Input>> {
         // Druid's wildcards are only * and ?.
         let name = filter.replace('[', "[[]").replace("**", "*");
         let pattern = format!("{}/**/{name}", glob::Pattern::escape(folder.trim_end_matches('/')));
-        inputs = Input::expand(&pattern)
+        inputs = Input::on_disk(&pattern)
             .map_err(|_| invalid!("no file named {filter} can be read under the baseDir {folder}"))?;
     }
     for file in node.get("files").texts()? {
         let input = Input::file(Path::new(&file))?;
-        if !inputs.iter().any(|known| known.path == input.path) {
+        if !inputs.iter().any(|known| known.location == input.location) {
             inputs.push(input);
         }
     }

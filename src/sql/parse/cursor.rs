@@ -5,15 +5,13 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token, Tokenizer, Word};
 
-use crate::error::{Error, Result, bail, invalid};
+use crate::error::{Error, Result, bail};
 use crate::sql::dialect::LakeshDialect;
+use crate::sql::limits::{self, MAX_NESTING};
 use crate::sql::sources::table_ref;
-use crate::sql::{TableRef, caret, rewrite};
+use crate::sql::{TableRef, caret};
 
 pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
-
-/// How deep brackets, subqueries and calls may nest.
-const MAX_NESTING: usize = 100;
 
 pub struct Cursor<'a> {
     pub parser: Parser<'static>,
@@ -31,7 +29,8 @@ impl<'a> Cursor<'a> {
         }
         let tokens = Tokenizer::new(&LakeshDialect, text).tokenize_with_location();
         let mut tokens = tokens.map_err(|cause| syntax_error(text, &cause.message, cause.location))?;
-        rewrite::check_chains(&tokens)?;
+        limits::check_tokens(&tokens)?;
+        LakeshDialect::start(tokens.len());
         // There is no SELECT TOP, so a column may be called that.
         for token in &mut tokens {
             if let Token::Word(word @ Word { keyword: Keyword::TOP, .. }) = &mut token.token {
@@ -52,9 +51,7 @@ impl<'a> Cursor<'a> {
         rule: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>,
     ) -> Result<T> {
         rule(&mut self.parser).map_err(|error| match error {
-            ParserError::RecursionLimitExceeded => {
-                invalid!("the statement nests deeper than the limit of {MAX_NESTING} levels")
-            }
+            ParserError::RecursionLimitExceeded => limits::too_deep(),
             ParserError::ParserError(message) | ParserError::TokenizerError(message) => {
                 let place = message.rsplit_once(" at Line: ").and_then(|(message, place)| {
                     let (line, column) = place.split_once(", Column: ")?;

@@ -78,7 +78,10 @@ impl Cursor<'_> {
                 self.eat("TABLE");
                 self.source().map(Statement::Summarize)
             }
-            "CHECK" => bail!("CHECK is not built yet"),
+            "CHECK" => {
+                self.eat("TABLE");
+                self.table().map(Statement::Check)
+            }
             "SET" => self.set(),
             "RESET" => Ok(Statement::Set { key: self.key()?, value: None }),
             "CREATE" => self.create(),

@@ -6,15 +6,12 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt};
-
 use super::Scope;
 use crate::error::{Result, some_of};
-use crate::index;
 use crate::job::Job;
 use crate::storage::Folder;
 use crate::table::manifest::Doomed;
-use crate::table::segment::required_paths;
+use crate::table::segment::all_paths;
 use crate::table::{Change, History, Reads, Segment, Snapshot, Unused, feed};
 use crate::time::IntervalSet;
 
@@ -71,8 +68,19 @@ impl Kill {
         let mut change = Change::new("KILL").parameter("segments", scope);
         if !victims.is_empty() {
             for Unused { segment, .. } in &victims {
-                let id = |path: &str| (path == segment.path()).then(|| base.id_of(segment));
+                let id = |path: &str| (path == folder.relative(segment.path())).then(|| base.id_of(segment));
                 candidates.extend(all_paths(folder, segment).map(|path| Doomed { segment: id(&path), path }));
+            }
+            let outside = victims
+                .iter()
+                .map(|each| each.segment.path())
+                .filter(|path| !folder.can_delete(folder.relative(path)));
+            if outside.clone().next().is_some() {
+                job.warn(format!(
+                    "these files are outside {}, and are not deleted: {}",
+                    base.table,
+                    some_of(outside)
+                ));
             }
             let history = History::load(base).await?;
             let chunks: IntervalSet = victims.iter().map(|each| each.segment.id.interval).collect();
@@ -98,7 +106,7 @@ impl Kill {
             bytes: 0,
         };
         for (at, file) in candidates.into_iter().enumerate() {
-            if folder.holds(&file.path)
+            if folder.can_delete(&file.path)
                 && taken.insert(file.path.clone())
                 && let Some(info) = folder.head(&file.path).await?
             {
@@ -113,11 +121,6 @@ impl Kill {
     }
 }
 
-/// A segment's data file, deletion vector and index.
-fn all_paths(folder: &Folder, segment: &Segment) -> impl Iterator<Item = String> + use<> {
-    required_paths(folder, &segment.add).chain([index::path_for(segment.path())])
-}
-
 async fn warn_of_change_feed(base: &Snapshot, job: &Job) -> Result<()> {
     if !base.table.folder.list(feed::FOLDER).await?.is_empty() {
         job.warn(format!(
@@ -130,11 +133,15 @@ async fn warn_of_change_feed(base: &Snapshot, job: &Job) -> Result<()> {
 
 /// Deletes files that a commit has doomed.
 pub async fn delete_doomed(folder: &Folder, files: &[Doomed]) -> Result<()> {
-    let paths: Vec<String> = files.iter().map(|file| file.path.clone()).collect();
-    let deletions =
-        futures::stream::iter(paths).map(|path| async move { folder.delete(&path).await.map(drop) });
-    let deleted = deletions.buffer_unordered(16).try_collect::<()>().await;
+    let deleted = folder.delete_all(files.iter().map(|file| file.path.clone()).collect()).await;
     deleted.map_err(|error| {
         error.note("No version uses the files that are left; run the statement again to delete them")
     })
+}
+
+/// Says what a deletion for good cannot reach.
+pub fn warn_of_versioning(folder: &Folder, job: &Job) {
+    if folder.is_remote() {
+        job.warn(format!("a bucket's own versioning, replication and backups are beyond lakesh's reach; if {folder} has any, they still hold the deleted files"));
+    }
 }

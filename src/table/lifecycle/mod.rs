@@ -9,7 +9,7 @@ mod mark;
 use std::collections::HashSet;
 use std::fmt;
 
-pub use kill::{Kill, delete_doomed};
+pub use kill::{Kill, delete_doomed, warn_of_versioning};
 pub use mark::{Revival, expire, mark_unused, used_in};
 pub(super) use mark::{hide, mark_now};
 

@@ -9,16 +9,19 @@ use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor as KernelVe
 use delta_kernel::actions::get_commit_schema;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
 use deltalake_core::DeltaTableError;
-use deltalake_core::kernel::{Add, DeletionVectorDescriptor, Transaction};
+use deltalake_core::kernel::{Add, DeletionVectorDescriptor, StorageType, Transaction};
 use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use futures::TryStreamExt;
+use object_store::ObjectStoreExt;
+use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use roaring::RoaringBitmap;
+use url::Url;
 
 use super::{Metadata, Version};
 use crate::error::{Result, damaged};
-use crate::storage::Folder;
+use crate::storage::{Folder, Guard, Guarded};
 use crate::table::protocol::Protocol;
 use crate::table::transactions::Transactions;
 
@@ -32,8 +35,32 @@ pub struct Replayed {
 
 fn log_store(folder: &Folder) -> Result<LogStoreRef> {
     let prefix = Path::from_url_path(folder.url().path()).map_err(object_store::Error::from)?;
-    let prefixed = Arc::new(PrefixStore::new(folder.store(), prefix));
-    Ok(default_logstore(prefixed, folder.store(), folder.url(), &StorageConfig::default()))
+    let store = Guarded::around(folder.store(), WholeCommits(folder.clone()));
+    let prefixed = Arc::new(PrefixStore::new(store.clone(), prefix));
+    Ok(default_logstore(prefixed, store, folder.url(), &StorageConfig::default()))
+}
+
+/// Keeps a commit that is cut short from the kernel, which would take what is left of it.
+#[derive(Debug)]
+struct WholeCommits(Folder);
+
+impl WholeCommits {
+    fn path_in_table(path: &Path) -> Option<&str> {
+        let within = &path.as_ref()[path.as_ref().rfind(super::FOLDER)?..];
+        (Version::of_log_file(within)?.1 == ".json").then_some(within)
+    }
+}
+
+impl Guard for WholeCommits {
+    fn vets(&self, path: &Path) -> bool {
+        Self::path_in_table(path).is_some()
+    }
+
+    fn vet(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+        super::check_whole(bytes).map_err(|cause| {
+            super::damaged_commit(&self.0, Self::path_in_table(path).unwrap_or_default(), cause)
+        })
+    }
 }
 
 /// Replays the log up to `version`, or to its end. `None` if there is no log.
@@ -59,7 +86,7 @@ pub async fn replay(folder: &Folder, version: Option<Version>) -> Result<Option<
 /// Runs one of the kernel's blocking calls.
 async fn with_engine<T: Send + 'static>(
     folder: &Folder,
-    call: impl FnOnce(&dyn delta_kernel::Engine, &url::Url) -> Result<T> + Send + 'static,
+    call: impl FnOnce(&dyn delta_kernel::Engine, &Url) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let (engine, url) = (log_store(folder)?.engine(None), folder.url().clone());
     tokio::task::spawn_blocking(move || call(engine.as_ref(), &url)).await?
@@ -103,14 +130,29 @@ pub async fn read_deletion_vector(
     folder: &Folder,
     vector: &DeletionVectorDescriptor,
 ) -> Result<RoaringBitmap> {
-    let vector = KernelVector::try_from(vector.clone())?;
-    with_engine(folder, move |engine, url| {
-        let rows = vector.read(engine.storage_handler(), url)?;
-        let narrow =
-            |row| u32::try_from(row).map_err(|_| damaged!("it names row {row}, which no segment has"));
-        rows.iter().map(narrow).collect()
-    })
-    .await
+    let (mut vector, held, root) = (
+        vector.clone(),
+        Arc::new(InMemory::new()),
+        Url::parse("memory:///").map_err(|cause| damaged!("{cause}"))?,
+    );
+    // The kernel looks for the file under a wrong name if its URL has an escape, so it is handed the bytes.
+    if let Some(path) = deletion_vector_path(folder, &vector) {
+        let bytes = folder.get(&path).await?.ok_or_else(|| damaged!("it is missing"))?;
+        held.put(&"vector".into(), bytes.into()).await?;
+        (vector.storage_type, vector.path_or_inline_dv) =
+            (StorageType::AbsolutePath, format!("{root}vector"));
+    }
+    let (vector, engine) = (
+        KernelVector::try_from(vector)?,
+        default_logstore(held.clone(), held, &root, &StorageConfig::default()).engine(None),
+    );
+    let narrow = |row| u32::try_from(row).map_err(|_| damaged!("it names row {row}, which no segment has"));
+    let decoding = tokio::task::spawn_blocking(move || vector.read(engine.storage_handler(), &root));
+    let rows = decoding
+        .await
+        .map_err(|_| damaged!("it is malformed"))?
+        .map_err(|_| damaged!("it is cut short or corrupt"))?;
+    rows.iter().map(narrow).collect()
 }
 
 /// The file that holds a deletion vector, unless the vector is inline in the log.

@@ -1,18 +1,21 @@
 //! The Delta log: its actions, its commit files, and the history that they tell.
 
 mod actions;
+pub mod flaws;
 mod history;
 pub mod kernel;
 
 use std::fmt;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub use actions::{Action, Metadata};
 pub use history::History;
 
 use super::Table;
-use crate::error::{Result, damaged};
+use crate::error::{Error, Result, damaged};
+use crate::storage::{FileInfo, Folder};
 
 pub const FOLDER: &str = "_delta_log";
 
@@ -50,12 +53,55 @@ impl From<Version> for i64 {
     }
 }
 
+/// The field of `commitInfo` that says how many lines the commit has, so that a cut one shows.
+const ACTION_COUNT: &str = "numActions";
+
+/// The bytes of a commit, whose first action is its `commitInfo`.
+pub fn encode(mut actions: Vec<Action>) -> Result<Bytes> {
+    let (count, mut bytes) = (actions.len(), Vec::new());
+    if let Some(info) = actions.first_mut().and_then(|first| first.commit_info.as_mut()) {
+        info[ACTION_COUNT] = count.into();
+    }
+    for action in &actions {
+        serde_json::to_writer(&mut bytes, action)?;
+        bytes.push(b'\n');
+    }
+    Ok(bytes.into())
+}
+
+fn decode(bytes: &[u8]) -> Result<Vec<Action>> {
+    check_whole(bytes)?;
+    let actions: Result<_, _> = serde_json::Deserializer::from_slice(bytes).into_iter().collect();
+    actions.map_err(|cause| damaged!("it is malformed ({cause})"))
+}
+
+/// Refuses a commit that has lost its end, which would otherwise pass for a smaller one.
+fn check_whole(bytes: &[u8]) -> Result<()> {
+    let lines = || bytes.trim_ascii().split(|byte| *byte == b'\n');
+    let parse = |line: Option<&[u8]>| serde_json::from_slice::<serde_json::Value>(line?).ok();
+    let announced = parse(lines().next()).and_then(|first| first["commitInfo"][ACTION_COUNT].as_u64());
+    if parse(lines().next_back()).is_none() || announced > Some(lines().count() as u64) {
+        return Err(damaged!("it is cut short"));
+    }
+    Ok(())
+}
+
+fn damaged_commit(folder: &Folder, path: &str, cause: Error) -> Error {
+    damaged!("the commit {folder}/{path} is damaged: {cause}; restore it from a backup")
+}
+
 /// The actions of one commit, or `None` if the log does not hold it.
 pub async fn read_commit(table: &Table, version: Version) -> Result<Option<Vec<Action>>> {
-    let path = version.commit_path();
-    let Some(bytes) = table.folder.get(&path).await? else { return Ok(None) };
-    let actions: Result<_, _> = serde_json::Deserializer::from_slice(&bytes).into_iter().collect();
-    actions.map(Some).map_err(|cause| {
-        damaged!("the commit {}/{path} is damaged ({cause}); restore it from a backup", table.folder)
-    })
+    let (folder, path) = (&table.folder, version.commit_path());
+    let Some(bytes) = folder.get(&path).await? else { return Ok(None) };
+    decode(&bytes).map(Some).map_err(|cause| damaged_commit(folder, &path, cause))
+}
+
+/// The commits in a listing of the log, oldest first.
+pub fn commits_in(listing: &[FileInfo]) -> impl DoubleEndedIterator<Item = Version> {
+    listing
+        .iter()
+        .filter_map(|file| Version::of_log_file(&file.path))
+        .filter(|(_, rest)| *rest == ".json")
+        .map(|(version, _)| version)
 }

@@ -3,7 +3,7 @@
 //! A scattered one percent of the rows touches every Parquet page, so picking rows from a decoded
 //! column is many times faster than decoding them. A column is kept only when it is read a second
 //! time: a single pass, such as an export or a one-shot query, then costs no memory and decodes no
-//! more than it needs.
+//! more than it needs. From a bucket it is kept at once, since requests cost more than decoding.
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::compute::take;
@@ -37,6 +37,7 @@ impl SegmentReader {
             match cache.get::<Entry>(&key(root)).as_deref() {
                 Some(Entry::Decoded(whole)) => arrays.push((root, pick(whole)?)),
                 Some(Entry::ReadOnce) => second_reads.push(root),
+                None if self.table.folder.is_remote() => second_reads.push(root),
                 None => first_reads.push(root),
             }
         }

@@ -22,12 +22,14 @@ pub use columns::{Columns, cast_exactly};
 use self::fetch::Fetcher;
 use super::log::kernel;
 use super::{Bounds, Segment, Table};
-use crate::error::{Context, Error, ErrorKind, Result, damaged};
+use crate::error::{Error, ErrorKind, Result, damaged};
 use crate::index::Index;
 use crate::storage::CacheKey;
 
 /// The rows in a row group that lakesh writes, and the most that it decodes at once.
 pub const STRIPE_ROWS: usize = 131_072;
+
+const NEXT_STEP: &str = "If it was killed or vacuumed just now, run the statement again; otherwise CHECK TABLE says how to mend it";
 
 /// A run of rows within one row group: the unit of reading, and of sharing work between cores.
 #[derive(Clone, Debug)]
@@ -81,7 +83,11 @@ impl Table {
             Ok((kernel::read_deletion_vector(&self.folder, vector).await?, vector.size_in_bytes as usize * 2))
         };
         let rows = self.cache.get_or_load(key, load).await;
-        rows.context(|| format!("cannot read the deletion vector of {} in {self}", segment.path()))
+        rows.map_err(|cause| {
+            let path = kernel::deletion_vector_path(&self.folder, vector)
+                .unwrap_or(format!("of {}", segment.path()));
+            damaged!("cannot read the deletion vector {path} of {self}: {cause}. {NEXT_STEP}")
+        })
     }
 
     /// The rows of a segment that queries see, counted from its footer if the log does not say.
@@ -300,9 +306,7 @@ fn unreadable(table: &Table, segment: &Segment, cause: Error) -> Error {
     match table.folder.holds(path) {
         true => Error::new(
             ErrorKind::Storage,
-            format!(
-                "cannot read the file {path} of {table}: {cause}. If it was killed or vacuumed just now, run the statement again; otherwise restore it from a backup"
-            ),
+            format!("cannot read the file {path} of {table}: {cause}. {NEXT_STEP}"),
         ),
         false => Error::new(ErrorKind::Storage, format!("cannot read {path} as Parquet: {cause}")),
     }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use crate::error::Result;
 use crate::index;
 use crate::storage::FileInfo;
-use crate::table::segment::required_paths;
+use crate::table::segment::all_paths;
 use crate::table::{Snapshot, feed, log, manifest};
 
 pub struct Inventory {
@@ -21,12 +21,8 @@ impl Inventory {
         let folder = &latest.table.folder;
         let files = folder.list("").await?;
         let unused = latest.manifest().await?.unused.iter().map(|each| &each.segment);
-        let paths = latest.segments.iter().chain(unused).flat_map(|segment| {
-            required_paths(folder, &segment.add).chain([index::path_for(segment.path())])
-        });
-        // A log may name a file of its own by its absolute path.
-        let needed: HashSet<String> =
-            paths.map(|path| folder.relative(&path).to_owned()).chain(latest.manifest_path.clone()).collect();
+        let paths = latest.segments.iter().chain(unused).flat_map(|segment| all_paths(folder, segment));
+        let needed: HashSet<String> = paths.chain(latest.manifest_path.clone()).collect();
         let inner_tables: HashSet<String> = files
             .iter()
             .filter_map(|file| Some(format!("{}/", file.path.split_once("/_delta_log/")?.0)))

@@ -1,5 +1,6 @@
-//! Whole-table operations that need no query: restore, optimize, vacuum, and the purge after an erasure.
+//! Whole-table operations that need no query: check, restore, optimize, vacuum, and the purge after an erasure.
 
+pub mod check;
 mod inventory;
 pub mod optimize;
 pub mod purge;

@@ -14,11 +14,11 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use super::Inventory;
 use crate::error::{ErrorKind, Result, damaged};
 use crate::job::Job;
-use crate::table::commit::KEPT_UNTIL;
+use crate::table::draft::KEPT_UNTIL;
 use crate::table::lifecycle::delete_doomed;
 use crate::table::log::{self, kernel};
 use crate::table::manifest::{self, Doomed};
-use crate::table::segment::required_paths;
+use crate::table::segment::all_paths;
 use crate::table::{Change, History, Reads, Snapshot, Version, commit};
 
 pub const OPERATION: &str = "ERASE";
@@ -57,12 +57,9 @@ pub async fn purge(
         .filter(|segment| !still_unused.contains(segment.path()));
     let removed: HashSet<_> = change.remove.iter().map(|segment| segment.key()).collect();
     let kept = base.segments.iter().filter(|segment| !removed.contains(&segment.key()));
-    let shared: HashSet<String> = kept.flat_map(|segment| required_paths(folder, &segment.add)).collect();
-    let rewritten = change.remove.iter().chain(was_unused).flat_map(|segment| {
-        required_paths(folder, &segment.add).chain([crate::index::path_for(segment.path())])
-    });
+    let shared: HashSet<String> = kept.flat_map(|segment| all_paths(folder, segment)).collect();
+    let rewritten = change.remove.iter().chain(was_unused).flat_map(|segment| all_paths(folder, segment));
     let paths: HashSet<String> = rewritten
-        .map(|path| folder.relative(&path).to_owned())
         .filter(|path| !shared.contains(path))
         .chain(inventory.spare.into_iter().map(|file| file.path))
         .collect();

@@ -29,6 +29,7 @@ const STATS_COLUMNS: usize = 32;
 
 pub struct Encoded {
     pub data: Vec<u8>,
+    pub checksum: u32,
     pub index: Option<Vec<u8>>,
     pub stats: String,
     pub rows: usize,
@@ -171,7 +172,7 @@ impl Encoder {
         let index = (!indexed.is_empty())
             .then(|| index::assemble(described, rows.len() as u32, indexed))
             .transpose()?;
-        Ok(Encoded { data, index, stats, rows: rows.len() })
+        Ok(Encoded { checksum: crc32fast::hash(&data), data, index, stats, rows: rows.len() })
     }
 
     /// A stable sort, so rows that tie keep the order in which they came.

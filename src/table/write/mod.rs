@@ -162,6 +162,7 @@ async fn store(table: Table, encoder: Arc<Encoder>, place: Place, rows: Rows, jo
         partition_values: place.partition_values,
         modification_time: table.clock.now().millis(),
         stats: Some(encoded.stats),
+        tags: Some([(super::segment::CHECKSUM_TAG.to_owned(), Some(encoded.checksum.to_string()))].into()),
         ..Add::default()
     };
     Ok(NewFile {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rdkafka::producer::Producer;
 
-use self::broker::Broker;
+pub use self::broker::Broker;
 use crate::delta_rs;
 use crate::support::{Dice, Run, Scratch, Sql, wait_until};
 

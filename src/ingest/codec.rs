@@ -1,0 +1,80 @@
+//! The ways in which a file can be compressed.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Write};
+
+use crate::error::{Result, bail};
+use crate::job::Metered;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Codec {
+    Plain,
+    Gzip,
+    Deflate,
+    Zstd,
+    Bzip2,
+    Xz,
+}
+
+impl Codec {
+    /// The codec that a suffix or a `compress_type` names; `None` if it names no codec.
+    pub fn named(name: &str) -> Result<Option<Self>> {
+        Ok(Some(match name.to_ascii_lowercase().as_str() {
+            "plain" | "none" => Self::Plain,
+            "gz" | "gzip" => Self::Gzip,
+            "deflate" => Self::Deflate,
+            "zst" | "zstd" => Self::Zstd,
+            "bz2" | "bzip2" => Self::Bzip2,
+            "xz" => Self::Xz,
+            "lz4" | "lz4_block" | "lzo" | "lzop" | "snappy" | "snappy_block" | "sz" | "zip" | "7z" | "br" => {
+                bail!("the codec {name} is not built; use gzip, zstd, bzip2 or xz, or unpack the file first")
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// The codec of a file's last suffix, and the suffix that names its format.
+    pub fn of_file(name: &str) -> Result<(Self, &str)> {
+        fn split(name: &str) -> (&str, &str) {
+            name.rsplit_once('.').filter(|(_, suffix)| !suffix.contains('/')).unwrap_or((name, ""))
+        }
+        let (stem, suffix) = split(name);
+        Ok(Self::named(suffix)?.map_or((Self::Plain, suffix), |codec| (codec, split(stem).1)))
+    }
+
+    pub(super) fn decoder(self, file: Metered<File>) -> io::Result<Box<dyn Read + Send>> {
+        let buffered = |file| BufReader::with_capacity(1 << 16, file);
+        Ok(match self {
+            Self::Plain => Box::new(file),
+            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(buffered(file))),
+            Self::Deflate => Box::new(flate2::bufread::ZlibDecoder::new(buffered(file))),
+            Self::Zstd => Box::new(zstd::Decoder::new(file)?),
+            Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(buffered(file))),
+            Self::Xz => Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(buffered(file))),
+        })
+    }
+
+    /// Compresses what `write` writes into `sink`, and ends the stream.
+    pub fn encode<T>(
+        self,
+        sink: &mut File,
+        write: impl FnOnce(&mut (dyn Write + Send)) -> Result<T>,
+    ) -> Result<T> {
+        macro_rules! through {
+            ($encoder:expr) => {{
+                let mut encoder = $encoder;
+                let value = write(&mut encoder)?;
+                encoder.finish()?;
+                Ok(value)
+            }};
+        }
+        match self {
+            Self::Plain => write(sink),
+            Self::Gzip => through!(flate2::write::GzEncoder::new(sink, flate2::Compression::default())),
+            Self::Deflate => through!(flate2::write::ZlibEncoder::new(sink, flate2::Compression::default())),
+            Self::Zstd => through!(zstd::Encoder::new(sink, 0)?),
+            Self::Bzip2 => through!(bzip2::write::BzEncoder::new(sink, bzip2::Compression::default())),
+            Self::Xz => through!(liblzma::write::XzEncoder::new(sink, 3)),
+        }
+    }
+}

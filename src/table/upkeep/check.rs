@@ -1,0 +1,278 @@
+//! `CHECK TABLE`: reads all that the latest version needs, trusting no cache, and changes nothing.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt};
+
+use super::{Inventory, purge};
+use crate::error::{Error, ErrorKind, Result, counted, damaged};
+use crate::index;
+use crate::job::Job;
+use crate::storage::Cache;
+use crate::table::log::{self, kernel};
+use crate::table::segment::all_paths;
+use crate::table::{History, Segment, SegmentReader, Snapshot, Table, manifest};
+
+const CACHE_BYTES: usize = 64 << 20;
+/// A table that changes meanwhile may lose files rightly, so damage is looked for again.
+const TRIES: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Status {
+    Damaged,
+    /// A deletion was cut short.
+    Unfinished,
+    /// No version names the file.
+    Orphan,
+    Sound,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Damaged => "damaged",
+            Self::Unfinished => "unfinished",
+            Self::Orphan => "orphan",
+            Self::Sound => "ok",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Finding {
+    pub status: Status,
+    pub part: &'static str,
+    pub path: String,
+    pub detail: String,
+    pub remedy: Option<String>,
+}
+
+impl Finding {
+    fn new(
+        status: Status,
+        part: &'static str,
+        path: &str,
+        detail: impl ToString,
+        remedy: impl ToString,
+    ) -> Self {
+        Self {
+            status,
+            part,
+            path: path.to_owned(),
+            detail: detail.to_string(),
+            remedy: Some(remedy.to_string()),
+        }
+    }
+}
+
+/// The findings, worst first. A table with no damage ends with one that says so. `None` if there is no table.
+pub async fn check(table: &Table, job: &Job) -> Result<Option<Vec<Finding>>> {
+    let mut tries = 0;
+    loop {
+        let table = Table { cache: Cache::new(CACHE_BYTES), ..table.clone() };
+        let listing = table.folder.list(log::FOLDER).await?;
+        let flaws = log::flaws::find(&table.folder, &listing).await?.into_iter();
+        let mut findings: Vec<_> = flaws
+            .map(|flaw| Finding::new(Status::Damaged, "log", &flaw.path, flaw.problem, flaw.remedy))
+            .collect();
+        match table.load().await {
+            Ok(Some(latest)) => check_version(&latest, &mut findings, job).await?,
+            Ok(None) | Err(_) if !findings.is_empty() => {}
+            unopened => return unopened.map(|_| None),
+        }
+        findings.sort_by_key(|finding| finding.status);
+        tries += 1;
+        let is_damaged = findings.first().is_some_and(|worst| worst.status == Status::Damaged);
+        if !is_damaged || tries == TRIES || table.folder.list(log::FOLDER).await? == listing {
+            return Ok(Some(findings));
+        }
+    }
+}
+
+async fn check_version(latest: &Arc<Snapshot>, findings: &mut Vec<Finding>, job: &Job) -> Result<()> {
+    let mut segments: Vec<_> = latest.segments.iter().map(|segment| (segment.clone(), true)).collect();
+    match latest.manifest().await {
+        Ok(manifest) => segments.extend(manifest.unused.iter().map(|each| (each.segment.clone(), false))),
+        Err(cause) if cause.kind() == ErrorKind::Storage => {
+            let path = latest.manifest_path.as_deref().unwrap_or_default();
+            findings.push(Finding::new(
+                Status::Damaged,
+                "manifest",
+                path,
+                cause,
+                "restore it from a backup; until then the table can be queried, and not changed",
+            ));
+        }
+        Err(refusal) => return Err(refusal),
+    }
+    let (count, can_list) = (segments.len() as u64, findings.is_empty());
+    job.progress.rows.expect(segments.iter().filter_map(|(segment, _)| segment.physical_rows()).sum());
+    let checks = futures::stream::iter(segments).map(|(segment, is_used)| async move {
+        let findings = check_segment(latest, &segment, is_used).await;
+        job.progress.rows.advance(segment.physical_rows().unwrap_or(0));
+        findings
+    });
+    findings.extend(checks.buffered(job.budget.threads).try_concat().await?);
+    let is_sound = findings.is_empty();
+    if can_list {
+        findings.extend(leftovers(latest).await?);
+    }
+    if is_sound {
+        let detail = format!("version {} and its {} are sound", latest.version, counted(count, "segment"));
+        findings.push(Finding {
+            status: Status::Sound,
+            part: "table",
+            path: latest.table.folder.to_string(),
+            detail,
+            remedy: None,
+        });
+    }
+    Ok(())
+}
+
+async fn check_segment(latest: &Snapshot, segment: &Arc<Segment>, is_used: bool) -> Result<Vec<Finding>> {
+    let (table, mut findings) = (&latest.table, Vec::new());
+    let named = format!("{} SEGMENTS ('{}')", table.quoted, latest.id_of(segment).replace('\'', "''"));
+    if let Some(problem) = problem_of_data(latest, segment).await? {
+        // Hiding a segment that has a deletion vector would read it.
+        let give_up = match (is_used, &segment.add.deletion_vector) {
+            (false, _) => format!(", or give up its rows with KILL {named}"),
+            (true, None) => format!(", or give up its rows with MARK UNUSED {named} and KILL"),
+            (true, Some(_)) => ", or RESTORE a version without it".to_owned(),
+        };
+        findings.push(Finding::new(
+            Status::Damaged,
+            "data file",
+            segment.path(),
+            problem,
+            format!("restore it from a backup{give_up}"),
+        ));
+    }
+    if let Some(vector) = &segment.add.deletion_vector {
+        let path = kernel::deletion_vector_path(&table.folder, vector).unwrap_or(segment.path().to_owned());
+        let problem = match kernel::read_deletion_vector(&table.folder, vector).await {
+            Ok(rows) if rows.len() == segment.deleted_rows() => None,
+            Ok(rows) => Some(format!(
+                "it hides {}, and the log says {}",
+                counted(rows.len(), "row"),
+                segment.deleted_rows()
+            )),
+            Err(cause) => Some(cause.to_string()),
+        };
+        let remedy =
+            "restore it from a backup, or RESTORE a version from before the deletion and delete again";
+        findings.extend(
+            problem.map(|problem| Finding::new(Status::Damaged, "deletion vector", &path, problem, remedy)),
+        );
+    }
+    let path = index::path_for(segment.path());
+    let problem = match table.folder.get(&path).await? {
+        Some(bytes) => (!index::is_sound(&bytes, &segment.data_file(), &[]))
+            .then_some("it is cut short, corrupt or of another file"),
+        None => segment.expects_index().then_some("it is missing"),
+    };
+    let remedy = format!(
+        "no row is lost: OPTIMIZE {} builds it again{}",
+        table.quoted,
+        if is_used { "" } else { ", once its segment is used" }
+    );
+    findings.extend(problem.map(|problem| Finding::new(Status::Damaged, "index", &path, problem, remedy)));
+    Ok(findings)
+}
+
+async fn problem_of_data(latest: &Snapshot, segment: &Arc<Segment>) -> Result<Option<String>> {
+    let (folder, path) = (&latest.table.folder, segment.path());
+    let file = match folder.head(path).await {
+        Err(cause) if !folder.holds(path) => return Ok(Some(cause.to_string())),
+        file => file?,
+    };
+    let Some(file) = file else { return Ok(Some("it is missing".into())) };
+    if file.size != segment.size() {
+        return Ok(Some(format!("it has {} bytes, and the log says {}", file.size, segment.size())));
+    }
+    if let Some(expected) = segment.checksum() {
+        let mut checksum = Checksum(crc32fast::Hasher::new());
+        folder.copy_to(path, &mut checksum).await?;
+        if checksum.0.finalize() != expected {
+            return Ok(Some("its bytes have changed since it was written".into()));
+        }
+    }
+    let (table, columns, segment) =
+        (latest.table.clone(), latest.definition.columns.clone(), segment.clone());
+    let decode = async move {
+        let reader = SegmentReader::open(&table, &columns, &segment).await?;
+        let rows = u64::from(reader.rows());
+        if let Some(logged) = segment.physical_rows().filter(|logged| *logged != rows) {
+            return Err(damaged!("it has {}, and the log says {logged}", counted(rows, "row")));
+        }
+        if segment.checksum().is_some() {
+            return Ok(());
+        }
+        reader.rows_except(Arc::default()).try_for_each(async |_| Ok(())).await
+    };
+    // On a task of its own, so that a decoder which gives way is a finding too.
+    let decoded = tokio::spawn(decode).await.map_err(|_| damaged!("it cannot be decoded")).flatten();
+    Ok(decoded.err().as_ref().map(Error::to_string))
+}
+
+struct Checksum(crc32fast::Hasher);
+
+impl Write for Checksum {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The files that no version needs. They harm nothing.
+async fn leftovers(latest: &Arc<Snapshot>) -> Result<Vec<Finding>> {
+    let (table, inventory, history) =
+        (&latest.table, Inventory::of(latest).await?, History::load(latest).await?);
+    let mut named: HashSet<String> =
+        history.every_file().await?.iter().flat_map(|file| all_paths(&table.folder, file)).collect();
+    named.extend(history.manifests_in_use().await?);
+    for commit in &history.commits {
+        named.extend(commit.feed_files().map(|file| file.path));
+        let metadata = commit.actions.iter().filter_map(|action| action.meta_data.as_deref());
+        named.extend(metadata.filter_map(|metadata| metadata.configuration.get(manifest::PROPERTY).cloned()));
+    }
+    let doomed: HashSet<&str> =
+        latest.manifest().await?.doomed.iter().map(|file| file.path.as_str()).collect();
+    let (vacuum, mut findings) = (format!("VACUUM {}", table.quoted), Vec::new());
+    if purge::is_unfinished(&history, &inventory) {
+        findings.push(Finding::new(
+            Status::Unfinished,
+            "log",
+            log::FOLDER,
+            "an ERASE was cut short, and older versions may still hold its rows",
+            "run that ERASE again",
+        ));
+    }
+    for file in &inventory.spare {
+        if doomed.contains(file.path.as_str()) {
+            findings.push(Finding::new(
+                Status::Unfinished,
+                "file",
+                &file.path,
+                "its deletion was cut short",
+                &vacuum,
+            ));
+        } else if !named.contains(&file.path) {
+            let detail = "no version names it: its write failed, or is still under way";
+            findings.push(Finding::new(
+                Status::Orphan,
+                "file",
+                &file.path,
+                detail,
+                format!("{vacuum} deletes it once it is old enough"),
+            ));
+        }
+    }
+    Ok(findings)
+}
