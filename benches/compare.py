@@ -2,7 +2,8 @@
 """Runs lakesh beside DuckDB and delta-rs, checks that their answers agree, and prints the ratios.
 
 With no --table it makes one. Another table must be a Parquet file with a `__time` column, and for
-the `changes` part also `id`, `user` and `channel`. The queries call it `edits`.
+the `changes` part also `id`, `user` and `channel`. The queries call it `edits`. The `cluster` part
+needs a binary built with that feature.
 """
 
 import argparse
@@ -11,7 +12,6 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -19,44 +19,13 @@ import duckdb
 import matplotlib.pyplot as plt
 from deltalake import DeltaTable, write_deltalake
 
+from bench import LAYOUT, Bench, Result
 from engines import Lakesh, duckdb_seconds, is_same, literal, run, timed
+from serving import cluster, small_loads, stream_load
 from topics import mock_topic
 
 HERE = Path(__file__).parent
-LAYOUT = "PARTITIONED BY DAY"
 DUCKDB = shutil.which("duckdb", path=Path(sys.executable).parent) or "duckdb"
-
-
-@dataclass(frozen=True)
-class Result:
-    """Less is better, for ours and for the peer's."""
-
-    work: str
-    unit: str
-    ours: float
-    peer: str = ""
-    theirs: float | None = None
-
-    def __str__(self) -> str:
-        against = f"{self.peer} | {self.theirs:.4g} | {self.theirs / self.ours:.2f}x" if self.theirs else " | | "
-        return f"| {self.work} | {self.unit} | {self.ours:.4g} | {against} |"
-
-
-@dataclass(frozen=True)
-class Bench:
-    lakesh: Lakesh
-    folder: Path
-    table: Path
-    queries: list[tuple[str, str]]
-
-    @property
-    def database(self) -> str:
-        return str(self.folder / "peer.duckdb")
-
-    def duckdb_load(self, name: str, source: Path) -> float:
-        statement = f"CREATE TABLE {name} AS FROM {literal(source)}; CHECKPOINT"
-        with duckdb.connect(self.database) as connection:
-            return timed(lambda: connection.execute(statement))
 
 
 def make_table(path: Path, rows: int) -> None:
@@ -222,11 +191,14 @@ def plot(results: list[Result], path: Path) -> None:
 
 PARTS = {
     "queries": queries,
+    "cluster": cluster,
     "json": json_load,
     "changes": changes,
     "segments": many_segments,
     "compaction": compaction,
     "kafka": kafka_load,
+    "stream-load": stream_load,
+    "small-loads": small_loads,
 }
 
 

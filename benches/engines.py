@@ -54,13 +54,14 @@ def literal(value: object) -> str:
 class Lakesh:
     binary: Path
     lake: Path
+    flags: tuple[str, ...] = ()
 
     def run(self, *statements: str) -> Finished:
         """Runs the statements in one new process."""
         with tempfile.NamedTemporaryFile("w", suffix=".sql") as script:
             script.write(";\n".join(statements))
             script.flush()
-            return run(self.binary, "--lake", self.lake, "--format", "json", "--timing", "-f", script.name)
+            return run(self.binary, "--lake", self.lake, *self.flags, "--format", "json", "--timing", "-f", script.name)
 
     def seconds(self, statements: Sequence[str]) -> list[float]:
         """Each statement's time, from parsing to its last row, in one new process."""

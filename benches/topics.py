@@ -11,7 +11,11 @@ from confluent_kafka import Producer
 @contextmanager
 def mock_topic(name: str, partitions: int, values: Iterable[bytes]) -> Iterator[str]:
     """Gives the broker's address. Only the C library, which the package brings, can choose a mock's partitions."""
-    [path] = (file.locate() for file in files("confluent-kafka") or [] if file.match("librdkafka*.so*") or file.match("librdkafka*.dylib"))
+    [path] = (
+        file.locate()
+        for file in files("confluent-kafka") or []
+        if file.match("librdkafka*.so*") or file.match("librdkafka*.dylib")
+    )
     library = CDLL(str(path))
     library.rd_kafka_new.restype = library.rd_kafka_mock_cluster_new.restype = c_void_p
     library.rd_kafka_mock_cluster_bootstraps.restype = c_char_p

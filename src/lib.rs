@@ -8,9 +8,15 @@ mod fuzz;
 
 mod shell;
 
+mod server;
+
 mod session;
 
+mod remote;
+
 mod engine;
+
+mod cluster;
 
 mod sql;
 

@@ -8,6 +8,7 @@ mod catalog;
 mod changes;
 mod clean;
 mod context;
+mod habits;
 mod interrupt;
 mod listing;
 mod load;
@@ -31,18 +32,22 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use parking_lot::Mutex;
 
+pub use catalog::{RecordId, TaskRecord};
+pub use habits::Habits;
+pub use load::{MAX_TIMEOUT_SECONDS, Reply, is_option as is_load_option};
 pub use settings::Resources;
 pub use spool::compact;
 pub use vocabulary::Wanted;
 
-use self::catalog::Catalog;
+use self::catalog::{Catalog, Object};
 use self::context::Context;
 use self::settings::Settings;
+use crate::cluster::Cluster;
 use crate::error::{ErrorKind, Result, bail};
-use crate::job::{Budget, Job};
-use crate::sql::{self, Statement};
+use crate::job::Job;
+use crate::sql::{self, Statement, TableRef};
 use crate::storage::{Cache, Folder};
-use crate::table::back_off;
+use crate::table::{Snapshot, back_off};
 use crate::time::Clock;
 
 /// How often a statement is run again after losing to other writers.
@@ -69,21 +74,67 @@ impl From<RecordBatch> for Output {
 pub struct Engine {
     catalog: Catalog,
     settings: Mutex<Settings>,
-    budget: Budget,
     is_read_only: bool,
+    cluster: Option<Arc<Cluster>>,
     /// Whether `LOAD STDIN` may read standard input.
     is_stdin_free: AtomicBool,
 }
 
 impl Engine {
-    pub fn new(lake: Folder, resources: Resources, is_read_only: bool, clock: Clock) -> Result<Self> {
+    pub fn new(
+        lake: Folder,
+        resources: Resources,
+        is_read_only: bool,
+        clock: Clock,
+        cluster: Option<Cluster>,
+    ) -> Result<Self> {
         Ok(Self {
             catalog: Catalog::new(lake, Cache::new(resources.cache_bytes()), clock),
             settings: Mutex::new(Settings::new(resources)?),
-            budget: resources.budget(),
+
             is_read_only,
+            cluster: cluster.map(Arc::new),
             is_stdin_free: AtomicBool::new(false),
         })
+    }
+
+    /// An engine for one of a server's requests. It shares the caches, and nothing that it sets reaches another.
+    pub fn fork(&self) -> Self {
+        Self {
+            catalog: self.catalog.fork(),
+            settings: Mutex::new(self.settings.lock().clone()),
+
+            is_read_only: self.is_read_only,
+            cluster: self.cluster.clone(),
+            is_stdin_free: AtomicBool::new(false),
+        }
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        if self.is_read_only {
+            bail!("the statement writes, and the lake is open read-only; start lakesh without --read-only");
+        }
+        Ok(())
+    }
+
+    pub async fn snapshot(self: Arc<Self>, table: TableRef, job: Job) -> Result<Arc<Snapshot>> {
+        Context::new(&self, &job).snapshot(&table).await
+    }
+
+    /// The tables in the lake's top level that can be read.
+    pub async fn tables(self: Arc<Self>, job: Job) -> Result<Vec<Arc<Snapshot>>> {
+        let objects =
+            system::objects_at(&Context::new(&self, &job), self.catalog.places_in(None).await?).await;
+        Ok(objects
+            .into_iter()
+            .filter_map(
+                |(_, object)| if let Object::Table { snapshot, .. } = object { Some(snapshot) } else { None },
+            )
+            .collect())
     }
 
     /// Lets one `LOAD STDIN` read standard input.
@@ -100,10 +151,6 @@ impl Engine {
         Ok(())
     }
 
-    pub fn new_job(&self) -> Job {
-        Job::new(self.budget)
-    }
-
     pub fn set(&self, key: &str, value: Option<&str>) -> Result<()> {
         self.settings.lock().set(key, value)
     }
@@ -113,15 +160,16 @@ impl Engine {
     }
 
     pub async fn execute(self: Arc<Self>, text: String, job: Job) -> Result<Output> {
-        let statement = sql::parse(&text)?;
+        self.run(sql::parse(&text)?, job).await
+    }
+
+    pub async fn run(self: Arc<Self>, statement: Statement, job: Job) -> Result<Output> {
         let drops_temporary =
             matches!(&statement, Statement::Drop { table, .. } if self.catalog.is_temporary(table));
         if !statement.writes() || drops_temporary {
             return statements::run(&Context::new(&self, &job), statement).await;
         }
-        if self.is_read_only {
-            bail!("the statement writes, and the lake is open read-only; start lakesh without --read-only");
-        }
+        self.check_writable()?;
         job.will_write();
         if statement.commits_in_steps() {
             return statements::run(&Context::new(&self, &job), statement).await;

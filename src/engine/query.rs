@@ -19,6 +19,7 @@ use sqlparser::ast::{Expr, Query, SelectItem, Value};
 
 use super::listing::Listing;
 use super::{Context, Output, interrupt};
+use crate::cluster::Shipment;
 use crate::error::{Result, bail, invalid};
 use crate::render::Values;
 use crate::sql::{self, Lookup, Name, Planner, Source, TableRef, build};
@@ -82,26 +83,47 @@ impl Context {
 
     /// The rows of a plan, under the names that a user should see.
     pub async fn run(&self, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
-        let rows = execute_stream(self.physical(plan, true).await?, self.state.task_ctx())?;
-        let schema = shown_schema(plan, &rows.schema());
-        let rename = {
-            let schema = schema.clone();
-            move |batch: RecordBatch| {
-                let options = RecordBatchOptions::new()
-                    .with_row_count(Some(batch.num_rows()))
-                    .with_match_field_names(false);
-                Ok(RecordBatch::try_new_with_options(schema.clone(), batch.columns().to_vec(), &options)?)
-            }
-        };
-        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows.map(move |batch| batch.and_then(&rename)))))
+        Ok(as_shown(plan, execute_stream(self.physical(plan, true).await?, self.state.task_ctx())?))
+    }
+
+    /// With a cluster, the plan that it would run, or why it cannot.
+    async fn shipment(&self, plan: &LogicalPlan) -> Result<Option<Result<Shipment, String>>> {
+        let Some(cluster) = &self.engine.cluster else { return Ok(None) };
+        cluster.prepare(plan, &self.state).await.map(Some)
     }
 
     pub async fn query(&self, query: Box<Query>) -> Result<SendableRecordBatchStream> {
-        self.run(&self.plan(query).await?).await
+        let plan = self.plan(query).await?;
+        match self.shipment(&plan).await? {
+            Some(Ok(shipment)) => Ok(as_shown(&plan, shipment.run().await?)),
+            _ => self.run(&plan).await,
+        }
     }
 
     pub async fn explain(&self, query: Box<Query>, analyze: bool) -> Result<Output> {
-        let plan = self.physical(&self.plan(query).await?, analyze).await?;
+        let logical = self.plan(query).await?;
+        let text = match self.shipment(&logical).await? {
+            None => self.explain_here(&logical, analyze).await?,
+            Some(Err(why)) => format!(
+                "Runs locally, not on the cluster: {why}\n{}",
+                self.explain_here(&logical, analyze).await?
+            ),
+            Some(Ok(shipment)) if analyze => {
+                let text = shipment.to_string();
+                let rows = shipment
+                    .run()
+                    .await?
+                    .try_fold(0, async |rows, batch| Ok(rows + batch.num_rows()))
+                    .await?;
+                format!("{text}output_rows={rows}")
+            }
+            Some(Ok(shipment)) => shipment.to_string(),
+        };
+        Listing::of(&text.lines().collect::<Vec<_>>()).text("plan", |line| line).output()
+    }
+
+    async fn explain_here(&self, plan: &LogicalPlan, analyze: bool) -> Result<String> {
+        let plan = self.physical(plan, analyze).await?;
         if analyze {
             let mut rows = execute_stream(plan.clone(), self.state.task_ctx())?;
             while rows.try_next().await?.is_some() {}
@@ -111,8 +133,7 @@ impl Context {
         } else {
             DisplayableExecutionPlan::new(plan.as_ref())
         };
-        let text = shown.set_metric_types(vec![MetricType::Summary]).indent(false).to_string();
-        Listing::of(&text.lines().collect::<Vec<_>>()).text("plan", |line| line).output()
+        Ok(shown.set_metric_types(vec![MetricType::Summary]).indent(false).to_string())
     }
 
     /// The one value of an expression that needs no row. It may hold a subquery.
@@ -161,6 +182,20 @@ fn only_passes_rows(plan: &LogicalPlan) -> bool {
         }
         _ => false,
     }
+}
+
+fn as_shown(plan: &LogicalPlan, rows: SendableRecordBatchStream) -> SendableRecordBatchStream {
+    let schema = shown_schema(plan, &rows.schema());
+    let rename = {
+        let schema = schema.clone();
+        move |batch: RecordBatch| {
+            let options = RecordBatchOptions::new()
+                .with_row_count(Some(batch.num_rows()))
+                .with_match_field_names(false);
+            Ok(RecordBatch::try_new_with_options(schema.clone(), batch.columns().to_vec(), &options)?)
+        }
+    };
+    Box::pin(RecordBatchStreamAdapter::new(schema, rows.map(move |batch| batch.and_then(&rename))))
 }
 
 /// The names come from the logical plan, because the physical one numbers those that repeat.

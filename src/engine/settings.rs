@@ -1,5 +1,6 @@
 //! What `SET` changes, and how the machine is shared out.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::execution::SessionState;
@@ -20,6 +21,7 @@ const FIXED: &[&str] = &[
     "datafusion.execution.time_zone",
 ];
 
+pub const ESCAPE_FORMULAS: &str = "lakesh.csv.escape_formulas";
 const SPARKS_AUTO_MERGE: &str = "spark.databricks.delta.schema.automerge.enabled";
 
 /// The cores and memory that a session may use.
@@ -39,7 +41,7 @@ impl Resources {
         self.memory_bytes / 3
     }
 
-    pub(super) fn budget(self) -> Budget {
+    pub fn budget(self) -> Budget {
         Budget { threads: self.threads, write_buffer: (self.memory_bytes / 6).min(640 << 20) }
     }
 }
@@ -58,7 +60,7 @@ impl Switches {
             ("lakesh.use_index", &mut self.scan.use_index),
             ("lakesh.use_cache", &mut self.scan.use_cache),
             ("schema.auto_merge", &mut self.auto_merge),
-            ("lakesh.csv.escape_formulas", &mut self.escape_formulas),
+            (ESCAPE_FORMULAS, &mut self.escape_formulas),
         ]
     }
 }
@@ -68,6 +70,8 @@ pub struct Settings {
     pub switches: Switches,
     pub state: SessionState,
     defaults: Arc<SessionConfig>,
+    /// What has been set, and with no value reset.
+    pub changed: BTreeMap<String, Option<String>>,
 }
 
 impl Settings {
@@ -82,12 +86,23 @@ impl Settings {
             .with_target_partitions(resources.threads)
             .with_sort_spill_reservation_bytes(merge_bytes);
         let state = sql::session_state(config, runtime)?;
-        Ok(Self { switches: Switches::default(), defaults: Arc::new(state.config().clone()), state })
+        Ok(Self {
+            switches: Switches::default(),
+            defaults: Arc::new(state.config().clone()),
+            state,
+            changed: BTreeMap::new(),
+        })
     }
 
     /// With no value, back to the default.
     pub fn set(&mut self, key: &str, value: Option<&str>) -> Result<()> {
         let key = key.to_lowercase().replace(SPARKS_AUTO_MERGE, "schema.auto_merge");
+        self.apply(key.clone(), value)?;
+        self.changed.insert(key, value.map(str::to_owned));
+        Ok(())
+    }
+
+    fn apply(&mut self, key: String, value: Option<&str>) -> Result<()> {
         let mut defaults = Switches::default();
         if let Some(((_, switch), (_, default))) =
             self.switches.all().into_iter().zip(defaults.all()).find(|((name, _), _)| *name == key)

@@ -42,6 +42,7 @@ pub(crate) struct Culprit {
     /// The line and column at which the expression that holds it starts.
     pub near: Option<(u64, u64)>,
     pub is_table: bool,
+    pub is_segment: bool,
     pub is_unknown_column: bool,
 }
 

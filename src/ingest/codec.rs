@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 
 use crate::error::{Result, bail};
-use crate::job::Metered;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Codec {
@@ -42,7 +41,7 @@ impl Codec {
         Ok(Self::named(suffix)?.map_or((Self::Plain, suffix), |codec| (codec, split(stem).1)))
     }
 
-    pub(super) fn decoder(self, file: Metered<File>) -> io::Result<Box<dyn Read + Send>> {
+    pub(super) fn decoder(self, file: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
         let buffered = |file| BufReader::with_capacity(1 << 16, file);
         Ok(match self {
             Self::Plain => Box::new(file),

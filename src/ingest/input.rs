@@ -10,6 +10,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use futures::{StreamExt, TryStreamExt};
 use tempfile::{NamedTempFile, TempPath};
 
+use super::upload::{Arrival, Upload};
 use super::{Codec, Format, ReadOptions};
 use crate::error::{Context, Result, bail, invalid};
 use crate::job::{Metered, Progress};
@@ -26,6 +27,8 @@ pub struct Input {
     pub stamp: i64,
     /// Keeps alive the copy of a stream.
     _spooled: Option<Arc<TempPath>>,
+    /// Set while the file may still grow.
+    arrival: Option<Arrival>,
 }
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
@@ -34,10 +37,10 @@ impl Input {
     /// The file at `pattern` or, if there is none, those that it matches as a glob, in order.
     pub async fn expand(pattern: &str, stores: &Arc<Stores>) -> Result<Vec<Self>> {
         if !pattern.contains("://") {
-            return Self::on_disk(pattern);
+            return Self::on_disk(pattern, stores);
         }
         match Location::parse(pattern)? {
-            Location::Disk(path) => Self::on_disk(&path.to_string_lossy()),
+            Location::Disk(path) => Self::on_disk(&path.to_string_lossy(), stores),
             location => Self::in_bucket(&location.to_string(), stores).await,
         }
     }
@@ -88,6 +91,7 @@ impl Input {
                 size: file.size,
                 stamp: file.stamp(),
                 _spooled: None,
+                arrival: None,
             });
         }
         let mut copy = NamedTempFile::new()?;
@@ -96,9 +100,17 @@ impl Input {
     }
 
     /// As [`Self::expand`], for a local path.
-    pub fn on_disk(pattern: &str) -> Result<Vec<Self>> {
+    pub fn on_disk(pattern: &str, stores: &Stores) -> Result<Vec<Self>> {
+        // The search itself must stay within the fence, or its errors would tell what is outside.
+        let (fixed, wild) = pattern.split_at(pattern.find(WILDCARDS).unwrap_or(pattern.len()));
+        if stores.fence().is_some() && !wild.is_empty() {
+            stores.admit(&Location::of_path(Path::new(&format!("{fixed}*")))?)?;
+            if wild.split('/').any(|part| part == "..") {
+                bail!("'{pattern}' has .. after a wildcard, which a server does not follow");
+            }
+        }
         if Path::new(pattern).exists() || !pattern.contains(WILDCARDS) {
-            return Ok(vec![Self::file(Path::new(pattern))?]);
+            return Ok(vec![Self::file(Path::new(pattern), stores)?]);
         }
         let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
         let mut inputs = Vec::new();
@@ -107,7 +119,10 @@ impl Input {
         {
             let path = path.map_err(|cause| invalid!("cannot search for '{pattern}': {cause}"))?;
             if !path.is_dir() {
-                inputs.push(Self::file(&path)?);
+                stores.admit(&Location::of_path(&path)?).map_err(|_| {
+                    invalid!("'{pattern}' matches a link that leads outside what the server allows")
+                })?;
+                inputs.push(Self::file(&path, stores)?);
             }
         }
         if inputs.is_empty() {
@@ -116,8 +131,9 @@ impl Input {
         Ok(inputs)
     }
 
-    pub fn file(path: &Path) -> Result<Self> {
-        let name = path.display().to_string();
+    pub fn file(path: &Path, stores: &Stores) -> Result<Self> {
+        let (name, location) = (path.display().to_string(), Location::of_path(path)?);
+        stores.admit(&location)?;
         let metadata = path.metadata().map_err(|cause| invalid!("cannot read '{name}': {cause}"))?;
         if metadata.is_dir() {
             bail!("'{name}' is a folder; name its files with a glob, or a Delta table as delta.`{name}`");
@@ -126,13 +142,7 @@ impl Input {
             return Self::spool(&name, File::open(path).context(|| format!("cannot read '{name}'"))?);
         }
         let stamp = metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
-        Ok(Self {
-            name: name.into(),
-            location: Location::of_path(path)?,
-            size: metadata.len(),
-            stamp,
-            _spooled: None,
-        })
+        Ok(Self { name: name.into(), location, size: metadata.len(), stamp, _spooled: None, arrival: None })
     }
 
     /// Copies a stream to a temporary file.
@@ -150,7 +160,21 @@ impl Input {
             size,
             stamp: 0,
             _spooled: Some(Arc::new(path)),
+            arrival: None,
         })
+    }
+
+    /// A file that can be read while the returned [`Upload`] is still filling it.
+    pub fn arriving(name: &str) -> Result<(Self, Upload)> {
+        let copy = NamedTempFile::new()?;
+        let (upload, arrival) = Upload::to(copy.reopen()?);
+        Ok((Self { arrival: Some(arrival), ..Self::of_copy(name, copy)? }, upload))
+    }
+
+    /// Waits until all of it is there.
+    pub async fn whole(self) -> Result<Self> {
+        let Some(mut arrival) = self.arrival.clone() else { return Ok(self) };
+        Ok(Self { size: arrival.end().await?, arrival: None, ..self })
     }
 
     /// The format that the options give, or else the file's name.
@@ -175,7 +199,10 @@ impl Input {
             bail!("{} is named as Parquet, and can only be read as that", self.name)
         };
         File::open(path)
-            .and_then(|file| codec.decoder(Metered(file, progress.clone())))
+            .and_then(|file| match self.arrival.clone() {
+                Some(arrival) => codec.decoder(Metered(arrival.follow(file), progress.clone())),
+                None => codec.decoder(Metered(file, progress.clone())),
+            })
             .context(|| format!("cannot read {}", self.name))
     }
 

@@ -13,6 +13,7 @@ mod parquet;
 mod reader;
 pub mod spec;
 mod text;
+mod upload;
 mod values;
 
 pub use codec::Codec;
@@ -21,6 +22,7 @@ pub use input::Input;
 pub use options::{Format, ReadOptions, boolean};
 pub use reader::{RawRows, Reader};
 pub use text::{Cell, Feed, JsonPath, Records};
+pub use upload::Upload;
 pub use values::parse_documents;
 
 use std::sync::Arc;

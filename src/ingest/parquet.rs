@@ -20,6 +20,7 @@ pub async fn table(inputs: &[Input], host: &Table, job: &Job) -> Result<SegmentT
     let (mut segments, mut fields) = (Vec::new(), Fields::empty());
     job.keep(inputs.to_vec());
     for input in inputs {
+        job.keep(host.folder.stores().fence().map(|fence| fence.lend(&input.location)));
         let add = Add {
             path: input.location.to_string(),
             size: input.size as i64,

@@ -35,6 +35,8 @@ struct State {
     phase: Phase,
     writes: bool,
     committed: bool,
+    /// Set if a server runs the statement: whether it may still be writing there.
+    served: Option<bool>,
     /// Whether a step before the present one committed.
     has_earlier_steps: bool,
     follows: bool,
@@ -73,6 +75,11 @@ impl Job {
     /// Keeps something alive for as long as the statement, such as a temporary file that a plan reads.
     pub fn keep(&self, value: impl Any + Send) {
         self.state.lock().kept.push(Box::new(value));
+    }
+
+    /// The last thing of this type that was kept.
+    pub fn kept<T: Any + Clone>(&self) -> Option<T> {
+        self.state.lock().kept.iter().rev().find_map(|value| value.downcast_ref::<T>().cloned())
     }
 
     /// Tells the user something once, however often it comes up.
@@ -119,10 +126,17 @@ impl Job {
         self.state.lock().writes = true;
     }
 
+    /// Says that a server runs the statement, and whether it is a write whose end has not been heard.
+    pub fn served(&self, is_writing: bool) {
+        self.state.lock().served = Some(is_writing);
+    }
+
     /// Adds to an error the state that the statement left behind.
     pub fn explain(&self, error: Error) -> Error {
         let state = self.state.lock();
+        let error = if state.served == Some(true) { error.of_kind(ErrorKind::OutcomeUnknown) } else { error };
         match (state.writes, state.committed) {
+            _ if state.served == Some(false) => error,
             _ if error.kind() == ErrorKind::OutcomeUnknown => {
                 error.note("So the outcome is unknown; look before running the statement again.")
             }

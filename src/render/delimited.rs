@@ -21,10 +21,18 @@ pub struct Delimited {
 
 impl Delimited {
     pub fn write_header(&self, schema: &Schema, out: &mut dyn Write) -> Result<()> {
+        self.write_texts(schema.fields().iter().map(|field| field.name().as_str()), out)
+    }
+
+    pub fn write_texts<'a>(
+        &self,
+        texts: impl IntoIterator<Item = &'a str>,
+        out: &mut dyn Write,
+    ) -> Result<()> {
         let mut line = String::new();
-        for (at, field) in schema.fields().iter().enumerate() {
+        for (at, text) in texts.into_iter().enumerate() {
             line += if at == 0 { "" } else { &self.separator };
-            self.push(field.name(), true, &mut line);
+            self.push(text, true, &mut line);
         }
         Ok(writeln!(out, "{line}")?)
     }

@@ -119,6 +119,12 @@ impl SegmentTable {
         Ok(Arc::new(move |segment| filter.open_conditions(segment, &columns).is_some()))
     }
 
+    /// Whether it gives all the rows of its segments, and only their columns.
+    #[cfg(feature = "cluster")]
+    pub fn is_whole(&self) -> bool {
+        self.narrowed.0.is_empty() && self.schema == self.columns.schema
+    }
+
     /// The same table, with other segments of it.
     pub fn only(self, segments: Vec<Arc<Segment>>) -> Self {
         Self { segments, ..self }

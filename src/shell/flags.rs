@@ -1,19 +1,24 @@
 //! The command line.
 
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use url::Url;
+
 use super::output::Format;
 use crate::Options;
+use crate::server::{self, size};
 
 const EXAMPLES: &str = "Examples:
   lakesh                                     open the prompt on ./lake
   lakesh -e \"SELECT * FROM 'events.csv'\"     query a file in place
   lakesh --lake /data/lake -f nightly.sql    run a script
-  lakesh --format json < report.sql          one JSON object a row";
+  lakesh --format json < report.sql          one JSON object a row
+  lakesh --lake s3://bucket/lake serve       answer Doris's and Druid's clients";
 
 /// A SQL shell for event data on Delta tables.
 #[derive(Debug, Parser)]
@@ -23,9 +28,18 @@ pub struct Flags {
     pub command: Option<Command>,
 
     /// The lake's folder or s3://BUCKET/PREFIX, created by the first write
-    #[arg(long, env = "LAKESH_LAKE", default_value = "lake", value_name = "DIR")]
+    #[arg(long, global = true, env = "LAKESH_LAKE", default_value = "lake", value_name = "DIR")]
     pub lake: String,
 
+    /// Run statements on a server, in place of a lake
+    #[arg(short = 'H', long, value_name = "URL", value_parser = url, conflicts_with = "cluster")]
+    pub host: Option<Url>,
+    /// Who to be on that server [default: $LAKESH_AUTH]
+    #[arg(short = 'u', long, value_name = "NAME:PASSWORD", value_parser = server::login, requires = "host")]
+    pub user: Option<(String, String)>,
+    /// Run queries on the Ballista cluster with this scheduler
+    #[arg(long, global = true, value_name = "URL", value_parser = url)]
+    pub cluster: Option<Url>,
     /// Run SQL and exit; may be repeated
     #[arg(short = 'e', long = "execute", value_name = "SQL", allow_hyphen_values = true)]
     execute: Vec<String>,
@@ -63,28 +77,43 @@ pub struct Flags {
     pub timing: bool,
 
     /// Cancel a statement after this long; 0 is never
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
 
     /// SET a setting; may be repeated
-    #[arg(short = 'c', long = "context-option", value_name = "KEY=VALUE", value_parser = setting)]
+    #[arg(short = 'c', long = "context-option", global = true, value_name = "KEY=VALUE", value_parser = setting)]
     pub settings: Vec<(String, String)>,
 
     /// Refuse every statement that writes
-    #[arg(long)]
+    #[arg(long, global = true)]
     read_only: bool,
 
     /// Such as 512MB or 4GB [default: three quarters of the machine's]
-    #[arg(long, value_name = "SIZE", value_parser = size)]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = size)]
     memory_limit: Option<usize>,
 
     /// How many cores to use [default: all]
-    #[arg(long, value_name = "N")]
+    #[arg(long, global = true, value_name = "N")]
     threads: Option<NonZeroUsize>,
 }
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
+    /// Serve the lake over HTTP, to Doris's and Druid's clients and to --host
+    Serve(server::Settings),
+    /// Run the scheduler of a Ballista cluster
+    Scheduler {
+        #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50050", value_parser = server::address)]
+        listen: SocketAddr,
+    },
+    /// Run an executor of a Ballista cluster
+    Executor {
+        /// It also takes the next port; 0 is any two free ones
+        #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:0", value_parser = server::address)]
+        listen: SocketAddr,
+        #[arg(long, value_name = "URL", default_value = "127.0.0.1:50050", value_parser = url)]
+        scheduler: Url,
+    },
     /// Print completions of this command for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -117,6 +146,17 @@ impl Flags {
         script
     }
 
+    pub fn is_for_shell(&self) -> bool {
+        !self.execute.is_empty() || !self.file.is_empty() || self.host.is_some()
+    }
+
+    /// Where the statements go, for the greeting.
+    pub fn place(&self) -> String {
+        self.host.as_ref().map_or(format!("the lake '{}'", self.lake), |host| {
+            format!("the server at {}", host.origin().ascii_serialization())
+        })
+    }
+
     pub fn options(&self) -> Options {
         let timeout = self.timeout.filter(|timeout| !timeout.is_zero());
         Options { read_only: self.read_only, memory_limit: self.memory_limit, threads: self.threads, timeout }
@@ -125,6 +165,18 @@ impl Flags {
 
 fn delimiter(text: &str) -> Result<String, &'static str> {
     if text.is_empty() { Err("it cannot be empty") } else { Ok(text.replace("\\t", "\t")) }
+}
+
+fn url(text: &str) -> Result<Url, &'static str> {
+    let whole = match text.split_once("://") {
+        Some(("df", rest)) => format!("http://{rest}"),
+        Some(_) => text.to_owned(),
+        None => format!("http://{text}"),
+    };
+    Url::parse(&whole)
+        .ok()
+        .filter(|url| ["http", "https"].contains(&url.scheme()))
+        .ok_or("write it as http://HOST:PORT")
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -138,19 +190,4 @@ fn setting(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=')
         .map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned()))
         .ok_or("write it as KEY=VALUE")
-}
-
-fn size(text: &str) -> Result<usize, &'static str> {
-    let upper = text.to_uppercase();
-    let (number, unit) = upper.split_at(upper.find(char::is_alphabetic).unwrap_or(upper.len()));
-    let power = ["", "K", "M", "G", "T"]
-        .iter()
-        .position(|prefix| *prefix == unit.trim_end_matches('B').trim_end_matches('I'));
-    let bytes = number
-        .trim()
-        .parse::<f64>()
-        .ok()
-        .zip(power)
-        .map(|(number, power)| number * 1024f64.powi(power as i32));
-    bytes.filter(|bytes| *bytes >= 1.0).map(|bytes| bytes as usize).ok_or("write a size such as 512MB or 4GB")
 }

@@ -6,6 +6,7 @@
 mod commands;
 mod flags;
 mod help;
+mod launch;
 mod output;
 mod prompt;
 mod statement;
@@ -19,7 +20,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use self::flags::{Command, Flags, Script};
+use self::flags::{Flags, Script};
 use self::output::{Destination, Format, LastResult, Printer};
 use self::watch::Watch;
 use crate::Session;
@@ -41,10 +42,8 @@ pub fn main() -> ExitCode {
             }
         }));
     }
-    if let Some(Command::Completions { shell }) = flags.command {
-        // The generator panics on a closed pipe, so it gets a buffer.
-        io::stdout().write_all(&Flags::completions(shell)).ok();
-        return ExitCode::SUCCESS;
+    if let Some(command) = &flags.command {
+        return launch::run(command, &flags);
     }
     let mut shell = match Shell::new(&flags) {
         Ok(shell) => shell,
@@ -54,7 +53,7 @@ pub fn main() -> ExitCode {
         }
     };
     if scripts.is_empty() && io::stdin().is_terminal() {
-        return prompt::run(&mut shell, &flags.lake)
+        return prompt::run(&mut shell, &flags.place())
             .inspect_err(|error| report("Error", &error.to_string()))
             .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
@@ -62,7 +61,7 @@ pub fn main() -> ExitCode {
         scripts.push(Script::Stdin);
     }
     if !scripts.iter().any(|script| matches!(script, Script::Stdin)) {
-        shell.session.engine().offer_stdin();
+        shell.session.offer_stdin();
     }
     for script in scripts {
         let result = match script {
@@ -119,12 +118,9 @@ struct Shell {
 
 impl Shell {
     fn new(flags: &Flags) -> Result<Self> {
-        let (mut session, watch) =
-            (Session::open(&flags.lake, &flags.options())?, Arc::new(Watch::default()));
+        let (mut session, watch) = (launch::session(flags, None)?, Arc::new(Watch::default()));
         session.watcher = Some(watch.clone());
-        for (key, value) in &flags.settings {
-            session.engine().set(key, Some(value)).context(|| "-c")?;
-        }
+
         let is_idle = Arc::new(AtomicBool::new(true));
         signal_hook::flag::register_conditional_default(SIGINT, is_idle.clone())?;
         signal_hook::flag::register(SIGINT, session.interrupt_flag())?;

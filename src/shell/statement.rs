@@ -14,6 +14,7 @@ impl Shell {
         let started = Instant::now();
         let was_idle = self.is_idle.swap(false, Ordering::Relaxed);
         self.is_between_statements.store(false, Ordering::Relaxed);
+        self.session.interrupt_flag().store(false, Ordering::Relaxed);
         self.watch.start(self.is_prompt && self.includes == 0 && !self.says_yes);
         let result = self.answer(text, started);
         self.watch.stop();

@@ -28,9 +28,16 @@ pub use changes::*;
 pub use functions::{Lookup, function_names, lookup_function, lookups_in};
 pub use names::display_name;
 pub use parse::{
-    MAX_STATEMENT_BYTES, parse, parse_expr, parse_load_columns, parse_query, parse_source, parse_table,
+    MAX_STATEMENT_BYTES, Parameter, parse, parse_expr, parse_load_columns, parse_query, parse_source,
+    parse_table, parse_with,
 };
 pub use planner::{Planner, session_state};
 pub use sources::{Source, When, name_of, take_sources};
 pub use split::{Item, Splitter};
 pub use statement::*;
+
+/// A function that planning puts into a plan, and that no registry has, by its name.
+#[cfg(feature = "cluster")]
+pub fn inner_function(name: &str) -> Option<datafusion::logical_expr::ScalarUDF> {
+    functions::checked_function(name).or_else(|| timestamps::stand_in(name))
+}

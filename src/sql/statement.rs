@@ -8,6 +8,7 @@ use tokio::sync::OnceCell;
 
 use super::{Alteration, Erase, Merge, Update, When};
 use crate::ingest::Input;
+use crate::ingest::spec::Task;
 use crate::table::schema::{StructField, quote_name};
 use crate::table::{Layout, Properties};
 use crate::time::Interval;
@@ -123,6 +124,13 @@ pub enum LoadSource {
     },
 }
 
+impl LoadSource {
+    /// Standard input, as a client sends it.
+    pub fn sent(input: Input) -> Self {
+        Self::Stdin(Arc::new(input.into()))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Load {
     pub source: LoadSource,
@@ -137,6 +145,13 @@ pub struct Load {
 pub enum ObjectKind {
     Table,
     View,
+}
+
+/// One of Druid's task specs.
+#[derive(Clone, Debug)]
+pub enum Spec {
+    File(String),
+    Read(Arc<Task>),
 }
 
 /// The segments that a lifecycle statement names.
@@ -212,7 +227,7 @@ pub enum Statement {
         options: Vec<(String, String)>,
     },
     Lifecycle(Lifecycle),
-    SubmitTask(String),
+    SubmitTask(Spec),
     Load(Box<Load>),
     Update(Box<Update>),
     Merge(Box<Merge>),

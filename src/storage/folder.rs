@@ -59,7 +59,7 @@ impl Folder {
     }
 
     pub fn child(&self, name: &str) -> Result<Self> {
-        Self::at(self.location.with_key(self.inside(name)?), &self.stores)
+        Self::at(self.location.with_key(self.key_of(name)?), &self.stores)
     }
 
     /// The text that [`Stores::folder`] turns into this folder again.
@@ -97,7 +97,7 @@ impl Folder {
 
     /// Whether `path` names something under the folder. A Delta log may also name files elsewhere.
     pub fn holds(&self, path: &str) -> bool {
-        self.inside(path).is_ok()
+        self.key_of(path).is_ok()
     }
 
     /// `path`, made relative if it is the absolute path of something under the folder.
@@ -121,7 +121,7 @@ impl Folder {
     }
 
     pub(super) fn writable(&self, path: &str) -> Result<Path> {
-        let key = self.inside(path)?;
+        let key = self.key_of(path)?;
         if let Some(folder) = self.location.on_disk()
             && !resolve(folder.join(path).parent().unwrap_or(folder)).starts_with(resolve(folder))
         {
@@ -130,7 +130,8 @@ impl Folder {
         Ok(key)
     }
 
-    fn inside(&self, path: &str) -> Result<Path> {
+    /// What the store calls a path under the folder.
+    pub fn key_of(&self, path: &str) -> Result<Path> {
         let joined = Path::parse(format!("{}/{path}", self.prefix));
         let relative = !path.is_empty() && !path.starts_with('/') && !path.starts_with("file:/");
         joined.ok().filter(|_| relative).ok_or_else(|| damaged!("the path '{path}' leads outside {self}"))
@@ -141,7 +142,7 @@ impl Folder {
         let elsewhere = match path.strip_prefix("file:").unwrap_or(path) {
             absolute if absolute.starts_with('/') => Location::Disk(absolute.into()),
             url if url.contains("://") => Location::parse(url)?,
-            _ => return Ok((self.store(), self.inside(path)?)),
+            _ => return Ok((self.store(), self.key_of(path)?)),
         };
         let key = elsewhere.key().ok_or_else(|| damaged!("the path '{path}' is malformed"))?;
         Ok((self.stores.store_of(&elsewhere)?, key))
@@ -243,7 +244,7 @@ impl Folder {
 
     /// Every file under `subfolder`, or under the folder itself if that is empty, sorted by path.
     pub async fn list(&self, subfolder: &str) -> Result<Vec<FileInfo>> {
-        let prefix = if subfolder.is_empty() { self.prefix.clone() } else { self.inside(subfolder)? };
+        let prefix = if subfolder.is_empty() { self.prefix.clone() } else { self.key_of(subfolder)? };
         let listing = self.store.list(Some(&prefix));
         let present = listing.filter_map(|entry| std::future::ready(found(entry).transpose()));
         let files = present.map_ok(|meta| self.info(meta)).try_collect::<Vec<_>>().await;

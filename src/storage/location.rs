@@ -83,6 +83,16 @@ impl Location {
         }
     }
 
+    pub(super) fn is_under(&self, root: &Self) -> bool {
+        match (self, root) {
+            (Self::Disk(path), Self::Disk(root)) => path.starts_with(root),
+            (Self::S3 { bucket, key }, Self::S3 { bucket: own, key: root }) => {
+                bucket == own && key.prefix_matches(root)
+            }
+            _ => false,
+        }
+    }
+
     pub fn parent(&self) -> Option<Self> {
         let key = self.key().filter(|key| !key.as_ref().is_empty())?;
         Some(self.with_key(Path::parse(key.as_ref().rsplit_once('/').map_or("", |(parent, _)| parent)).ok()?))

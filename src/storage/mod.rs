@@ -2,6 +2,7 @@
 
 mod cache;
 mod durable;
+mod fence;
 mod folder;
 mod guarded;
 mod location;
@@ -11,6 +12,7 @@ mod verdict;
 
 pub use cache::{Cache, CacheKey};
 pub use durable::SyncObserver;
+pub use fence::Fence;
 pub use folder::{FileInfo, Folder};
 pub use guarded::{Guard, Guarded};
 pub use location::Location;

@@ -8,15 +8,17 @@ use object_store::ObjectStore;
 use parking_lot::Mutex;
 
 use super::durable::{Disk, DurableStore, SyncObserver};
+use super::fence::Gate;
 use super::s3::{self, Bucket};
-use super::{Folder, Location};
+use super::{Fence, Folder, Guarded, Location};
 use crate::error::Result;
 
 pub type StoreWrapper = dyn Fn(Arc<dyn ObjectStore>) -> Arc<dyn ObjectStore> + Send + Sync;
 
-/// What tests put between lakesh and storage.
+/// What a server, or a test, puts between lakesh and storage.
 #[derive(Default)]
 pub struct Hooks {
+    pub fence: Option<Arc<Fence>>,
     pub wrap: Option<Box<StoreWrapper>>,
     pub on_sync: Option<Arc<SyncObserver>>,
     /// In place of the process's environment.
@@ -31,16 +33,29 @@ pub struct Stores {
 }
 
 impl Hooks {
-    fn wrapped(&self, store: Arc<dyn ObjectStore>) -> Arc<dyn ObjectStore> {
-        self.wrap.iter().fold(store, |store, wrap| wrap(store))
+    fn wrapped(&self, store: Arc<dyn ObjectStore>, origin: &Location) -> Arc<dyn ObjectStore> {
+        let store = self.wrap.iter().fold(store, |store, wrap| wrap(store));
+        self.fence.iter().fold(store, |store, fence| {
+            Guarded::around(store, Gate { fence: fence.clone(), origin: origin.clone() })
+        })
     }
 }
 
 impl Stores {
     pub fn new(hooks: Hooks) -> Arc<Self> {
         let disk = Disk::observed_by(hooks.on_sync.clone());
-        let local = hooks.wrapped(Arc::new(DurableStore::on(disk.clone())));
+        let local = hooks.wrapped(Arc::new(DurableStore::on(disk.clone())), &Location::Disk("/".into()));
         Arc::new(Self { disk, local, buckets: Mutex::default(), hooks })
+    }
+
+    /// Only a server has one.
+    pub fn fence(&self) -> Option<&Arc<Fence>> {
+        self.hooks.fence.as_ref()
+    }
+
+    /// Must come before any use of a path that does not go through a store.
+    pub fn admit(&self, location: &Location) -> Result<()> {
+        self.fence().map_or(Ok(()), |fence| fence.admit(location))
     }
 
     /// The folder at a path or URL, which need not exist yet.
@@ -49,6 +64,7 @@ impl Stores {
     }
 
     pub(super) fn store_of(&self, location: &Location) -> Result<Arc<dyn ObjectStore>> {
+        self.fence().map_or(Ok(()), |fence| fence.admit_stored(location))?;
         Ok(self.bucket_of(location)?.map_or_else(|| self.local.clone(), |bucket| bucket.store.clone()))
     }
 
@@ -59,7 +75,7 @@ impl Stores {
             let variables = self.hooks.variables.clone().unwrap_or_else(environment);
             buckets.insert(
                 name.clone(),
-                Arc::new(s3::connect(name, variables, |store| self.hooks.wrapped(store))?),
+                Arc::new(s3::connect(name, variables, |store| self.hooks.wrapped(store, location))?),
             );
         }
         Ok(buckets.get(name).cloned())

@@ -23,7 +23,7 @@ pub async fn commit(
     mut change: Change,
     job: &Job,
 ) -> Result<Version> {
-    let mut current = base.cloned();
+    let (mut current, turn) = (base.cloned(), table.turn.lock().await);
     for lost_races in 0.. {
         current = match &current {
             Some(current) => current.refresh().await?,
@@ -33,6 +33,7 @@ pub async fn commit(
         job.begin_commit()?;
         let draft = Draft::new(table, current.as_deref(), &change).await?;
         if draft.publish(job).await? {
+            drop(turn);
             if change.operation != dropping::OPERATION {
                 job.add_receipt(Receipt::new(&table.quoted, draft.version.0, draft.undo(&change)));
                 draft.checkpoint_if_due(job).await;

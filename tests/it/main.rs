@@ -2,6 +2,8 @@
 
 mod cleaning;
 mod cli;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod delta_rs;
 mod erasure;
 mod index_property;
@@ -15,4 +17,6 @@ mod prompt;
 mod reliability;
 mod s3;
 mod scripts;
+#[cfg(unix)]
+mod server;
 mod support;

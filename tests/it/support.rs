@@ -1,9 +1,9 @@
 //! A scratch lake, and two ways to run SQL on it: through the library and through the real binary.
 
 use std::collections::BTreeMap;
-use std::io::{Seek, Write};
+use std::io::{BufRead, BufReader, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::{Child, Command, Output, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
@@ -214,10 +214,38 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 /// Sends SIGTERM.
-pub fn terminate(process: &std::process::Child) {
+pub fn terminate(process: &Child) {
     assert!(
         Command::new("sh").args(["-c", "kill \"$0\"", &process.id().to_string()]).status().unwrap().success()
     );
+}
+
+/// A process that runs until it is dropped.
+pub struct Daemon {
+    pub process: Child,
+    /// The first line of its standard error, which says where it listens.
+    pub greeting: String,
+}
+
+impl Daemon {
+    pub fn start(command: &mut Command) -> Self {
+        let mut process = command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let greeting = lines.next().unwrap();
+        std::thread::spawn(|| lines.for_each(|line| eprintln!("{line}")));
+        Self { process, greeting }
+    }
+
+    #[track_caller]
+    pub fn url(&self) -> &str {
+        &self.greeting[self.greeting.find("http://").expect(&self.greeting)..]
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.process.kill().and_then(|()| self.process.wait()).ok();
+    }
 }
 
 /// A finished run of the binary.

@@ -14,6 +14,21 @@ use crate::time::Instant;
 
 const ERASED: &str = "(removed by ERASE)";
 
+#[derive(Clone, Copy, Debug)]
+pub struct RecordId(uuid::Uuid);
+
+impl RecordId {
+    pub fn parse(text: &str) -> Option<Self> {
+        text.parse().ok().map(Self)
+    }
+}
+
+impl std::fmt::Display for RecordId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 pub trait Record: Serialize + DeserializeOwned {
     const FOLDER: &str;
 }
@@ -90,9 +105,24 @@ impl Catalog {
         Ok(())
     }
 
-    pub async fn record<R: Record>(&self, record: &R) -> Result<()> {
-        let path = format!("{}/{}.json", R::FOLDER, uuid::Uuid::new_v4());
-        self.lake.child(OWN_FOLDER)?.put(&path, serde_json::to_vec(record)?).await
+    pub async fn record<R: Record>(&self, record: &R) -> Result<RecordId> {
+        let id = RecordId(uuid::Uuid::new_v4());
+        self.lake
+            .child(OWN_FOLDER)?
+            .put(&format!("{}/{id}.json", R::FOLDER), serde_json::to_vec(record)?)
+            .await
+            .map(|()| id)
+    }
+
+    pub async fn load_record(&self, id: RecordId) -> Result<Option<LoadRecord>> {
+        let bytes = self.lake.child(OWN_FOLDER)?.get(&format!("{}/{id}.json", LoadRecord::FOLDER)).await?;
+        Ok(bytes.map(|bytes| serde_json::from_slice(&bytes)).transpose()?)
+    }
+
+    /// The latest run of a task.
+    pub async fn task(&self, id: &str) -> Result<Option<TaskRecord>> {
+        let runs = self.records::<TaskRecord>().await?.into_iter().map(|(_, run)| run);
+        Ok(runs.filter(|run| run.id == id).max_by_key(|run| run.created))
     }
 
     /// Removes from a table's records the texts that could quote its rows: all of them, or only

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-pub use journal::{LoadRecord, Record, TaskRecord};
+pub use journal::{LoadRecord, Record, RecordId, TaskRecord};
 pub use names::{SYSTEM_SCHEMAS, TOP_LEVEL};
 
 use crate::error::{Context, Error, Result, bail, did_you_mean, invalid};
@@ -20,7 +20,7 @@ use crate::job::Job;
 use crate::sql::{Name, TableRef};
 use crate::storage::{Cache, Folder, Stores};
 use crate::table::schema::position_of;
-use crate::table::{Snapshot, Table, dropping};
+use crate::table::{Snapshot, Table, Turn, dropping};
 use crate::time::Clock;
 
 /// In the lake and in each schema, the folder for what is not a table.
@@ -125,9 +125,10 @@ pub struct Catalog {
     cache: Cache,
     pub clock: Clock,
     /// The last version seen of each table. It is refreshed before each use.
-    snapshots: Mutex<HashMap<TableKey, Arc<Snapshot>>>,
+    snapshots: Arc<Mutex<HashMap<TableKey, Arc<Snapshot>>>>,
     /// Where tables in the lake's own folders were last found, by name as typed.
-    places: Mutex<HashMap<Name, Place>>,
+    places: Arc<Mutex<HashMap<Name, Place>>>,
+    turns: Arc<Mutex<HashMap<url::Url, Turn>>>,
     /// The name and text of each temporary view, by name in lower case.
     temporary_views: Mutex<HashMap<String, (String, String)>>,
 }
@@ -138,10 +139,27 @@ impl Catalog {
             lake,
             cache,
             clock,
-            snapshots: Mutex::default(),
-            places: Mutex::default(),
+            snapshots: Arc::default(),
+            places: Arc::default(),
+            turns: Arc::default(),
             temporary_views: Mutex::default(),
         }
+    }
+
+    /// The same lake and caches, without the temporary views.
+    pub fn fork(&self) -> Self {
+        let (snapshots, places, turns) = (self.snapshots.clone(), self.places.clone(), self.turns.clone());
+        Self {
+            snapshots,
+            places,
+            turns,
+            ..Self::new(self.lake.clone(), self.cache.clone(), self.clock.clone())
+        }
+    }
+
+    /// The name and text of each.
+    pub fn temporary_views(&self) -> Vec<(String, String)> {
+        self.temporary_views.lock().values().cloned().collect()
     }
 
     pub fn stores(&self) -> &Arc<Stores> {
@@ -157,6 +175,7 @@ impl Catalog {
         Table {
             name: name.into(),
             quoted: quoted.into(),
+            turn: self.turns.lock().entry(folder.url().clone()).or_default().clone(),
             folder,
             cache: self.cache.clone(),
             clock: self.clock.clone(),
@@ -371,7 +390,7 @@ impl Catalog {
     pub async fn not_found(&self, name: &Name) -> crate::Error {
         let places = self.places_in(name.schema.as_deref()).await.unwrap_or_default();
         let mut hint = did_you_mean(&name.name, places.iter().map(|place| &place.name.name));
-        if std::path::Path::new(&name.name).is_file() {
+        if self.stores().fence().is_none() && std::path::Path::new(&name.name).is_file() {
             hint = format!(". To read the file, put its name in single quotes: '{}'", name.name);
         } else if hint.is_empty() {
             hint = "; SHOW TABLES lists those there are".into();

@@ -19,6 +19,9 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
+pub use self::options::{MAX_TIMEOUT_SECONDS, is_option};
+pub use self::report::Reply;
+
 use self::keyed::Keyed;
 use self::options::LoadOptions;
 use self::report::{Phase, Report};
@@ -31,10 +34,15 @@ use crate::error::{Context as _, Error, Result, bail};
 use crate::ingest::{Feed, Format, Input, Reader};
 use crate::sql::{Load, LoadSource};
 use crate::table::schema::same_name;
-use crate::table::{Change, Chunker, SegmentWriter};
+use crate::table::{Change, Chunker, Definition, SegmentWriter};
 
 pub async fn run(context: &Context, load: Load) -> Result<Output> {
     if let LoadSource::Kafka { topic, follows } = load.source.clone() {
+        if context.catalog().stores().fence().is_some() {
+            bail!(
+                "a server connects to no address that a request names; run LOAD KAFKA from a shell on the same lake"
+            );
+        }
         return stream::run(context, load, &topic, follows).await;
     }
     let options = LoadOptions::of(&load)?;
@@ -44,7 +52,9 @@ pub async fn run(context: &Context, load: Load) -> Result<Output> {
     if let (Some(base), Some(label)) = (&target.base, &options.label)
         && let Some(version) = base.version_of_label(label).await?
     {
-        return report.already_loaded(version);
+        let reply = report.already_loaded(version)?;
+        context.job.keep(reply.clone());
+        return Ok(reply.row.into());
     }
     report.end(Phase::Begin);
 
@@ -53,7 +63,11 @@ pub async fn run(context: &Context, load: Load) -> Result<Output> {
         let inputs = inputs(context, &load.source, &mut options).await?;
         report.bytes = inputs.iter().map(|input| input.size).sum();
         report.end(Phase::Receive);
-        stage(context, &target, &load, Feed::Files(inputs), &mut options, &mut report).await
+        let change =
+            stage(context, &target, &load, Feed::Files(inputs.clone()), &mut options, &mut report).await?;
+        let whole = futures::future::try_join_all(inputs.into_iter().map(Input::whole)).await?;
+        report.bytes = whole.iter().map(|input| input.size).sum();
+        Ok(change)
     };
     let outcome = async {
         let mut change = options.in_time(staging).await?;
@@ -64,8 +78,9 @@ pub async fn run(context: &Context, load: Load) -> Result<Output> {
     };
     let outcome = outcome.await.context(|| format!("cannot load into {}", target.table));
     report.end(Phase::Commit);
-    report.settle(context, outcome, true).await?;
-    report.success()
+    let settled = report.settle(context, outcome, true).await;
+    context.job.keep(report.reply(settled.as_ref().err())?);
+    settled.and_then(|()| report.success())
 }
 
 async fn inputs(context: &Context, source: &LoadSource, options: &mut LoadOptions) -> Result<Vec<Input>> {
@@ -78,7 +93,9 @@ async fn inputs(context: &Context, source: &LoadSource, options: &mut LoadOption
                 tokio::task::spawn_blocking(|| Input::spool("standard input", std::io::stdin().lock()))
                     .await?
             };
-            Ok(vec![copy.get_or_try_init(read).await?.clone()])
+            let input = copy.get_or_try_init(read).await?.clone();
+            // Parquet is read from its end.
+            Ok(vec![if options.read.format == Some(Format::Parquet) { input.whole().await? } else { input }])
         }
         LoadSource::Kafka { .. } => Ok(Vec::new()),
     }
@@ -98,6 +115,16 @@ async fn stage(
             .not_found(&load.table)
             .await
             .note("A load with a merge_type needs a table with a key"));
+    }
+    let own_order = target.base.as_ref().and_then(|base| base.definition.column_list(Definition::ORDER));
+    if let Some(order) = options
+        .order
+        .as_ref()
+        .filter(|order| !matches!(own_order.as_deref(), Some([own]) if same_name(own, order)))
+    {
+        bail!(
+            "function_column.sequence_col is {order}, which is not the table's order; set its property compaction.order to that column"
+        );
     }
     let is_derived = |name: &String| options.derived.iter().any(|(derived, _)| same_name(derived, name));
     let expected = target

@@ -30,7 +30,11 @@ const NAMES: &[&str] = &[
     "function_column.sequence_col",
 ];
 
-const MAX_TIMEOUT_SECONDS: u64 = 259_200;
+pub fn is_option(name: &str) -> bool {
+    NAMES.contains(&name) || ReadOptions::NAMES.contains(&name)
+}
+
+pub const MAX_TIMEOUT_SECONDS: u64 = 259_200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MergeType {
@@ -58,6 +62,8 @@ pub struct LoadOptions {
     pub merge_type: Option<MergeType>,
     pub delete: Option<Expr>,
     pub is_partial: bool,
+    /// The column that is said to pick a key's winner. It must be the table's own.
+    pub order: Option<String>,
     /// For a topic, the columns that every record has.
     pub envelope: Option<Fields>,
     /// Whether a field that an expression names may be absent from all the rows: a stream that has
@@ -81,6 +87,7 @@ impl LoadOptions {
             merge_type: None,
             delete: None,
             is_partial: false,
+            order: None,
             envelope: None,
             expects_gaps: false,
         };
@@ -147,9 +154,7 @@ impl LoadOptions {
             // Hints that change nothing here: numbers always keep their digits.
             "fuzzy_parse" | "num_as_string" => drop(boolean(value)?),
             "two_phase_commit" if !boolean(value)? => {}
-            "function_column.sequence_col" => {
-                bail!("it is not supported; set the table's property compaction.order instead")
-            }
+            "function_column.sequence_col" => self.order = Some(value.trim().trim_matches('`').to_owned()),
             _ => bail!("it is not supported"),
         }
         Ok(())

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 
 use super::options::LoadOptions;
 use super::rows::{Earlier, Tally};
-use crate::engine::catalog::LoadRecord;
+use crate::engine::catalog::{LoadRecord, RecordId};
 use crate::engine::listing::Listing;
 use crate::engine::{Context, Output};
 use crate::error::{Error, ErrorKind, Result, counted};
@@ -34,10 +35,34 @@ const PHASE_NAMES: [&str; 6] = [
     "CommitAndPublishTimeMs",
 ];
 
+/// Doris's answer. A load leaves it with its job, also when it fails.
+#[derive(Clone)]
+pub struct Reply {
+    pub row: RecordBatch,
+    /// The record that holds its filtered rows, if it has any.
+    pub rejects: Option<RecordId>,
+}
+
+impl Reply {
+    /// For a load that never began.
+    pub fn refusal(
+        label: &str,
+        comment: &str,
+        status: &str,
+        existing: Option<&str>,
+        message: &str,
+    ) -> Result<Self> {
+        let record =
+            LoadRecord::new(String::new(), label.to_owned(), String::new(), crate::time::Instant::MIN);
+        Report::of(record, comment.to_owned(), Instant::now()).answer(None, status, existing, message)
+    }
+}
+
 pub struct Report {
     pub tally: Arc<Mutex<Tally>>,
     pub bytes: u64,
     record: LoadRecord,
+    rejects: Option<RecordId>,
     comment: String,
     started: Instant,
     phase_started: Instant,
@@ -66,6 +91,7 @@ impl Report {
         Self {
             tally: Arc::default(),
             bytes: 0,
+            rejects: None,
             record,
             comment,
             started,
@@ -105,7 +131,7 @@ impl Report {
         self.phases[phase as usize] += std::mem::replace(&mut self.phase_started, Instant::now()).elapsed();
     }
 
-    pub fn already_loaded(mut self, version: Version) -> Result<Output> {
+    pub fn already_loaded(mut self, version: Version) -> Result<Reply> {
         self.end(Phase::Begin);
         let message =
             format!("Label [{}] has already been used, relate to txn [{version}]", self.record.label);
@@ -134,8 +160,11 @@ impl Report {
         (record.bytes, record.duration_ms) = (self.bytes, self.started.elapsed().as_millis() as i64);
         (record.version, record.error) =
             (outcome.clone().ok().flatten(), outcome.as_ref().err().map(ToString::to_string));
-        if records && let Err(cause) = context.catalog().record(record).await {
-            job.warn(format!("the load is missing from sys.loads: {cause}"));
+        if records {
+            match context.catalog().record(record).await {
+                Ok(id) => self.rejects = (!record.rejects.is_empty()).then_some(id),
+                Err(cause) => job.warn(format!("the load is missing from sys.loads: {cause}")),
+            }
         }
         outcome?;
         if let Some(first) = record.rejects.first() {
@@ -156,7 +185,14 @@ impl Report {
     }
 
     pub fn success(&self) -> Result<Output> {
-        self.answer(self.record.version, "Success", None, "OK")
+        Ok(self.reply(None)?.row.into())
+    }
+
+    pub fn reply(&self, failure: Option<&Error>) -> Result<Reply> {
+        match failure {
+            None => self.answer(self.record.version, "Success", None, "OK"),
+            Some(error) => self.answer(None, "Fail", None, &error.to_string()),
+        }
     }
 
     fn answer(
@@ -165,7 +201,7 @@ impl Report {
         status: &str,
         existing: Option<&str>,
         message: &str,
-    ) -> Result<Output> {
+    ) -> Result<Reply> {
         let tally = self.tally.lock();
         let row = Listing::row()
             .number("TxnId", |()| version.map_or(-1, i64::from))
@@ -181,10 +217,10 @@ impl Report {
             .count("NumberUnselectedRows", tally.unselected)
             .count("LoadBytes", self.bytes)
             .count("LoadTimeMs", self.started.elapsed().as_millis() as u64);
-        PHASE_NAMES
+        let row = PHASE_NAMES
             .into_iter()
             .zip(self.phases)
-            .fold(row, |row, (name, time)| row.count(name, time.as_millis() as u64))
-            .output()
+            .fold(row, |row, (name, time)| row.count(name, time.as_millis() as u64));
+        Ok(Reply { row: row.batch()?, rejects: self.rejects })
     }
 }

@@ -91,7 +91,10 @@ pub async fn run(
 }
 
 async fn check_outside_tables(file: &Location, stores: &Arc<Stores>) -> Result<()> {
-    for folder in std::iter::successors(file.parent(), Location::parent) {
+    stores.admit(file)?;
+    for folder in std::iter::successors(file.parent(), Location::parent)
+        .take_while(|folder| stores.admit(folder).is_ok())
+    {
         let is_table = match folder.on_disk() {
             Some(path) => path.join("_delta_log").is_dir(),
             None => match Folder::at(folder.clone(), stores)?.child("_delta_log")?.children().await {

@@ -43,7 +43,7 @@ pub async fn run(context: &Context, statement: Statement) -> Result<Output> {
         Statement::Insert(insert) => insert::run(context, insert).await,
         Statement::Copy { query, path, options } => copy::run(context, query, path, options).await,
         Statement::Lifecycle(statement) => lifecycle::run(context, statement).await,
-        Statement::SubmitTask(path) => task::run(context, &path).await,
+        Statement::SubmitTask(spec) => task::run(context, spec).await,
         Statement::Load(statement) => super::load::run(context, *statement).await,
         Statement::Update(statement) => change::update(context, *statement).await,
         Statement::Merge(statement) => change::merge(context, *statement).await,

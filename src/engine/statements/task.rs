@@ -18,29 +18,26 @@ use crate::error::{Context as _, ErrorKind, Result, bail};
 use crate::ingest::spec::{
     DataSchema, IndexTask, Ingestion, InputSource, KillTask, Mode, Opened, Task, Work,
 };
-use crate::sql::TableRef;
+use crate::sql::{Spec, TableRef};
 use crate::table::lifecycle::{Kill, Scope, mark_unused, used_in};
 use crate::table::overwrite::{self, TimeRange};
 use crate::table::schema::column_position;
 use crate::table::{Chunker, Definition, Grain, Layout, Lineage, Snapshot, Unused};
 use crate::time::{Instant, Interval, IntervalSet, timestamp_type};
 
-pub async fn run(context: &Context, path: &str) -> Result<Output> {
-    let (task, catalog) = (Task::read(path)?, context.catalog());
+pub async fn run(context: &Context, spec: Spec) -> Result<Output> {
+    let catalog = context.catalog();
+    let task = match &spec {
+        Spec::File(path) => Arc::new(Task::read(path, catalog.stores())?),
+        Spec::Read(task) => task.clone(),
+    };
     let created = catalog.clock.now();
     if let Some(id) = &task.id
-        && catalog
-            .records::<TaskRecord>()
-            .await?
-            .iter()
-            .any(|(_, record)| record.id == *id && record.error.is_none())
+        && catalog.task(id).await?.is_some_and(|record| record.error.is_none())
     {
         bail!("the task {id} has already run; give the spec another id, or none");
     }
-    let (id, target) = (
-        task.id.clone().unwrap_or_else(|| new_id(&task, created)),
-        context.target(&TableRef::top_level(&task.table)).await?,
-    );
+    let (id, target) = (task.id_at(created), context.target(&TableRef::top_level(&task.table)).await?);
     let result = match &task.work {
         Work::Index(index) => ingest(context, &target, index, None).await,
         Work::Compact(interval, spec) => compact(context, &target, *interval, spec).await,
@@ -54,7 +51,7 @@ pub async fn run(context: &Context, path: &str) -> Result<Output> {
             (catalog.clock.now().millis() - created.millis(), result.as_ref().err().map(ToString::to_string));
         let record = TaskRecord {
             id: id.clone(),
-            kind: task.kind,
+            kind: task.kind.clone(),
             table: target.table.to_string(),
             created,
             duration_ms,
@@ -64,20 +61,11 @@ pub async fn run(context: &Context, path: &str) -> Result<Output> {
             context.job.warn(format!("the task is missing from sys.tasks: {cause}"));
         }
     }
-    result.context(|| format!("the task in {path} failed"))?;
+    result.context(|| match &spec {
+        Spec::File(path) => format!("the task in {path} failed"),
+        Spec::Read(_) => "the task failed".into(),
+    })?;
     Listing::row().text("task", |()| &id).text("status", |()| "SUCCESS").output()
-}
-
-/// Druid's form: `<type>_<table>_<8 letters>[_<start>_<end>]_<time>`.
-fn new_id(task: &Task, created: Instant) -> String {
-    let letters: String =
-        uuid::Uuid::new_v4().as_bytes()[..8].iter().map(|byte| char::from(b'a' + byte % 16)).collect();
-    let interval = if let Work::Kill(kill) = &task.work {
-        format!("_{}_{}", kill.interval.start(), kill.interval.end())
-    } else {
-        String::new()
-    };
-    format!("{}_{}_{letters}{interval}_{created}", task.kind, task.table)
 }
 
 async fn kill(context: &Context, table: &str, spec: &KillTask) -> Result<()> {

@@ -25,6 +25,7 @@ pub use {expression::Expression, value::Value};
 use self::node::Node;
 use self::source::InputFormat;
 use crate::error::{Context, Result, bail};
+use crate::storage::Stores;
 use crate::time::{Granularity, Instant, Interval};
 
 /// A spec file larger than this is not a spec.
@@ -78,20 +79,35 @@ pub struct IndexTask {
 }
 
 impl Task {
-    pub fn read(path: &str) -> Result<Self> {
+    pub fn read(path: &str, stores: &Stores) -> Result<Self> {
         let read = || {
-            let input = super::Input::file(path.as_ref())?;
+            let input = super::Input::file(path.as_ref(), stores)?;
             if input.size > MAX_SPEC_BYTES {
                 bail!("it is larger than the limit of {} MB", MAX_SPEC_BYTES >> 20);
             }
             let text =
                 std::io::BufReader::new(input.open_text(&super::ReadOptions::default(), &Arc::default())?);
-            Self::from_json(&serde_json::from_reader(text).context(|| "it is not valid JSON")?)
+            Self::from_json(&serde_json::from_reader(text).context(|| "it is not valid JSON")?, stores)
         };
         read().context(|| format!("cannot use the spec {path}"))
     }
 
-    fn from_json(json: &serde_json::Value) -> Result<Self> {
+    /// Its own id, or else a new one.
+    pub fn id_at(&self, created: Instant) -> String {
+        let interval = if let Work::Kill(kill) = &self.work { Some(kill.interval) } else { None };
+        self.id.clone().unwrap_or_else(|| Self::new_id(&self.kind, &self.table, interval, created))
+    }
+
+    /// Druid's form: `<type>_<table>_<8 letters>[_<start>_<end>]_<time>`.
+    pub fn new_id(kind: &str, table: &str, interval: Option<Interval>, created: Instant) -> String {
+        let letters: String =
+            uuid::Uuid::new_v4().as_bytes()[..8].iter().map(|byte| char::from(b'a' + byte % 16)).collect();
+        let interval =
+            interval.map(|interval| format!("_{}_{}", interval.start(), interval.end())).unwrap_or_default();
+        format!("{kind}_{table}_{letters}{interval}_{created}")
+    }
+
+    pub fn from_json(json: &serde_json::Value, stores: &Stores) -> Result<Self> {
         let root = Node::root(json);
         let kind = root.get("type").required_text()?;
         let table = if kind.starts_with("index") {
@@ -100,7 +116,9 @@ impl Task {
             root.get("dataSource")
         };
         let work = match kind {
-            "index" | "index_parallel" => Work::Index(Arc::new(IndexTask::from_spec(&root.get("spec"))?)),
+            "index" | "index_parallel" => {
+                Work::Index(Arc::new(IndexTask::from_spec(&root.get("spec"), stores)?))
+            }
             "kill" => Work::Kill(KillTask::from_spec(&root)?),
             "compact" => {
                 let input = root.get("ioConfig").get("inputSpec");
@@ -141,7 +159,7 @@ impl KillTask {
 }
 
 impl IndexTask {
-    fn from_spec(spec: &Node<'_>) -> Result<Self> {
+    fn from_spec(spec: &Node<'_>, stores: &Stores) -> Result<Self> {
         let io = spec.get("ioConfig");
         io.get("firehose").refuse()?;
         let schema = DataSchema::from_spec(&spec.get("dataSchema"))?;
@@ -154,7 +172,7 @@ impl IndexTask {
             (true, false) => Mode::Append,
             (false, false) => Mode::Overwrite,
         };
-        let source = InputSource::from_spec(&io.get("inputSource"))?;
+        let source = InputSource::from_spec(&io.get("inputSource"), stores)?;
         let format = InputFormat::from_spec(&io.get("inputFormat"), source.has_files(), &schema)?;
         Self::tuned(schema, source, format, mode, &spec.get("tuningConfig"))
     }

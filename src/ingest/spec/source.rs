@@ -10,6 +10,7 @@ use crate::error::{Context, Result, bail, invalid};
 use crate::ingest::options::Header;
 use crate::ingest::text::JsonPath;
 use crate::ingest::{Format, Input, ReadOptions};
+use crate::storage::{Location, Stores};
 use crate::time::Interval;
 
 #[derive(Debug)]
@@ -25,15 +26,19 @@ pub enum InputSource {
 }
 
 impl InputSource {
-    pub(super) fn from_spec(node: &Node<'_>) -> Result<Self> {
+    pub(super) fn from_spec(node: &Node<'_>, stores: &Stores) -> Result<Self> {
         Ok(match node.get("type").required_text()? {
-            "local" => Self::Files(local_files(node)?),
+            "local" => Self::Files(local_files(node, stores)?),
             "inline" => Self::Files(vec![Input::spool(
                 "the inline data",
                 node.get("data").required_text()?.as_bytes(),
             )?]),
             "combining" => Self::Combined(
-                node.get("delegates").items()?.iter().map(Self::from_spec).collect::<Result<_>>()?,
+                node.get("delegates")
+                    .items()?
+                    .iter()
+                    .map(|node| Self::from_spec(node, stores))
+                    .collect::<Result<_>>()?,
             ),
             "druid" => {
                 node.get("segments").refuse()?;
@@ -64,18 +69,19 @@ impl InputSource {
     }
 }
 
-fn local_files(node: &Node<'_>) -> Result<Vec<Input>> {
+fn local_files(node: &Node<'_>, stores: &Stores) -> Result<Vec<Input>> {
     let mut inputs = Vec::new();
     if let Some(folder) = node.get("baseDir").text()? {
         let filter = node.get("filter").required_text()?;
         // Druid's wildcards are only * and ?.
         let name = filter.replace('[', "[[]").replace("**", "*");
         let pattern = format!("{}/**/{name}", glob::Pattern::escape(folder.trim_end_matches('/')));
-        inputs = Input::on_disk(&pattern)
+        stores.admit(&Location::of_path(&Path::new(folder).join("."))?)?;
+        inputs = Input::on_disk(&pattern, stores)
             .map_err(|_| invalid!("no file named {filter} can be read under the baseDir {folder}"))?;
     }
     for file in node.get("files").texts()? {
-        let input = Input::file(Path::new(&file))?;
+        let input = Input::file(Path::new(&file), stores)?;
         if !inputs.iter().any(|known| known.location == input.location) {
             inputs.push(input);
         }

@@ -146,7 +146,10 @@ fn read_blocks(
         bytes.reserve_exact(wanted);
         let read = stream.by_ref().take(wanted as u64).read_to_end(bytes);
         read.map(|count| count < wanted).map_err(|cause| {
-            Error::from(cause).note("The file is cut short or damaged, or is not what its name says")
+            let damage = |cause| {
+                Error::from(cause).note("The file is cut short or damaged, or is not what its name says")
+            };
+            cause.downcast::<Error>().unwrap_or_else(damage)
         })
     };
     let mut bytes = Vec::new();

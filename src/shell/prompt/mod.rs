@@ -38,13 +38,13 @@ fn config() -> rustyline::Result<Config> {
     Ok(config.behavior(Behavior::PreferTerm).build())
 }
 
-pub fn run(shell: &mut Shell, lake: &str) -> Result<()> {
+pub fn run(shell: &mut Shell, place: &str) -> Result<()> {
     let mut editor = config().and_then(Editor::<Typing, FileHistory>::with_config).map_err(terminal_error)?;
     let dictionary = Dictionary::new(shell.session.clone());
     editor.set_helper(Some(Typing { dictionary, earlier: String::new(), offered: RefCell::default() }));
     let mut history = History::open(&mut editor);
     super::say(&format!(
-        "lakesh {}, on the lake '{lake}'. Type \\h for help, and \\q to quit.",
+        "lakesh {}, on {place}. Type \\h for help, and \\q to quit.",
         env!("CARGO_PKG_VERSION")
     ));
     shell.is_idle.store(false, Ordering::Relaxed);

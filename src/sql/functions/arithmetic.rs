@@ -133,6 +133,15 @@ impl Checked {
     }
 }
 
+/// The function that [`Checked::new`] gives this name.
+#[cfg(feature = "cluster")]
+pub fn checked_function(name: &str) -> Option<ScalarUDF> {
+    let all = [Operation::Add, Operation::Subtract, Operation::Multiply, Operation::Negate];
+    let symbols = name.strip_prefix("checked[")?.strip_suffix(']')?.chars();
+    let operations = symbols.map(|symbol| all.into_iter().find(|it| it.symbol() == symbol));
+    Some(ScalarUDF::new_from_impl(Checked::new(operations.collect::<Option<_>>()?)))
+}
+
 fn datum(value: &ColumnarValue) -> Result<Box<dyn Datum>> {
     Ok(match value {
         ColumnarValue::Array(array) => Box::new(array.clone()),

@@ -20,6 +20,8 @@ use std::sync::Arc;
 
 use datafusion::execution::{FunctionRegistry, SessionState};
 
+#[cfg(feature = "cluster")]
+pub use arithmetic::checked_function;
 pub use arithmetic::{SignedDifferences, check_arithmetic, overflow_rule};
 pub use calls::expand;
 pub use lookup::{Lookup, lookup_function, lookups_in};

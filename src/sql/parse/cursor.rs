@@ -3,7 +3,7 @@
 use sqlparser::ast::{Expr, Ident, Query};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Location, Token, Tokenizer, Word};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Word};
 
 use crate::error::{Error, Result, bail};
 use crate::sql::dialect::LakeshDialect;
@@ -21,6 +21,15 @@ pub struct Cursor<'a> {
 impl<'a> Cursor<'a> {
     /// Parses all of `text` with `parse`.
     pub fn whole<T>(text: &'a str, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        Self::bound(text, Ok, parse)
+    }
+
+    /// The same, once `bind` has put values among the tokens.
+    pub fn bound<T>(
+        text: &'a str,
+        bind: impl FnOnce(Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>>,
+        parse: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         if text.len() > MAX_STATEMENT_BYTES {
             bail!(
                 "the statement is longer than the limit of {} MB; put its data in a file",
@@ -28,7 +37,7 @@ impl<'a> Cursor<'a> {
             );
         }
         let tokens = Tokenizer::new(&LakeshDialect, text).tokenize_with_location();
-        let mut tokens = tokens.map_err(|cause| syntax_error(text, &cause.message, cause.location))?;
+        let mut tokens = bind(tokens.map_err(|cause| syntax_error(text, &cause.message, cause.location))?)?;
         limits::check_tokens(&tokens)?;
         LakeshDialect::start(tokens.len());
         // There is no SELECT TOP, so a column may be called that.

@@ -4,6 +4,7 @@ mod alter;
 mod changes;
 mod cursor;
 mod load;
+mod parameters;
 mod segments;
 mod tables;
 mod upkeep;
@@ -12,16 +13,22 @@ use sqlparser::ast::{Expr, Query};
 use sqlparser::tokenizer::Token;
 
 pub use cursor::MAX_STATEMENT_BYTES;
+pub use parameters::Parameter;
 
 use self::cursor::Cursor;
 use super::pieces::VERBS;
-use super::{Show, Statement, TableRef, build};
+use super::{Show, Spec, Statement, TableRef, build};
 use crate::error::{Result, bail, did_you_mean, invalid};
 use crate::table::schema::{StructField, struct_of};
 
 /// Parses exactly one statement, with or without its semicolon.
 pub fn parse(text: &str) -> Result<Statement> {
     Cursor::whole(text, Cursor::statement)
+}
+
+/// As [`parse`], with a value for each `?`.
+pub fn parse_with(text: &str, parameters: &[Parameter]) -> Result<Statement> {
+    Cursor::bound(text, |tokens| parameters::bind(tokens, parameters), Cursor::statement)
 }
 
 pub fn parse_query(text: &str) -> Result<Box<Query>> {
@@ -104,7 +111,7 @@ impl Cursor<'_> {
             _ => self
                 .expect("TASK")
                 .and_then(|()| self.string("the path of a spec"))
-                .map(Statement::SubmitTask),
+                .map(|path| Statement::SubmitTask(Spec::File(path))),
         }
     }
 

@@ -65,6 +65,21 @@ pub fn replacement(expr: &Expr, schema: &DFSchema) -> Option<Expr> {
     Some(function.call(vec![argument.clone()]))
 }
 
+/// The function of this file that has this name.
+#[cfg(feature = "cluster")]
+pub fn stand_in(name: &str) -> Option<ScalarUDF> {
+    if let Some(unit) = name.strip_prefix("start_of_") {
+        return date_trunc(&unit.into());
+    }
+    if let Some(stride) = name.strip_prefix("bin_of_") {
+        return stride.strip_suffix("_micros")?.parse().ok().map(bins_of);
+    }
+    [&TO_TIME, &TRY_TO_TIME, &LENGTH]
+        .into_iter()
+        .find(|function| function.name() == name)
+        .map(|function| ScalarUDF::clone(function))
+}
+
 fn function(
     name: &str,
     parameter: DataType,
@@ -122,10 +137,14 @@ fn date_bin(stride: &ScalarValue) -> Option<ScalarUDF> {
     let ScalarValue::IntervalMonthDayNano(Some(stride)) = stride else { return None };
     let stride = Some(micros_in(*stride))
         .filter(|micros| *micros > 0 && stride.months == 0 && stride.nanoseconds % 1000 == 0)?;
-    Some(time_function(&format!("bin_of_{stride}_micros"), timestamp_type(), move |times| {
+    Some(bins_of(stride))
+}
+
+fn bins_of(stride: i64) -> ScalarUDF {
+    time_function(&format!("bin_of_{stride}_micros"), timestamp_type(), move |times| {
         let times = times.as_primitive::<TimestampMicrosecondType>();
         Ok(times.unary(|micros| micros.saturating_sub(micros.rem_euclid(stride))))
-    }))
+    })
 }
 
 /// As in PostgreSQL, a month counts as 30 days.

@@ -18,6 +18,8 @@ use datafusion::logical_expr::expr::InSubquery;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlanBuilder, Operator, TryCast, cast};
 
+#[cfg(feature = "cluster")]
+pub use self::functions::stand_in;
 pub use planning::{lenient, unify_unions};
 
 use self::functions::{LENGTH, replacement};

@@ -14,7 +14,7 @@ pub use mark::{Revival, expire, mark_unused, used_in};
 pub(super) use mark::{hide, mark_now};
 
 use super::{Segment, Snapshot};
-use crate::error::{Result, bail, some_of};
+use crate::error::{Result, invalid, some_of};
 use crate::job::Job;
 use crate::time::Interval;
 
@@ -39,10 +39,9 @@ impl Scope {
         unknown.sort();
         if !unknown.is_empty() {
             let table = &base.table;
-            bail!(
-                "{table} has no segment {}; SHOW SEGMENTS lists the ids",
-                some_of(unknown.iter().map(|id| format!("'{id}'")))
-            );
+            let ids = some_of(unknown.iter().map(|id| format!("'{id}'")));
+            return Err(invalid!("{table} has no segment {ids}; SHOW SEGMENTS lists the ids")
+                .blame(|culprit| culprit.is_segment = true));
         }
         Ok(())
     }

@@ -88,7 +88,7 @@ impl Columns {
         self.partitions.contains(&column)
     }
 
-    pub(in crate::table) fn partition_value(&self, add: &Add, column: usize) -> Result<ScalarValue> {
+    pub fn partition_value(&self, add: &Add, column: usize) -> Result<ScalarValue> {
         let field = self.schema.field(column);
         let text = add.partition_values.get(self.stored_name(column)).cloned().flatten();
         let value = match text.filter(|text| !text.is_empty()) {

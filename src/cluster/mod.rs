@@ -1,0 +1,24 @@
+//! Queries on a Ballista cluster.
+//!
+//! The client pins each table's version, prunes its segments and makes the physical plan. The
+//! scheduler cuts that into stages, and the executors read the Parquet files. A query that cannot be
+//! shipped so that its answer is certain to be the same runs locally.
+
+#[cfg(not(feature = "cluster"))]
+mod absent;
+#[cfg(feature = "cluster")]
+mod client;
+#[cfg(feature = "cluster")]
+mod codec;
+#[cfg(feature = "cluster")]
+mod nodes;
+#[cfg(feature = "cluster")]
+mod scan;
+
+#[cfg(not(feature = "cluster"))]
+pub use absent::{Cluster, Shipment, run_executor, run_scheduler};
+#[cfg(feature = "cluster")]
+pub use {
+    client::{Cluster, Shipment},
+    nodes::{run_executor, run_scheduler},
+};

@@ -1,0 +1,187 @@
+//! The overlord's routes. A task runs on after its request has been answered.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use lru::LruCache;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use super::with_slashes;
+use crate::engine::TaskRecord;
+use crate::error::{Context, Error, Result, bail, invalid};
+use crate::ingest::spec::Task;
+use crate::render::visible;
+use crate::server::{Refusal, Server, Slot, body};
+use crate::session::Session;
+use crate::sql::{Spec, Statement};
+
+const REMEMBERED: NonZeroUsize = NonZeroUsize::new(1000).unwrap();
+
+/// The tasks that this server has run lately. Older ones have their record in the lake, less their warnings.
+pub struct Tasks(Mutex<LruCache<String, Run>>);
+
+impl Default for Tasks {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::new(REMEMBERED)))
+    }
+}
+
+#[derive(Clone)]
+struct Run {
+    record: TaskRecord,
+    is_running: bool,
+    warnings: Vec<String>,
+}
+
+impl Run {
+    fn state(&self) -> &'static str {
+        match self.record.error {
+            _ if self.is_running => "RUNNING",
+            Some(_) => "FAILED",
+            None => "SUCCESS",
+        }
+    }
+}
+
+/// A statement to run as a task.
+pub struct Plan {
+    pub id: String,
+    pub kind: String,
+    pub table: String,
+    pub statement: Statement,
+}
+
+pub fn routes() -> Router<Arc<Server>> {
+    with_slashes([
+        ("/druid/indexer/v1/task", post(post_task)),
+        ("/druid/indexer/v1/task/{id}/status", get(status)),
+        ("/druid/indexer/v1/task/{id}/log", get(log)),
+    ])
+}
+
+async fn post_task(State(server): State<Arc<Server>>, body: Body) -> Result<Json<Value>, Refusal> {
+    let slot = server.load_slot()?;
+    Ok(Json(json!({"task": submit(&server, slot, body::json(body).await?).await?})))
+}
+
+pub async fn submit(server: &Arc<Server>, slot: Slot, spec: Value) -> Result<String, Refusal> {
+    let plan = move |session: &mut Session| {
+        session.look_up(|engine, _| async move {
+            let mut task =
+                Task::from_json(&spec, engine.catalog().stores()).context(|| "cannot use the spec")?;
+            let id = task.id_at(engine.catalog().clock.now());
+            if task.id.replace(id.clone()).is_some() && engine.catalog().task(&id).await?.is_some() {
+                return Err(taken(&id));
+            }
+            Ok(Plan {
+                id,
+                kind: task.kind.clone(),
+                table: task.table.clone(),
+                statement: Statement::SubmitTask(Spec::Read(Arc::new(task))),
+            })
+        })
+    };
+    Ok(start(server, slot, plan).await?)
+}
+
+/// Returns the task's id as soon as `plan` has made sense of it.
+pub async fn start(
+    server: &Arc<Server>,
+    slot: Slot,
+    plan: impl FnOnce(&mut Session) -> Result<Plan> + Send + 'static,
+) -> Result<String> {
+    let ((accept, accepted), shared) = (oneshot::channel(), server.clone());
+    let mut work = server.start(Some(slot), move |mut session| {
+        session.timeout = None;
+        let (engine, tasks) = (session.engine()?.clone(), &shared.tasks.0);
+        engine.check_writable()?;
+        let Plan { id, kind, table, statement } = plan(&mut session)?;
+        let mut record = TaskRecord {
+            id: id.clone(),
+            kind,
+            table,
+            created: engine.catalog().clock.now(),
+            duration_ms: -1,
+            error: None,
+        };
+        let running = Run { record: record.clone(), is_running: true, warnings: Vec::new() };
+        match tasks.lock() {
+            known if known.contains(&id) => return Err(taken(&id)),
+            mut known => known.put(id.clone(), running),
+        };
+        accept.send(id.clone()).ok();
+        record.error = session.run(|| Ok(statement)).err().map(|error| error.to_string());
+        record.duration_ms = engine.catalog().clock.now().millis() - record.created.millis();
+        let mut warnings = session.take_warnings();
+        // A spec leaves its own record, unless it was stopped. This must also work on an interrupted session.
+        let catalog = engine.catalog();
+        let keep = async {
+            if catalog.task(&id).await?.is_none() { catalog.record(&record).await.map(drop) } else { Ok(()) }
+        };
+        warnings.extend(
+            tokio::runtime::Handle::current()
+                .block_on(keep)
+                .err()
+                .map(|cause| format!("the task is missing from sys.tasks: {cause}")),
+        );
+        tasks.lock().put(id, Run { record, is_running: false, warnings });
+        Ok(())
+    });
+    match accepted.await {
+        Ok(id) => {
+            work.detach();
+            Ok(id)
+        }
+        Err(_) => work.finish().await.and_then(|()| bail!("the task did not start")),
+    }
+}
+
+fn taken(id: &str) -> Error {
+    invalid!("the task {id} already exists; give the spec another id, or none")
+}
+
+async fn find(server: &Arc<Server>, id: String) -> Result<Run, Refusal> {
+    let (missing, known) = (
+        Refusal(StatusCode::NOT_FOUND, format!("there is no task {id}")),
+        server.tasks.0.lock().get(&id).cloned(),
+    );
+    if let Some(run) = known.clone().filter(|run| run.is_running || run.record.error.is_none()) {
+        return Ok(run);
+    }
+    // An error may quote a row, and the lake's record is the one that ERASE reaches.
+    let record = server
+        .perform(|session| session.look_up(|engine, _| async move { engine.catalog().task(&id).await }))
+        .await?;
+    record.map(|record| Run { record, is_running: false, warnings: Vec::new() }).or(known).ok_or(missing)
+}
+
+async fn status(State(server): State<Arc<Server>>, Path(id): Path<String>) -> Result<Json<Value>, Refusal> {
+    let run = find(&server, id).await?;
+    let (state, record) = (run.state(), run.record);
+    let status = json!({
+        "id": record.id, "groupId": record.id, "type": record.kind,
+        "createdTime": record.created.to_string(), "queueInsertionTime": record.created.to_string(),
+        "statusCode": state, "status": state, "runnerStatusCode": if run.is_running { "RUNNING" } else { "NONE" },
+        "duration": record.duration_ms, "location": {"host": null, "port": -1, "tlsPort": -1},
+        "dataSource": record.table, "errorMsg": record.error,
+    });
+    Ok(Json(json!({"task": record.id, "status": status})))
+}
+
+async fn log(State(server): State<Arc<Server>>, Path(id): Path<String>) -> Result<String, Refusal> {
+    let run = find(&server, id).await?;
+    let TaskRecord { id, kind, table, created, error, .. } = &run.record;
+    let warnings = run.warnings.iter().map(|warning| format!("Warning: {warning}"));
+    let lines = [format!("{created} The {kind} task {id} started on {table}")].into_iter().chain(warnings);
+    let lines = lines
+        .chain(error.iter().map(|error| format!("Error: {error}")))
+        .chain([format!("Status: {}", run.state())]);
+    Ok(lines.map(|line| visible(&line).into_owned() + "\n").collect())
+}

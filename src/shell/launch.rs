@@ -1,0 +1,74 @@
+//! Turns the flags into a session, and runs the subcommands.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use super::flags::{Command, Flags};
+use super::report;
+use crate::cluster::{self, Cluster};
+use crate::error::{Context, Result, bail};
+use crate::remote::Client;
+use crate::server::{self, Server};
+use crate::session::{Session, Surroundings, Threads};
+use crate::storage::Fence;
+
+pub fn session(flags: &Flags, fence: Option<Arc<Fence>>) -> Result<Session> {
+    let session = match &flags.host {
+        Some(host) => {
+            let user =
+                flags.user.clone().map_or_else(server::login_from_environment, |user| Ok(Some(user)))?;
+            Session::connect(Client::new(host.clone(), user, flags.options().read_only)?, &flags.options())?
+        }
+        None => {
+            let cluster = flags.cluster.as_ref().map(Cluster::at).transpose()?;
+            Session::open_with(&flags.lake, &flags.options(), Surroundings::default(), fence, cluster)?
+        }
+    };
+    for (key, value) in &flags.settings {
+        session.set(key, value).context(|| "-c")?;
+    }
+    Ok(session)
+}
+
+/// Exits with 2 if the command cannot start as its flags ask, and with 1 if it fails later.
+pub fn run(command: &Command, flags: &Flags) -> ExitCode {
+    let (error, code) = match prepare(command, flags).map(|work| work()) {
+        Ok(Ok(())) => return ExitCode::SUCCESS,
+        Ok(Err(error)) => (error, 1),
+        Err(error) => (error, 2),
+    };
+    report("Error", &error.to_string());
+    ExitCode::from(code)
+}
+
+fn prepare<'a>(command: &'a Command, flags: &Flags) -> Result<Box<dyn FnOnce() -> Result<()> + 'a>> {
+    if flags.is_for_shell() {
+        bail!("-e, -f and --host are for the shell, and cannot go with a subcommand");
+    }
+    let resources = flags.options().resources()?;
+    let threads = move || Threads::start(resources.threads);
+    Ok(match command {
+        Command::Completions { shell } => Box::new(|| {
+            // The generator panics on a closed pipe, so it gets a buffer.
+            io::stdout().write_all(&Flags::completions(*shell)).ok();
+            Ok(())
+        }),
+        Command::Serve(settings) => {
+            let server =
+                Server::new(session(flags, Some(settings.fence(&flags.lake)?))?, settings.clone(), report)?;
+            Box::new(|| server.run())
+        }
+        Command::Scheduler { listen } => {
+            Box::new(move || threads()?.handle.block_on(cluster::run_scheduler(*listen)))
+        }
+        Command::Executor { listen, scheduler } => Box::new(move || {
+            threads()?.handle.block_on(cluster::run_executor(
+                *listen,
+                scheduler,
+                resources.threads,
+                resources.memory_bytes,
+            ))
+        }),
+    })
+}
