@@ -42,8 +42,15 @@ pub fn connect(
             .with_client_options(ClientOptions::new().with_timeout(Duration::from_secs(120)));
         for (name, value) in variables.iter().filter(|(name, _)| name.starts_with("AWS_")) {
             let Ok(key) = name.to_lowercase().parse() else { continue };
-            if matches!(key, Key::AccessKeyId | Key::Token | Key::Region | Key::DefaultRegion)
-                && !value.bytes().all(|byte| byte.is_ascii_graphic())
+            if matches!(
+                key,
+                Key::AccessKeyId
+                    | Key::Token
+                    | Key::Region
+                    | Key::DefaultRegion
+                    | Key::Endpoint
+                    | Key::S3Endpoint
+            ) && !value.bytes().all(|byte| byte.is_ascii_graphic())
             {
                 bail!("{name} has a space or a character that it cannot hold");
             }
@@ -88,9 +95,7 @@ fn check_credentials(variables: &BTreeMap<&str, &str>) -> Result<()> {
 
 fn is_plain_http(endpoint: &str) -> Result<bool> {
     match Url::parse(endpoint).as_ref().map(Url::scheme) {
-        Ok(scheme @ ("http" | "https")) if endpoint.parse::<axum::http::Uri>().is_ok() => {
-            Ok(scheme == "http")
-        }
+        Ok(scheme @ ("http" | "https")) => Ok(scheme == "http"),
         _ => bail!("the endpoint '{endpoint}' is not a URL such as https://s3.example.com"),
     }
 }

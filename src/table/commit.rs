@@ -10,11 +10,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Mutex;
+
 use super::draft::Draft;
 use super::segment::FileKey;
 use super::{Change, Reads, Segment, Snapshot, Table, Version, dropping};
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Job, Receipt};
+use crate::storage::CacheKey;
 
 /// Commits `change`, which was planned on `base`; with no base it creates the table.
 pub async fn commit(
@@ -23,7 +26,7 @@ pub async fn commit(
     mut change: Change,
     job: &Job,
 ) -> Result<Version> {
-    let (mut current, turn) = (base.cloned(), table.turn.lock().await);
+    let (mut current, turn) = (base.cloned(), queue_of(table).lock_owned().await);
     for lost_races in 0.. {
         current = match &current {
             Some(current) => current.refresh().await?,
@@ -44,6 +47,13 @@ pub async fn commit(
         back_off(lost_races).await;
     }
     Err(conflict(table, "kept committing first"))
+}
+
+/// Lets the writers in one process commit one by one, rather than all race for each version. Nothing
+/// but speed depends on it, so it can live in the cache.
+fn queue_of(table: &Table) -> Arc<Mutex<()>> {
+    let key = CacheKey { file: table.folder.url().as_str().into(), kind: "commit queue", part: (0, 0) };
+    table.cache.get(&key).unwrap_or_else(|| table.cache.insert(key, Mutex::new(()), 0))
 }
 
 /// Waits a random time that grows with the number of races lost.

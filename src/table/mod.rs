@@ -44,10 +44,6 @@ pub use write::{SegmentWriter, fit};
 use crate::storage::{Cache, Folder};
 use crate::time::Clock;
 
-/// Lets the writers in one process commit one by one, rather than all race for each version. Nothing
-/// but speed depends on it.
-pub type Turn = std::sync::Arc<tokio::sync::Mutex<()>>;
-
 /// Where a table is, or would be. It says nothing about whether one exists there.
 #[derive(Clone, Debug)]
 pub struct Table {
@@ -58,7 +54,6 @@ pub struct Table {
     pub folder: Folder,
     pub cache: Cache,
     pub clock: Clock,
-    pub turn: Turn,
 }
 
 impl std::fmt::Display for Table {

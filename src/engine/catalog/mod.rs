@@ -5,116 +5,34 @@
 
 mod journal;
 mod names;
+mod place;
+mod schemas;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
 pub use journal::{LoadRecord, Record, RecordId, TaskRecord};
 pub use names::{SYSTEM_SCHEMAS, TOP_LEVEL};
+pub use place::{Entry, Place};
 
-use crate::error::{Context, Error, Result, bail, did_you_mean, invalid};
-use crate::job::Job;
+use crate::error::{Result, bail, did_you_mean, invalid};
 use crate::sql::{Name, TableRef};
 use crate::storage::{Cache, Folder, Stores};
 use crate::table::schema::position_of;
-use crate::table::{Snapshot, Table, Turn, dropping};
+use crate::table::{Snapshot, Table};
 use crate::time::Clock;
 
 /// In the lake and in each schema, the folder for what is not a table.
 const OWN_FOLDER: &str = "_lakesh";
-const TRASH: &str = "_lakesh/trash";
-const SCHEMA_FILE: &str = "_lakesh/schema.json";
 const SCHEMA_SUFFIX: &str = ".db";
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Entry {
-    /// The text of its query.
-    View(String),
-    /// The address of its folder.
-    Location(String),
-}
 
 /// What a name stands for.
 #[derive(Clone, Debug)]
 pub enum Object {
     Table { snapshot: Arc<Snapshot>, is_external: bool },
     View { text: String, is_temporary: bool },
-}
-
-/// A name as the lake spells it, and the folder of its schema.
-#[derive(Clone, Debug)]
-pub struct Place {
-    pub name: Name,
-    folder: Folder,
-}
-
-impl Place {
-    fn entry_path(&self) -> String {
-        format!("catalog/{}.json", self.name.name)
-    }
-
-    /// Returns false if there is one already and `replace` is not set.
-    pub async fn write_entry(&self, entry: &Entry, replace: bool) -> Result<bool> {
-        let (folder, bytes) = (self.folder.child(OWN_FOLDER)?, serde_json::to_vec(entry)?.into());
-        if replace {
-            folder.set(&self.entry_path(), Some(bytes)).await.map(|()| true)
-        } else {
-            folder.put_new(&self.entry_path(), bytes).await
-        }
-    }
-
-    async fn read_entry(&self) -> Result<Option<Entry>> {
-        let Some(bytes) = self.folder.child(OWN_FOLDER)?.get(&self.entry_path()).await? else {
-            return Ok(None);
-        };
-        let broken =
-            || format!("the catalog entry {}/{OWN_FOLDER}/{} is damaged", self.folder, self.entry_path());
-        serde_json::from_slice(&bytes).map(Some).context(broken)
-    }
-
-    pub async fn delete_entry(&self) -> Result<()> {
-        self.folder.child(OWN_FOLDER)?.set(&self.entry_path(), None).await
-    }
-
-    /// Deletes the entry of a name that was found to stand for nothing.
-    pub async fn forget_lost_location(&self) -> Result<()> {
-        match self.read_entry().await? {
-            Some(Entry::Location(_)) => self.delete_entry().await,
-            _ => Ok(()),
-        }
-    }
-
-    /// Deletes the table in the lake's own folder, so that a crash leaves it whole or gone.
-    pub async fn drop_table(&self, base: &Arc<Snapshot>, job: &Job) -> Result<()> {
-        if self.folder.is_remote() {
-            dropping::begin(base, job).await?;
-            let unfinished =
-                |error: Error| error.note("The table is gone; run the statement again to delete its files");
-            return dropping::finish(&base.table).await.map(drop).map_err(unfinished);
-        }
-        discard(&self.folder, &self.name.name, job).await
-    }
-
-    /// Deletes what a drop that was cut short has left. Returns whether it is known to be `table`'s.
-    pub async fn finish_drop(&self, table: &Table) -> Result<bool> {
-        if self.folder.is_remote() {
-            dropping::finish(table).await
-        } else {
-            self.folder.remove_moved(TRASH).await.map(|()| false)
-        }
-    }
-}
-
-/// Removes a folder on disk in one step, and then clears the trash, of earlier crashes too.
-async fn discard(parent: &Folder, name: &str, job: &Job) -> Result<()> {
-    job.begin_commit()?;
-    parent.move_child(name, TRASH).await?;
-    job.finish_commit();
-    parent.remove_moved(TRASH).await
 }
 
 /// A table's folder and name.
@@ -128,7 +46,7 @@ pub struct Catalog {
     snapshots: Arc<Mutex<HashMap<TableKey, Arc<Snapshot>>>>,
     /// Where tables in the lake's own folders were last found, by name as typed.
     places: Arc<Mutex<HashMap<Name, Place>>>,
-    turns: Arc<Mutex<HashMap<url::Url, Turn>>>,
+
     /// The name and text of each temporary view, by name in lower case.
     temporary_views: Mutex<HashMap<String, (String, String)>>,
 }
@@ -141,20 +59,15 @@ impl Catalog {
             clock,
             snapshots: Arc::default(),
             places: Arc::default(),
-            turns: Arc::default(),
+
             temporary_views: Mutex::default(),
         }
     }
 
     /// The same lake and caches, without the temporary views.
     pub fn fork(&self) -> Self {
-        let (snapshots, places, turns) = (self.snapshots.clone(), self.places.clone(), self.turns.clone());
-        Self {
-            snapshots,
-            places,
-            turns,
-            ..Self::new(self.lake.clone(), self.cache.clone(), self.clock.clone())
-        }
+        let (snapshots, places) = (self.snapshots.clone(), self.places.clone());
+        Self { snapshots, places, ..Self::new(self.lake.clone(), self.cache.clone(), self.clock.clone()) }
     }
 
     /// The name and text of each.
@@ -175,7 +88,7 @@ impl Catalog {
         Table {
             name: name.into(),
             quoted: quoted.into(),
-            turn: self.turns.lock().entry(folder.url().clone()).or_default().clone(),
+
             folder,
             cache: self.cache.clone(),
             clock: self.clock.clone(),
@@ -293,65 +206,6 @@ impl Catalog {
         names.sort();
         names.dedup();
         Ok(names)
-    }
-
-    /// The schemas besides the top level, sorted.
-    pub async fn schemas(&self) -> Result<Vec<String>> {
-        let (folders, _) = self.lake.children().await?;
-        let mut names: Vec<String> =
-            folders.iter().filter_map(|name| Some(name.strip_suffix(SCHEMA_SUFFIX)?.to_owned())).collect();
-        names.sort();
-        Ok(names)
-    }
-
-    /// A schema as the lake spells it, or `None` if there is no such schema.
-    pub async fn find_schema(&self, typed: &str) -> Result<Option<String>> {
-        let names = self.schemas().await?;
-        Ok(position_of(names.iter().map(String::as_str), typed).map(|at| names[at].clone()))
-    }
-
-    async fn schema(&self, typed: Option<&str>) -> Result<(Option<String>, Folder)> {
-        let Some(typed) = typed else { return Ok((None, self.lake.clone())) };
-        match self.find_schema(typed).await? {
-            Some(name) => Ok((Some(name.clone()), self.lake.child(&format!("{name}{SCHEMA_SUFFIX}"))?)),
-            None if names::is_top_level(typed) => Ok((None, self.lake.clone())),
-            None if names::is_system(typed) => bail!("the tables of {typed} can only be queried"),
-            None => Err(invalid!(
-                "there is no schema {typed}; CREATE SCHEMA makes one{}",
-                did_you_mean(typed, self.schemas().await?)
-            )
-            .about(typed)),
-        }
-    }
-
-    pub async fn create_schema(&self, name: &str) -> Result<()> {
-        names::check_schema(name)?;
-        // An object store has no empty folders, so a schema holds at least this file.
-        self.lake.set(&format!("{name}{SCHEMA_SUFFIX}/{SCHEMA_FILE}"), Some("{}".into())).await
-    }
-
-    /// Removes a schema that holds nothing but lakesh's own files.
-    pub async fn drop_schema(&self, name: &str, job: &Job) -> Result<()> {
-        let (_, folder) = self.schema(Some(name)).await?;
-        let (names, (_, files)) = (self.names_in(&folder).await?, folder.children().await?);
-        if !names.is_empty() || !files.is_empty() {
-            bail!(
-                "the schema {name} still holds {}; drop them first",
-                crate::error::some_of(names.iter().chain(&files))
-            );
-        }
-        if !folder.is_remote() {
-            return discard(&self.lake, folder.name(), job).await;
-        }
-        let others = folder
-            .list(OWN_FOLDER)
-            .await?
-            .into_iter()
-            .map(|file| file.path)
-            .filter(|path| path != SCHEMA_FILE);
-        folder.delete_all(others.collect()).await?;
-        job.begin_commit()?;
-        folder.set(SCHEMA_FILE, None).await
     }
 
     /// The places in one schema that may hold a table or view.

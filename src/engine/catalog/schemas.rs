@@ -1,0 +1,71 @@
+//! Schemas, each a folder `NAME.db` in the lake.
+
+use super::place::discard;
+use super::{Catalog, OWN_FOLDER, SCHEMA_SUFFIX, names};
+use crate::error::{Result, bail, did_you_mean, invalid};
+use crate::job::Job;
+use crate::storage::Folder;
+use crate::table::schema::position_of;
+
+const SCHEMA_FILE: &str = "_lakesh/schema.json";
+
+impl Catalog {
+    /// The schemas besides the top level, sorted.
+    pub async fn schemas(&self) -> Result<Vec<String>> {
+        let (folders, _) = self.lake.children().await?;
+        let mut names: Vec<String> =
+            folders.iter().filter_map(|name| Some(name.strip_suffix(SCHEMA_SUFFIX)?.to_owned())).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    /// A schema as the lake spells it, or `None` if there is no such schema.
+    pub async fn find_schema(&self, typed: &str) -> Result<Option<String>> {
+        let names = self.schemas().await?;
+        Ok(position_of(names.iter().map(String::as_str), typed).map(|at| names[at].clone()))
+    }
+
+    pub(super) async fn schema(&self, typed: Option<&str>) -> Result<(Option<String>, Folder)> {
+        let Some(typed) = typed else { return Ok((None, self.lake.clone())) };
+        match self.find_schema(typed).await? {
+            Some(name) => Ok((Some(name.clone()), self.lake.child(&format!("{name}{SCHEMA_SUFFIX}"))?)),
+            None if names::is_top_level(typed) => Ok((None, self.lake.clone())),
+            None if names::is_system(typed) => bail!("the tables of {typed} can only be queried"),
+            None => Err(invalid!(
+                "there is no schema {typed}; CREATE SCHEMA makes one{}",
+                did_you_mean(typed, self.schemas().await?)
+            )
+            .about(typed)),
+        }
+    }
+
+    pub async fn create_schema(&self, name: &str) -> Result<()> {
+        names::check_schema(name)?;
+        // An object store has no empty folders, so a schema holds at least this file.
+        self.lake.set(&format!("{name}{SCHEMA_SUFFIX}/{SCHEMA_FILE}"), Some("{}".into())).await
+    }
+
+    /// Removes a schema that holds nothing but lakesh's own files.
+    pub async fn drop_schema(&self, name: &str, job: &Job) -> Result<()> {
+        let (_, folder) = self.schema(Some(name)).await?;
+        let (names, (_, files)) = (self.names_in(&folder).await?, folder.children().await?);
+        if !names.is_empty() || !files.is_empty() {
+            bail!(
+                "the schema {name} still holds {}; drop them first",
+                crate::error::some_of(names.iter().chain(&files))
+            );
+        }
+        if !folder.is_remote() {
+            return discard(&self.lake, folder.name(), job).await;
+        }
+        let others = folder
+            .list(OWN_FOLDER)
+            .await?
+            .into_iter()
+            .map(|file| file.path)
+            .filter(|path| path != SCHEMA_FILE);
+        folder.delete_all(others.collect()).await?;
+        job.begin_commit()?;
+        folder.set(SCHEMA_FILE, None).await
+    }
+}
