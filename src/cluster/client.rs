@@ -28,13 +28,13 @@ use crate::error::{Error, Result, damaged, invalid};
 use crate::scan::SegmentTable;
 use crate::storage::Stores;
 
-/// The steps that give the same rows when each partition runs in another process.
+/// The steps that give the same rows when each partition runs in another process. A union is not
+/// one: with an empty branch, Ballista loses rows of the others.
 const SHIPPABLE: &[&str] = &[
     "AggregateExec",
     "CoalescePartitionsExec",
     "CooperativeExec",
     "DataSourceExec",
-    "EmptyExec",
     "FilterExec",
     "GlobalLimitExec",
     "LocalLimitExec",
@@ -43,7 +43,6 @@ const SHIPPABLE: &[&str] = &[
     "SortExec(TopK)",
     "SortMergeJoinExec",
     "SortPreservingMergeExec",
-    "UnionExec",
 ];
 /// The fewest tasks in a stage, whatever the cores of the client.
 const MIN_PARTITIONS: usize = 8;
@@ -130,8 +129,10 @@ fn check_steps(plan: &Arc<dyn ExecutionPlan>) -> Result<(), String> {
             (_, Some(exchange)) => !exchange.preserve_order(),
             _ => SHIPPABLE.contains(&step.name()),
         };
-        obstacle =
-            obstacle.take().or((!is_safe).then(|| format!("its {} must run in one process", step.name())));
+        obstacle = obstacle.take().or((!is_safe).then(|| match step.name() {
+            "EmptyExec" => "a part of it has no rows to read".to_owned(),
+            name => format!("its {name} must run in one process"),
+        }));
         Ok(TreeNodeRecursion::Continue)
     });
     obstacle.map_or(Ok(()), Err)
@@ -181,16 +182,16 @@ fn failure(scheduler: &str, cause: &DataFusionError) -> Error {
     if let Some(message) = quoted("kind: Invalid, message: \"") {
         return invalid!("{message}");
     }
-    let why = if text.contains("ConnectError") {
-        "a process of it cannot be reached"
-    } else {
-        text.rsplit_once("(\"")
-            .and_then(|(_, innermost)| innermost.split('"').next())
-            .or(text.rsplit("failed: ").next())
-            .unwrap_or(&text)
+    let innermost = text.rsplit_once("(\"").and_then(|(_, innermost)| innermost.split('"').next());
+    let why = match innermost.or(text.rsplit(['(', ':']).next()).unwrap_or(&text).trim().trim_end_matches(')')
+    {
+        _ if text.contains("ConnectError") => "a process of it cannot be reached",
+        "DivideByZero" => return invalid!("Divide by zero error"),
+        why if text.contains("CastError") => return invalid!("{why}"),
+        why => why,
     };
     damaged!(
-        "the query failed on the cluster at {scheduler}: {why}. Check the scheduler and its executors and run it again, or leave out --cluster"
+        "the query failed on the cluster at {scheduler}: {why}. Check the scheduler and its executors; if the fault may be in the query or its data, it tells more without --cluster"
     )
 }
 

@@ -102,12 +102,17 @@ impl Engine {
     pub fn fork(&self) -> Self {
         Self {
             catalog: self.catalog.fork(),
-            settings: Mutex::new(self.settings.lock().clone()),
+            settings: Mutex::new(self.settings.lock().fork()),
 
             is_read_only: self.is_read_only,
             cluster: self.cluster.clone(),
             is_stdin_free: AtomicBool::new(false),
         }
+    }
+
+    /// Makes `information_schema` name its schemas as Druid's clients expect.
+    pub fn speak_druid(&self) {
+        self.settings.lock().switches.speaks_druid = true;
     }
 
     pub fn catalog(&self) -> &Catalog {
@@ -145,7 +150,7 @@ impl Engine {
     fn take_stdin(&self) -> Result<()> {
         if !self.is_stdin_free.swap(false, Ordering::Relaxed) {
             bail!(
-                "standard input holds the statements, or has been read already; pipe the data to lakesh -e \"LOAD STDIN …\""
+                "standard input holds the statements, has been read already, or was not sent; pipe the data to lakesh -e \"LOAD STDIN …\""
             );
         }
         Ok(())

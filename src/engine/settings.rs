@@ -22,6 +22,9 @@ const FIXED: &[&str] = &[
 ];
 
 pub const ESCAPE_FORMULAS: &str = "lakesh.csv.escape_formulas";
+/// Settings by which memory is set aside before any row is read, each with its greatest value.
+const BOUNDED: &[(&str, u64)] =
+    &[("datafusion.execution.batch_size", 1 << 24), ("datafusion.execution.target_partitions", 4096)];
 const SPARKS_AUTO_MERGE: &str = "spark.databricks.delta.schema.automerge.enabled";
 
 /// The cores and memory that a session may use.
@@ -52,6 +55,8 @@ pub struct Switches {
     pub scan: ScanOptions,
     pub auto_merge: bool,
     pub escape_formulas: bool,
+    /// Not a setting: whether listings name schemas as Druid does.
+    pub speaks_druid: bool,
 }
 
 impl Switches {
@@ -72,6 +77,7 @@ pub struct Settings {
     defaults: Arc<SessionConfig>,
     /// What has been set, and with no value reset.
     pub changed: BTreeMap<String, Option<String>>,
+    is_served: bool,
 }
 
 impl Settings {
@@ -91,7 +97,13 @@ impl Settings {
             defaults: Arc::new(state.config().clone()),
             state,
             changed: BTreeMap::new(),
+            is_served: false,
         })
+    }
+
+    /// For one of a server's requests, which must not be able to exhaust the machine by a setting.
+    pub fn fork(&self) -> Self {
+        Self { changed: BTreeMap::new(), is_served: true, ..self.clone() }
     }
 
     /// With no value, back to the default.
@@ -121,6 +133,15 @@ impl Settings {
         let Some(value) = value.or(default.value.as_deref()) else {
             bail!("{key} has no default to go back to; set it to a value")
         };
+        match BOUNDED.iter().find(|(name, _)| *name == key) {
+            Some((_, most)) if value.parse().is_ok_and(|value: u64| value > *most) => {
+                bail!("{key} can be at most {most}")
+            }
+            None if self.is_served && boolean(value).is_err() && Some(value) != default.value.as_deref() => {
+                bail!("{key} cannot be set by a request; start the server with -c {key}=…")
+            }
+            _ => {}
+        }
         self.state.config_mut().options_mut().set(&key, value).context(|| format!("cannot set {key}"))
     }
 

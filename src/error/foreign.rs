@@ -101,6 +101,15 @@ impl Error {
                 ),
                 other => Self::from_cause(ErrorKind::Invalid, other),
             },
+            DataFusionError::NotImplemented(what)
+                if ["expression InSubquery(", "expression Exists("]
+                    .iter()
+                    .any(|kind| what.contains(kind)) =>
+            {
+                invalid!(
+                    "not supported: IN or EXISTS with a subquery, other than in WHERE or HAVING; use a LEFT JOIN"
+                )
+            }
             DataFusionError::NotImplemented(what) => invalid!("not supported: {}", excerpt(what)),
             DataFusionError::ResourcesExhausted(_) => invalid!(
                 "the statement needs more memory than it may use; raise --memory-limit, or \

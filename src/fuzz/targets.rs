@@ -152,8 +152,13 @@ fn index_files() {
 #[test]
 fn manifests() {
     let (lake, path) = lake_with("_lakesh/manifests/*.json");
+    // Under a name with no checksum, a mutant gets further than that.
+    let commit = lake.path().join("t/_delta_log/00000000000000000001.json");
+    let named = std::fs::read_to_string(&commit).unwrap();
+    std::fs::write(commit, named.replace(path.file_name().unwrap().to_str().unwrap(), "mutant.json"))
+        .unwrap();
     mutate("manifests", &[std::fs::read(&path).unwrap()], 100, |bytes| {
-        std::fs::write(&path, bytes).unwrap();
+        std::fs::write(path.with_file_name("mutant.json"), bytes).unwrap();
         let session = open(&lake, true);
         for sql in [
             "SHOW SEGMENTS FROM t",

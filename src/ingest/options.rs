@@ -62,8 +62,8 @@ pub struct ReadOptions {
     /// Text that means NULL, besides an empty field and `\N`.
     pub null_value: Option<String>,
 
-    /// Whether an empty field is the empty string rather than NULL.
-    pub empty_is_text: bool,
+    /// Every line but an empty one is a row, and an empty field is the empty string.
+    pub is_verbatim: bool,
     pub json_root: Option<JsonPath>,
     pub strip_outer_array: Option<bool>,
     pub read_json_by_line: Option<bool>,
@@ -94,7 +94,7 @@ impl ReadOptions {
         "skip_lines",
         "header",
         "null_value",
-        "empty_is_null",
+        "verbatim",
         "json_root",
         "strip_outer_array",
         "read_json_by_line",
@@ -141,7 +141,7 @@ impl ReadOptions {
             }
             "header" => self.header = if boolean(value)? { Header::First } else { Header::Dropped(0) },
             "null_value" => self.null_value = Some(value.to_owned()),
-            "empty_is_null" => self.empty_is_text = !boolean(value)?,
+            "verbatim" => self.is_verbatim = boolean(value)?,
             "json_root" => self.json_root = Some(value.parse()?),
             "strip_outer_array" => self.strip_outer_array = Some(boolean(value)?),
             "read_json_by_line" => self.read_json_by_line = Some(boolean(value)?),

@@ -8,7 +8,7 @@ use datafusion::logical_expr::type_coercion::binary::type_union_resolution;
 use deltalake_core::kernel::Add;
 
 use super::Input;
-use crate::error::{Result, invalid};
+use crate::error::{Error, Result, invalid};
 use crate::job::Job;
 use crate::scan::{ScanOptions, SegmentTable};
 use crate::table::schema::{self, sql_type};
@@ -29,7 +29,10 @@ pub async fn table(inputs: &[Input], host: &Table, job: &Job) -> Result<SegmentT
         };
         let segment = Segment::of_file(add);
         let found: Fields = SegmentReader::file_schema(host, &segment)
-            .await?
+            .await
+            .map_err(|cause| {
+                Error::new(cause.kind(), cause.to_string().replace(segment.path(), &input.name))
+            })?
             .fields()
             .iter()
             .map(|field| normal(field))

@@ -7,14 +7,14 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::body::{Body, BodyDataStream, HttpBody};
 use axum::extract::{Path, Query, State};
 use axum::http::header::{CONTENT_TYPE, EXPECT};
 use axum::http::{HeaderMap, StatusCode, Uri};
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use axum::routing::{get, put};
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -22,13 +22,14 @@ use serde_json::{Map, Value};
 
 use super::{Refusal, Server, access, body};
 use crate::engine::{MAX_TIMEOUT_SECONDS, RecordId, Reply, is_load_option};
-use crate::error::{Result, bail, invalid};
+use crate::error::{Error, Result, bail, invalid};
 use crate::ingest::Input;
 use crate::render::{self, visible};
 use crate::session::Session;
 use crate::sql::{Load, LoadSource, Name, Statement, TableRef};
 
 const ERROR_LOG: &str = "/api/_load_error_log";
+const MAX_WARNING_CHARS: usize = 500;
 const REDIRECTED: &str = "redirected=true";
 
 /// Doris's defaults, where they differ from those of `LOAD`. A later option overrides an earlier one.
@@ -37,9 +38,18 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("format", "csv"),
     ("column_separator", "\\t"),
     ("enclose", ""),
-    ("empty_is_null", "false"),
+    ("verbatim", "true"),
+    ("decimal_separator", "."),
     ("strip_outer_array", "false"),
     ("strict_mode", "false"),
+];
+
+/// Doris's headers that change what a load means, and that lakesh does not have. Others are ignored.
+const REFUSED: &[(&str, &str)] = &[
+    ("hidden_columns", "merge_type and delete"),
+    ("unique_key_update_mode", "merge_type or partial_columns"),
+    ("partial_update_new_key_behavior", "partial_columns"),
+    ("temporary_partitions", "where"),
 ];
 
 pub fn routes() -> Router<Arc<Server>> {
@@ -47,7 +57,7 @@ pub fn routes() -> Router<Arc<Server>> {
 }
 
 /// The labels that are being loaded, each with its table's folder.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Labels(Arc<Mutex<HashSet<(String, String)>>>);
 
 /// Frees a label when it is dropped.
@@ -57,7 +67,7 @@ impl Labels {
     fn claim(&self, table: String, label: &str) -> Option<Claim> {
         let key = (table, label.to_owned());
         let is_free = self.0.lock().insert(key.clone());
-        is_free.then(|| Claim(Self(self.0.clone()), key))
+        is_free.then(|| Claim(self.clone(), key))
     }
 }
 
@@ -100,7 +110,10 @@ async fn stream_load(
     let label = Some(text("label")).filter(|label| !label.is_empty());
     let (size, mut pieces) = (body.size_hint().lower(), body.into_data_stream());
     let table = TableRef::Named(Name { schema: Some(db), name: table });
-    let is_too_large = size > server.settings.max_body as u64;
+    let timeout = text("timeout")
+        .parse()
+        .map_or(server.settings.load_timeout, |seconds: u32| Duration::from_secs(seconds.into()));
+    let (started, is_too_large) = (Instant::now(), size > server.settings.max_body as u64);
     let loaded = match is_too_large {
         true => Err(invalid!(
             "{}; send it in parts, or raise --max-body",
@@ -108,12 +121,10 @@ async fn stream_load(
         )),
         false => load(&server, table, label.clone(), &headers, &mut pieces).await,
     };
-    body::discard(
-        &mut pieces,
-        if is_too_large { Duration::from_secs(3) } else { server.settings.load_timeout },
-    )
-    .await;
-    let (reply, failure) = loaded.or_else(|error| {
+    let patience =
+        if is_too_large { Duration::from_secs(3) } else { timeout.saturating_sub(started.elapsed()) };
+    server.abandon.run_until_cancelled(body::discard(&mut pieces, patience)).await;
+    let refusal = |error: Error| {
         Reply::refusal(
             label.as_deref().unwrap_or_default(),
             &text("comment"),
@@ -121,29 +132,68 @@ async fn stream_load(
             None,
             &error.to_string(),
         )
-        .map(|reply| (reply, None))
-    })?;
-    Ok(([(CONTENT_TYPE, "application/json")], as_json(&reply, failure, &origin)?).into_response())
+    };
+    Ok(loaded.or_else(|error| refusal(error).map(Outcome::from))?.response(&origin)?)
 }
 
-/// Returns the reply, and for a load that began and failed the whole of its error.
+struct Outcome {
+    reply: Reply,
+    /// For a load that began and failed, the whole of its error.
+    failure: Option<Error>,
+    warnings: Vec<String>,
+}
+
+impl From<Reply> for Outcome {
+    fn from(reply: Reply) -> Self {
+        Self { reply, failure: None, warnings: Vec::new() }
+    }
+}
+
+impl Outcome {
+    /// Doris's reply has no place for warnings, so they go in headers.
+    fn response(self, origin: &str) -> Result<Response> {
+        let mut line = Vec::new();
+        render::write_json_lines(&self.reply.row, &mut line)?;
+        let mut fields: Map<String, Value> = serde_json::from_slice(&line)?;
+        fields.retain(|_, value| !value.is_null());
+        if let Some(error) = self.failure {
+            fields.extend([("Status".into(), "Fail".into()), ("Message".into(), error.to_string().into())]);
+        }
+        fields.extend(
+            self.reply.rejects.map(|id| ("ErrorURL".into(), format!("{origin}{ERROR_LOG}?file={id}").into())),
+        );
+        let spelt = |warning: &String| {
+            visible(warning)
+                .chars()
+                .take(MAX_WARNING_CHARS)
+                .map(|c| if c.is_ascii() { c } else { '?' })
+                .collect::<String>()
+        };
+        let warnings =
+            AppendHeaders(self.warnings.iter().map(|warning| ("x-lakesh-warning", spelt(warning))));
+        Ok(([(CONTENT_TYPE, "application/json")], warnings, serde_json::to_string_pretty(&fields)? + "\n")
+            .into_response())
+    }
+}
+
 async fn load(
     server: &Arc<Server>,
     table: TableRef,
     label: Option<String>,
     headers: &HeaderMap,
     pieces: &mut BodyDataStream,
-) -> Result<(Reply, Option<String>)> {
+) -> Result<Outcome> {
     let options = options(headers, server.settings.load_timeout)?;
     let slot = server.load_slot().map_err(|busy| invalid!("{}", busy.1))?;
-    let ((input, upload), labels) = (Input::arriving("the request's body")?, Labels(server.labels.0.clone()));
+    let ((input, upload), labels) = (Input::arriving("the request's body")?, server.labels.clone());
     let mut work = server.start(Some(slot), move |mut session: Session| {
         session.timeout = None;
         let base = session.look_up(|engine, job| engine.snapshot(table.clone(), job))?;
         let claim = label.as_ref().map(|label| (label, labels.claim(base.table.folder.to_string(), label)));
         if let Some((label, None)) = claim {
             let message = format!("Label [{label}] has already been used, by a load that is still running");
-            return Ok((Reply::refusal(label, "", "Label Already Exists", Some("RUNNING"), &message)?, None));
+            return Reply::refusal(label, "", "Label Already Exists", Some("RUNNING"), &message)
+                .map(Outcome::from);
         }
         let load = Load {
             source: LoadSource::sent(input),
@@ -153,12 +203,11 @@ async fn load(
             condition: None,
             layout: None,
         };
-        let result = session.run(|| Ok(Statement::Load(Box::new(load)))).map(drop);
-        match (session.last_job().kept::<Reply>(), result) {
-            (Some(reply), result) => Ok((reply, result.err().map(|error| error.to_string()))),
-            (None, Err(error)) => Err(error),
-            (None, Ok(())) => bail!("the load left no reply"),
-        }
+        let failure = session.run(|| Ok(Statement::Load(Box::new(load)))).err();
+        let Some(reply) = session.last_job().kept() else {
+            return Err(failure.unwrap_or(invalid!("the load left no reply")));
+        };
+        Ok(Outcome { reply, failure, warnings: session.take_warnings() })
     });
     tokio::select! {
         loaded = work.finish() => return loaded,
@@ -168,6 +217,11 @@ async fn load(
 }
 
 fn options(headers: &HeaderMap, timeout: Duration) -> Result<Vec<(String, String)>> {
+    if let Some((name, other)) =
+        REFUSED.iter().find(|(name, _)| headers.get(*name).is_some_and(|value| !value.is_empty()))
+    {
+        bail!("the header {name} is not supported; use {other}");
+    }
     let timeout = timeout.as_secs().clamp(1, MAX_TIMEOUT_SECONDS).to_string();
     let defaults = DEFAULTS.iter().copied().chain([("timeout", timeout.as_str())]);
     let mut options: Vec<_> = defaults.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
@@ -184,19 +238,6 @@ fn options(headers: &HeaderMap, timeout: Duration) -> Result<Vec<(String, String
         options.push((name.to_owned(), value.to_owned()));
     }
     Ok(options)
-}
-
-fn as_json(reply: &Reply, failure: Option<String>, origin: &str) -> Result<String> {
-    let mut line = Vec::new();
-    render::write_json_lines(&reply.row, &mut line)?;
-    let mut fields: Map<String, Value> = serde_json::from_slice(&line)?;
-    fields.retain(|_, value| !value.is_null());
-    if let Some(message) = failure {
-        fields.extend([("Status".into(), "Fail".into()), ("Message".into(), message.into())]);
-    }
-    fields
-        .extend(reply.rejects.map(|id| ("ErrorURL".into(), format!("{origin}{ERROR_LOG}?file={id}").into())));
-    Ok(serde_json::to_string_pretty(&fields)? + "\n")
 }
 
 #[derive(Deserialize)]
@@ -217,7 +258,9 @@ async fn error_log(
             session.look_up(|engine, _| async move { engine.catalog().load_record(id).await })
         })
         .await?;
-    Ok(record.ok_or_else(missing)?.rejects.iter().fold(String::new(), |mut log, reject| {
+    let mut rejects = record.ok_or_else(missing)?.rejects;
+    rejects.sort_by_key(|reject| reject.line);
+    Ok(rejects.iter().fold(String::new(), |mut log, reject| {
         writeln!(log, "Reason: {}. src line [{}];", visible(&reject.reason), visible(&reject.text)).ok();
         log
     }))

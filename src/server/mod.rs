@@ -135,6 +135,9 @@ impl Server {
         (self.log)("Listening", &format!("http://{}", listener.local_addr()?));
         let routes = (doris::routes().merge(druid::routes()).merge(shell::routes()))
             .fallback(async || Refusal(StatusCode::NOT_FOUND, "there is no such route".into()))
+            .method_not_allowed_fallback(async || {
+                Refusal(StatusCode::METHOD_NOT_ALLOWED, "the route takes another method; see Allow".into())
+            })
             .layer(axum::middleware::from_fn_with_state(self.clone(), access::check));
         let health = ["/health", "/status/health"]
             .into_iter()

@@ -5,6 +5,8 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use url::Url;
@@ -131,6 +133,14 @@ impl Flags {
     pub fn read() -> (Self, Vec<Script>) {
         let matches = Self::command().get_matches();
         let flags = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        if flags.host.is_some() && matches.value_source("lake") == Some(ValueSource::CommandLine) {
+            Self::command()
+                .error(
+                    ErrorKind::ArgumentConflict,
+                    "--lake cannot go with --host: the server has its own lake",
+                )
+                .exit();
+        }
         let places = |name| matches.indices_of(name).into_iter().flatten();
         let file =
             |path: &PathBuf| if path.as_os_str() == "-" { Script::Stdin } else { Script::File(path.clone()) };

@@ -9,6 +9,7 @@ use sqlparser::ast::{
 
 use super::{build, functions};
 use crate::error::{Error, Result, bail};
+use crate::time::parse_zone;
 
 /// Functions that DataFusion answers in nanoseconds.
 const NANOSECOND_FUNCTIONS: &[&str] = &[
@@ -110,6 +111,16 @@ fn rewritten(expr: &mut Expr) -> Result<Option<Expr>> {
             let lower = name.value.to_lowercase();
             if lower == "user" && function.args == FunctionArguments::None {
                 Some(Expr::Identifier(name))
+            } else if lower == "from_unixtime"
+                && functions::arguments(function).is_some_and(|args| {
+                    args.iter().skip(1).any(|zone| {
+                        functions::literal_text(zone).is_some_and(|zone| parse_zone(zone).is_err())
+                    })
+                })
+            {
+                bail!(
+                    "the second argument of from_unixtime is a time zone; to write a time in a pattern, use TIME_FORMAT"
+                );
             } else if NANOSECOND_FUNCTIONS.contains(&lower.as_str()) {
                 Some(build::cast(build::take(expr), DataType::Timestamp(None, TimezoneInfo::None)))
             } else {

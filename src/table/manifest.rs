@@ -87,6 +87,11 @@ struct StoredUnused {
     mark: Mark,
 }
 
+/// A wrong path in a manifest would give the right one to `VACUUM`. So its name may hold its CRC-32.
+fn checksum_in(path: &str) -> Option<u32> {
+    u32::from_str_radix(path.strip_suffix(".json")?.rsplit_once('.')?.1, 16).ok()
+}
+
 impl Manifest {
     pub(super) async fn read(table: &Table, path: &str, definition: &Definition) -> Result<Self> {
         #[derive(Deserialize)]
@@ -106,6 +111,9 @@ impl Manifest {
             bail!(
                 "{table} has format {format}, and this release reads up to format {FORMAT}; upgrade lakesh"
             );
+        }
+        if checksum_in(path).is_some_and(|checksum| checksum != crc32fast::hash(&bytes)) {
+            return Err(broken(&"has changed since it was written"));
         }
         let stored: Stored = serde_json::from_slice(&bytes).map_err(malformed)?;
         let unused = |each: StoredUnused| Unused {
@@ -129,8 +137,9 @@ impl Manifest {
             doomed: self.doomed.clone(),
             compacted: self.compacted.clone(),
         };
-        let path = format!("{FOLDER}/{}.json", uuid::Uuid::new_v4());
-        table.folder.put(&path, serde_json::to_vec(&stored)?).await?;
+        let bytes = serde_json::to_vec(&stored)?;
+        let path = format!("{FOLDER}/{}.{:08x}.json", uuid::Uuid::new_v4(), crc32fast::hash(&bytes));
+        table.folder.put(&path, bytes).await?;
         Ok(path)
     }
 }

@@ -102,8 +102,8 @@ class Clients(unittest.TestCase):
         with self.assertRaisesRegex(ProgrammingError, "Plan validation failed.*nonesuch"):
             self.rows("SELECT nonesuch FROM events")
         engine = sqlalchemy.create_engine(f"druid://{USER}:{PASSWORD}@127.0.0.1:{self.port}/druid/v2/sql/?header=true")
-        self.assertIn("events", sqlalchemy.inspect(engine).get_table_names())
-        events = sqlalchemy.Table("events", sqlalchemy.MetaData(), autoload_with=engine)
+        self.assertEqual(sqlalchemy.inspect(engine).get_table_names(schema="druid"), ["events"])
+        events = sqlalchemy.Table("events", sqlalchemy.MetaData(), schema="druid", autoload_with=engine)
         query = sqlalchemy.select(sqlalchemy.func.count().label("n")).where(events.c.city == "Tokyo")
         with engine.connect() as connection:
             self.assertEqual(

@@ -61,7 +61,7 @@ fn assert_local_answers(cluster: &Cluster) {
         "SELECT TIME_FLOOR(__time, 'P2D'), date_trunc('week', __time), APPROX_QUANTILE(id, 0.5) FROM $T GROUP BY 1, 2 ORDER BY 1, 2",
         "SELECT id FROM $T WHERE amount > 1000 OR who LIKE '%3' ORDER BY id DESC LIMIT 4 OFFSET 1",
         "SELECT city, count(id) FROM $T a FULL JOIN people p ON a.who = p.who GROUP BY 1 ORDER BY 1",
-        "SELECT who FROM people WHERE city IS NULL UNION SELECT who FROM $T ORDER BY 1",
+        "SELECT who FROM people WHERE city IS NULL EXCEPT SELECT who FROM $T ORDER BY 1",
     ] {
         cluster.agrees(&sql.replace("$T", LATER), "Runs on the cluster");
     }
@@ -69,6 +69,7 @@ fn assert_local_answers(cluster: &Cluster) {
         ("SELECT sum(id), count(*) FROM t", "deletion vector"),
         ("SELECT id, lag(who) IGNORE NULLS OVER (ORDER BY id) FROM $T ORDER BY id", "one process"),
         ("SELECT who FROM people WHERE who NOT IN (SELECT who FROM $T) ORDER BY 1", "one process"),
+        ("SELECT count(*) FROM (SELECT id FROM $T WHERE id > 99 UNION ALL SELECT id FROM $T)", "one process"),
         ("SELECT count(*) FROM sys.segments", "other than a table"),
     ] {
         cluster.agrees(&sql.replace("$T", LATER), why);
@@ -80,6 +81,7 @@ fn the_cluster_gives_the_local_answers() {
     let cluster = Cluster::start(Scratch::new());
     assert_local_answers(&cluster);
     cluster.run(&format!("SELECT id * 9223372036854775807 FROM {LATER}")).failure("Error: integer overflow");
+    cluster.run(&format!("SELECT id % 0 FROM {LATER}")).failure("Error: Divide by zero");
     assert_eq!(cluster.run(&format!("CREATE TABLE copy AS FROM {LATER}")).success(), "0,32,32,0,0\n");
 }
 

@@ -243,7 +243,10 @@ impl Catalog {
     /// The error for a name that means nothing.
     pub async fn not_found(&self, name: &Name) -> crate::Error {
         let places = self.places_in(name.schema.as_deref()).await.unwrap_or_default();
-        let mut hint = did_you_mean(&name.name, places.iter().map(|place| &place.name.name));
+        let mut hint = did_you_mean(
+            &name.name,
+            places.iter().map(|place| &place.name.name).filter(|other| **other != name.name),
+        );
         if self.stores().fence().is_none() && std::path::Path::new(&name.name).is_file() {
             hint = format!(". To read the file, put its name in single quotes: '{}'", name.name);
         } else if hint.is_empty() {

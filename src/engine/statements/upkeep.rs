@@ -1,6 +1,6 @@
 //! `OPTIMIZE`, `VACUUM` and `CHECK TABLE`.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use datafusion::common::Column;
@@ -67,6 +67,10 @@ pub async fn optimize(
     change.definition = wanted.filter(|wanted| is_whole && wanted.layout != own.layout);
     let rewritten: HashSet<_> = change.remove.iter().map(|segment| segment.key()).collect();
     segments.retain(|segment| !rewritten.contains(&segment.key()));
+    if is_whole && base.check_writable().is_ok() {
+        let unused = base.manifest().await?.unused.iter().map(|each| each.segment.clone());
+        segments.extend(unused.filter(|segment| segment.expects_index()));
+    }
     let (indexed, added) =
         (optimize::build_indexes(&base, segments, job).await?, change.new_files.len() as u64);
     Listing::row()
@@ -102,7 +106,7 @@ pub async fn check(context: &Context, name: &TableRef) -> Result<Output> {
     let Some(findings) = check::check(&table, &context.job).await? else {
         return Err(context.not_found(name).await);
     };
-    let broken: Vec<&str> = findings
+    let broken: BTreeSet<&str> = findings
         .iter()
         .filter(|each| each.status == Status::Damaged)
         .map(|each| each.path.as_str())

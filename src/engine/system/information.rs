@@ -18,6 +18,14 @@ fn schema_of(name: &Name) -> String {
     name.schema.clone().unwrap_or(TOP_LEVEL.into())
 }
 
+fn shown(context: Option<&Context>, schema: &str) -> String {
+    match (schema, context.is_some_and(|context| context.switches.speaks_druid)) {
+        (TOP_LEVEL, true) => "druid".into(),
+        ("information_schema", true) => schema.to_uppercase(),
+        _ => schema.into(),
+    }
+}
+
 pub fn table_type(object: &Object) -> &'static str {
     if matches!(object, Object::View { .. }) { "VIEW" } else { "TABLE" }
 }
@@ -32,7 +40,10 @@ pub(super) async fn schemata(context: Option<&Context>) -> Result<RecordBatch> {
         ]
         .concat();
     }
-    Listing::of(&names).text("CATALOG_NAME", |_| CATALOG).text("SCHEMA_NAME", |name| name).batch()
+    Listing::of(&names)
+        .text("CATALOG_NAME", |_| CATALOG)
+        .text("SCHEMA_NAME", |name| shown(context, name))
+        .batch()
 }
 
 pub(super) async fn tables(context: Option<&Context>) -> Result<RecordBatch> {
@@ -46,7 +57,7 @@ pub(super) async fn tables(context: Option<&Context>) -> Result<RecordBatch> {
         .map(|(schema, table)| (schema.to_string(), table.to_string(), "SYSTEM_TABLE"));
     Listing::of(&own.chain(system).collect::<Vec<_>>())
         .text("TABLE_CATALOG", |_| CATALOG)
-        .text("TABLE_SCHEMA", |table| &table.0)
+        .text("TABLE_SCHEMA", |table| shown(context, &table.0))
         .text("TABLE_NAME", |table| &table.1)
         .text("TABLE_TYPE", |table| table.2)
         .batch()
@@ -57,7 +68,7 @@ pub(super) async fn views(context: Option<&Context>) -> Result<RecordBatch> {
         |(name, object)| if let Object::View { text, .. } = object { Some((name, text)) } else { None };
     Listing::of(&objects(context).await?.into_iter().filter_map(text_of).collect::<Vec<_>>())
         .text("TABLE_CATALOG", |_| CATALOG)
-        .text("TABLE_SCHEMA", |(name, _)| schema_of(name))
+        .text("TABLE_SCHEMA", |(name, _)| shown(context, &schema_of(name)))
         .text("TABLE_NAME", |(name, _)| &name.name)
         .text("VIEW_DEFINITION", |(_, text)| text)
         .batch()
@@ -139,7 +150,7 @@ pub(super) async fn columns(context: Option<&Context>) -> Result<RecordBatch> {
         .collect();
     Listing::of(&rows)
         .text("TABLE_CATALOG", |_| CATALOG)
-        .text("TABLE_SCHEMA", |(table, ..)| &table.0)
+        .text("TABLE_SCHEMA", |(table, ..)| shown(context, &table.0))
         .text("TABLE_NAME", |(table, ..)| &table.1)
         .text("COLUMN_NAME", |(.., column)| &column.name)
         .number("ORDINAL_POSITION", |(_, position, _)| *position)

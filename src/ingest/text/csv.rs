@@ -192,7 +192,7 @@ impl Dialect {
                 record[field.range.clone()].trim_ascii().is_empty()
                     && !(field.is_quoted && self.names.len() == 1)
             };
-            if fields.iter().all(is_blank) {
+            if record.is_empty() || (!options.is_verbatim && fields.iter().all(is_blank)) {
                 continue;
             }
             let (found, wanted) = (fields.len(), self.names.len());
@@ -220,7 +220,7 @@ impl Dialect {
         let is_null = (!field.is_quoted && matches!(raw, b"" | b"\\N"))
             || options.null_value.as_ref().is_some_and(|null| null.as_bytes() == raw);
         match self.text(record, field) {
-            _ if raw.is_empty() && options.empty_is_text => Cell::Text("".into()),
+            _ if raw.is_empty() && options.is_verbatim => Cell::Text("".into()),
             _ if is_null => Cell::Null,
             Some(Cow::Borrowed(text)) if options.trim_double_quotes && !field.is_quoted => Cell::Field(
                 text.strip_prefix('"').and_then(|text| text.strip_suffix('"')).unwrap_or(text).into(),

@@ -71,7 +71,8 @@ pub fn sniff(
     };
     let mut separator = options.separator.clone();
     // Excel writes and obeys a first line such as `sep=;`.
-    if let Some(end) = after_line(start).filter(|end| head[start..].starts_with(b"sep=") && end - start <= 7)
+    if let Some(end) = after_line(start)
+        .filter(|end| !options.is_verbatim && head[start..].starts_with(b"sep=") && end - start <= 7)
     {
         (separator, start) = (separator.or(Some(vec![head[start + 4]])), end);
     }

@@ -74,6 +74,7 @@ impl Request {
                 "not supported: the sqlTimeZone {zone}. Times are in UTC; give the zone to TIME_FLOOR, TIME_FORMAT and the like"
             );
         }
+        session.engine()?.speak_druid();
         let asked = self.number("timeout")?.filter(|millis| *millis > 0).map(Duration::from_millis);
         session.timeout = asked.into_iter().chain(session.timeout).min();
         let mut settings = self.context.iter().flatten().filter(|(key, _)| key.contains('.'));
@@ -138,7 +139,7 @@ impl From<Error> for SqlError {
             ErrorKind::Invalid if message.starts_with("syntax error") => {
                 (StatusCode::BAD_REQUEST, "SQL parse failed")
             }
-            ErrorKind::Invalid if message.contains("not supported") => {
+            ErrorKind::Invalid if message.starts_with("not supported") => {
                 (StatusCode::BAD_REQUEST, "SQL query is unsupported")
             }
             ErrorKind::Invalid => (StatusCode::BAD_REQUEST, "Plan validation failed"),

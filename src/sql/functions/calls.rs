@@ -37,17 +37,24 @@ pub const FUNCTIONS: &[Function] = &[
 
 const SCALARS: &[&str] = &[
     "contains_string(text, part)",
+    "day(time)",
     "div(x, y)",
+    "hour(time)",
     "icontains_string(text, part)",
+    "if(condition, value, otherwise)",
     "json_value(json, path [RETURNING type])",
     "lookup(key, 'name' [, default])",
+    "minute(time)",
+    "month(time)",
     "safe_divide(x, y)",
+    "second(time)",
     "string_to_mv(text, separator)",
     "strlen(text)",
     "textcat(text, text)",
     "time_in_interval(time, 'interval')",
     "timestampadd(unit, count, time)",
     "timestampdiff(unit, from, to)",
+    "year(time)",
 ];
 
 const AGGREGATES: &[&str] = &[
@@ -127,6 +134,14 @@ fn scalar(name: &str, call: &ast::Function) -> Result<Option<Expr>> {
         ("icontains_string", &[text, part]) => {
             build::call("contains", vec![renamed("lower", &[text]), renamed("lower", &[part])])
         }
+        ("year" | "month" | "day" | "hour" | "minute" | "second", &[time]) => {
+            let time = build::cast(time.clone(), DataType::Timestamp(None, TimezoneInfo::None));
+            build::call("time_extract", vec![time, build::text(name)])
+        }
+        ("if", &[condition, value, otherwise]) => build::case(
+            vec![ast::CaseWhen { condition: condition.clone(), result: value.clone() }],
+            Some(otherwise.clone()),
+        ),
         ("string_to_mv", [_, _]) => renamed("string_to_array", &args),
         ("strlen", [_]) => renamed("character_length", &args),
         ("textcat", &[a, b]) => nested(a.clone(), BinaryOperator::StringConcat, b.clone()),

@@ -23,7 +23,7 @@ use datafusion::execution::{FunctionRegistry, SessionState};
 #[cfg(feature = "cluster")]
 pub use arithmetic::checked_function;
 pub use arithmetic::{SignedDifferences, check_arithmetic, overflow_rule};
-pub use calls::expand;
+pub use calls::{arguments, expand, literal_text};
 pub use lookup::{Lookup, lookup_function, lookups_in};
 
 use crate::error::Result;

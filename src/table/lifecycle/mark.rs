@@ -9,6 +9,7 @@ use crate::error::{Result, damaged, some_of};
 use crate::job::Job;
 use crate::table::log::read_commit;
 use crate::table::manifest::Mark;
+use crate::table::segment::required_paths;
 use crate::table::{Change, NewFile, Reads, Reason, Segment, Snapshot, Unused, Version};
 
 /// The metrics by which an operation admits to deleting or changing rows.
@@ -73,7 +74,7 @@ pub async fn expire(base: &Snapshot, segments: &[Arc<Segment>], job: &Job) -> Re
 /// Moves used segments to `unused`.
 ///
 /// One with a deletion vector is rewritten first: a tombstone would keep other tools' `VACUUM` off
-/// its data file, but not off its vector.
+/// its data file, but not off its vector. One that has lost a file cannot be, and can only be killed.
 pub async fn hide(
     base: &Snapshot,
     segments: &[Arc<Segment>],
@@ -84,7 +85,8 @@ pub async fn hide(
 ) -> Result<()> {
     for segment in segments {
         change.remove.push(segment.clone());
-        if segment.add.deletion_vector.is_none() {
+        let files = || required_paths(&base.table.folder, &segment.add).collect();
+        if segment.add.deletion_vector.is_none() || !base.missing_paths(files()).await?.is_empty() {
             unused.push(Unused { segment: segment.clone(), mark });
         } else {
             let files = base.stand_in(segment, &base.definition, base.rows_of(segment).await?, job).await?;

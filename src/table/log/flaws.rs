@@ -1,10 +1,12 @@
 //! Finds the files of a log that are missing or damaged. The kernel's own errors do not name them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+
+use serde_json::Value;
 
 use super::{FOLDER, Version, commits_in};
 use crate::error::{Error, Result, damaged};
@@ -28,41 +30,102 @@ pub async fn find(folder: &Folder, listing: &[FileInfo]) -> Result<Vec<Flaw>> {
         .collect();
     let mut flaws = gaps(&commits, &checkpoints);
     let is_complete = flaws.is_empty() && commits.first() == Some(&Version::FIRST);
-    let checkpoints = &checkpoints;
+    let for_checkpoint = if is_complete {
+        "delete its checkpoint and _last_checkpoint: the commits hold all that it did"
+    } else {
+        RESTORE
+    };
+    let (checkpoints, held) =
+        (&checkpoints, &listing.iter().map(|file| file.path.as_str()).collect::<HashSet<_>>());
     let reads = futures::stream::iter(listing.to_vec()).map(|FileInfo { path, .. }| async move {
-        let rest = Version::of_log_file(&path).map(|(_, rest)| rest);
-        let is_checkpoint =
-            rest.is_some_and(|rest| rest.starts_with(".checkpoint") && rest.ends_with(".parquet"));
-        let is_read = is_checkpoint || rest == Some(".json") || path == format!("{FOLDER}/{HINT}");
-        let Some(bytes) = (if is_read { folder.get(&path).await? } else { None }) else { return Ok(None) };
-        let (checked, remedy) = match rest {
-            Some(".json") => (super::decode(&bytes).map(drop), RESTORE),
-            Some(_) if is_complete => {
-                (decode_checkpoint(bytes), "delete it and _last_checkpoint: the commits hold all that it did")
+        let Some(kind) = Kind::of(&path) else { return Ok(Vec::new()) };
+        let Some(bytes) = folder.get(&path).await? else { return Ok(Vec::new()) };
+        let (needed, remedy) = match kind {
+            Kind::Commit => (super::decode(&bytes).map(|_| Vec::new()), RESTORE),
+            Kind::Parquet => (decode_checkpoint(bytes).map(|()| other_parts(&path)), for_checkpoint),
+            Kind::JsonCheckpoint => (sidecars_in(&bytes), for_checkpoint),
+            Kind::Hint => {
+                (check_hint(&bytes, checkpoints).map(|()| Vec::new()), "delete it: it is only a hint")
             }
-            Some(_) => (decode_checkpoint(bytes), RESTORE),
-            None => (check_hint(&bytes, checkpoints), "delete it: it is only a hint"),
         };
-        Ok::<_, Error>(checked.err().map(|problem| Flaw { path, problem: problem.to_string(), remedy }))
+        Ok::<_, Error>(match needed {
+            Ok(needed) => needed
+                .into_iter()
+                .filter(|path| !held.contains(path.as_str()))
+                .map(|path| missing(path, remedy))
+                .collect(),
+            Err(problem) => vec![Flaw { path, problem: problem.to_string(), remedy }],
+        })
     });
-    flaws.extend(reads.buffered(16).try_collect::<Vec<_>>().await?.into_iter().flatten());
+    flaws.extend(reads.buffered(16).try_concat().await?);
+    flaws.sort_by(|a, b| a.path.cmp(&b.path));
+    flaws.dedup_by(|a, b| a.path == b.path);
     Ok(flaws)
+}
+
+enum Kind {
+    Commit,
+    /// A checkpoint, a part of one, or a sidecar.
+    Parquet,
+    JsonCheckpoint,
+    Hint,
+}
+
+impl Kind {
+    fn of(path: &str) -> Option<Self> {
+        match Version::of_log_file(path).map(|(_, rest)| rest) {
+            Some(".json") => Some(Self::Commit),
+            Some(rest) if rest.starts_with(".checkpoint") && rest.ends_with(".json") => {
+                Some(Self::JsonCheckpoint)
+            }
+            _ if path.ends_with(".parquet") => Some(Self::Parquet),
+            _ => (path == format!("{FOLDER}/{HINT}")).then_some(Self::Hint),
+        }
+    }
+}
+
+fn missing(path: String, remedy: &'static str) -> Flaw {
+    Flaw { path, problem: "it is missing".into(), remedy }
 }
 
 /// A log may have lost its front to cleaning, as long as a checkpoint stands in for it.
 fn gaps(commits: &[Version], checkpoints: &BTreeSet<Version>) -> Vec<Flaw> {
-    let runs: Vec<&[Version]> = commits.chunk_by(|a, b| a.next() == *b).collect();
     let is_covered =
         |start: Version| start == Version::FIRST || checkpoints.iter().any(|version| version.next() >= start);
-    let starts = runs.iter().enumerate().map(|(at, run)| (at, run[0]));
-    let broken = starts.filter(|(at, start)| *at > 0 || !is_covered(*start));
-    broken
-        .map(|(_, start)| Flaw {
-            path: Version(start.0 - 1).commit_path(),
-            problem: "it is missing".into(),
-            remedy: RESTORE,
-        })
+    let starts = commits.chunk_by(|a, b| a.next() == *b).map(|run| run[0]).enumerate();
+    let before = starts.filter(|(at, start)| *at > 0 || !is_covered(*start)).map(|(_, start)| {
+        let remedy = if is_covered(start) {
+            "restore it from a backup, or give up the versions before it by deleting their commits"
+        } else {
+            RESTORE
+        };
+        missing(Version(start.0 - 1).commit_path(), remedy)
+    });
+    let end = checkpoints.last().filter(|newest| Some(*newest) > commits.last());
+    before
+        .chain(
+            end.map(|newest| {
+                missing(newest.commit_path(), "restore it from a backup, with any later commits")
+            }),
+        )
         .collect()
+}
+
+/// Every part, if `path` is one of `VERSION.checkpoint.PART.PARTS.parquet`.
+fn other_parts(path: &str) -> Vec<String> {
+    let [version, "checkpoint", _, parts, "parquet"] = path.split('.').collect::<Vec<_>>()[..] else {
+        return Vec::new();
+    };
+    (1..=parts.parse::<u16>().unwrap_or(0))
+        .map(|part| format!("{version}.checkpoint.{part:010}.{parts}.parquet"))
+        .collect()
+}
+
+fn sidecars_in(bytes: &[u8]) -> Result<Vec<String>> {
+    let lines: Result<Vec<Value>, _> = serde_json::Deserializer::from_slice(bytes).into_iter().collect();
+    let lines = lines.map_err(|cause| damaged!("it is malformed ({cause})"))?;
+    let names = lines.iter().filter_map(|line| line["sidecar"]["path"].as_str()?.rsplit('/').next());
+    Ok(names.map(|name| format!("{FOLDER}/_sidecars/{name}")).collect())
 }
 
 fn decode_checkpoint(bytes: Bytes) -> Result<()> {
@@ -74,8 +137,7 @@ fn decode_checkpoint(bytes: Bytes) -> Result<()> {
 
 fn check_hint(bytes: &[u8], checkpoints: &BTreeSet<Version>) -> Result<()> {
     // Readers ignore a hint that is malformed.
-    let named =
-        serde_json::from_slice::<serde_json::Value>(bytes).ok().and_then(|hint| hint["version"].as_u64());
+    let named = serde_json::from_slice::<Value>(bytes).ok().and_then(|hint| hint["version"].as_u64());
     match named.filter(|version| !checkpoints.contains(&Version(*version))) {
         Some(version) => Err(damaged!("it names the checkpoint of version {version}, which is missing")),
         None => Ok(()),

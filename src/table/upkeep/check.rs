@@ -80,7 +80,17 @@ pub async fn check(table: &Table, job: &Job) -> Result<Option<Vec<Finding>>> {
         match table.load().await {
             Ok(Some(latest)) => check_version(&latest, &mut findings, job).await?,
             Ok(None) | Err(_) if !findings.is_empty() => {}
-            unopened => return unopened.map(|_| None),
+            Ok(None) => return Ok(None),
+            Err(cause) if cause.kind() == ErrorKind::Storage => {
+                findings.push(Finding::new(
+                    Status::Damaged,
+                    "log",
+                    log::FOLDER,
+                    cause,
+                    "restore the log from a backup",
+                ));
+            }
+            Err(refusal) => return Err(refusal),
         }
         findings.sort_by_key(|finding| finding.status);
         tries += 1;
@@ -102,7 +112,7 @@ async fn check_version(latest: &Arc<Snapshot>, findings: &mut Vec<Finding>, job:
                 "manifest",
                 path,
                 cause,
-                "restore it from a backup; until then the table can be queried, and not changed",
+                "restore it from a backup, or copy the used rows to a new table with CREATE TABLE … AS SELECT",
             ));
         }
         Err(refusal) => return Err(refusal),
@@ -120,7 +130,7 @@ async fn check_version(latest: &Arc<Snapshot>, findings: &mut Vec<Finding>, job:
         findings.extend(leftovers(latest).await?);
     }
     if is_sound {
-        let detail = format!("version {} and its {} are sound", latest.version, counted(count, "segment"));
+        let detail = format!("version {}, with {}, is sound", latest.version, counted(count, "segment"));
         findings.push(Finding {
             status: Status::Sound,
             part: "table",
@@ -135,20 +145,15 @@ async fn check_version(latest: &Arc<Snapshot>, findings: &mut Vec<Finding>, job:
 async fn check_segment(latest: &Snapshot, segment: &Arc<Segment>, is_used: bool) -> Result<Vec<Finding>> {
     let (table, mut findings) = (&latest.table, Vec::new());
     let named = format!("{} SEGMENTS ('{}')", table.quoted, latest.id_of(segment).replace('\'', "''"));
+    // Hiding a segment with a deletion vector reads it, unless one of its files is gone.
+    let give_up = match (is_used, &segment.add.deletion_vector) {
+        (false, _) => format!("give up its rows with KILL {named}"),
+        (true, None) => format!("give up its rows with MARK UNUSED {named} and KILL"),
+        (true, Some(_)) => format!("delete it, and give up its rows with MARK UNUSED {named} and KILL"),
+    };
+    let remedy = format!("restore it from a backup, or {give_up}");
     if let Some(problem) = problem_of_data(latest, segment).await? {
-        // Hiding a segment that has a deletion vector would read it.
-        let give_up = match (is_used, &segment.add.deletion_vector) {
-            (false, _) => format!(", or give up its rows with KILL {named}"),
-            (true, None) => format!(", or give up its rows with MARK UNUSED {named} and KILL"),
-            (true, Some(_)) => ", or RESTORE a version without it".to_owned(),
-        };
-        findings.push(Finding::new(
-            Status::Damaged,
-            "data file",
-            segment.path(),
-            problem,
-            format!("restore it from a backup{give_up}"),
-        ));
+        findings.push(Finding::new(Status::Damaged, "data file", segment.path(), problem, &remedy));
     }
     if let Some(vector) = &segment.add.deletion_vector {
         let path = kernel::deletion_vector_path(&table.folder, vector).unwrap_or(segment.path().to_owned());
@@ -173,11 +178,7 @@ async fn check_segment(latest: &Snapshot, segment: &Arc<Segment>, is_used: bool)
             .then_some("it is cut short, corrupt or of another file"),
         None => segment.expects_index().then_some("it is missing"),
     };
-    let remedy = format!(
-        "no row is lost: OPTIMIZE {} builds it again{}",
-        table.quoted,
-        if is_used { "" } else { ", once its segment is used" }
-    );
+    let remedy = format!("no row is lost: OPTIMIZE {} builds it again", table.quoted);
     findings.extend(problem.map(|problem| Finding::new(Status::Damaged, "index", &path, problem, remedy)));
     Ok(findings)
 }
@@ -263,7 +264,7 @@ async fn leftovers(latest: &Arc<Snapshot>) -> Result<Vec<Finding>> {
                 "its deletion was cut short",
                 &vacuum,
             ));
-        } else if !named.contains(&file.path) {
+        } else if !named.contains(&file.path) && !file.path.ends_with(".crc") {
             let detail = "no version names it: its write failed, or is still under way";
             findings.push(Finding::new(
                 Status::Orphan,

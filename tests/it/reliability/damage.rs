@@ -172,10 +172,37 @@ fn a_damaged_checkpoint_is_named_and_can_be_deleted() {
         scratch
             .run(&["-e", "CHECK TABLE t"])
             .failure("is damaged")
-            .contains("delete it and _last_checkpoint")
+            .contains("delete its checkpoint and _last_checkpoint")
     );
     fs::remove_file(&checkpoint)
         .and_then(|()| fs::remove_file(checkpoint.with_file_name("_last_checkpoint")))
         .unwrap();
     assert_eq!(scratch.csv(TAGGED.0), TAGGED.1);
+}
+
+#[test]
+fn a_changed_manifest_gives_no_file_to_vacuum() {
+    let scratch = two_days();
+    scratch.csv("MARK UNUSED t ALL");
+    let manifest = scratch.files("lake/t/_lakesh/manifests", ".json").remove(0);
+    fs::write(&manifest, fs::read_to_string(&manifest).unwrap().replace("part-", "pard-")).unwrap();
+    scratch.session().fails("VACUUM t RETAIN 0 HOURS", "has changed since it was written");
+    assert_eq!(scratch.files("lake/t", ".parquet").len(), 2);
+}
+
+#[test]
+fn a_lost_segment_with_a_deletion_vector_can_be_given_up() {
+    let scratch = two_days();
+    scratch.csv("ALTER TABLE t SET TBLPROPERTIES ('delta.enableDeletionVectors' = true); DELETE FROM t WHERE value = 0");
+    fs::remove_file(&scratch.files("lake/t", ".parquet")[0]).unwrap();
+    scratch.csv("MARK UNUSED t INTERVAL '1970-01-01/P1D'; KILL t ALL; CHECK TABLE t");
+    assert_eq!(scratch.csv("SELECT count(tag) FROM t"), "50\n");
+}
+
+#[test]
+fn a_checkpoint_shows_that_its_commit_is_lost() {
+    let scratch = two_days();
+    scratch.csv("ALTER TABLE t SET TBLPROPERTIES ('delta.checkpointInterval' = 1)");
+    fs::remove_file(scratch.files("lake/t", "1.json").remove(0)).unwrap();
+    scratch.run(&["-e", "CHECK TABLE t"]).failure("00001.json");
 }

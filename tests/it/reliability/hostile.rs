@@ -49,7 +49,10 @@ fn point_at(scratch: &Scratch, spell: impl Fn(&str) -> String) {
     let mut manifest: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
     manifest["unused"][0]["add"] = add("unused.parquet");
     manifest["doomed"] = json!([{"path": add("doomed.parquet")["path"]}]);
-    std::fs::write(path, manifest.to_string()).unwrap();
+    let (text, commit) = (manifest.to_string(), "lake/t/_delta_log/00000000000000000001.json");
+    scratch.write("lake/t/_lakesh/manifests/forged.json", text);
+    let named = std::fs::read_to_string(scratch.path(commit)).unwrap();
+    scratch.write(commit, named.replace(path.file_name().unwrap().to_str().unwrap(), "forged.json"));
 }
 
 #[test]

@@ -152,4 +152,7 @@ fn what_one_request_sets_does_not_reach_another() {
         .assert(200, "true");
     server.sql("SHOW schema.auto_merge").assert(200, "false");
     server.sql("FROM v").assert(400, "no table v");
+    server
+        .sql("SET datafusion.execution.planning_concurrency = 1000000")
+        .assert(400, "cannot be set by a request");
 }

@@ -39,6 +39,20 @@ fn the_defaults_are_doris_s() {
 }
 
 #[test]
+fn nothing_is_guessed_or_dropped() {
+    let server = Server::start(&[]);
+    assert_eq!(server.load(&[], "sep=;\n\t\n\n \t \r\n\r\n")["NumberTotalRows"], 3);
+    server.scratch.csv("CREATE OR REPLACE TABLE t (id DOUBLE, name STRING)");
+    let reply = server.send(ROUTE, &[], "1.500\t1,5\n1,5\tx\n");
+    assert!(
+        reply.headers["x-lakesh-warning"].to_str().unwrap().contains("stored NULL for 1 value"),
+        "{reply:?}"
+    );
+    server.send(ROUTE, &[("hidden_columns", "__DORIS_DELETE_SIGN__")], "2\tx").assert(200, "not supported");
+    assert_eq!(server.rows(), "1.5,\"1,5\"\n,x\n");
+}
+
+#[test]
 fn every_format_and_codec_loads() {
     let server = Server::start(&[]);
     server
@@ -132,7 +146,7 @@ fn sigterm_lets_one_load_finish_and_abandons_another() {
     slow.write_all(b"2\tbo\n").and_then(|()| slow.read_to_string(&mut reply)).unwrap();
     assert!(server.daemon.process.wait().unwrap().success());
     drop(stalled);
-    assert_eq!(server.rows(), if reply.contains("Success") { "1,ann\n2,bo\n" } else { "" }, "{reply}");
+    assert_eq!(server.rows(), "1,ann\n2,bo\n", "{reply}");
     assert!(server.scratch.csv("CHECK TABLE t").starts_with("ok,"));
 }
 

@@ -3,7 +3,6 @@
 use std::ops::ControlFlow;
 
 use arrow::datatypes::Fields;
-use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{CaseWhen, Expr, Ident, Query, VisitMut, VisitorMut};
 
 use super::source::{MergeSource, PRESENT};
@@ -47,22 +46,12 @@ pub fn rules(
         }
         // Nested, so that a condition never runs on a row that its clause is not for.
         let condition = clause.condition.map_or(applies.clone(), |condition| {
-            case(vec![CaseWhen { condition: applies, result: condition }])
+            build::case(vec![CaseWhen { condition: applies, result: condition }], None)
         });
         conditions.push(CaseWhen { condition, result: build::number(number) });
         rules.push(rule);
     }
-    Ok((rules, case(conditions)))
-}
-
-fn case(conditions: Vec<CaseWhen>) -> Expr {
-    Expr::Case {
-        case_token: AttachedToken::empty(),
-        end_token: AttachedToken::empty(),
-        operand: None,
-        conditions,
-        else_result: None,
-    }
+    Ok((rules, build::case(conditions, None)))
 }
 
 fn rule(
