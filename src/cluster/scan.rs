@@ -26,6 +26,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use url::Position;
 
 use crate::scan::SegmentTable;
+use crate::storage::{Fence, Folder, Location};
 
 /// The segments of a table that a filter leaves.
 #[derive(Debug)]
@@ -52,6 +53,8 @@ impl PlainScan {
             Err(format!("a segment of {name} has a deletion vector; OPTIMIZE applies it"))
         } else if segments.iter().any(|segment| !segment.is_tagged || !name.folder.holds(segment.path())) {
             Err("it reads Parquet files that another tool wrote".into())
+        } else if segments.iter().any(|segment| is_fenced_off(&name.folder, segment.path())) {
+            Err("executors do not keep to the server's folders".into())
         } else if let Some(field) = read.find(|field| field.data_type().is_nested()) {
             Err(format!("the column {} of {name} is nested", field.name()))
         } else if (0..table.columns.schema.fields().len())
@@ -92,6 +95,13 @@ impl PlainScan {
             FileScanConfigBuilder::new(store, source).with_file_groups(groups).build(),
         ))
     }
+}
+
+fn is_fenced_off(folder: &Folder, path: &str) -> bool {
+    let refuses = |fence: &Arc<Fence>| {
+        Location::parse(&format!("{folder}/{path}")).and_then(|file| fence.admit(&file)).is_err()
+    };
+    folder.stores().fence().is_some_and(refuses)
 }
 
 #[async_trait]

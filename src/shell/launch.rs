@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::flags::{Command, Flags};
 use super::report;
 use crate::cluster::{self, Cluster};
-use crate::error::{Context, Result, bail};
+use crate::error::{Context, Error, ErrorKind, Result, bail};
 use crate::remote::Client;
 use crate::server::{self, Server};
 use crate::session::{Session, Surroundings, Threads};
@@ -31,15 +31,21 @@ pub fn session(flags: &Flags, fence: Option<Arc<Fence>>) -> Result<Session> {
     Ok(session)
 }
 
-/// Exits with 2 if the command cannot start as its flags ask, and with 1 if it fails later.
 pub fn run(command: &Command, flags: &Flags) -> ExitCode {
-    let (error, code) = match prepare(command, flags).map(|work| work()) {
-        Ok(Ok(())) => return ExitCode::SUCCESS,
-        Ok(Err(error)) => (error, 1),
-        Err(error) => (error, 2),
-    };
+    match prepare(command, flags).map(|work| work()) {
+        Ok(Ok(())) => ExitCode::SUCCESS,
+        Ok(Err(error)) => {
+            report("Error", &error.to_string());
+            ExitCode::FAILURE
+        }
+        Err(error) => refuse(&error),
+    }
+}
+
+/// Reports why lakesh cannot start. The exit code is 2 if a flag is at fault.
+pub fn refuse(error: &Error) -> ExitCode {
     report("Error", &error.to_string());
-    ExitCode::from(code)
+    ExitCode::from(if error.kind() == ErrorKind::Invalid { 2 } else { 1 })
 }
 
 fn prepare<'a>(command: &'a Command, flags: &Flags) -> Result<Box<dyn FnOnce() -> Result<()> + 'a>> {

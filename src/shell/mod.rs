@@ -47,10 +47,7 @@ pub fn main() -> ExitCode {
     }
     let mut shell = match Shell::new(&flags) {
         Ok(shell) => shell,
-        Err(error) => {
-            report("Error", &error.to_string());
-            return ExitCode::from(2);
-        }
+        Err(error) => return launch::refuse(&error),
     };
     if scripts.is_empty() && io::stdin().is_terminal() {
         return prompt::run(&mut shell, &flags.place())

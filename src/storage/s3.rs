@@ -17,7 +17,7 @@ use tokio::sync::OnceCell;
 use url::Url;
 
 use super::{Guard, Guarded};
-use crate::error::{Context, Error, ErrorKind, Result, bail, damaged, excerpt};
+use crate::error::{Error, ErrorKind, Result, bail, damaged, excerpt};
 
 /// S3 takes up to 10,000 parts, of at least 5 MiB but for the last.
 const PART_BYTES: u64 = 8 << 20;
@@ -71,7 +71,8 @@ pub fn connect(
         let store = wrap(Guarded::around(Arc::new(store), wording.clone()));
         Ok::<_, Error>(Bucket { store, wording, honours_conditions: OnceCell::new() })
     };
-    build().context(|| format!("cannot use the bucket {bucket}"))
+    build()
+        .map_err(|cause| cause.context(format!("cannot use the bucket {bucket}")).of_kind(ErrorKind::Storage))
 }
 
 fn check_credentials(variables: &BTreeMap<&str, &str>) -> Result<()> {

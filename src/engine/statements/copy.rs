@@ -92,6 +92,11 @@ pub async fn run(
 
 async fn check_outside_tables(file: &Location, stores: &Arc<Stores>) -> Result<()> {
     stores.admit(file)?;
+    if stores.fence().is_some()
+        && file.to_string().split('/').any(|part| ["_delta_log", "_lakesh"].contains(&part))
+    {
+        bail!("a request cannot write among the lake's own files; choose another folder");
+    }
     for folder in std::iter::successors(file.parent(), Location::parent)
         .take_while(|folder| stores.admit(folder).is_ok())
     {

@@ -24,50 +24,36 @@ const RULES: &str = "retention.rules";
 const DEFAULT_RULES: &str = "_default";
 
 pub fn routes() -> Router<Arc<Server>> {
-    let marks = |step| {
-        (
-            move |State(server): Shared, Path(name): Path<String>| async move {
-                Ok::<_, Refusal>(counted(mark(&server, &name, step, Which::All).await?))
-            },
-            move |State(server): Shared, Path(name): Path<String>, body: Body| async move {
-                Ok::<_, Refusal>(counted(
-                    mark(&server, &name, step, body::json::<Chosen>(body).await?.which()?).await?,
-                ))
-            },
-            move |State(server): Shared, Path((name, id)): Path<(String, String)>| async move {
-                Ok::<_, Refusal>(Json(
-                    json!({"segmentStateChanged": mark(&server, &name, step, Which::Ids(vec![id])).await? > 0}),
-                ))
-            },
-        )
-    };
-    let ((hide_all, hide_some, hide_one), (show_all, show_some, show_one)) =
-        (marks(Step::MarkUnused), marks(Step::MarkUsed));
+    let all = |step| move |State(server), Path(name), RawQuery(query)| mark_all(server, name, query, step);
+    let some = |step| move |State(server), Path(name), body| mark_some(server, name, body, step);
+    let one = |step| move |State(server), Path((name, id))| mark_one(server, name, id, step);
     let routes = with_slashes([
         ("/loadstatus", get(load_status)),
         ("/datasources", get(datasources)),
-        ("/datasources/{name}", delete(hide_all).post(show_all)),
-        ("/datasources/{name}/markUnused", post(hide_some)),
-        ("/datasources/{name}/markUsed", post(show_some)),
+        ("/datasources/{name}", delete(all(Step::MarkUnused)).post(all(Step::MarkUsed))),
+        ("/datasources/{name}/markUnused", post(some(Step::MarkUnused))),
+        ("/datasources/{name}/markUsed", post(some(Step::MarkUsed))),
         ("/datasources/{name}/segments", get(segments)),
-        ("/datasources/{name}/segments/{id}", delete(hide_one).post(show_one)),
+        ("/datasources/{name}/segments/{id}", delete(one(Step::MarkUnused)).post(one(Step::MarkUsed))),
         ("/datasources/{name}/intervals/{interval}", delete(kill)),
         ("/rules/{name}", get(rules).post(set_rules)),
     ]);
     Router::new().nest("/druid/coordinator/v1", routes)
 }
 
-/// Other keys, such as `versions`, would narrow the choice, and so cannot be ignored.
+/// Another key may be meant to narrow the choice, and so cannot be ignored.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Chosen {
     interval: Option<String>,
     segment_ids: Option<Vec<String>>,
+    versions: Option<Value>,
 }
 
 impl Chosen {
     fn which(self) -> Result<Which> {
         match (self.interval, self.segment_ids) {
+            _ if self.versions.is_some() => Err(invalid!("versions is not supported; give segmentIds")),
             (Some(interval), None) => interval.parse().map(Which::Interval),
             (None, Some(ids)) if !ids.is_empty() => Ok(Which::Ids(ids)),
             _ => Err(invalid!("give either an interval, or a list of segmentIds that is not empty")),
@@ -75,8 +61,24 @@ impl Chosen {
     }
 }
 
-fn counted(changed: i64) -> Json<Value> {
-    Json(json!({"numChangedSegments": changed}))
+async fn mark_all(server: Arc<Server>, name: String, query: Option<String>, step: Step) -> Answer {
+    // Old releases of Druid took ?kill=true&interval=… here, and then hid nothing.
+    if query.is_some_and(|query| !query.is_empty()) {
+        return Err(invalid!(
+            "this route marks every segment, and takes no parameter; to kill, DELETE …/intervals/START_END"
+        )
+        .into());
+    }
+    Ok(Json(json!({"numChangedSegments": mark(&server, &name, step, Which::All).await?})))
+}
+
+async fn mark_some(server: Arc<Server>, name: String, body: Body, step: Step) -> Answer {
+    let which = body::json::<Chosen>(body).await?.which()?;
+    Ok(Json(json!({"numChangedSegments": mark(&server, &name, step, which).await?})))
+}
+
+async fn mark_one(server: Arc<Server>, name: String, id: String, step: Step) -> Answer {
+    Ok(Json(json!({"segmentStateChanged": mark(&server, &name, step, Which::Ids(vec![id])).await? > 0})))
 }
 
 async fn mark(server: &Arc<Server>, name: &str, step: Step, which: Which) -> Result<i64, Refusal> {

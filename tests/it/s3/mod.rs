@@ -23,7 +23,7 @@ fn settings_that_cannot_work_are_refused_before_any_request() {
     let keys = [("AWS_ACCESS_KEY_ID", "key"), ("AWS_SECRET_ACCESS_KEY", "secret")];
     // Should a refusal fail, the request goes to a listener of the test's own.
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let own = format!("http://{}", listener.local_addr().unwrap());
+    let (scratch, own) = (Scratch::new(), format!("http://{}", listener.local_addr().unwrap()));
     for (url, variables, words) in [
         ("s3://b/x.csv", &[][..], "there are no credentials"),
         ("s3://b/x.csv", &keys[..1], "AWS_SECRET_ACCESS_KEY too"),
@@ -32,9 +32,8 @@ fn settings_that_cannot_work_are_refused_before_any_request() {
         ("s3://b/../x.csv", &keys, "'..'"),
         ("gs://b/x.csv", &keys, "gs:// is not supported"),
     ] {
-        let mut command = Scratch::new().command();
+        let mut command = scratch.command();
         command
-            .current_dir(std::env::temp_dir())
             .env("AWS_ENDPOINT_URL", &own)
             .env("AWS_METADATA_ENDPOINT", &own)
             .envs(variables.iter().copied());
@@ -43,6 +42,13 @@ fn settings_that_cannot_work_are_refused_before_any_request() {
         )
         .failure(words);
     }
+    let variables = [("AWS_ENDPOINT_URL", &own), ("AWS_METADATA_ENDPOINT", &own)];
+    let lake = scratch
+        .command()
+        .envs(variables)
+        .args(["--lake", "s3://b", "--timeout", "60", "-e", "SHOW TABLES"])
+        .output();
+    Run::from(lake.unwrap()).failure("there are no credentials");
     listener.set_nonblocking(true).unwrap();
     assert!(listener.accept().is_err());
 }

@@ -109,6 +109,7 @@ fn a_request_reaches_only_the_lake_and_what_is_allowed() {
         );
     }
     server.post("/druid/indexer/v1/task", spec).assert(400, "--allow");
+    server.sql("COPY t TO 'lake/forged/_delta_log/0.json'").assert(400, "the lake's own files");
     let broker = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     server
         .sql(&format!(

@@ -51,6 +51,7 @@ fn segments_are_marked_and_killed() {
     assert_eq!(changed(server.post(&format!("{EDITS}/markUnused"), json!({"segmentIds": [id]}))), 1);
     assert_eq!(server.get("/druid/coordinator/v1/datasources").text, "[]");
     assert_eq!(changed(server.send(&format!("POST {EDITS}"), &[], "")), 2);
+    assert_eq!(server.send(&format!("DELETE {EDITS}?kill=true&interval=2020/2021"), &[], "").status, 400);
     assert_eq!(changed(server.send(&format!("DELETE {EDITS}"), &[], "")), 2);
     for answer in ["true", "false"] {
         server.send(&format!("POST {one}"), &[], "").assert(200, answer);
