@@ -3,8 +3,8 @@
 import datetime
 import json
 import math
-import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -28,16 +28,15 @@ class Finished:
 
 
 def run(*command: str | Path) -> Finished:
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-        started = time.perf_counter()
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=out, stderr=err)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        out.seek(0)
-        err.seek(0)
-        if status != 0:
-            raise SystemExit(f"{command[0]} failed: {err.read()}")
-        return Finished(seconds, usage.ru_maxrss / 1024, out.read(), err.read())
+    with tempfile.NamedTemporaryFile("w+") as report:
+        measured = [sys.executable, "-S", Path(__file__).with_name("measure.py"), report.name, *command]
+        done = subprocess.run(
+            list(map(str, measured)), stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True
+        )
+        seconds, kilobytes, status = map(float, report.read().split())
+    if status != 0:
+        raise SystemExit(f"{command[0]} failed: {done.stderr}")
+    return Finished(seconds, kilobytes / 1024, done.stdout, done.stderr)
 
 
 def timed(work: Callable[[], object]) -> float:

@@ -3,6 +3,7 @@
 //! A serialized plan silently loses row selections. So indexes are not used, and a file with a
 //! deletion vector is never shipped: its deleted rows would come back.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
@@ -66,7 +67,7 @@ impl PlainScan {
         })
     }
 
-    fn files(&self, partitions: usize) -> Result<Arc<dyn ExecutionPlan>> {
+    fn files(&self, read: &HashSet<&str>, partitions: usize) -> Result<Arc<dyn ExecutionPlan>> {
         let (folder, columns) = (&self.0.table.folder, &self.0.columns);
         let fields = columns.schema.fields().iter().enumerate();
         let stored: Vec<_> =
@@ -89,10 +90,12 @@ impl PlainScan {
         // Parquet's statistics leave out NaN, so pruning by them could lose rows.
         let mut options = TableParquetOptions::default();
         (options.global.pruning, options.global.enable_page_index) = (false, false);
+        let all = schema.table_schema().fields();
+        let projection = (0..all.len()).filter(|at| read.contains(all[*at].name().as_str())).collect();
         let source = Arc::new(ParquetSource::new(schema).with_table_parquet_options(options));
         let store = ObjectStoreUrl::parse(&folder.url()[..Position::BeforePath])?;
         Ok(DataSourceExec::from_data_source(
-            FileScanConfigBuilder::new(store, source).with_file_groups(groups).build(),
+            FileScanConfigBuilder::new(store, source).with_projection_indices(Some(projection))?.with_file_groups(groups).build(),
         ))
     }
 }
@@ -126,7 +129,9 @@ impl TableProvider for PlainScan {
         if self.0.segments.is_empty() {
             return Ok(Arc::new(EmptyExec::new(wanted)));
         }
-        let mut plan = self.files(state.config().target_partitions())?;
+        let filtered = filters.iter().flat_map(Expr::column_refs).map(|column| column.name());
+        let read = wanted.fields().iter().map(|field| field.name().as_str()).chain(filtered).collect();
+        let mut plan = self.files(&read, state.config().target_partitions())?;
         let schema = plan.schema();
         if let Some(filter) =
             conjunction(filters.iter().map(|filter| unnormalize_col(filter.clone().unalias_nested().data)))
