@@ -95,7 +95,10 @@ impl PlainScan {
         let source = Arc::new(ParquetSource::new(schema).with_table_parquet_options(options));
         let store = ObjectStoreUrl::parse(&folder.url()[..Position::BeforePath])?;
         Ok(DataSourceExec::from_data_source(
-            FileScanConfigBuilder::new(store, source).with_projection_indices(Some(projection))?.with_file_groups(groups).build(),
+            FileScanConfigBuilder::new(store, source)
+                .with_projection_indices(Some(projection))?
+                .with_file_groups(groups)
+                .build(),
         ))
     }
 }

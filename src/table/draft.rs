@@ -28,6 +28,8 @@ pub struct Draft<'a> {
     pub version: Version,
     bytes: bytes::Bytes,
     new_manifest: Option<String>,
+    /// The data files that only this commit adds.
+    new_paths: HashSet<String>,
 }
 
 impl<'a> Draft<'a> {
@@ -106,6 +108,7 @@ impl<'a> Draft<'a> {
             actions.push(Action { meta_data: Some(Box::new(metadata)), ..Action::default() });
         }
 
+        let new_paths = change.new_files.iter().map(|file| file.path().to_owned()).collect();
         let version = current.map_or(Version::FIRST, |current| current.version.next());
         let transactions = (change.rewound.iter().cloned())
             .chain(change.advance.iter().flat_map(|advance| advance.actions(now)))
@@ -113,7 +116,15 @@ impl<'a> Draft<'a> {
         actions.extend(transactions.map(|txn| Action { txn: Some(txn), ..Action::default() }));
         actions.extend(files);
         actions.extend(change.feed_files.iter().map(feed_action));
-        Ok(Self { table, current, definition, version, bytes: log::encode(actions)?, new_manifest })
+        Ok(Self {
+            table,
+            current,
+            definition,
+            version,
+            bytes: log::encode(actions)?,
+            new_manifest,
+            new_paths,
+        })
     }
 
     /// Returns whether this commit won its version.
@@ -160,10 +171,21 @@ impl<'a> Draft<'a> {
         let is_stray = own
             .first()
             .is_some_and(|own| later.is_empty() || later.iter().any(|file| file.modified < own.modified));
-        if !is_stray || folder.get(&path).await?.as_ref() != Some(&self.bytes) {
-            return Err(damaged!("the table was dropped, or its log was cleaned, during the commit"));
+        if is_stray && folder.get(&path).await?.as_ref() == Some(&self.bytes) {
+            return folder.delete(&path).await.map(|_| false);
         }
-        folder.delete(&path).await.map(|_| false)
+        // It landed first, if the table still has a file of it.
+        let latest = self
+            .table
+            .load()
+            .await?
+            .filter(|latest| latest.definition.table_id() == self.definition.table_id());
+        if latest.is_some_and(|latest| {
+            latest.segments.iter().any(|segment| self.new_paths.contains(segment.path()))
+        }) {
+            return Ok(true);
+        }
+        Err(damaged!("the table was dropped, or its log was cleaned, during the commit"))
     }
 
     pub fn undo(&self, change: &Change) -> Undo {

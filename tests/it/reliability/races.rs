@@ -48,8 +48,13 @@ pub fn overtake(scratch: fn() -> Scratch) {
 
         let (commit, other) =
             (calls.iter().position(|is_commit| *is_commit), Dice(number as u64).below(calls.len() as i64));
-        let chosen: Vec<usize> =
-            (0..calls.len()).filter(|at| is_long() || Some(*at) == commit || *at == other as usize).collect();
+        let chosen: Vec<usize> = (0..calls.len())
+            .filter(|at| {
+                is_long()
+                    || commit.is_some_and(|commit| (commit..=commit + 1).contains(at))
+                    || *at == other as usize
+            })
+            .collect();
         for &at in &chosen {
             scratch.restore(&before);
             let (rival, fast_ok) = (scratch.session(), Arc::new(OnceLock::new()));
