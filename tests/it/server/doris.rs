@@ -10,13 +10,16 @@ const ROUTE: &str = "PUT /api/default/t/_stream_load";
 
 /// A load with the label `slow` that has sent one row, and still owes `2\tbo\n`.
 fn slow_load(server: &Server) -> TcpStream {
-    // The probe has a bad option, so that it never loads; but it may hold the label for a moment.
+    // The probe has a bad option, so that it never loads. It may hold the label for a moment, though,
+    // and then the load must be sent again.
     let is_running =
         || server.load(&[("label", "slow"), ("format", "none")], "")["ExistingJobStatus"] == "RUNNING";
-    let stream = server.begin(ROUTE, "label: slow", "1\tann\n", 5);
-    std::thread::sleep(std::time::Duration::from_millis(300));
-    wait_until("the load holds its label", is_running);
-    stream
+    let mut stream = None;
+    wait_until("the load holds its label", || {
+        stream = Some(server.begin(ROUTE, "label: slow", "1\tann\n", 5));
+        (0..100).any(|_| is_running())
+    });
+    stream.unwrap()
 }
 
 #[test]
@@ -130,8 +133,9 @@ fn limits_are_refused_by_name() {
     let mut reply = String::new();
     server.begin(ROUTE, "timeout: 1", "1\tann\n", 5).read_to_string(&mut reply).unwrap();
     assert!(reply.contains("timed out after 1 s"), "{reply}");
-    let _slow = [0, 1].map(|_| server.begin(ROUTE, "label: a", "1", 5));
+    let mut stalled = Vec::new();
     wait_until("the slot is taken", || {
+        stalled.push(server.begin(ROUTE, "label: a", "1", 5));
         server.send(ROUTE, &[("format", "none")], "").text.contains("--max-loads")
     });
     assert_eq!(server.rows(), "");
