@@ -151,9 +151,9 @@ impl Context {
                 && let Some(Object::Table { snapshot, .. }) = self.catalog().object(&place).await?
             {
                 let snapshot = self.pin(snapshot);
-                let unused = snapshot.manifest().await?.unused.iter().map(|each| &each.segment);
+
                 if let Some(segment) =
-                    snapshot.segments.iter().chain(unused).find(|segment| snapshot.id_of(segment) == id)
+                    snapshot.used_and_unused().await?.find(|segment| snapshot.id_of(segment) == id)
                 {
                     self.note_queried(&snapshot);
                     return Ok(Arc::new(self.scan(&snapshot).only(vec![segment.clone()])));

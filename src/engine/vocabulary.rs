@@ -44,8 +44,7 @@ impl Engine {
             }
             Wanted::Segments(table) => {
                 let base = context.snapshot(&sql::parse_table(&table)?).await?;
-                let unused = base.manifest().await?.unused.iter().map(|each| &each.segment);
-                base.segments.iter().chain(unused).map(|segment| base.id_of(segment)).collect()
+                base.used_and_unused().await?.map(|segment| base.id_of(segment)).collect()
             }
             Wanted::Functions => sql::function_names(&context.state),
             Wanted::TableFunctions => sources::FUNCTIONS.iter().map(ToString::to_string).collect(),

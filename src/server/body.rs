@@ -19,7 +19,11 @@ pub const MAX_JSON_BYTES: usize = 64 << 20;
 /// How long a client may take to send a JSON body, or to take the next piece of an answer.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-pub fn too_large(limit: usize) -> String {
+pub fn too_large_a_load(limit: usize) -> Error {
+    invalid!("{}; send it in parts, or raise --max-body", too_large(limit))
+}
+
+fn too_large(limit: usize) -> String {
     format!("the body is larger than the limit of {}", HumanBytes(limit as u64))
 }
 
@@ -75,7 +79,7 @@ pub async fn receive(
             let bytes = run.into_iter().collect::<Result<Vec<_>, _>>().map_err(cut_off)?.concat();
             size += bytes.len();
             if size > limit {
-                return Err(invalid!("{}; send it in parts, or raise --max-body", too_large(limit)));
+                return Err(too_large_a_load(limit));
             }
             upload.push(&bytes).await?;
         }
@@ -97,7 +101,6 @@ pub async fn discard_start(body: Body) {
 }
 
 /// The sending end of an answer, for a blocking thread.
-#[derive(Clone)]
 pub struct Outlet(mpsc::Sender<Vec<u8>>, tokio::runtime::Handle);
 
 impl Outlet {

@@ -115,10 +115,7 @@ async fn stream_load(
         .map_or(server.settings.load_timeout, |seconds: u32| Duration::from_secs(seconds.into()));
     let (started, is_too_large) = (Instant::now(), size > server.settings.max_body as u64);
     let loaded = match is_too_large {
-        true => Err(invalid!(
-            "{}; send it in parts, or raise --max-body",
-            body::too_large(server.settings.max_body)
-        )),
+        true => Err(body::too_large_a_load(server.settings.max_body)),
         false => load(&server, table, label.clone(), &headers, &mut pieces).await,
     };
     let patience =

@@ -68,7 +68,7 @@ impl<T> Work<T> {
     }
 }
 
-/// A refusal, as `{"error": text, "message": text}`: Druid's clients read one or the other.
+/// A refusal, with its text under each key that one of Druid's clients reads.
 struct Refusal(StatusCode, String);
 
 impl From<Error> for Refusal {

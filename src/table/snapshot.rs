@@ -167,6 +167,11 @@ impl Snapshot {
             .await
     }
 
+    /// The used segments, then the unused ones.
+    pub async fn used_and_unused(&self) -> Result<impl Iterator<Item = &Arc<Segment>>> {
+        Ok(self.segments.iter().chain(self.manifest().await?.unused.iter().map(|each| &each.segment)))
+    }
+
     /// The same segments, read as if the table had another definition.
     pub fn with_definition(&self, definition: Arc<Definition>) -> Self {
         Self { definition, ..self.clone() }
@@ -181,9 +186,7 @@ impl Snapshot {
     /// For a change that relies on the segments there are, used or unused, and that later appends
     /// cannot upset.
     pub async fn reads_only_these(&self) -> Result<Reads> {
-        let unused = self.manifest().await?.unused.iter().map(|each| &each.segment);
-        let known: HashSet<FileKey> =
-            self.segments.iter().chain(unused).map(|segment| segment.key()).collect();
+        let known: HashSet<FileKey> = self.used_and_unused().await?.map(|segment| segment.key()).collect();
         Ok(Reads::Segments(Arc::new(move |segment| known.contains(&segment.key()))))
     }
 

@@ -79,8 +79,9 @@ pub async fn run(context: &Context, load: Load) -> Result<Output> {
     let outcome = outcome.await.context(|| format!("cannot load into {}", target.table));
     report.end(Phase::Commit);
     let settled = report.settle(context, outcome, true).await;
-    context.job.keep(report.reply(settled.as_ref().err())?);
-    settled.and_then(|()| report.success())
+    let reply = report.reply(settled.as_ref().err())?;
+    context.job.keep(reply.clone());
+    settled.map(|()| reply.row.into())
 }
 
 async fn inputs(context: &Context, source: &LoadSource, options: &mut LoadOptions) -> Result<Vec<Input>> {

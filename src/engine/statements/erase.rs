@@ -27,11 +27,11 @@ pub async fn run(context: &Context, statement: Erase) -> Result<Output> {
         Search::new(context, Subject::open(context, &statement.target).await?, statement.condition).await?;
     let (base, job) = (&search.subject.base, &context.job);
     let unused = &base.manifest().await?.unused;
-    let segments = current_segments(base).await?;
+    let segments: Vec<_> = base.used_and_unused().await?.collect();
     let found = search.in_files(base, segments.iter().map(|segment| &segment.add)).await?;
     let mut erased = 0;
     for (number, rows) in &found.0 {
-        erased += rows.difference_len(&*base.table.deleted_rows(&segments[*number]).await?);
+        erased += rows.difference_len(&*base.table.deleted_rows(segments[*number]).await?);
     }
     let inventory = Inventory::of(base).await?;
     let searched =
@@ -87,7 +87,7 @@ pub async fn run(context: &Context, statement: Erase) -> Result<Output> {
         Some(unused.iter().cloned().enumerate().filter(is_untouched).map(|(_, each)| each).collect());
     for (number, rows) in &found.0 {
         let (segment, mark) =
-            (&segments[*number], number.checked_sub(base.segments.len()).map(|at| unused[at].mark));
+            (segments[*number], number.checked_sub(base.segments.len()).map(|at| unused[at].mark));
         change.remove.extend(mark.is_none().then(|| segment.clone()));
         for mut file in base
             .stand_in(
@@ -115,16 +115,6 @@ pub async fn run(context: &Context, statement: Erase) -> Result<Output> {
     ));
     lifecycle::warn_of_versioning(&base.table.folder, job);
     answer(left.version.0, deleted, search.verify(&left).await?)
-}
-
-/// The used segments, then the unused ones.
-async fn current_segments(snapshot: &Snapshot) -> Result<Vec<Arc<Segment>>> {
-    Ok(snapshot
-        .segments
-        .iter()
-        .chain(snapshot.manifest().await?.unused.iter().map(|each| &each.segment))
-        .cloned()
-        .collect())
 }
 
 struct Search<'a> {
@@ -181,8 +171,7 @@ impl<'a> Search<'a> {
             .chain(feed)
             .map(|add| (add.path.clone(), add))
             .collect();
-        let current = current_segments(base).await?;
-        current.iter().for_each(|segment| drop(named.remove(segment.path())));
+        base.used_and_unused().await?.for_each(|segment| drop(named.remove(segment.path())));
         let mut files = Vec::new();
         for file in inventory.spare.iter().filter(|file| file.path.ends_with(".parquet")) {
             let orphan = || {
@@ -213,7 +202,7 @@ impl<'a> Search<'a> {
     /// Decodes every data file that is left, and returns how many there are.
     async fn verify(&self, snapshot: &Arc<Snapshot>) -> Result<usize> {
         let mut files: Vec<Add> =
-            current_segments(snapshot).await?.iter().map(|segment| segment.add.clone()).collect();
+            snapshot.used_and_unused().await?.map(|segment| segment.add.clone()).collect();
         // These can only be the files of a write that is under way.
         let spare = Inventory::of(snapshot).await?.spare.into_iter().filter(|file| {
             file.path.ends_with(".parquet") && snapshot.definition.layout.partition_columns.is_empty()

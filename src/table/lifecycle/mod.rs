@@ -31,9 +31,9 @@ impl Scope {
     /// Refuses an id that is neither a segment of the table nor among `also_known`.
     async fn check_ids(&self, base: &Snapshot, also_known: &[&str]) -> Result<()> {
         let Self::Ids(ids) = self else { return Ok(()) };
-        let unused = base.manifest().await?.unused.iter().map(|each| &each.segment);
+
         let known: HashSet<String> =
-            base.segments.iter().chain(unused).map(|segment| base.id_of(segment)).collect();
+            base.used_and_unused().await?.map(|segment| base.id_of(segment)).collect();
         let mut unknown: Vec<&String> =
             ids.iter().filter(|id| !known.contains(*id) && !also_known.contains(&id.as_str())).collect();
         unknown.sort();

@@ -20,8 +20,8 @@ impl Inventory {
     pub async fn of(latest: &Snapshot) -> Result<Self> {
         let folder = &latest.table.folder;
         let files = folder.list("").await?;
-        let unused = latest.manifest().await?.unused.iter().map(|each| &each.segment);
-        let paths = latest.segments.iter().chain(unused).flat_map(|segment| all_paths(folder, segment));
+
+        let paths = latest.used_and_unused().await?.flat_map(|segment| all_paths(folder, segment));
         let needed: HashSet<String> = paths.chain(latest.manifest_path.clone()).collect();
         let inner_tables: HashSet<String> = files
             .iter()
