@@ -5,14 +5,13 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use datafusion::logical_expr::type_coercion::binary::type_union_resolution;
-use deltalake_core::kernel::Add;
 
 use super::Input;
 use crate::error::{Error, Result, invalid};
 use crate::job::Job;
 use crate::scan::{ScanOptions, SegmentTable};
 use crate::table::schema::{self, sql_type};
-use crate::table::{Columns, Segment, SegmentReader, Table};
+use crate::table::{Add, Columns, LogPath, Segment, SegmentReader, Table};
 use crate::time::timestamp_type;
 
 /// `host` lends its store and cache. The columns are those of all the files together.
@@ -22,7 +21,7 @@ pub async fn table(inputs: &[Input], host: &Table, job: &Job) -> Result<SegmentT
     for input in inputs {
         job.keep(host.folder.stores().fence().map(|fence| fence.lend(&input.location)));
         let add = Add {
-            path: input.location.to_string(),
+            path: LogPath::of_new_file(&input.location.to_string()),
             size: input.size as i64,
             modification_time: input.stamp,
             ..Add::default()

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use deltalake_core::kernel::{Add, Transaction};
+use deltalake_core::kernel::Transaction;
 
 use super::cleaning::Compacted;
 use super::manifest::{Doomed, Mark, Unused};
 use super::segment::SegmentId;
-use super::{Advance, Definition, Segment};
+use super::{Add, Advance, Definition, Segment};
 use crate::time::{Instant, Interval};
 
 /// Which version of its chunk a new segment belongs to.
@@ -51,7 +51,7 @@ impl NewFile {
     }
 
     pub fn path(&self) -> &str {
-        &self.add.path
+        self.add.path.decoded()
     }
 
     pub fn size(&self) -> u64 {

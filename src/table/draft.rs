@@ -3,10 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use deltalake_core::kernel::{Add, AddCDCFile, Remove};
 use serde_json::json;
 
-use super::log::{self, Action, kernel};
+use super::log::{self, Action, Add, Cdc, Remove, kernel};
 use super::manifest::{self, Manifest};
 use super::numbering::Numbering;
 use super::segment::FileKey;
@@ -272,7 +271,7 @@ fn commit_info(
 fn feed_action(file: &NewFile) -> Action {
     let Add { path, size, partition_values, .. } = file.add.clone();
     Action {
-        cdc: Some(Box::new(AddCDCFile { path, size, partition_values, data_change: false, tags: None })),
+        cdc: Some(Box::new(Cdc { path, size, partition_values, data_change: false })),
         ..Action::default()
     }
 }
@@ -309,7 +308,6 @@ fn file_actions(
             size: Some(add.size),
             tags: add.tags,
             deletion_vector: add.deletion_vector,
-            ..Remove::default()
         };
         Action { remove: Some(Box::new(remove)), ..Action::default() }
     });

@@ -3,12 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use deltalake_core::kernel::Add;
 use roaring::RoaringBitmap;
 
 use super::schema::{DataType, StructField, only_adds_to};
 use super::segment::file_key;
-use super::{Definition, History, Layout, Segment, Snapshot, Version};
+use super::{Add, Definition, History, Layout, LogPath, Segment, Snapshot, Version};
 use crate::error::{Result, bail, some_of};
 
 pub const PROPERTY: &str = "delta.enableChangeDataFeed";
@@ -98,15 +97,15 @@ pub async fn read(
             .iter()
             .filter_map(|action| action.remove.as_ref())
             .filter(|remove| remove.data_change);
-        let mut removed: HashMap<&str, &Add> = removes
+        let mut removed: HashMap<&LogPath, &Add> = removes
             .filter_map(|remove| {
-                Some((remove.path.as_str(), known.get(&file_key(&remove.path, &remove.deletion_vector))?))
+                Some((&remove.path, known.get(&file_key(&remove.path, &remove.deletion_vector))?))
             })
             .collect();
         for add in
             commit.actions.iter().filter_map(|action| action.add.as_deref()).filter(|add| add.data_change)
         {
-            let Some(old) = removed.remove(add.path.as_str()) else {
+            let Some(old) = removed.remove(&add.path) else {
                 implied.push(file(add, "insert", None));
                 continue;
             };

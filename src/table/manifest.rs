@@ -6,11 +6,10 @@
 
 use std::sync::Arc;
 
-use deltalake_core::kernel::Add;
 use serde::{Deserialize, Serialize};
 
 use super::cleaning::Compacted;
-use super::{Definition, Segment, Table, Version};
+use super::{Add, Definition, Segment, Table, Version};
 use crate::error::{Result, bail, damaged};
 use crate::time::Instant;
 

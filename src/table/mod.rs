@@ -31,7 +31,7 @@ pub use change::{Change, Lineage, NewFile, Reach, Reads};
 pub use commit::{back_off, commit};
 pub use definition::{Definition, Properties};
 pub use layout::{Chunker, Grain, Layout};
-pub use log::{History, Version};
+pub use log::{Add, History, LogPath, Version};
 pub use manifest::{Reason, Unused};
 pub use read::{Columns, STRIPE_ROWS, SegmentReader, Stripe, cast_exactly};
 pub use rows::{RowId, RowSet, remove_rows};

@@ -8,12 +8,12 @@ use std::sync::OnceLock;
 
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
-use deltalake_core::kernel::{Add, DeletionVectorDescriptor};
+use deltalake_core::kernel::DeletionVectorDescriptor;
 use serde::Deserialize;
 
 use super::log::kernel::deletion_vector_path;
 use super::stats::{Bounds, FileStats};
-use super::{Columns, Definition};
+use super::{Add, Columns, Definition, LogPath};
 use crate::index::{self, DataFile};
 use crate::storage::Folder;
 use crate::time::{Instant, Interval};
@@ -97,13 +97,14 @@ impl Segment {
             interval: Interval::ALL,
             version: Instant::from_millis(add.modification_time),
             // Stable, and far above the numbers that lakesh gives out.
-            partition: crc32fast::hash(add.path.as_bytes()) | 1 << 31,
+            partition: crc32fast::hash(add.path.decoded().as_bytes()) | 1 << 31,
         });
         Self { add, id, is_tagged: tagged.is_some(), rows: OnceLock::new(), stats: OnceLock::new() }
     }
 
+    /// The name of its file in storage.
     pub fn path(&self) -> &str {
-        &self.add.path
+        self.add.path.decoded()
     }
 
     pub fn size(&self) -> u64 {
@@ -111,7 +112,7 @@ impl Segment {
     }
 
     pub fn data_file(&self) -> DataFile {
-        DataFile { path: self.add.path.clone(), size: self.size() }
+        DataFile { path: self.path().to_owned(), size: self.size() }
     }
 
     /// What tells it from other files in the log.
@@ -188,24 +189,23 @@ impl Segment {
     }
 }
 
-/// A data file together with one of its deletion vectors.
+/// A data file together with one of its deletion vectors, told apart as log replay does it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct FileKey(String, Option<(String, Option<i32>)>);
+pub struct FileKey(LogPath, Option<(String, Option<i32>)>);
 
-pub fn file_key(path: &str, vector: &Option<DeletionVectorDescriptor>) -> FileKey {
-    FileKey(path.to_owned(), vector.as_ref().map(|vector| (vector.path_or_inline_dv.clone(), vector.offset)))
+pub fn file_key(path: &LogPath, vector: &Option<DeletionVectorDescriptor>) -> FileKey {
+    FileKey(path.clone(), vector.as_ref().map(|vector| (vector.path_or_inline_dv.clone(), vector.offset)))
 }
 
-/// The files without which a segment cannot be read.
-pub fn required_paths(folder: &Folder, add: &Add) -> impl Iterator<Item = String> + use<> {
-    let vector = add.deletion_vector.as_ref().and_then(|vector| deletion_vector_path(folder, vector));
-    std::iter::once(add.path.clone()).chain(vector)
-}
-
-/// A segment's data file, deletion vector and index. A log may name a file of its own by its
+/// The files without which a segment cannot be read. A log may name a file of its own by its
 /// absolute path, which is made relative.
+pub fn required_paths(folder: &Folder, add: &Add) -> impl Iterator<Item = String> + use<> {
+    let relative = |path: &str| folder.relative(path).to_owned();
+    let vector = add.deletion_vector.as_ref().and_then(|vector| deletion_vector_path(folder, vector));
+    std::iter::once(relative(add.path.decoded())).chain(vector.as_deref().map(relative))
+}
+
+/// A segment's data file, deletion vector and index.
 pub fn all_paths(folder: &Folder, segment: &Segment) -> impl Iterator<Item = String> + use<> {
-    let required: Vec<String> =
-        required_paths(folder, &segment.add).map(|path| folder.relative(&path).to_owned()).collect();
-    required.into_iter().chain([index::path_for(segment.path())])
+    required_paths(folder, &segment.add).chain([index::path_for(segment.path())])
 }

@@ -9,6 +9,7 @@ mod erasure;
 mod index_property;
 mod kafka;
 mod loads;
+mod log_paths;
 mod manual;
 mod model;
 mod other_writers;

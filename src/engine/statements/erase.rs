@@ -8,7 +8,6 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use deltalake_core::kernel::Add;
 use sqlparser::ast::{Expr, Query, VisitMut, VisitorMut};
 
 use crate::engine::changes::Subject;
@@ -20,7 +19,7 @@ use crate::scan::{ScanOptions, SegmentTable};
 use crate::sql::{Erase, build};
 use crate::table::schema::only_adds_to;
 use crate::table::upkeep::{Inventory, purge};
-use crate::table::{Change, History, RowSet, Segment, Snapshot, lifecycle, manifest};
+use crate::table::{Add, Change, History, LogPath, RowSet, Segment, Snapshot, lifecycle, manifest};
 
 pub async fn run(context: &Context, statement: Erase) -> Result<Output> {
     let search =
@@ -169,9 +168,9 @@ impl<'a> Search<'a> {
             .into_iter()
             .map(|file| file.add)
             .chain(feed)
-            .map(|add| (add.path.clone(), add))
+            .map(|add| (folder.relative(add.path.decoded()).to_owned(), add))
             .collect();
-        base.used_and_unused().await?.for_each(|segment| drop(named.remove(segment.path())));
+        base.used_and_unused().await?.for_each(|segment| drop(named.remove(folder.relative(segment.path()))));
         let mut files = Vec::new();
         for file in inventory.spare.iter().filter(|file| file.path.ends_with(".parquet")) {
             let orphan = || {
@@ -179,13 +178,14 @@ impl<'a> Search<'a> {
                     .layout
                     .partition_columns
                     .is_empty()
-                    .then(|| Add { path: file.path.clone(), ..Add::default() })
+                    .then(|| Add { path: LogPath::of_new_file(&file.path), ..Add::default() })
             };
             let Some(add) = named.remove(&file.path).or_else(orphan) else { return Ok(false) };
             files.push(Add { size: file.size as i64, ..add });
         }
         // Deletion vectors and checksums hold no values, and a manifest only what its files do.
-        let indexes: HashSet<String> = files.iter().map(|add| crate::index::path_for(&add.path)).collect();
+        let indexes: HashSet<String> =
+            files.iter().map(|add| crate::index::path_for(add.path.decoded())).collect();
         let is_covered = |path: &String| {
             [".parquet", ".bin", ".crc"].iter().any(|suffix| path.ends_with(suffix))
                 || indexes.contains(path)
@@ -207,10 +207,14 @@ impl<'a> Search<'a> {
         let spare = Inventory::of(snapshot).await?.spare.into_iter().filter(|file| {
             file.path.ends_with(".parquet") && snapshot.definition.layout.partition_columns.is_empty()
         });
-        files.extend(spare.map(|file| Add { path: file.path, size: file.size as i64, ..Add::default() }));
+        files.extend(spare.map(|file| Add {
+            path: LogPath::of_new_file(&file.path),
+            size: file.size as i64,
+            ..Add::default()
+        }));
         let found = self.in_files(snapshot, files.iter()).await?;
         if found.len() > 0 {
-            let paths = some_of(found.0.keys().map(|number| &files[*number].path));
+            let paths = some_of(found.0.keys().map(|number| files[*number].path.decoded()));
             return Err(damaged!(
                 "the check after the erasure found {} matching rows, in {paths}. Stop whatever writes them, and run it again",
                 found.len()

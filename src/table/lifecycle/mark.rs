@@ -166,7 +166,10 @@ impl Revival {
         change.reads =
             Reads::Segments(Arc::new(move |other| guarded.iter().any(|back| are_rivals(back, other))));
         change.metrics.insert("numChangedSegments", segments.len() as u64);
-        change.add = segments.clone();
+        // A file may be listed as unused while the log still has it under another spelling of its
+        // path. Adding it again would double its rows.
+        let mut used: HashSet<&str> = base.segments.iter().map(|segment| segment.path()).collect();
+        change.add = segments.iter().filter(|&segment| used.insert(segment.path())).cloned().collect();
         Ok(Self { segments, change })
     }
 }

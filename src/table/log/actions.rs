@@ -1,11 +1,12 @@
 //! The lines of a commit file, as the Delta protocol spells them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use deltalake_core::kernel::{Add, AddCDCFile, Remove, Transaction};
+use deltalake_core::kernel::{DeletionVectorDescriptor, Transaction};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::LogPath;
 use crate::table::protocol::Protocol;
 
 /// One line. Exactly one field is set, or none for an action that lakesh has no use for.
@@ -25,7 +26,55 @@ pub struct Action {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub add: Option<Box<Add>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub cdc: Option<Box<AddCDCFile>>,
+    pub cdc: Option<Box<Cdc>>,
+}
+
+/// Makes a data file, with one deletion vector, part of the table.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Add {
+    pub path: LogPath,
+    pub partition_values: HashMap<String, Option<String>>,
+    pub size: i64,
+    pub modification_time: i64,
+    pub data_change: bool,
+    pub stats: Option<String>,
+    pub tags: Option<HashMap<String, Option<String>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion_vector: Option<DeletionVectorDescriptor>,
+    pub base_row_id: Option<i64>,
+    pub default_row_commit_version: Option<i64>,
+    pub clustering_provider: Option<String>,
+}
+
+/// A tombstone: it cancels the [`Add`] that has the same path and deletion vector.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Remove {
+    pub path: LogPath,
+    pub data_change: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion_timestamp: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extended_file_metadata: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition_values: Option<HashMap<String, Option<String>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub size: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tags: Option<HashMap<String, Option<String>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion_vector: Option<DeletionVectorDescriptor>,
+}
+
+/// Names a file of the change data feed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Cdc {
+    pub path: LogPath,
+    pub size: i64,
+    pub partition_values: HashMap<String, Option<String>>,
+    pub data_change: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use deltalake_core::kernel::Add;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::Value;
 
-use super::{Action, Version, read_commit};
+use super::{Action, Add, Version, read_commit};
 use crate::error::{Error, Result, bail, invalid};
 use crate::table::segment::{file_key, required_paths};
 use crate::table::{Definition, Segment, Snapshot, manifest};

@@ -9,7 +9,7 @@ use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor as KernelVe
 use delta_kernel::actions::get_commit_schema;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
 use deltalake_core::DeltaTableError;
-use deltalake_core::kernel::{Add, DeletionVectorDescriptor, StorageType, Transaction};
+use deltalake_core::kernel::{DeletionVectorDescriptor, StorageType, Transaction};
 use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
@@ -19,7 +19,7 @@ use object_store::prefix::PrefixStore;
 use roaring::RoaringBitmap;
 use url::Url;
 
-use super::{Metadata, Version};
+use super::{Add, Metadata, Version, file_batch};
 use crate::error::{Result, damaged};
 use crate::storage::{Folder, Guard, Guarded};
 use crate::table::protocol::Protocol;
@@ -73,8 +73,11 @@ pub async fn replay(folder: &Folder, version: Option<Version>) -> Result<Option<
         Err(DeltaTableError::NotATable(_)) => return Ok(None),
         loaded => loaded?,
     };
-    #[expect(deprecated, reason = "no other accessor gives a file's tags")]
-    let files = snapshot.file_views(&store, None).map_ok(|file| file.add_action()).try_collect().await?;
+    let mut files = Vec::new();
+    let mut batches = snapshot.files(&store, None);
+    while let Some(batch) = batches.try_next().await? {
+        files.extend(file_batch::adds(batch)?);
+    }
     Ok(Some(Replayed {
         version: Version(snapshot.version()),
         metadata: serde_json::from_value(serde_json::to_value(snapshot.metadata())?)?,

@@ -1,17 +1,20 @@
 //! The Delta log: its actions, its commit files, and the history that they tell.
 
 mod actions;
+mod file_batch;
 pub mod flaws;
 mod history;
 pub mod kernel;
+mod path;
 
 use std::fmt;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-pub use actions::{Action, Metadata};
+pub use actions::{Action, Add, Cdc, Metadata, Remove};
 pub use history::History;
+pub use path::LogPath;
 
 use super::Table;
 use crate::error::{Error, Result, damaged};

@@ -10,12 +10,11 @@ use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, m
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
-use deltalake_core::kernel::Add;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY as FIELD_ID;
 
 use crate::error::{Context, Result, damaged};
-use crate::table::Layout;
 use crate::table::schema::{self, StructField};
+use crate::table::{Add, Layout};
 
 const STORED_NAME: &str = "delta.columnMapping.physicalName";
 

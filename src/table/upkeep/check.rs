@@ -239,7 +239,7 @@ async fn leftovers(latest: &Arc<Snapshot>) -> Result<Vec<Finding>> {
         history.every_file().await?.iter().flat_map(|file| all_paths(&table.folder, file)).collect();
     named.extend(history.manifests_in_use().await?);
     for commit in &history.commits {
-        named.extend(commit.feed_files().map(|file| file.path));
+        named.extend(commit.feed_files().map(|file| table.folder.relative(file.path.decoded()).to_owned()));
         let metadata = commit.actions.iter().filter_map(|action| action.meta_data.as_deref());
         named.extend(metadata.filter_map(|metadata| metadata.configuration.get(manifest::PROPERTY).cloned()));
     }

@@ -28,7 +28,7 @@ pub async fn plan(base: &Snapshot, earlier: &Snapshot) -> Result<Change> {
         .await?
         .into_iter()
         .collect();
-    unused.retain(|each| !gone.contains(each.segment.path()));
+    unused.retain(|each| !gone.contains(base.table.folder.relative(each.segment.path())));
     let summary = |unused: &[Unused]| {
         unused.iter().map(|each| (each.segment.key(), each.mark.reason.name())).collect::<HashSet<_>>()
     };

@@ -70,8 +70,9 @@ fn removal_times(base: &Snapshot, history: &History) -> HashMap<String, Instant>
                 .deletion_vector
                 .as_ref()
                 .and_then(|vector| deletion_vector_path(&base.table.folder, vector));
-            let paths = [remove.path.clone(), index::path_for(&remove.path)].into_iter().chain(vector);
-            times.extend(paths.map(|path| (path, commit.timestamp)));
+            let data_file = remove.path.decoded();
+            let paths = [data_file.to_owned(), index::path_for(data_file)].into_iter().chain(vector);
+            times.extend(paths.map(|path| (base.table.folder.relative(&path).to_owned(), commit.timestamp)));
         }
     }
     times

@@ -13,7 +13,6 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::common::runtime::JoinSet;
-use deltalake_core::kernel::Add;
 use futures::{Stream, TryStreamExt};
 
 use roaring::RoaringBitmap;
@@ -22,7 +21,7 @@ use self::buffer::{Buffer, Rows};
 use self::encode::Encoder;
 pub(super) use self::encode::IndexPolicy;
 use self::place::{Place, Placer};
-use super::{Chunker, Definition, Lineage, NewFile, Segment, Snapshot, Table, protocol};
+use super::{Add, Chunker, Definition, Lineage, LogPath, NewFile, Segment, Snapshot, Table, protocol};
 use crate::error::Result;
 use crate::index;
 use crate::job::Job;
@@ -157,7 +156,7 @@ async fn store(table: Table, encoder: Arc<Encoder>, place: Place, rows: Rows, jo
         table.folder.put(&path, bytes).await?;
     }
     let add = Add {
-        path,
+        path: LogPath::of_new_file(&path),
         size,
         partition_values: place.partition_values,
         modification_time: table.clock.now().millis(),
