@@ -7,6 +7,7 @@
 mod consent;
 mod progress;
 mod receipt;
+mod threads;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use parking_lot::Mutex;
 pub use consent::{Consent, Question};
 pub use progress::{Metered, Progress};
 pub use receipt::{Receipt, Undo};
+pub use threads::{ThreadPool, run_on_threads};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::storage::Folder;

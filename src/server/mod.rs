@@ -28,6 +28,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 pub use settings::{Settings, address, login, login_from_environment, size};
 
 use crate::error::{Context, Error, ErrorKind, Result, bail};
+use crate::job::ThreadPool;
 use crate::session::Session;
 
 /// After a signal, running work gets this long to finish before it is cancelled.
@@ -114,14 +115,8 @@ impl Server {
 
     /// Serves until SIGTERM or Ctrl-C. HTTP has threads of its own, so that it answers while the engine's are busy.
     pub fn run(self: Arc<Self>) -> Result<()> {
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(2)
-            .thread_stack_size(16 << 20)
-            .enable_all()
-            .build()?;
-        let served = runtime.block_on(self.serve());
-        runtime.shutdown_background();
-        served
+        let threads = ThreadPool::start(2, 16 << 20)?;
+        threads.handle.block_on(self.serve())
     }
 
     async fn serve(self: Arc<Self>) -> Result<()> {

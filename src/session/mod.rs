@@ -12,14 +12,13 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use parking_lot::Mutex;
-use tokio::runtime::{Handle, Runtime};
 
 pub use answer::Answer;
 
 use crate::cluster::Cluster;
 use crate::engine::{Engine, Output, Resources, Wanted};
 use crate::error::{Error, Result, bail};
-use crate::job::{Budget, Consent, Job, Question};
+use crate::job::{Budget, Consent, Job, Question, ThreadPool};
 use crate::remote::Client;
 use crate::sql::Statement;
 use crate::storage::{Fence, Hooks, StoreWrapper, Stores, SyncObserver};
@@ -93,7 +92,7 @@ pub(crate) trait Watcher: Send + Sync {
 /// ```
 pub struct Session {
     backend: Backend,
-    threads: Arc<Threads>,
+    threads: Arc<ThreadPool>,
     pub(crate) timeout: Option<Duration>,
     interrupt: Arc<AtomicBool>,
     last_job: Mutex<Job>,
@@ -103,30 +102,6 @@ pub struct Session {
 enum Backend {
     Here(Arc<Engine>),
     Server(Arc<Client>),
-}
-
-pub(crate) struct Threads {
-    pub handle: Handle,
-    /// `None` only while they are dropped.
-    runtime: Option<Runtime>,
-}
-
-impl Threads {
-    pub fn start(count: usize) -> Result<Arc<Self>> {
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(count)
-            .thread_stack_size(STACK_BYTES)
-            .enable_all()
-            .build()?;
-        Ok(Arc::new(Self { handle: runtime.handle().clone(), runtime: Some(runtime) }))
-    }
-}
-
-impl Drop for Threads {
-    fn drop(&mut self) {
-        // A cancelled statement may still be busy, and nobody wants to wait for it.
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
-    }
 }
 
 impl Session {
@@ -154,7 +129,7 @@ impl Session {
         let engine = Engine::new(folder, resources, options.read_only, clock.unwrap_or_default(), cluster)?;
         Ok(Self::on(
             Backend::Here(Arc::new(engine)),
-            Threads::start(resources.threads)?,
+            Arc::new(ThreadPool::start(resources.threads, STACK_BYTES)?),
             options.timeout,
             resources.budget(),
         ))
@@ -164,13 +139,13 @@ impl Session {
     pub(crate) fn connect(client: Client, options: &Options) -> Result<Self> {
         Ok(Self::on(
             Backend::Server(Arc::new(client)),
-            Threads::start(1)?,
+            Arc::new(ThreadPool::start(1, STACK_BYTES)?),
             options.timeout,
             options.resources()?.budget(),
         ))
     }
 
-    fn on(backend: Backend, threads: Arc<Threads>, timeout: Option<Duration>, budget: Budget) -> Self {
+    fn on(backend: Backend, threads: Arc<ThreadPool>, timeout: Option<Duration>, budget: Budget) -> Self {
         Self {
             backend,
             threads,

@@ -8,9 +8,10 @@ use super::flags::{Command, Flags};
 use super::report;
 use crate::cluster::{self, Cluster};
 use crate::error::{Context, Error, ErrorKind, Result, bail};
+use crate::job::ThreadPool;
 use crate::remote::Client;
 use crate::server::{self, Server};
-use crate::session::{Session, Surroundings, Threads};
+use crate::session::{STACK_BYTES, Session, Surroundings};
 use crate::storage::Fence;
 
 pub fn session(flags: &Flags, fence: Option<Arc<Fence>>) -> Result<Session> {
@@ -53,7 +54,7 @@ fn prepare<'a>(command: &'a Command, flags: &Flags) -> Result<Box<dyn FnOnce() -
         bail!("-e, -f and --host are for the shell, and cannot go with a subcommand");
     }
     let resources = flags.options().resources()?;
-    let threads = move || Threads::start(resources.threads);
+    let threads = move || ThreadPool::start(resources.threads, STACK_BYTES);
     Ok(match command {
         Command::Completions { shell } => Box::new(|| {
             // The generator panics on a closed pipe, so it gets a buffer.

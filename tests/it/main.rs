@@ -21,3 +21,4 @@ mod scripts;
 #[cfg(unix)]
 mod server;
 mod support;
+mod threads;

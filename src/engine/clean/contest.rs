@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
 use crate::error::{Context, Result, damaged};
-use crate::job::Job;
+use crate::job::{Job, run_on_threads};
 use crate::table::{RowId, RowSet};
 
 /// A bucket of this many rows has a hash table that fits a core's cache.
@@ -187,12 +187,7 @@ impl Contest {
             }
             Ok::<_, crate::Error>(())
         };
-        std::thread::scope(|scope| {
-            let workers: Vec<_> = (0..self.job.budget.threads).map(|_| scope.spawn(work)).collect();
-            workers
-                .into_iter()
-                .try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-        })?;
+        run_on_threads(self.job.budget.threads, work)?;
         let lost = self.segments.iter().map(|(_, bits)| {
             RoaringBitmap::from_lsb0_bytes(0, &bits.iter().map(|byte| byte.load(Relaxed)).collect::<Vec<_>>())
         });

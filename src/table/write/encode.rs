@@ -17,9 +17,9 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
 use super::buffer::Rows;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::index::{self, BuiltColumn, DataFile};
-use crate::job::Job;
+use crate::job::{Job, run_on_threads};
 use crate::table::read::STRIPE_ROWS;
 use crate::table::stats::{self, ColumnStats};
 use crate::table::{Definition, schema};
@@ -227,21 +227,12 @@ fn in_parallel<T: Send, U: Send>(
     threads: usize,
     work: impl Fn(usize, T) -> Result<U> + Sync,
 ) -> Result<Vec<U>> {
-    let (helpers, queue) =
-        (threads.min(items.len()).saturating_sub(1), Mutex::new(items.into_iter().enumerate()));
+    let threads = threads.min(items.len());
+    let queue = Mutex::new(items.into_iter().enumerate());
     let drain = || -> Result<Vec<(usize, U)>> {
         std::iter::from_fn(|| queue.lock().next()).map(|(at, item)| Ok((at, work(at, item)?))).collect()
     };
-    let mut done = std::thread::scope(|scope| {
-        let helpers: Vec<_> = (0..helpers).map(|_| scope.spawn(drain)).collect();
-        let mut done = drain()?;
-        for helper in helpers {
-            done.extend(
-                helper.join().map_err(|_| Error::new(ErrorKind::Internal, "an encoding thread failed"))??,
-            );
-        }
-        Ok::<_, Error>(done)
-    })?;
+    let mut done: Vec<_> = run_on_threads(threads, drain)?.into_iter().flatten().collect();
     done.sort_by_key(|(at, _)| *at);
     Ok(done.into_iter().map(|(_, value)| value).collect())
 }
