@@ -13,6 +13,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::TryStreamExt;
 
+use super::hive::Partitions;
 use super::text::{self, Feed, Rows};
 use super::values::{Spelling, Survey, convert};
 use super::{Codec, Format, Input, ReadOptions, Reject, parquet};
@@ -29,10 +30,10 @@ pub async fn open_in_place(
 ) -> Result<Arc<dyn TableProvider>> {
     let inputs = Input::expand(pattern, host.folder.stores()).await?;
     if let Some(inputs) = parquet_inputs(&inputs, &options)? {
-        return Ok(Arc::new(parquet::table(&inputs, host, job).await?));
+        return Ok(Arc::new(parquet::partitioned_table(&inputs, &options, host, job).await?));
     }
     let options = Arc::new(options);
-    let feed = Feed::Files(inputs);
+    let feed = Feed::Files(inputs.clone());
     let survey = Survey::of(&feed, &options, job).await?;
     if let Some(reject) = &survey.first_reject {
         return Err(Error::from(reject));
@@ -42,12 +43,15 @@ pub async fn open_in_place(
         bail!("'{pattern}' is empty, so it has no columns");
     }
     survey.warn_of_stray_words(job);
+    let partitions = Partitions::of(&inputs, &fields, &options, job);
+    let fields = partitions.for_query(&fields);
     let spellings = fields.iter().map(|field| survey.spelling(field.name(), &options)).collect();
     Ok(Arc::new(TextFiles {
         feed,
         options,
         schema: Arc::new(Schema::new(fields)),
         spellings,
+        partitions,
         job: job.clone(),
     }))
 }
@@ -91,6 +95,7 @@ struct TextFiles {
     options: Arc<ReadOptions>,
     schema: SchemaRef,
     spellings: Vec<Spelling>,
+    partitions: Partitions,
     job: Job,
 }
 
@@ -100,7 +105,10 @@ impl TextFiles {
         refuse(rows.rejects.first())?;
         let mut arrays = Vec::new();
         for (field, spelling) in self.schema.fields().iter().zip(&self.spellings) {
-            let (array, misfits) = read_column(rows, field, spelling)?;
+            let (array, misfits) = match self.partitions.has(field.name()) {
+                true => self.partitions.column(rows.source, field, rows.len())?,
+                false => read_column(rows, field, spelling)?,
+            };
             refuse(misfits.first().map(|(row, reason)| rows.reject(*row, reason)).as_ref())?;
             arrays.push(array);
         }

@@ -6,6 +6,7 @@
 
 mod codec;
 mod files;
+mod hive;
 mod input;
 pub mod kafka;
 mod options;
@@ -18,6 +19,8 @@ mod values;
 
 pub use codec::Codec;
 pub use files::open_in_place;
+#[allow(unused_imports, reason = "it is for the planner, which expands `*`")]
+pub use hive::NAMED_ONLY;
 pub use input::Input;
 pub use options::{Format, ReadOptions, boolean};
 pub use reader::{RawRows, Reader};

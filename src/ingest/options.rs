@@ -50,6 +50,8 @@ pub struct ReadOptions {
     pub codec: Option<Codec>,
     /// `None` is UTF-8.
     pub encoding: Option<&'static Encoding>,
+    /// Whether `key=value` folders are columns. With `None` they are, but `*` leaves them out.
+    pub hive_partitioning: Option<bool>,
 
     pub separator: Option<Vec<u8>>,
     pub line_delimiter: Option<Vec<u8>>,
@@ -86,6 +88,7 @@ impl ReadOptions {
         "format",
         "compress_type",
         "encoding",
+        "hive_partitioning",
         "column_separator",
         "line_delimiter",
         "enclose",
@@ -130,6 +133,7 @@ impl ReadOptions {
                 })?;
                 self.encoding = Some(encoding).filter(|encoding| *encoding != encoding_rs::UTF_8);
             }
+            "hive_partitioning" => self.hive_partitioning = Some(boolean(value)?),
             "column_separator" => self.separator = Some(delimiter(value)?),
             "line_delimiter" => self.line_delimiter = Some(delimiter(value)?),
             "enclose" => self.enclose = Some(one_byte(value)?),

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use datafusion::logical_expr::type_coercion::binary::type_union_resolution;
 
-use super::Input;
+use super::hive::Partitions;
+use super::{Input, ReadOptions};
 use crate::error::{Error, Result, invalid};
 use crate::job::Job;
 use crate::scan::{ScanOptions, SegmentTable};
@@ -41,7 +42,34 @@ pub async fn table(inputs: &[Input], host: &Table, job: &Job) -> Result<SegmentT
         })?;
         segments.push(Arc::new(segment));
     }
-    Ok(SegmentTable::new(host, Arc::new(Columns::of_files(fields)), segments, ScanOptions::PLAIN, job))
+    Ok(SegmentTable::new(
+        host,
+        Arc::new(Columns::of_files(fields, Vec::new())),
+        segments,
+        ScanOptions::PLAIN,
+        job,
+    ))
+}
+
+/// As [`table`], with the Hive partitions as columns too. A filter on them skips whole files.
+pub async fn partitioned_table(
+    inputs: &[Input],
+    options: &ReadOptions,
+    host: &Table,
+    job: &Job,
+) -> Result<SegmentTable> {
+    let files = table(inputs, host, job).await?;
+    let in_files = files.columns.schema.fields();
+    let partitions = Partitions::of(inputs, in_files, options, job);
+    let fields = partitions.for_query(in_files);
+    let positions = (0..fields.len()).filter(|at| partitions.has(fields[*at].name())).collect();
+    let with_values = |(input, file): (&Input, &Arc<Segment>)| {
+        let partition_values = partitions.values_of(&input.name);
+        Arc::new(Segment::of_file(Add { partition_values, ..file.add.clone() }))
+    };
+    let segments = inputs.iter().zip(&files.segments).map(with_values).collect();
+    let columns = Arc::new(Columns::of_files(fields, positions));
+    Ok(SegmentTable::new(host, columns, segments, ScanOptions::PLAIN, job))
 }
 
 /// A field in the form that tables have: nullable, without metadata, times in microseconds of UTC.

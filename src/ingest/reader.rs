@@ -13,6 +13,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use parking_lot::Mutex;
 
+use super::hive::Partitions;
 use super::text::{self, Envelopes, Feed, Rows};
 use super::values::{Spelling, Survey};
 use super::{Input, ReadOptions, Reject, files, parquet};
@@ -28,7 +29,8 @@ const SAMPLE_BLOCKS: usize = 8;
 
 pub struct Reader {
     /// The columns that the files have, with the types that their values suggest.
-    pub fields: Fields,
+    in_files: Fields,
+    partitions: Arc<Partitions>,
     kind: Kind,
     job: Job,
     /// Set if only a sample was surveyed: the survey of the rows that [`Self::map`] has read since.
@@ -55,8 +57,10 @@ impl Reader {
             && let Some(inputs) = files::parquet_inputs(inputs, &options)?
         {
             let table = parquet::table(&inputs, host, job).await?;
+            let in_files = table.schema().fields().clone();
             return Ok(Self {
-                fields: table.schema().fields().clone(),
+                partitions: Arc::new(Partitions::of(&inputs, &in_files, &options, job)),
+                in_files,
                 kind: Kind::Parquet(inputs, Box::new(table)),
                 rest: None,
                 job: job.clone(),
@@ -81,12 +85,27 @@ impl Reader {
             .iter()
             .map(|field| (field.name().to_lowercase(), survey.spelling(field.name(), &options)))
             .collect();
+        let partitions = match feed {
+            Feed::Files(inputs) => Partitions::of(inputs, &fields, &options, job),
+            Feed::Records(_) => Partitions::default(),
+        };
         Ok(Self {
-            fields,
+            in_files: fields,
+            partitions: Arc::new(partitions),
             rest: (!is_whole).then(Arc::default),
             kind: Kind::Text(feed.clone(), options, Arc::new(spellings)),
             job: job.clone(),
         })
+    }
+
+    /// The columns of the files and of their Hive partitions.
+    pub fn fields(&self) -> Fields {
+        self.partitions.added_to(&self.in_files)
+    }
+
+    /// Whether a column comes from the files' folders.
+    pub fn is_partition(&self, name: &str) -> bool {
+        self.partitions.has(name)
     }
 
     /// Whether the types and spellings rest on a sample.
@@ -100,8 +119,8 @@ impl Reader {
         let whole = rest.lock();
         let fields = whole.fields(options);
         // Blocks were merged as they finished, so the order of the columns means nothing.
-        fields.len() == self.fields.len()
-            && self.fields.iter().all(|field| {
+        fields.len() == self.in_files.len()
+            && self.in_files.iter().all(|field| {
                 let (was, is) =
                     (spellings.get(&field.name().to_lowercase()), whole.spelling(field.name(), options));
                 fields.iter().any(|found| found == field)
@@ -118,6 +137,8 @@ impl Reader {
         state: &SessionState,
         work: impl Fn(&RawRows<'_>) -> Result<T> + Send + Sync + 'static,
     ) -> BoxStream<'static, Result<T>> {
+        let partitions = self.partitions.clone();
+        let work = move |block: Block<'_>| work(&RawRows { block, partitions: &partitions });
         let (inputs, table) = match &self.kind {
             Kind::Parquet(inputs, table) => (inputs, table),
             Kind::Text(feed, options, spellings) => {
@@ -127,7 +148,7 @@ impl Reader {
                         let block = Survey::of_block(&rows, &shared);
                         rest.lock().merge(block)?;
                     }
-                    work(&RawRows::Text(&rows, &spellings))
+                    work(Block::Text(&rows, &spellings))
                 });
             }
         };
@@ -152,7 +173,7 @@ impl Reader {
             let work = work.clone();
             async move {
                 tokio::task::spawn_blocking(move || {
-                    work(&RawRows::Parquet { batch: &batch, source: &source, rows_before })
+                    work(Block::Parquet { batch: &batch, source: &source, rows_before })
                 })
                 .await?
             }
@@ -167,33 +188,48 @@ impl Reader {
 }
 
 /// One block of rows, not yet typed.
-pub enum RawRows<'a> {
+pub struct RawRows<'a> {
+    block: Block<'a>,
+    partitions: &'a Partitions,
+}
+
+#[derive(Clone, Copy)]
+enum Block<'a> {
     Text(&'a Rows<'a>, &'a HashMap<String, Spelling>),
     Parquet { batch: &'a RecordBatch, source: &'a Arc<str>, rows_before: u64 },
 }
 
 impl RawRows<'_> {
     pub fn len(&self) -> usize {
-        match self {
-            Self::Text(rows, _) => rows.len(),
-            Self::Parquet { batch, .. } => batch.num_rows(),
+        match self.block {
+            Block::Text(rows, _) => rows.len(),
+            Block::Parquet { batch, .. } => batch.num_rows(),
+        }
+    }
+
+    /// The path of the rows' file.
+    fn source(&self) -> &str {
+        match self.block {
+            Block::Text(rows, _) => rows.source,
+            Block::Parquet { source, .. } => source,
         }
     }
 
     /// Set if the rows are Kafka records.
     pub fn envelopes(&self) -> Option<&Envelopes<'_>> {
-        if let Self::Text(rows, _) = self { rows.envelopes.as_ref() } else { None }
+        if let Block::Text(rows, _) = self.block { rows.envelopes.as_ref() } else { None }
     }
 
     /// The records that gave no row.
     pub fn unread(&self) -> &[Reject] {
-        if let Self::Text(rows, _) = self { &rows.rejects } else { &[] }
+        if let Block::Text(rows, _) = self.block { &rows.rejects } else { &[] }
     }
 
     /// For each row, whether it has any of these columns, be it NULL. Only JSON rows can lack one.
     pub fn has_any(&self, names: &[String]) -> Vec<bool> {
-        let Self::Text(rows, _) = self else { return vec![true; self.len()] };
-        let mut found = vec![false; rows.len()];
+        let Block::Text(rows, _) = self.block else { return vec![true; self.len()] };
+        let wants_only_partitions = !names.is_empty() && names.iter().all(|name| self.partitions.has(name));
+        let mut found = vec![wants_only_partitions; rows.len()];
         if let Some(envelopes) = &rows.envelopes {
             let wants_no_field = names.iter().all(|name| envelopes.gives(name));
             found
@@ -210,13 +246,16 @@ impl RawRows<'_> {
         if let Some(envelopes) = self.envelopes().filter(|envelopes| envelopes.gives(field.name())) {
             return envelopes.column(field);
         }
-        match self {
-            Self::Text(rows, spellings) => files::read_column(
+        if self.partitions.has(field.name()) {
+            return self.partitions.column(self.source(), field, self.len());
+        }
+        match self.block {
+            Block::Text(rows, spellings) => files::read_column(
                 rows,
                 field,
                 spellings.get(&field.name().to_lowercase()).unwrap_or(&Spelling::default()),
             ),
-            Self::Parquet { batch, .. } => match find_field(batch.schema_ref().fields(), field.name()) {
+            Block::Parquet { batch, .. } => match find_field(batch.schema_ref().fields(), field.name()) {
                 Some(at) => fit::with_reasons(batch.column(at), field),
                 None => Ok((new_null_array(field.data_type(), batch.num_rows()), Vec::new())),
             },
@@ -225,9 +264,9 @@ impl RawRows<'_> {
 
     /// In Parquet, a row's number stands for its line, and its JSON for its text.
     pub fn reject(&self, row: usize, reason: &Error) -> Reject {
-        match self {
-            Self::Text(rows, _) => rows.reject(row, reason),
-            Self::Parquet { batch, source, rows_before } => {
+        match self.block {
+            Block::Text(rows, _) => rows.reject(row, reason),
+            Block::Parquet { batch, source, rows_before } => {
                 let mut json = Vec::new();
                 render::write_json_lines(&batch.slice(row, 1), &mut json).ok();
                 Reject::new(source, rows_before + row as u64 + 1, json.trim_ascii(), reason)

@@ -159,7 +159,7 @@ async fn stage_rows(
     options: &LoadOptions,
     report: &mut Report,
 ) -> Result<Change> {
-    let (shape, sieve) = plan::plan(context, target, &reader.fields, load.layout.clone(), options).await?;
+    let (shape, sieve) = plan::plan(context, target, reader, load.layout.clone(), options).await?;
     let keyed = options
         .merge_type
         .map(|merge_type| Keyed::new(&shape.written, &sieve, merge_type, options))

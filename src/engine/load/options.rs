@@ -10,7 +10,7 @@ use crate::error::{Context as _, Error, ErrorKind, Result, bail, invalid};
 use crate::ingest::kafka::KafkaOptions;
 use crate::ingest::{ReadOptions, boolean};
 use crate::sql::{self, Load, LoadSource, build};
-use crate::table::schema::find_field;
+use crate::table::schema::{find_field, same_name};
 
 const NAMES: &[&str] = &[
     "label",
@@ -194,6 +194,11 @@ impl LoadOptions {
         tokio::time::timeout(self.timeout, work)
             .await
             .map_err(|_| Error::new(ErrorKind::Interrupted, message))?
+    }
+
+    /// Whether the option `columns` names this field.
+    pub fn lists(&self, name: &str) -> bool {
+        self.read.field_names.iter().flatten().any(|listed| same_name(listed, name))
     }
 
     pub fn is_in_envelope(&self, name: &str) -> bool {

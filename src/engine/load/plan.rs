@@ -12,22 +12,23 @@ use crate::engine::changes::{names_in, with_columns_of};
 use crate::engine::context::Target;
 use crate::engine::statements::Shape;
 use crate::error::{Result, bail, some_of};
+use crate::ingest::Reader;
 use crate::table::schema::{column_position, find_field, same_name};
 use crate::table::{Definition, Layout};
 use crate::time::timestamp_type;
 
-/// `found` are the fields that the input's rows have.
 pub async fn plan(
     context: &Context,
     target: &Target,
-    found: &Fields,
+    reader: &Reader,
     layout: Option<Layout>,
     options: &LoadOptions,
 ) -> Result<(Shape, Sieve)> {
+    let found = &reader.fields();
     let listed = options.read.field_names.as_ref();
-    let is_listed =
-        |name: &str| listed.is_none_or(|names| names.iter().any(|listed| same_name(listed, name)));
-    let mut given: Vec<_> = found.iter().filter(|field| is_listed(field.name())).cloned().collect();
+    // The option `columns` picks among the fields in the files, and leaves Hive partitions alone.
+    let is_wanted = |name: &str| listed.is_none() || options.lists(name) || reader.is_partition(name);
+    let mut given: Vec<_> = found.iter().filter(|field| is_wanted(field.name())).cloned().collect();
     // A listed key that no row has is still a field, for expressions to find.
     let absent = listed.into_iter().flatten().filter(|name| find_field(found, name).is_none());
     given.extend(absent.map(|name| Arc::new(Field::new(name, DataType::Utf8View, true))));
@@ -134,7 +135,9 @@ async fn plan_fields(
         .iter()
         .map(|field| field.name())
         .filter(|name| {
-            listed.is_none() && !options.is_in_envelope(name) && column_position(&own.fields, name).is_err()
+            !options.lists(name)
+                && !options.is_in_envelope(name)
+                && column_position(&own.fields, name).is_err()
         })
         .collect();
     if !unlisted.is_empty() && !context.switches.auto_merge {

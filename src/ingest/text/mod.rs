@@ -26,7 +26,7 @@ pub use sniff::unnamed;
 
 use self::csv::Dialect;
 use self::json_frames::JsonFramer;
-use super::{Format, Input, ReadOptions};
+use super::{Format, Input, ReadOptions, hive};
 use crate::error::{Context, Error, Result, bail};
 use crate::job::Job;
 
@@ -161,7 +161,10 @@ fn read_blocks(
             (Framer::Json(framer), Decoder::Json { in_array }, 0)
         }
         format => {
-            let (dialect, start) = sniff::sniff(&bytes, at_end, format, options, &|warning| {
+            let folders = hive::folders_in(&input.name).into_iter();
+            let folders = folders.filter(|_| options.hive_partitioning != Some(false));
+            let folder_keys: Vec<String> = folders.map(|(key, _)| key).collect();
+            let (dialect, start) = sniff::sniff(&bytes, at_end, format, options, &folder_keys, &|warning| {
                 job.warn(format!("{}: {warning}", input.name))
             })?;
             let dialect = Arc::new(dialect);

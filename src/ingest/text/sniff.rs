@@ -40,12 +40,14 @@ impl Row {
     }
 }
 
-/// The dialect of the file that starts with `head`, and where its data starts.
+/// The dialect of the file that starts with `head`, and where its data starts. `folder_keys` are
+/// the columns that its Hive partitions give.
 pub fn sniff(
     head: &[u8],
     at_end: bool,
     format: Format,
     options: &ReadOptions,
+    folder_keys: &[String],
     warn: &dyn Fn(String),
 ) -> Result<(Dialect, usize)> {
     let is_old_mac = !head.contains(&b'\n') && head.contains(&b'\r');
@@ -80,6 +82,7 @@ pub fn sniff(
     let known: Vec<&String> = options.field_names.iter().flatten().chain(&options.expected).collect();
     dialect.separator = separator.unwrap_or_else(|| best_separator(&dialect, head, start, at_end, &known));
     let rows = sample(&dialect, head, start, at_end);
+    let options = &without_folder_keys(options, folder_keys, usual_width(&rows).0);
     let Some(first) = rows.first() else {
         dialect.names = by_position(options, 0);
         return Ok((dialect, start));
@@ -98,12 +101,25 @@ pub fn sniff(
         Some(header) if str::from_utf8(&head[header.start..header.end]).is_err() => {
             bail!("in its header, {NOT_UTF8}")
         }
-        Some(header) => names_from(header, options)?,
+        Some(header) => names_from(header, options, folder_keys)?,
         None => by_position(options, first.cells.len()),
     };
     dialect.skips_spaces =
         header.is_some() && rows.iter().filter(|row| row.end >= data_start).all(|row| row.is_spaced);
     Ok((dialect, data_start))
+}
+
+/// `options`, less the names that stand for folders and not for any of the file's `width` fields.
+fn without_folder_keys(options: &ReadOptions, folder_keys: &[String], width: usize) -> ReadOptions {
+    let mut options = options.clone();
+    let is_field = |name: &String| !folder_keys.iter().any(|key| same_name(key, name));
+    if let Some(listed) = options.field_names.as_mut().filter(|listed| listed.len() != width) {
+        listed.retain(is_field);
+    }
+    if options.expected.len() != width {
+        options.expected.retain(is_field);
+    }
+    options
 }
 
 /// The first rows that are not blank.
@@ -234,10 +250,11 @@ fn after_title(rows: &[Row], width: usize) -> usize {
     if rows[..at].iter().all(is_title) { at } else { 0 }
 }
 
-fn names_from(header: &Row, options: &ReadOptions) -> Result<Vec<String>> {
+fn names_from(header: &Row, options: &ReadOptions, folder_keys: &[String]) -> Result<Vec<String>> {
     if let Some(given) = &options.field_names {
-        let is_in_header = |name: &String| header.cells.iter().any(|cell| same_name(cell, name));
-        if !given.iter().all(is_in_header) {
+        let is_found =
+            |name: &String| header.cells.iter().chain(folder_keys).any(|cell| same_name(cell, name));
+        if !given.iter().all(is_found) {
             return Ok(given.clone());
         }
     }

@@ -64,14 +64,10 @@ impl Columns {
         })
     }
 
-    /// The columns of Parquet files that belong to no table.
-    pub fn of_files(fields: Fields) -> Self {
-        Self {
-            schema: Arc::new(Schema::new(fields.clone())),
-            time: None,
-            stored: fields,
-            partitions: Vec::new(),
-        }
+    /// The columns of Parquet files that belong to no table. Those at the positions `partitions`
+    /// are read from each file's partition values.
+    pub fn of_files(fields: Fields, partitions: Vec<usize>) -> Self {
+        Self { schema: Arc::new(Schema::new(fields.clone())), time: None, stored: fields, partitions }
     }
 
     /// The name under which files, statistics and indexes know a column.

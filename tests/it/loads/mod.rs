@@ -1,6 +1,7 @@
 //! `LOAD`, files as people save them, and Druid's specs.
 
 mod files;
+mod hive;
 mod keyed;
 mod labels;
 mod rules;
@@ -45,6 +46,12 @@ impl Lake {
     fn refuses(&self, file: &str, content: impl AsRef<[u8]>, rest: &str, cause: &str) {
         let message = self.try_load(file, content, rest).expect_err(rest).to_string();
         assert!(message.contains(cause) && message.contains("Nothing was committed"), "{message}");
+    }
+
+    /// The rows of a statement in which `$SCRATCH` stands for the folder of the files.
+    #[track_caller]
+    fn query(&self, sql: &str) -> Vec<String> {
+        self.rows(&self.scratch.expand(sql))
     }
 
     fn types(&self, table: &str) -> String {
