@@ -5,6 +5,7 @@
 
 mod cells;
 mod csv;
+mod header;
 mod json;
 mod json_frames;
 mod json_path;

@@ -3,10 +3,10 @@
 
 use std::collections::HashMap;
 
-use super::Frame;
 use super::cells::NOT_UTF8;
 use super::csv::Dialect;
-use crate::error::{Result, bail, excerpt};
+use super::{Frame, header};
+use crate::error::{Result, bail};
 use crate::ingest::options::Header;
 use crate::ingest::values::is_plainly_data;
 use crate::ingest::{Format, ReadOptions};
@@ -15,27 +15,40 @@ use crate::table::schema::{MAX_COLUMNS, same_name};
 const SAMPLE_ROWS: usize = 100;
 
 /// The header is looked for in this many rows.
-const TITLE_ROWS: usize = 20;
+pub const TITLE_ROWS: usize = 20;
 
-struct Row {
-    cells: Vec<String>,
+/// One of the first records of a file, with its cells trimmed.
+pub struct Row {
+    pub cells: Vec<String>,
     /// Where the record starts and where the next one does.
     start: usize,
     end: usize,
-    follows_blank: bool,
+    /// Counted from the start of the file, blank ones included.
+    pub lines_before: usize,
+    pub follows_blank: bool,
     is_spaced: bool,
 }
 
 impl Row {
-    fn filled(&self) -> usize {
+    pub fn filled(&self) -> usize {
         self.cells.iter().filter(|cell| !cell.is_empty()).count()
     }
 
-    fn has_data(&self) -> bool {
+    pub fn has_data(&self) -> bool {
         self.cells.iter().any(|cell| is_plainly_data(cell))
     }
 
-    fn matches(&self, known: &[&String]) -> usize {
+    /// How much of it is numbers and dates.
+    fn data_bytes(&self) -> usize {
+        self.cells.iter().filter(|cell| is_plainly_data(cell)).map(String::len).sum()
+    }
+
+    pub fn is_all_data(&self) -> bool {
+        self.cells.iter().all(|cell| cell.is_empty() || is_plainly_data(cell))
+    }
+
+    /// How many of its cells are among the `known` names.
+    pub fn matches(&self, known: &[&String]) -> usize {
         self.cells.iter().filter(|cell| known.iter().any(|name| same_name(name, cell))).count()
     }
 }
@@ -94,7 +107,7 @@ pub fn sniff(
         Header::Dropped(count) => {
             (Some(first).filter(|_| known.is_empty()), rows[count.min(rows.len()) - 1].end)
         }
-        Header::Find => find_header(&rows, &known, options, warn)?
+        Header::Find => header::find(&rows, &known, options, warn)?
             .map_or((None, start), |header| (Some(header), header.end)),
     };
     dialect.names = match header {
@@ -125,6 +138,8 @@ fn without_folder_keys(options: &ReadOptions, folder_keys: &[String], width: usi
 /// The first rows that are not blank.
 fn sample(dialect: &Dialect, head: &[u8], mut start: usize, at_end: bool) -> Vec<Row> {
     let (mut rows, mut fields, mut follows_blank) = (Vec::new(), Vec::new(), false);
+    let count_lines = |bytes: &[u8]| memchr::memmem::find_iter(bytes, &dialect.line_end).count();
+    let mut lines_before = count_lines(&head[..start]);
     while rows.len() < SAMPLE_ROWS
         && start < head.len()
         && let Ok(Frame::Record(range, taken)) = dialect.frame(&head[start..], at_end)
@@ -139,24 +154,27 @@ fn sample(dialect: &Dialect, head: &[u8], mut start: usize, at_end: bool) -> Vec
             cells: texts.iter().map(|text| text.trim().to_owned()).collect(),
             start,
             end: start + taken,
+            lines_before,
             follows_blank,
             is_spaced,
         };
         follows_blank = row.filled() == 0;
         rows.extend((!follows_blank).then_some(row));
+        lines_before += count_lines(&head[start..start + taken]);
         start += taken;
     }
     rows
 }
 
 /// The commonest number of fields, and how many rows have it.
-fn usual_width(rows: &[Row]) -> (usize, usize) {
+pub fn usual_width(rows: &[Row]) -> (usize, usize) {
     let mut counts: HashMap<usize, usize> = HashMap::new();
     rows.iter().for_each(|row| *counts.entry(row.cells.len()).or_default() += 1);
     counts.into_iter().max_by_key(|(width, count)| (*count, *width)).unwrap_or_default()
 }
 
-/// The separator that finds the most known names, then the one that splits the most rows evenly.
+/// The separator that finds the most known names, then the one that splits the most rows evenly,
+/// then the one that finds the most numbers and dates.
 fn best_separator(dialect: &Dialect, head: &[u8], start: usize, at_end: bool, known: &[&String]) -> Vec<u8> {
     let score = |separator: &&[u8]| {
         let rows = sample(&Dialect { separator: separator.to_vec(), ..dialect.clone() }, head, start, at_end);
@@ -164,10 +182,13 @@ fn best_separator(dialect: &Dialect, head: &[u8], start: usize, at_end: bool, kn
         let (width, count) = usual_width(&rows);
         let splits_header =
             rows.iter().take(TITLE_ROWS).any(|row| row.cells.len() == width && !row.has_data());
+        // With no header, `mug;1,5` splits evenly both ways.
+        let is_headerless = rows.iter().all(Row::has_data);
+        let values = rows.first().filter(|_| is_headerless).map_or(0, Row::data_bytes);
         let is_even = width > 1 && (splits_header || rows[0].cells.len() == width);
         (
             names,
-            if is_even { count } else { 0 },
+            if is_even { (count, values) } else { (0, 0) },
             *separator == dialect.separator && rows.first().is_some_and(|row| row.cells.len() > 1),
             is_even.then_some(width),
         )
@@ -179,75 +200,6 @@ fn best_separator(dialect: &Dialect, head: &[u8], start: usize, at_end: bool, kn
     let candidates: [&[u8]; 5] = [b"|", b",", b"\t", b";", &dialect.separator];
     let best = candidates.into_iter().max_by_key(score).unwrap_or(&dialect.separator);
     if is_lone_column && best == b"," { b";".to_vec() } else { best.to_vec() }
-}
-
-/// The header, or `None` if the first row is already data.
-fn find_header<'a>(
-    rows: &'a [Row],
-    known: &[&String],
-    options: &ReadOptions,
-    warn: &dyn Fn(String),
-) -> Result<Option<&'a Row>> {
-    let (first, early) = (&rows[0], &rows[..rows.len().min(TITLE_ROWS)]);
-    let (width, _) = usual_width(rows);
-    // A row of data may hold a column's name by chance, so only a title may come before a header.
-    let may_be_title = |row: &Row| row.cells.len() != width || row.filled() * 2 <= width;
-    let could_start = |at: &usize| {
-        early[..*at].iter().all(may_be_title)
-            || (early[*at].follows_blank && !early[..*at].iter().any(Row::has_data))
-    };
-    let named = (0..early.len())
-        .rev()
-        .filter(could_start)
-        .max_by_key(|at| early[*at].matches(known))
-        .filter(|at| early[*at].matches(known) > 0);
-    let at = named.unwrap_or_else(|| after_title(rows, width));
-    if at > 0 {
-        warn(format!(
-            "took '{}' for a title and skipped it; give the option header = true if it is the header",
-            excerpt(first.cells.join(" ").trim())
-        ));
-    }
-    if named.is_none() && at == 0 && first.has_data() {
-        let fits_known = options.field_names.as_ref().unwrap_or(&options.expected).len() == first.cells.len();
-        if fits_known {
-            if options.field_names.is_none() {
-                warn("its first row is data, not a header, so fields go to columns by position".into());
-            }
-            return Ok(None);
-        }
-        if first.cells.iter().all(|cell| cell.is_empty() || is_plainly_data(cell)) {
-            bail!(
-                "its first row ({}) is data, not a header; give the option header = false, and name the fields with columns",
-                excerpt(&first.cells.join(", "))
-            );
-        }
-        warn(format!(
-            "took its first row ({}) for the header; give the option header = false if it is data",
-            excerpt(&first.cells.join(", "))
-        ));
-    }
-    Ok(Some(&rows[at]))
-}
-
-/// Where the header is by the look of the rows alone: the first full row of plain words, if what
-/// comes before it looks like a title.
-fn after_title(rows: &[Row], width: usize) -> usize {
-    let is_header = |row: &Row| row.cells.len() == width && row.filled() * 2 > width && !row.has_data();
-    let mut candidates = (0..rows.len().min(TITLE_ROWS)).filter(|at| is_header(&rows[*at]));
-    let Some(at) = candidates.next() else { return 0 };
-    // A title may be as wide as the table. Then a blank row and a second row of words give it away.
-    let second = &rows[at + 1..];
-    if at == 0
-        && second.len() > 1
-        && second[0].follows_blank
-        && is_header(&second[0])
-        && second[1..].iter().all(Row::has_data)
-    {
-        return 1;
-    }
-    let is_title = |row: &Row| row.filled() == 1 || row.filled() + 2 <= width || rows[at].follows_blank;
-    if rows[..at].iter().all(is_title) { at } else { 0 }
 }
 
 fn names_from(header: &Row, options: &ReadOptions, folder_keys: &[String]) -> Result<Vec<String>> {

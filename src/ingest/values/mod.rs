@@ -53,6 +53,17 @@ impl<T: PartialEq> Readings<T> {
 
 /// Whether text is a number or a date, and so hardly the name of a column.
 pub fn is_plainly_data(text: &str) -> bool {
-    let (numbers, dates) = (number::read(text), date::read(text, None));
-    numbers.first.or(numbers.second).is_some() || dates.first.or(dates.second).is_some()
+    is_number(text) || is_date(text)
+}
+
+/// Whether text is a number, with a decimal point or a decimal comma.
+pub fn is_number(text: &str) -> bool {
+    let readings = number::read(text);
+    readings.first.or(readings.second).is_some()
+}
+
+/// Whether text is a date or a time, with the month or the day first.
+pub fn is_date(text: &str) -> bool {
+    let readings = date::read(text, None);
+    readings.first.or(readings.second).is_some()
 }

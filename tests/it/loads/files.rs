@@ -44,7 +44,7 @@ fn what_could_be_read_two_ways_names_the_option_that_settles_it() {
     lake.load("a.csv", numbers, "n WITH (decimal_separator = ',')");
     lake.refuses("a.csv", latin, "l", "encoding");
     lake.load("a.csv", latin, "l WITH (encoding = 'windows-1252')");
-    lake.refuses("a.csv", "1,2\n3,4\n", "h", "header = false");
+    lake.refuses("a.csv", "2023,2024\n3,4\n", "h", "header = false");
     assert_eq!(lake.rows("SELECT day, n.n, name FROM d, n, l"), ["2024-04-03 1.234 Zoë"]);
 }
 

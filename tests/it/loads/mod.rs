@@ -1,6 +1,7 @@
 //! `LOAD`, files as people save them, and Druid's specs.
 
 mod files;
+mod headers;
 mod hive;
 mod keyed;
 mod labels;
