@@ -138,7 +138,8 @@ impl Segment {
         self.add.tags.as_ref().and_then(|tags| tags.get(tag)?.as_deref()) == Some("true")
     }
 
-    /// The rows in the file, deleted or not, if the log says.
+    /// The rows in the file, deleted or not, if the log says. A count of 0 is not believed: it may
+    /// have been copied from a footer that left its total out, and would keep the file from being read.
     pub fn physical_rows(&self) -> Option<u64> {
         #[derive(Deserialize)]
         struct Count {
@@ -146,7 +147,8 @@ impl Segment {
             rows: u64,
         }
         *self.rows.get_or_init(|| {
-            serde_json::from_str::<Count>(self.add.stats.as_ref()?).ok().map(|count| count.rows)
+            let count = serde_json::from_str::<Count>(self.add.stats.as_ref()?).ok()?;
+            Some(count.rows).filter(|rows| *rows > 0)
         })
     }
 

@@ -85,7 +85,7 @@ impl FileStats {
             min: value(&self.min_values),
             max: value(&self.max_values).map(widen_max),
             may_have_null: nulls != Some(0),
-            may_have_value: nulls.is_none() || nulls != self.num_records,
+            may_have_value: nulls.is_none() || nulls != self.num_records.filter(|rows| *rows > 0),
         }
     }
 }

@@ -11,7 +11,9 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::basic::Type as PhysicalType;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::{
+    FileMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataBuilder, ParquetMetaDataReader,
+};
 
 use crate::error::{Result, damaged};
 use crate::storage::{Cache, CacheKey, Folder};
@@ -53,7 +55,7 @@ impl Fetcher {
 
     pub async fn footer(&self) -> Result<Arc<ArrowReaderMetadata>> {
         let load = async {
-            let metadata = self.clone().get_metadata(None).await?;
+            let metadata = with_true_row_count(self.clone().get_metadata(None).await?)?;
             let bytes = metadata.memory_size() * 2;
             let options = || ArrowReaderOptions::new().with_skip_arrow_metadata(true);
             let plain = ArrowReaderMetadata::try_new(metadata.clone(), options())?;
@@ -93,6 +95,41 @@ impl Fetcher {
         }
         Ok(parts)
     }
+}
+
+/// Replaces a footer's total of rows with the sum over its row groups. Some writers get the total
+/// wrong, and the decoder sizes its batches by it: with 0 it would read nothing.
+fn with_true_row_count(metadata: Arc<ParquetMetaData>) -> Result<Arc<ParquetMetaData>> {
+    let mut rows = 0i64;
+    for group in metadata.row_groups() {
+        // A column that is not in a list has one value, or NULL, for each row.
+        let mut flat = group.columns().iter().filter(|chunk| chunk.column_descr().max_rep_level() == 0);
+        if let Some(chunk) = flat.find(|chunk| chunk.num_values() > group.num_rows()) {
+            return Err(damaged!(
+                "its footer gives a row group {} rows, but {} values of the column {}",
+                group.num_rows(),
+                chunk.num_values(),
+                chunk.column_path().string()
+            ));
+        }
+        rows = rows.saturating_add(group.num_rows());
+    }
+    let file = metadata.file_metadata();
+    if file.num_rows() == rows {
+        return Ok(metadata);
+    }
+    let corrected = FileMetaData::new(
+        file.version(),
+        rows,
+        file.created_by().map(str::to_owned),
+        file.key_value_metadata().cloned(),
+        file.schema_descr_ptr(),
+        file.column_orders().cloned(),
+    );
+    let builder = ParquetMetaDataBuilder::new(corrected)
+        .set_row_groups(metadata.row_groups().to_vec())
+        .set_offset_index(metadata.offset_index().cloned());
+    Ok(Arc::new(builder.build()))
 }
 
 /// The type to decode a field into: views for a column of strings, and microseconds for Spark's

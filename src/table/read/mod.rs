@@ -22,7 +22,7 @@ pub use columns::{Columns, cast_exactly};
 use self::fetch::Fetcher;
 use super::log::kernel;
 use super::{Bounds, Segment, Table};
-use crate::error::{Error, ErrorKind, Result, damaged};
+use crate::error::{Error, ErrorKind, Result, counted, damaged};
 use crate::index::Index;
 use crate::storage::CacheKey;
 
@@ -127,6 +127,12 @@ impl SegmentReader {
             };
             stripes.extend((group_start..end).step_by(STRIPE_ROWS).map(stripe));
             group_start = end;
+        }
+        // Scans and deletions trust the log's count, and would lose rows by one that is wrong.
+        let rows = u64::from(group_start);
+        if let Some(logged) = segment.physical_rows().filter(|logged| *logged != rows) {
+            let cause = damaged!("it has {}, and the log says {logged}", counted(rows, "row"));
+            return Err(unreadable(table, segment, cause));
         }
         Ok(Self {
             table: table.clone(),

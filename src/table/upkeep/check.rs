@@ -204,10 +204,6 @@ async fn problem_of_data(latest: &Snapshot, segment: &Arc<Segment>) -> Result<Op
         (latest.table.clone(), latest.definition.columns.clone(), segment.clone());
     let decode = async move {
         let reader = SegmentReader::open(&table, &columns, &segment).await?;
-        let rows = u64::from(reader.rows());
-        if let Some(logged) = segment.physical_rows().filter(|logged| *logged != rows) {
-            return Err(damaged!("it has {}, and the log says {logged}", counted(rows, "row")));
-        }
         if segment.checksum().is_some() {
             return Ok(());
         }

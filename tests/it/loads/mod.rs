@@ -5,6 +5,7 @@ mod headers;
 mod hive;
 mod keyed;
 mod labels;
+mod parquet;
 mod rules;
 mod specs;
 
