@@ -28,7 +28,7 @@ pub async fn open_in_place(
     host: &Table,
     job: &Job,
 ) -> Result<Arc<dyn TableProvider>> {
-    let inputs = Input::expand(pattern, host.folder.stores()).await?;
+    let inputs = Input::expand(pattern, host.folder.stores(), job).await?;
     if let Some(inputs) = parquet_inputs(&inputs, &options)? {
         return Ok(Arc::new(parquet::partitioned_table(&inputs, &options, host, job).await?));
     }

@@ -1,5 +1,6 @@
 //! Finds the files that a path or glob names, and opens them as streams of UTF-8.
 
+use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -12,8 +13,8 @@ use tempfile::{NamedTempFile, TempPath};
 
 use super::upload::{Arrival, Upload};
 use super::{Codec, Format, ReadOptions};
-use crate::error::{Context, Result, bail, invalid};
-use crate::job::{Metered, Progress};
+use crate::error::{Context, Result, bail, invalid, some_of};
+use crate::job::{Job, Metered, Progress};
 use crate::storage::{FileInfo, Folder, Location, Stores};
 
 /// One file to read. It can be read more than once.
@@ -35,17 +36,17 @@ const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 impl Input {
     /// The file at `pattern` or, if there is none, those that it matches as a glob, in order.
-    pub async fn expand(pattern: &str, stores: &Arc<Stores>) -> Result<Vec<Self>> {
+    pub async fn expand(pattern: &str, stores: &Arc<Stores>, job: &Job) -> Result<Vec<Self>> {
         if !pattern.contains("://") {
-            return Self::on_disk(pattern, stores);
+            return Self::search_disk(pattern, stores, Some(job));
         }
         match Location::parse(pattern)? {
-            Location::Disk(path) => Self::on_disk(&path.to_string_lossy(), stores),
-            location => Self::in_bucket(&location.to_string(), stores).await,
+            Location::Disk(path) => Self::search_disk(&path.to_string_lossy(), stores, Some(job)),
+            location => Self::in_bucket(&location.to_string(), stores, job).await,
         }
     }
 
-    async fn in_bucket(pattern: &str, stores: &Arc<Stores>) -> Result<Vec<Self>> {
+    async fn in_bucket(pattern: &str, stores: &Arc<Stores>, job: &Job) -> Result<Vec<Self>> {
         let fixed = &pattern[..pattern.find(WILDCARDS).unwrap_or(pattern.len())];
         let Some((address, _)) = fixed.rsplit_once('/').filter(|(address, _)| address.contains("://")) else {
             bail!("'{pattern}' is a bucket; name its files with a glob, such as '{pattern}/*.csv'");
@@ -69,8 +70,13 @@ impl Input {
                 require_literal_separator: true,
                 ..glob::MatchOptions::new()
             };
-            files = folder.list("").await?;
-            files.retain(|file| glob.matches_with(&file.path, options));
+            let is_match = |path: &str| glob.matches_with(path, options);
+            let others: Vec<FileInfo>;
+            (files, others) = folder.list("").await?.into_iter().partition(|file| is_match(&file.path));
+            let folders =
+                others.iter().flat_map(|file| file.path.match_indices('/').map(|(at, _)| &file.path[..at]));
+            let folders = folders.filter(|folder| is_match(folder)).map(Path::new);
+            warn_of_unread_folders(pattern, folders, files.iter().map(|file| Path::new(&file.path)), job);
         }
         if files.is_empty() {
             bail!("no file matches '{pattern}'");
@@ -101,6 +107,11 @@ impl Input {
 
     /// As [`Self::expand`], for a local path.
     pub fn on_disk(pattern: &str, stores: &Stores) -> Result<Vec<Self>> {
+        Self::search_disk(pattern, stores, None)
+    }
+
+    /// `job` is warned of folders that match.
+    fn search_disk(pattern: &str, stores: &Stores, job: Option<&Job>) -> Result<Vec<Self>> {
         // The search itself must stay within the fence, or its errors would tell what is outside.
         let (fixed, wild) = pattern.split_at(pattern.find(WILDCARDS).unwrap_or(pattern.len()));
         if stores.fence().is_some() && !wild.is_empty() {
@@ -114,6 +125,7 @@ impl Input {
         }
         let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
         let mut inputs = Vec::new();
+        let mut folders = Vec::new();
         for path in glob::glob_with(pattern, options)
             .map_err(|cause| invalid!("'{pattern}' is not a glob: {}", cause.msg))?
         {
@@ -123,10 +135,16 @@ impl Input {
                     invalid!("'{pattern}' matches a link that leads outside what the server allows")
                 })?;
                 inputs.push(Self::file(&path, stores)?);
+            } else if Location::of_path(&path).is_ok_and(|folder| stores.admit(&folder).is_ok()) {
+                folders.push(path);
             }
         }
         if inputs.is_empty() {
             bail!("no file matches '{pattern}'; a relative path starts at the current folder");
+        }
+        if let Some(job) = job {
+            let files = inputs.iter().map(|input| Path::new(&*input.name));
+            warn_of_unread_folders(pattern, folders.iter().map(AsRef::as_ref), files, job);
         }
         Ok(inputs)
     }
@@ -211,5 +229,23 @@ impl Input {
         let mut decoder = DecodeReaderBytesBuilder::new();
         decoder.encoding(options.encoding).utf8_passthru(true).strip_bom(true).bom_override(true);
         Ok(Box::new(decoder.build(self.open(options, progress)?)))
+    }
+}
+
+/// Warns of the `folders` that a glob matches and that hold none of the `files` that it matches.
+/// Spark writes `sales.parquet` as a folder of parts, which `*.parquet` would otherwise pass over.
+fn warn_of_unread_folders<'a>(
+    pattern: &str,
+    folders: impl Iterator<Item = &'a Path>,
+    files: impl Iterator<Item = &'a Path>,
+    job: &Job,
+) {
+    let entered: HashSet<&Path> = files.flat_map(Path::ancestors).collect();
+    let unread: BTreeSet<&Path> = folders.filter(|folder| !entered.contains(folder)).collect();
+    if !unread.is_empty() {
+        job.warn(format!(
+            "'{pattern}' also matches folders, which are not read: {}; to read the files in them, use a glob with /**/",
+            some_of(unread.iter().map(|folder| folder.display()))
+        ));
     }
 }

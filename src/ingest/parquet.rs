@@ -1,6 +1,7 @@
 //! Parquet files as a table. They go through the same scan as segments, so they are pruned, read in
 //! parallel and matched by column name in the same way.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
@@ -8,7 +9,7 @@ use datafusion::logical_expr::type_coercion::binary::type_union_resolution;
 
 use super::hive::Partitions;
 use super::{Input, ReadOptions};
-use crate::error::{Error, Result, invalid};
+use crate::error::{Context, Error, Result, bail, invalid};
 use crate::job::Job;
 use crate::scan::{ScanOptions, SegmentTable};
 use crate::table::schema::{self, sql_type};
@@ -37,6 +38,7 @@ pub async fn table(inputs: &[Input], host: &Table, job: &Job) -> Result<SegmentT
             .iter()
             .map(|field| normal(field))
             .collect();
+        check_names(&found).context(|| format!("cannot read {}", input.name))?;
         fields = unite(&fields, &found).map_err(|cause| {
             cause.context(format!("{} does not agree with the files before it", input.name))
         })?;
@@ -70,6 +72,15 @@ pub async fn partitioned_table(
     let segments = inputs.iter().zip(&files.segments).map(with_values).collect();
     let columns = Arc::new(Columns::of_files(fields, positions));
     Ok(SegmentTable::new(host, columns, segments, ScanOptions::PLAIN, job))
+}
+
+/// Columns are found by name, so the second of two with one name would show the values of the first.
+fn check_names(fields: &Fields) -> Result<()> {
+    let mut seen = HashSet::new();
+    if let Some(twice) = fields.iter().find(|field| !seen.insert(field.name())) {
+        bail!("it has two columns named {}; write it again with a name for each", twice.name());
+    }
+    Ok(())
 }
 
 /// A field in the form that tables have: nullable, without metadata, times in microseconds of UTC.

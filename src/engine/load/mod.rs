@@ -86,7 +86,7 @@ pub async fn run(context: &Context, load: Load) -> Result<Output> {
 
 async fn inputs(context: &Context, source: &LoadSource, options: &mut LoadOptions) -> Result<Vec<Input>> {
     match source {
-        LoadSource::Files(pattern) => Input::expand(pattern, context.catalog().stores()).await,
+        LoadSource::Files(pattern) => Input::expand(pattern, context.catalog().stores(), &context.job).await,
         LoadSource::Stdin(copy) => {
             options.read.format.get_or_insert(Format::Csv);
             let read = || async {

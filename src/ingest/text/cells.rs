@@ -42,6 +42,8 @@ pub type Column<'a> = Vec<(u32, Cell<'a>)>;
 pub struct Rows<'a> {
     pub source: &'a Arc<str>,
     pub names: Vec<String>,
+    /// The positions of the columns whose names are made up, and that may be stray separators.
+    pub nameless: Vec<usize>,
     pub columns: Vec<Column<'a>>,
     /// The line and the text of each row.
     pub origins: Vec<(u64, &'a [u8])>,
@@ -58,6 +60,7 @@ impl<'a> Rows<'a> {
         Self {
             source,
             names: Vec::new(),
+            nameless: Vec::new(),
             columns: Vec::new(),
             origins: Vec::new(),
             rejects: Vec::new(),

@@ -23,6 +23,8 @@ pub struct Dialect {
     /// The file has a space after every separator, which is not data.
     pub skips_spaces: bool,
     pub names: Vec<String>,
+    /// The positions of the fields that have no name, and may be nothing but a stray separator.
+    pub nameless: Vec<usize>,
 }
 
 /// One field of a record.
@@ -177,6 +179,27 @@ impl Dialect {
         Some(plain.into())
     }
 
+    fn is_blank(&self, record: &[u8], fields: &[Field]) -> bool {
+        let is_blank = |field: &Field| {
+            record[field.range.clone()].trim_ascii().is_empty() && !(field.is_quoted && self.names.len() == 1)
+        };
+        fields.iter().all(is_blank)
+    }
+
+    /// Whether a record is skipped as blank though it could be a row of NULLs: it is nothing but
+    /// separators, or an empty line in a file of one column.
+    pub fn is_row_of_blanks(&self, record: &[u8]) -> bool {
+        let is_filler = |byte: &u8| {
+            byte.is_ascii_whitespace() || self.separator.contains(byte) || Some(*byte) == self.quote
+        };
+        if !record.iter().all(is_filler) {
+            return false;
+        }
+        let mut fields = Vec::new();
+        self.split(record, &mut fields);
+        fields.len() == self.names.len() && self.is_blank(record, &fields)
+    }
+
     pub(super) fn decode<'a>(
         &self,
         records: impl ExactSizeIterator<Item = (u64, &'a [u8])>,
@@ -184,15 +207,12 @@ impl Dialect {
         rows: &mut Rows<'a>,
     ) {
         rows.names = self.names.clone();
+        rows.nameless = self.nameless.clone();
         rows.columns = self.names.iter().map(|_| Vec::with_capacity(records.len())).collect();
         let mut fields = Vec::new();
         for (line, record) in records {
             let is_whole = self.split(record, &mut fields);
-            let is_blank = |field: &Field| {
-                record[field.range.clone()].trim_ascii().is_empty()
-                    && !(field.is_quoted && self.names.len() == 1)
-            };
-            if record.is_empty() || (!options.is_verbatim && fields.iter().all(is_blank)) {
+            if record.is_empty() || (!options.is_verbatim && self.is_blank(record, &fields)) {
                 continue;
             }
             let (found, wanted) = (fields.len(), self.names.len());

@@ -15,6 +15,9 @@ use crate::ingest::ReadOptions;
 
 pub const MAX_NESTING: usize = 100;
 
+/// The column for a key that is empty, since a column must have a name.
+const EMPTY_KEY: &str = "column0";
+
 /// A string that is borrowed unless it has escapes.
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
@@ -202,7 +205,8 @@ fn add_row<'a>(
     } else {
         let mut guess = 0;
         for (key, cell) in entries.drain(..) {
-            let at = rows.position(key.trim(), guess)?;
+            let name = Some(key.trim()).filter(|name| !name.is_empty()).unwrap_or(EMPTY_KEY);
+            let at = rows.position(name, guess)?;
             if rows.columns[at].last().is_some_and(|(last, _)| *last == row) {
                 rows.abandon_row();
                 rows.reject_record(

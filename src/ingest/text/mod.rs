@@ -28,7 +28,7 @@ pub use sniff::unnamed;
 use self::csv::Dialect;
 use self::json_frames::JsonFramer;
 use super::{Format, Input, ReadOptions, hive};
-use crate::error::{Context, Error, Result, bail};
+use crate::error::{Context, Error, Result, bail, counted};
 use crate::job::Job;
 
 /// The longest CSV row or JSON row.
@@ -173,13 +173,14 @@ fn read_blocks(
         }
     };
     let limit = if options.json_root.is_some() { MAX_DOCUMENT_BYTES } else { MAX_RECORD_BYTES };
-    let (mut line, mut counted) = (1, 0);
+    let (mut line, mut scanned) = (1, 0);
+    let mut rows_of_blanks = 0;
     loop {
         job.check()?;
         let mut records = Vec::new();
         let mut line_at = |position: usize, bytes: &[u8]| {
-            line += count_lines(&decoder, &bytes[counted..position]);
-            counted = position;
+            line += count_lines(&decoder, &bytes[scanned..position]);
+            scanned = position;
             line
         };
         while at < bytes.len() {
@@ -203,6 +204,17 @@ fn read_blocks(
             }
         }
         line_at(at, &bytes);
+        if let (Framer::Csv(dialect), false) = (&framer, options.is_verbatim) {
+            let is_blank = |record: &&Record| dialect.is_row_of_blanks(&bytes[record.range.clone()]);
+            rows_of_blanks += records.iter().filter(is_blank).count() as u64;
+        }
+        if at_end && rows_of_blanks > 0 {
+            job.warn(format!(
+                "{}: skipped {} with no value in any field; to keep such a row, write \\N for NULL in it",
+                input.name,
+                counted(rows_of_blanks, "row")
+            ));
+        }
         let rest = bytes[at..].to_vec();
         let block = Block {
             source: input.name.clone(),
@@ -217,7 +229,7 @@ fn read_blocks(
         if at_end {
             return if let Framer::Json(framer) = framer { framer.finish() } else { Ok(()) };
         }
-        (at, counted) = (0, 0);
+        (at, scanned) = (0, 0);
         at_end = fill(&mut bytes)?;
     }
 }

@@ -74,6 +74,7 @@ pub fn sniff(
         escape: options.escape,
         skips_spaces: false,
         names: Vec::new(),
+        nameless: Vec::new(),
     };
     let after_line = |at: usize| {
         memchr::memmem::find(&head[at..], &dialect.line_end).map(|found| at + found + dialect.line_end.len())
@@ -117,6 +118,13 @@ pub fn sniff(
         Some(header) => names_from(header, options, folder_keys)?,
         None => by_position(options, first.cells.len()),
     };
+    let may_be_stray = |at: usize| match header {
+        Some(header) => header.cells.get(at).is_some_and(String::is_empty),
+        None => at + 1 == first.cells.len(),
+    };
+    dialect.nameless = (0..dialect.names.len())
+        .filter(|at| may_be_stray(*at) && dialect.names[*at] == unnamed(*at))
+        .collect();
     dialect.skips_spaces =
         header.is_some() && rows.iter().filter(|row| row.end >= data_start).all(|row| row.is_spaced);
     Ok((dialect, data_start))

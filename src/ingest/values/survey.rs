@@ -65,6 +65,8 @@ impl Evidence {
 #[derive(Clone, Debug, Default)]
 struct Shape {
     kinds: u8,
+    /// Whether it is a column even if it has no value.
+    is_declared: bool,
     /// How many CSV fields were numbers, dates or booleans; and the first few that were words.
     typed: u64,
     words: Vec<String>,
@@ -203,6 +205,7 @@ impl Shape {
 
     fn merge(&mut self, other: Self) {
         self.kinds |= other.kinds;
+        self.is_declared |= other.is_declared;
         self.typed += other.typed;
         self.words.extend(other.words.into_iter().take(FEW_WORDS + 1 - self.words.len()));
         (self.decimals, self.dates) = (self.decimals.merged(other.decimals), self.dates.merged(other.dates));
@@ -293,8 +296,9 @@ impl Survey {
     pub fn of_block(rows: &Rows<'_>, options: &ReadOptions) -> Self {
         let mut survey =
             Self { rows: rows.len() as u64, first_reject: rows.rejects.first().cloned(), ..Self::default() };
-        for (name, cells) in rows.names.iter().zip(&rows.columns) {
+        for (at, (name, cells)) in rows.names.iter().zip(&rows.columns).enumerate() {
             let shape = survey.columns.entry(name);
+            shape.is_declared |= !rows.nameless.contains(&at);
             cells.iter().for_each(|(_, cell)| shape.note(cell, options, 0));
         }
         survey
@@ -315,16 +319,13 @@ impl Survey {
     /// The columns, in order of appearance. A field with no name and no value, which a separator
     /// at the end of each line leaves, is none.
     pub fn fields(&self, options: &ReadOptions) -> Fields {
-        let is_real = |(at, (name, shape)): &(usize, &(String, Shape))| {
-            !name.is_empty() && (shape.kinds != 0 || *name != text::unnamed(*at))
-        };
-        let field = |(_, (name, shape)): (usize, &(String, Shape))| match shape
-            .data_type(&self.spelling(name, options))
-        {
+        let is_real =
+            |(name, shape): &&(String, Shape)| !name.is_empty() && (shape.kinds != 0 || shape.is_declared);
+        let field = |(name, shape): &(String, Shape)| match shape.data_type(&self.spelling(name, options)) {
             DataType::Utf8 => Field::new(name, DataType::Utf8View, true),
             other => Field::new(name, other, true),
         };
-        self.columns.in_order.iter().enumerate().filter(is_real).map(field).collect()
+        self.columns.in_order.iter().filter(is_real).map(field).collect()
     }
 
     /// Points out the columns that are text only because of a stray value, such as a row of totals.

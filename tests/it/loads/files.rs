@@ -109,3 +109,35 @@ fn a_row_far_beyond_the_sample_still_settles_types_and_spellings() {
     lake.load("a.json", format!("{early}{{\"late\":1}}"), "j");
     assert_eq!(lake.rows("SELECT count(*), count(late) FROM j"), ["1001 1"]);
 }
+
+#[test]
+fn rows_with_no_value_are_counted_in_a_warning() {
+    let lake = Lake::with(&[]);
+    assert_eq!(lake.load("a.csv", "a,b\n1,2\n,\n\n\"\",\"\"\n\\N,\n", "two"), "Success 2 2 0 0");
+    assert!(lake.warnings().contains("skipped 2 rows with no value"));
+    lake.scratch.write("b.csv", "a\n1\n\n3\n");
+    assert_eq!(lake.query("SELECT count(*) FROM '$SCRATCH/b.csv'"), ["2"]);
+    assert!(lake.warnings().contains("skipped 1 row with no value"));
+}
+
+#[test]
+fn a_column_is_kept_whatever_its_name() {
+    let lake = Lake::with(&[]);
+    lake.load("a.json", r#"{"": 1, "a": 2}"#, "empty_key");
+    assert_eq!(lake.rows("SELECT column0, a FROM empty_key"), ["1 2"]);
+    lake.load("a.csv", "column1,column2\n1,\n", "named");
+    assert_eq!(lake.types("named"), "column1 BIGINT, column2 STRING");
+    lake.load("a.csv", "1,,x,\n2,,y,\n", "bare");
+    assert_eq!(lake.types("bare"), "column1 BIGINT, column2 STRING, column3 STRING");
+}
+
+#[test]
+fn a_folder_that_a_glob_matches_is_not_passed_over_in_silence() {
+    let lake = Lake::with(&[]);
+    lake.scratch.write("in/a.csv", "n\n1\n");
+    lake.scratch.write("in/b.csv/part-0.csv", "n\n2\n");
+    assert_eq!(lake.query("SELECT sum(n) FROM '$SCRATCH/in/*.csv'"), ["1"]);
+    assert!(lake.warnings().contains("in/b.csv"));
+    assert_eq!(lake.query("SELECT sum(n) FROM '$SCRATCH/in/**/*.csv'"), ["3"]);
+    assert_eq!(lake.warnings(), "");
+}

@@ -1,4 +1,4 @@
-//! Parquet files whose footers miscount their rows.
+//! Parquet files whose footers miscount their rows, or name a column twice.
 
 use std::sync::Arc;
 
@@ -60,4 +60,13 @@ fn a_count_that_would_lose_rows_is_refused() {
     table_of(&lake, "short", &miscounted(50, 7), Some(7));
     // Seven rows match, which by the log's count would be the whole file.
     lake.session.fails("DELETE FROM short WHERE n <= 7", "it has 50 rows, and the log says 7");
+}
+
+#[test]
+fn two_columns_of_one_name_are_refused() {
+    let column = |value: i64| ("n", Arc::new(Int64Array::from(vec![value])) as ArrayRef);
+    let batch = RecordBatch::try_from_iter([column(1), column(2)]).unwrap();
+    let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+    writer.write(&batch).unwrap();
+    Lake::with(&[]).refuses("a.parquet", writer.into_inner().unwrap(), "t", "two columns named n");
 }
