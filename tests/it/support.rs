@@ -13,7 +13,7 @@ use lakesh::arrow::array::{Array, AsArray, RecordBatch};
 use lakesh::arrow::compute::cast;
 use lakesh::arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType};
 use lakesh::arrow::util::display::array_value_to_string;
-use lakesh::{Error, Options, Session, Surroundings};
+use lakesh::{Answer, Error, Options, Session, Surroundings};
 use tempfile::TempDir;
 
 use crate::s3::Remote;
@@ -311,12 +311,17 @@ pub trait Sql {
 
 impl Sql for Session {
     fn cells(&self, sql: &str) -> Result<Vec<Vec<String>>, Error> {
-        let batches: Vec<RecordBatch> = self.execute(sql)?.collect::<Result<_, _>>()?;
-        let rows = batches.iter().flat_map(|batch| {
-            (0..batch.num_rows()).map(|row| batch.columns().iter().map(|array| cell(array, row)).collect())
-        });
-        Ok(rows.collect())
+        cells_of(self.execute(sql)?)
     }
+}
+
+/// Reads an answer to its end, as [`Sql::cells`] describes.
+pub fn cells_of(answer: Answer<'_>) -> Result<Vec<Vec<String>>, Error> {
+    let batches: Vec<RecordBatch> = answer.collect::<Result<_, _>>()?;
+    let rows = batches.iter().flat_map(|batch| {
+        (0..batch.num_rows()).map(|row| batch.columns().iter().map(|array| cell(array, row)).collect())
+    });
+    Ok(rows.collect())
 }
 
 fn cell(array: &dyn Array, row: usize) -> String {
