@@ -22,7 +22,7 @@ impl Cluster {
         refuse()
     }
 
-    pub async fn prepare(&self, _: &LogicalPlan, _: &SessionState) -> Result<Result<Shipment, String>> {
+    pub async fn prepare(&self, _: LogicalPlan, _: &SessionState) -> Result<Result<Shipment, String>> {
         match *self {}
     }
 }

@@ -62,15 +62,11 @@ impl Cluster {
         Ok(Self { scheduler: scheduler.origin().ascii_serialization() })
     }
 
-    /// The inner error says why the query must run locally.
-    pub async fn prepare(
-        &self,
-        plan: &LogicalPlan,
-        state: &SessionState,
-    ) -> Result<Result<Shipment, String>> {
+    /// `plan` is optimized already. The inner error says why the query must run locally.
+    pub async fn prepare(&self, plan: LogicalPlan, state: &SessionState) -> Result<Result<Shipment, String>> {
         let mut state = for_cluster(state);
         let (mut obstacle, mut stores): (Option<String>, Option<Arc<Stores>>) = (None, None);
-        let plain = state.optimize(plan)?.transform_up_with_subqueries(|mut step| {
+        let plain = plan.transform_up(|mut step| {
             let LogicalPlan::TableScan(scan) = &mut step else { return Ok(Transformed::no(step)) };
             let source = source_as_provider(&scan.source)?;
             let table = source.downcast_ref::<SegmentTable>();
@@ -88,7 +84,7 @@ impl Cluster {
         let runtime = runtime_on(&stores).build_arc()?;
         state = SessionStateBuilder::new_from_existing(state).with_runtime_env(runtime).build();
         let plan = match state.query_planner().create_physical_plan(&plain.data, &state).await {
-            Ok(plan) => plan,
+            Ok(plan) => crate::sql::without_needless_guards(plan)?,
             Err(cause) => {
                 return Ok(Err(format!("it cannot be planned for executors ({})", Error::from(cause))));
             }

@@ -1,95 +1,68 @@
 //! Plans and runs queries, and the constants inside other statements.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow::compute::concat_batches;
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use datafusion::catalog::TableProvider;
-use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream};
+use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::display::DisplayableExecutionPlan;
-use datafusion::physical_plan::metrics::MetricType;
+use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
-use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt};
 use sqlparser::ast::{Expr, Query, SelectItem, Value};
 
 use super::listing::Listing;
-use super::{Context, Output, interrupt};
+use super::physical::PhysicalPlan;
+use super::{Context, Output};
 use crate::cluster::Shipment;
 use crate::error::{Result, bail, invalid};
 use crate::render::Values;
-use crate::sql::{self, Lookup, Name, Planner, Source, TableRef, build};
-use crate::time::Instant;
+use crate::sql::{self, Input, Planner, Purpose, QueryPlan, build};
+use crate::time::{Instant, is_local_time};
 
 impl Context {
-    pub async fn plan(&self, query: Box<Query>) -> Result<LogicalPlan> {
-        self.plan_within(query, Vec::new(), &[]).await
+    pub async fn plan(&self, query: Box<Query>) -> Result<QueryPlan> {
+        self.plan_within(query, Vec::new(), Purpose::Result).await
     }
 
-    /// `sources` are already open, and the query names them by placeholder. `views` are those being
-    /// expanded.
-    pub fn plan_within<'a>(
-        &'a self,
-        mut query: Box<Query>,
-        mut sources: Vec<Arc<dyn TableProvider>>,
-        views: &'a [String],
-    ) -> BoxFuture<'a, Result<LogicalPlan>> {
-        let plan = async move {
-            for source in sql::take_sources(&mut query, sources.len())? {
-                sources.push(self.open(source, views).await?);
-            }
-            let mut lookups = Vec::new();
-            for name in sql::lookups_in(&query)? {
-                lookups.push(self.read_lookup(name, views).await?);
-            }
-            let mut state = Cow::Borrowed(&self.state);
-            if !lookups.is_empty() {
-                state.to_mut().register_udf(sql::lookup_function(lookups))?;
-            }
-            Planner { state: &state, sources: &sources }.query(query)
-        };
-        plan.boxed()
+    /// `tables` are already open, and the query names them by placeholder.
+    pub async fn plan_within(
+        &self,
+        query: Box<Query>,
+        tables: Vec<Arc<dyn TableProvider>>,
+        purpose: Purpose,
+    ) -> Result<QueryPlan> {
+        let open = self.open_query(query, tables.into_iter().map(Input::Table).collect(), &[]).await?;
+        self.planner().query(&open, purpose)
     }
 
-    async fn read_lookup(&self, name: String, views: &[String]) -> Result<Lookup> {
-        let table = TableRef::Named(Name { schema: Some("lookup".into()), name: name.clone() });
-        let source = self.open(Source::Table(table, None), views).await?;
-        let plan = self.plan_within(build::select_all(build::source(0, &name)), vec![source], views).await?;
-        let rows = self.run(&plan).await?;
-        let schema = rows.schema();
-        Lookup::new(name, &concat_batches(&schema, &rows.try_collect::<Vec<_>>().await?)?)
-    }
-
-    /// A planner for expressions that read no table.
     pub fn planner(&self) -> Planner<'_> {
-        Planner { state: &self.state, sources: &[] }
+        Planner { state: &self.state, job: &self.job }
     }
 
-    async fn physical(&self, plan: &LogicalPlan, will_run: bool) -> Result<Arc<dyn ExecutionPlan>> {
+    fn optimize(&self, plan: &QueryPlan) -> Result<QueryPlan> {
+        sql::optimize(plan, &self.state, self.switches.use_optimizer)
+    }
+
+    async fn physical(&self, plan: &QueryPlan, will_run: bool) -> Result<PhysicalPlan> {
         // With one partition, rows come in the order in which they are stored.
-        let in_order = only_passes_rows(plan)
+        let in_order = only_passes_rows(&plan.root)
             .then(|| self.with_options(|options| options.execution.target_partitions = 1));
-        let state = &in_order.as_ref().unwrap_or(self).state;
-        if !will_run {
-            return Ok(state.create_physical_plan(plan).await?);
-        }
-        let plan = interrupt::in_conditions(state.optimize(plan)?, &self.job)?;
-        interrupt::in_outputs(state.query_planner().create_physical_plan(&plan, state).await?)
+        PhysicalPlan::new(self.optimize(plan)?, &in_order.as_ref().unwrap_or(self).state, &self.job, will_run)
+            .await
     }
 
     /// The rows of a plan, under the names that a user should see.
-    pub async fn run(&self, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
-        Ok(as_shown(plan, execute_stream(self.physical(plan, true).await?, self.state.task_ctx())?))
+    pub async fn run(&self, plan: &QueryPlan) -> Result<SendableRecordBatchStream> {
+        Ok(as_shown(plan, execute_stream(self.physical(plan, true).await?.root, self.state.task_ctx())?))
     }
 
     /// With a cluster, the plan that it would run, or why it cannot.
-    async fn shipment(&self, plan: &LogicalPlan) -> Result<Option<Result<Shipment, String>>> {
+    async fn shipment(&self, plan: &QueryPlan) -> Result<Option<Result<Shipment, String>>> {
         let Some(cluster) = &self.engine.cluster else { return Ok(None) };
-        cluster.prepare(plan, &self.state).await.map(Some)
+        cluster.prepare(self.optimize(plan)?.root, &self.state).await.map(Some)
     }
 
     pub async fn query(&self, query: Box<Query>) -> Result<SendableRecordBatchStream> {
@@ -98,6 +71,29 @@ impl Context {
             Some(Ok(shipment)) => Ok(as_shown(&plan, shipment.run().await?)),
             _ => self.run(&plan).await,
         }
+    }
+
+    /// The rows of a query for a reader outside the lake, to whom a local time is a plain `TIMESTAMP_NTZ`.
+    pub async fn export(&self, query: Box<Query>) -> Result<SendableRecordBatchStream> {
+        let rows = self.query(query).await?;
+        let schema = rows.schema();
+        let fields: Fields = schema.fields().iter().map(without_local_times).collect();
+        if fields == *schema.fields() {
+            return Ok(rows);
+        }
+        let schema = Arc::new(Schema::new(fields));
+        let convert = {
+            let schema = schema.clone();
+            move |batch: RecordBatch| {
+                let columns = batch
+                    .columns()
+                    .iter()
+                    .zip(schema.fields())
+                    .map(|(it, field)| cast(it, field.data_type()));
+                Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)?)
+            }
+        };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows.map(move |batch| batch.and_then(&convert)))))
     }
 
     pub async fn explain(&self, query: Box<Query>, analyze: bool) -> Result<Output> {
@@ -122,18 +118,13 @@ impl Context {
         Listing::of(&text.lines().collect::<Vec<_>>()).text("plan", |line| line).output()
     }
 
-    async fn explain_here(&self, plan: &LogicalPlan, analyze: bool) -> Result<String> {
+    async fn explain_here(&self, plan: &QueryPlan, analyze: bool) -> Result<String> {
         let plan = self.physical(plan, analyze).await?;
         if analyze {
-            let mut rows = execute_stream(plan.clone(), self.state.task_ctx())?;
+            let mut rows = execute_stream(plan.root.clone(), self.state.task_ctx())?;
             while rows.try_next().await?.is_some() {}
         }
-        let shown = if analyze {
-            DisplayableExecutionPlan::with_metrics(plan.as_ref())
-        } else {
-            DisplayableExecutionPlan::new(plan.as_ref())
-        };
-        Ok(shown.set_metric_types(vec![MetricType::Summary]).indent(false).to_string())
+        Ok(plan.describe(analyze))
     }
 
     /// The one value of an expression that needs no row. It may hold a subquery.
@@ -170,21 +161,30 @@ impl Context {
     }
 }
 
+fn without_local_times(field: &FieldRef) -> FieldRef {
+    let data_type = match field.data_type() {
+        local if is_local_time(local) => DataType::Timestamp(TimeUnit::Microsecond, None),
+        DataType::List(element) => DataType::List(without_local_times(element)),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(without_local_times).collect()),
+        DataType::Map(entry, is_sorted) => DataType::Map(without_local_times(entry), *is_sorted),
+        _ => return field.clone(),
+    };
+    Arc::new(Field::clone(field).with_data_type(data_type))
+}
+
 fn only_passes_rows(plan: &LogicalPlan) -> bool {
     match plan {
-        LogicalPlan::TableScan(scan) => scan.source.get_logical_plan().is_none(),
+        LogicalPlan::TableScan(_) | LogicalPlan::Values(_) => true,
         LogicalPlan::Projection(_)
         | LogicalPlan::Filter(_)
         | LogicalPlan::Limit(_)
-        | LogicalPlan::SubqueryAlias(_) => {
-            let has_subquery = |expr: &datafusion::logical_expr::Expr| !crate::scan::is_self_contained(expr);
-            !plan.expressions().iter().any(has_subquery) && plan.inputs().into_iter().all(only_passes_rows)
-        }
+        | LogicalPlan::Unnest(_)
+        | LogicalPlan::SubqueryAlias(_) => plan.inputs().into_iter().all(only_passes_rows),
         _ => false,
     }
 }
 
-fn as_shown(plan: &LogicalPlan, rows: SendableRecordBatchStream) -> SendableRecordBatchStream {
+fn as_shown(plan: &QueryPlan, rows: SendableRecordBatchStream) -> SendableRecordBatchStream {
     let schema = shown_schema(plan, &rows.schema());
     let rename = {
         let schema = schema.clone();
@@ -199,7 +199,7 @@ fn as_shown(plan: &LogicalPlan, rows: SendableRecordBatchStream) -> SendableReco
 }
 
 /// The names come from the logical plan, because the physical one numbers those that repeat.
-fn shown_schema(plan: &LogicalPlan, physical: &Schema) -> SchemaRef {
+fn shown_schema(plan: &QueryPlan, physical: &Schema) -> SchemaRef {
     let fields = plan.schema().fields().iter().zip(physical.fields());
     Arc::new(Schema::new(
         fields

@@ -50,20 +50,34 @@ impl Resources {
 }
 
 /// lakesh's own settings.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Switches {
     pub scan: ScanOptions,
+    pub use_optimizer: bool,
     pub auto_merge: bool,
     pub escape_formulas: bool,
     /// Not a setting: whether listings name schemas as Druid does.
     pub speaks_druid: bool,
 }
 
+impl Default for Switches {
+    fn default() -> Self {
+        Self {
+            scan: ScanOptions::default(),
+            use_optimizer: true,
+            auto_merge: false,
+            escape_formulas: false,
+            speaks_druid: false,
+        }
+    }
+}
+
 impl Switches {
-    fn all(&mut self) -> [(&'static str, &mut bool); 4] {
+    fn all(&mut self) -> [(&'static str, &mut bool); 5] {
         [
             ("lakesh.use_index", &mut self.scan.use_index),
             ("lakesh.use_cache", &mut self.scan.use_cache),
+            ("lakesh.use_optimizer", &mut self.use_optimizer),
             ("schema.auto_merge", &mut self.auto_merge),
             (ESCAPE_FORMULAS, &mut self.escape_formulas),
         ]

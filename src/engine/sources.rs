@@ -3,15 +3,20 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use arrow::compute::concat_batches;
+use arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
-use datafusion::datasource::ViewTable;
-use sqlparser::ast::Expr;
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryStreamExt};
+use sqlparser::ast::{Expr, Query};
 
 use super::catalog::Object;
 use super::{Context, system};
 use crate::error::{Context as _, Result, bail, did_you_mean, invalid};
 use crate::ingest::{self, ReadOptions};
-use crate::sql::{self, Source, TableRef, When};
+use crate::sql::{
+    self, Input, Inputs, Lookup, Name, OpenQuery, Purpose, QueryPlan, Source, TableRef, When, build,
+};
 use crate::table::{History, Snapshot, Version};
 
 pub(super) const FUNCTIONS: &[&str] = &[
@@ -31,26 +36,63 @@ const MAX_VIEW_DEPTH: usize = 32;
 const MAX_VIEWS: usize = 2000;
 
 impl Context {
+    /// Opens all that a query reads, beyond the `sources` that it names by placeholder already.
     /// `views` are those being expanded, outermost first.
-    pub(super) async fn open(&self, source: Source, views: &[String]) -> Result<Arc<dyn TableProvider>> {
-        match source {
-            Source::Files(pattern) => {
-                ingest::open_in_place(&pattern, ReadOptions::default(), &self.catalog().host(), &self.job)
-                    .await
+    pub(super) fn open_query<'a>(
+        &'a self,
+        mut query: Box<Query>,
+        mut sources: Vec<Input>,
+        views: &'a [String],
+    ) -> BoxFuture<'a, Result<OpenQuery>> {
+        let open = async move {
+            for source in sql::take_sources(&mut query, sources.len())? {
+                sources.push(self.open(source, views).await?);
             }
-            Source::Function { name, args, options } => self.open_function(&name, args, options).await,
-            Source::Table(table, Some(when)) => {
-                let latest = self.snapshot(&table).await?;
-                Ok(Arc::new(self.scan(&*self.travel(&latest, *when).await?)))
+            let mut lookups = Vec::new();
+            for name in sql::lookups_in(&query)? {
+                lookups.push(self.read_lookup(name, views).await?);
             }
-            Source::Table(table, None) => self.open_latest(&table, views).await,
-        }
+            let lookup = (!lookups.is_empty()).then(|| sql::lookup_function(lookups));
+            OpenQuery::new(query, Inputs { sources, lookup })
+        };
+        open.boxed()
     }
 
-    async fn open_latest(&self, table: &TableRef, views: &[String]) -> Result<Arc<dyn TableProvider>> {
+    /// The plan that reads all of one source.
+    pub(super) async fn plan_source(&self, source: Input) -> Result<QueryPlan> {
+        let query = self.open_query(build::select_all(build::source(0, "source")), vec![source], &[]).await?;
+        self.planner().query(&query, Purpose::Result)
+    }
+
+    async fn read_lookup(&self, name: String, views: &[String]) -> Result<Lookup> {
+        let table = TableRef::Named(Name { schema: Some("lookup".into()), name: name.clone() });
+        let source = self.open(Source::Table(table, None), views).await?;
+        let rows = self.run(&self.plan_source(source).await?).await?;
+        let schema = rows.schema();
+        Lookup::new(name, &concat_batches(&schema, &rows.try_collect::<Vec<_>>().await?)?)
+    }
+
+    pub(super) async fn open(&self, source: Source, views: &[String]) -> Result<Input> {
+        Ok(Input::Table(match source {
+            Source::Files(pattern) => {
+                ingest::open_in_place(&pattern, ReadOptions::default(), &self.catalog().host(), &self.job)
+                    .await?
+            }
+            Source::Function { name, args, options } => self.open_function(&name, args, options).await?,
+            Source::Table(table, Some(when)) => {
+                let latest = self.snapshot(&table).await?;
+                Arc::new(self.scan(&*self.travel(&latest, *when).await?))
+            }
+            Source::Table(table, None) => return self.open_latest(&table, views).await,
+        }))
+    }
+
+    async fn open_latest(&self, table: &TableRef, views: &[String]) -> Result<Input> {
         let snapshot = match table {
             TableRef::Path(_) => self.snapshot(table).await?,
-            TableRef::Named(name) if system::holds(name) => return system::open(self, name, views).await,
+            TableRef::Named(name) if system::holds(name) => {
+                return system::open(self, name, views).await.map(Input::Table);
+            }
             TableRef::Named(name) => match self.catalog().find(name).await? {
                 (place, _) if views.contains(&place.name.to_string()) => {
                     bail!("the view {name} would be defined by itself")
@@ -63,15 +105,16 @@ impl Context {
             },
         };
         self.note_queried(&snapshot);
-        Ok(Arc::new(self.scan(&snapshot)))
+        Ok(Input::Table(Arc::new(self.scan(&snapshot))))
     }
 
-    pub async fn open_view(
-        &self,
-        name: &str,
-        text: &str,
-        outer: &[String],
-    ) -> Result<Arc<dyn TableProvider>> {
+    /// The columns of a view whose query is `text`, or why that is wrong.
+    pub async fn view_columns(&self, name: &str, text: &str, outer: &[String]) -> Result<SchemaRef> {
+        let view = self.open_view(name, text, outer).await?;
+        Ok(self.plan_source(view).await?.schema().clone())
+    }
+
+    async fn open_view(&self, name: &str, text: &str, outer: &[String]) -> Result<Input> {
         if outer.len() == MAX_VIEW_DEPTH {
             bail!("views nest deeper than the limit of {MAX_VIEW_DEPTH}");
         }
@@ -81,11 +124,9 @@ impl Context {
             );
         }
         let views = [outer, &[name.to_owned()]].concat();
-        let plan = self.plan_within(sql::parse_query(text)?, Vec::new(), &views).await;
-        Ok(Arc::new(ViewTable::new(
-            if outer.is_empty() { plan.context(|| format!("in the view {name}")) } else { plan }?,
-            None,
-        )))
+        let view = self.open_query(sql::parse_query(text)?, Vec::new(), &views).await;
+        let view = if outer.is_empty() { view.context(|| format!("in the view {name}")) } else { view };
+        Ok(Input::View(name.to_owned(), view?))
     }
 
     /// An earlier version of a table.

@@ -27,13 +27,25 @@ pub struct Spool {
 }
 
 impl Spool {
-    pub async fn of(mut rows: SendableRecordBatchStream, job: &Job) -> Result<Arc<Self>> {
+    pub async fn of(rows: SendableRecordBatchStream, job: &Job) -> Result<Arc<Self>> {
+        Self::within(rows, Self::memory_of(job)).await
+    }
+
+    /// How many bytes a statement may keep in memory this way.
+    pub fn memory_of(job: &Job) -> usize {
+        job.budget.write_buffer / 2
+    }
+
+    pub async fn within(mut rows: SendableRecordBatchStream, memory: usize) -> Result<Arc<Self>> {
         let (mut spool, mut bytes, mut writer) =
             (Self { schema: rows.schema(), held: Vec::new(), overflow: None }, 0, None);
         while let Some(batch) = rows.try_next().await? {
+            if batch.num_rows() == 0 {
+                continue;
+            }
             let batch = compact(&batch)?;
             bytes += batch.get_array_memory_size();
-            if bytes <= job.budget.write_buffer / 2 {
+            if bytes <= memory {
                 spool.held.push(batch);
                 continue;
             }
@@ -49,6 +61,10 @@ impl Spool {
         }
         writer.iter_mut().try_for_each(|writer| writer.finish().and_then(|()| writer.flush()))?;
         Ok(Arc::new(spool))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.fits_in_memory() && self.held.is_empty()
     }
 
     pub fn fits_in_memory(&self) -> bool {

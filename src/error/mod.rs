@@ -3,6 +3,7 @@
 //! A message names the object, the cause and the next step.
 
 mod foreign;
+mod rewording;
 
 use std::fmt;
 
@@ -33,6 +34,8 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     culprit: Option<Box<Culprit>>,
+    /// Whether the message is a library's, which a caller that knows more may replace.
+    is_foreign: bool,
 }
 
 /// What in the statement an error is about.
@@ -54,7 +57,7 @@ impl Error {
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self { kind, message, culprit: None }
+        Self { kind, message, culprit: None, is_foreign: false }
     }
 
     pub(crate) fn of_kind(self, kind: ErrorKind) -> Self {
@@ -75,11 +78,27 @@ impl Error {
         self.blame(|culprit| culprit.word = Some(word.to_owned()))
     }
 
+    /// Points at the start of a part of the statement, unless the error has a place already.
+    pub(crate) fn at(self, span: sqlparser::tokenizer::Span) -> Self {
+        if self.has_place() || span.start.line == 0 {
+            return self;
+        }
+        self.blame(|culprit| culprit.near = Some((span.start.line, span.start.column)))
+    }
+
+    pub(crate) fn has_place(&self) -> bool {
+        self.culprit().is_some_and(|culprit| culprit.near.is_some())
+    }
+
+    pub(crate) fn is_foreign(&self) -> bool {
+        self.is_foreign
+    }
+
     /// Puts what was being done in front of the cause.
     pub(crate) fn context(self, doing: impl fmt::Display) -> Self {
         // The place may be one in another text, such as a view's.
         let culprit = self.culprit.map(|culprit| Box::new(Culprit { near: None, ..*culprit }));
-        Self { kind: self.kind, message: format!("{doing}: {}", self.message), culprit }
+        Self { message: format!("{doing}: {}", self.message), culprit, ..self }
     }
 
     /// Adds a sentence after the cause.

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, expr_rewriter::unnormalize_col};
@@ -65,22 +64,6 @@ pub fn columns_of(expr: &Expr, table: &SchemaRef) -> Result<Vec<usize>> {
     Ok(columns)
 }
 
-/// Whether an expression needs nothing but its own row: no subquery, and no outer query.
-pub fn is_self_contained(expr: &Expr) -> bool {
-    let needs_more = |expr: &Expr| {
-        Ok(matches!(
-            expr,
-            Expr::Exists(_)
-                | Expr::InSubquery(_)
-                | Expr::ScalarSubquery(_)
-                | Expr::SetComparison(_)
-                | Expr::OuterReferenceColumn(..)
-                | Expr::Placeholder(_)
-        ))
-    };
-    !expr.exists(needs_more).unwrap_or(true)
-}
-
 #[derive(Debug)]
 pub struct Condition {
     expr: Expr,
@@ -97,7 +80,7 @@ pub struct Filter {
 impl Filter {
     /// Whether a scan can apply `expr` itself, in full.
     pub fn can_run(expr: &Expr, table: &SchemaRef) -> bool {
-        !expr.is_volatile() && is_self_contained(expr) && columns_of(expr, table).is_ok()
+        !expr.is_volatile() && columns_of(expr, table).is_ok()
     }
 
     pub fn new(filters: &[Expr], table: &SchemaRef, state: &dyn Session) -> Result<Self> {

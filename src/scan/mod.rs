@@ -19,7 +19,7 @@ use datafusion::common::Result;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
-pub use filter::{Predicate, is_self_contained};
+pub use filter::Predicate;
 
 use self::exec::SegmentScanExec;
 use self::filter::Filter;
@@ -28,6 +28,10 @@ use crate::table::{Columns, Reach, RowSet, Segment, Snapshot, Table};
 
 /// The column of [`RowId`](crate::table::RowId)s. No table can have one of this name.
 pub const ROW_ID: &str = "\u{1}row";
+
+/// The function that floats pass through before they are compared. It changes only NaNs and zeros,
+/// which bounds say nothing of, so pruning looks through it.
+pub const CANONICAL_FLOATS: &str = "canonical";
 
 /// The settings that change how a scan works, though never what it finds.
 #[derive(Clone, Copy, Debug)]

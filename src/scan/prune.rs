@@ -9,6 +9,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
+use super::CANONICAL_FLOATS;
 use crate::table::Bounds;
 
 /// The results that a condition may have on some row.
@@ -49,7 +50,13 @@ impl BoundsTest {
     fn try_new(expr: &Expr, table: &SchemaRef) -> Option<Self> {
         let new = |expr| Box::new(Self::new(expr, table));
         let not = |test| Box::new(Self::Not(test));
-        let column = |expr: &Expr| table.index_of(&expr.try_as_col()?.name).ok();
+        let column = |expr: &Expr| {
+            let bare = match expr {
+                Expr::ScalarFunction(call) if call.name() == CANONICAL_FLOATS => &call.args[0],
+                other => other,
+            };
+            table.index_of(&bare.try_as_col()?.name).ok()
+        };
         let value = |expr: &Expr, column: usize| {
             expr.as_literal()
                 .filter(|value| !value.is_null() && value.data_type() == *table.field(column).data_type())

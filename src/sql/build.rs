@@ -38,6 +38,14 @@ pub fn call(name: &str, args: Vec<Expr>) -> Expr {
     })
 }
 
+/// The function that [`value_of_row`] calls. No name that a user types starts like it.
+pub const VALUE_OF_ROW: &str = "\0value_of_row";
+
+/// One of the `width` values in the only row of a subquery, by its position from 0.
+pub fn value_of_row(query: Box<Query>, position: usize, width: usize) -> Expr {
+    call(VALUE_OF_ROW, vec![Expr::Subquery(query), number(position as i64), number(width as i64)])
+}
+
 pub fn case(conditions: Vec<CaseWhen>, otherwise: Option<Expr>) -> Expr {
     Expr::Case {
         case_token: AttachedToken::empty(),
@@ -110,8 +118,8 @@ pub fn select_all(relation: TableFactor) -> Box<Query> {
     select(vec![wildcard()], vec![alone(relation)], None)
 }
 
-pub fn derived(subquery: Box<Query>, alias: TableAlias) -> TableFactor {
-    TableFactor::Derived { lateral: false, subquery, alias: Some(alias), sample: None }
+pub fn lateral(subquery: Box<Query>, name: &str) -> TableFactor {
+    TableFactor::Derived { lateral: true, subquery, alias: Some(alias(name)), sample: None }
 }
 
 pub fn number(value: i64) -> Expr {

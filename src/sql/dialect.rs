@@ -7,9 +7,12 @@ use std::any::TypeId;
 use std::cell::Cell;
 
 use sqlparser::ast::Expr;
-use sqlparser::dialect::{Dialect, GenericDialect};
+use sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
+
+use super::parse::subqueries;
 
 #[derive(Debug)]
 pub struct LakeshDialect;
@@ -40,9 +43,31 @@ impl Dialect for LakeshDialect {
         TypeId::of::<GenericDialect>()
     }
 
-    fn parse_prefix(&self, _: &mut Parser) -> Option<Result<Expr, ParserError>> {
-        (TRIES.replace(TRIES.get().saturating_sub(1)) == 0)
-            .then_some(Err(ParserError::RecursionLimitExceeded))
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        if TRIES.replace(TRIES.get().saturating_sub(1)) == 0 {
+            return Some(Err(ParserError::RecursionLimitExceeded));
+        }
+        subqueries::parse_query_in_brackets(parser)
+    }
+
+    /// sqlparser lets `IS DISTINCT FROM` take all that follows, `AND` and `OR` included.
+    fn parse_infix(&self, parser: &mut Parser, left: &Expr, _: u8) -> Option<Result<Expr, ParserError>> {
+        use Keyword::{DISTINCT, FROM, IS, NOT};
+        let test = if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
+            Expr::IsDistinctFrom
+        } else if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) {
+            Expr::IsNotDistinctFrom
+        } else {
+            return subqueries::parse_list_of_subqueries(parser, left);
+        };
+        let right = parser.parse_subexpr(self.prec_value(Precedence::Is));
+        Some(right.map(|right| test(Box::new(left.clone()), Box::new(right))))
+    }
+
+    /// sqlparser ranks `||` with `*`, so that `'n' || 1 + 2` would add 2 to a text.
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        (parser.peek_token_ref().token == Token::StringConcat)
+            .then(|| Ok(self.prec_value(Precedence::PlusMinus) - 1))
     }
 
     fn is_delimited_identifier_start(&self, c: char) -> bool {
@@ -58,12 +83,15 @@ impl Dialect for LakeshDialect {
     }
 
     fn is_column_alias(&self, word: &Keyword, parser: &mut Parser) -> bool {
-        !starts_layout(word, parser) && GenericDialect.is_column_alias(word, parser)
+        !is_null_test(parser) && !starts_layout(word, parser) && GenericDialect.is_column_alias(word, parser)
     }
 
     fn is_table_alias(&self, word: &Keyword, parser: &mut Parser) -> bool {
         // As in `COPY t TO 'file'`.
-        *word != Keyword::TO && !starts_layout(word, parser) && GenericDialect.is_table_alias(word, parser)
+        *word != Keyword::TO
+            && !starts_other_join(parser)
+            && !starts_layout(word, parser)
+            && GenericDialect.is_table_alias(word, parser)
     }
 
     turn_on! {
@@ -83,6 +111,7 @@ impl Dialect for LakeshDialect {
         supports_map_literal_with_angle_brackets
         supports_named_fn_args_with_assignment_operator
         supports_nested_comments
+        supports_numeric_literal_underscores
         supports_order_by_all
         supports_parens_around_table_factor
         supports_projection_trailing_commas
@@ -101,4 +130,18 @@ impl Dialect for LakeshDialect {
 /// Whether the word just read starts a layout, which may follow a query, rather than being an alias.
 fn starts_layout(word: &Keyword, parser: &Parser) -> bool {
     matches!(word, Keyword::PARTITIONED | Keyword::CLUSTERED) && parser.peek_keyword(Keyword::BY)
+}
+
+fn just_read(parser: &Parser, word: &str) -> bool {
+    matches!(&parser.get_current_token().token, Token::Word(it) if it.quote_style.is_none() && it.value.eq_ignore_ascii_case(word))
+}
+
+/// As an alias, the word before `JOIN` would turn DuckDB's `POSITIONAL JOIN` into a cross join.
+fn starts_other_join(parser: &Parser) -> bool {
+    just_read(parser, "POSITIONAL") && parser.peek_keyword(Keyword::JOIN)
+}
+
+/// As an alias, PostgreSQL's `x ISNULL` would select `x` itself.
+fn is_null_test(parser: &Parser) -> bool {
+    just_read(parser, "ISNULL") || just_read(parser, "NOTNULL")
 }

@@ -3,13 +3,11 @@
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{Expr, LogicalPlan};
 use sqlparser::ast::{self, GroupByExpr, Select, Visit, Visitor};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use crate::error::{Error, Result, bail, invalid};
+use crate::error::{Error, Result, invalid};
 
 /// How deep brackets, subqueries, calls and `CASE` may nest.
 pub const MAX_NESTING: usize = 100;
@@ -19,8 +17,6 @@ const MAX_SELECTED: usize = 10_000;
 /// A `CUBE` groups by every subset of its items.
 const MAX_CUBE_ITEMS: usize = 12;
 const MAX_QUERIES: usize = 10_000;
-/// Of the terms that planning adds to an expression by repeating its parts.
-const MAX_EXPANDED: usize = 100_000;
 
 pub fn too_deep() -> Error {
     invalid!("the statement nests deeper than the limit of {MAX_NESTING} levels")
@@ -112,7 +108,7 @@ pub fn check_query(query: &ast::Query) -> Result<()> {
     query.visit(&mut Measures::default()).break_value().map_or(Ok(()), Err)
 }
 
-/// A `WITH` query is planned again for each use, so a few lines can double a plan many times over.
+/// A `WITH` query that cannot be shared is planned again for each use, so a few lines can double a plan many times over.
 #[derive(Default)]
 struct Measures {
     /// For each query that is being visited, how many others it reads once they are written out.
@@ -170,40 +166,4 @@ impl Visitor for Measures {
             return ControlFlow::Continue(());
         })
     }
-}
-
-pub fn check_plan(plan: &LogicalPlan) -> Result<()> {
-    plan.apply_with_subqueries(|step| {
-step.apply_expressions(|expr| {
-            let (written, expanded) = sizes(expr);
-            if expanded > written.saturating_mul(4) + MAX_EXPANDED {
-                bail!("nested BETWEEN and COALESCE repeat their operands past the limit of {MAX_EXPANDED} terms; name an inner value in a subquery");
-            }
-            Ok(TreeNodeRecursion::Continue)
-        })
-    })?;
-    Ok(())
-}
-
-/// The terms of an expression as it is written, and once the optimizer has repeated the operands that
-/// `BETWEEN` and `COALESCE` use twice.
-fn sizes(expr: &Expr) -> (usize, usize) {
-    let repeated = match expr {
-        Expr::Between(_) => 1,
-        Expr::ScalarFunction(call) if ["coalesce", "nvl"].contains(&call.name()) => {
-            call.args.len().saturating_sub(1)
-        }
-        _ => 0,
-    };
-    let (mut total, mut at) = ((1, 1usize), 0);
-    let _ = expr.apply_children(|child| {
-        let (written, expanded) = sizes(child);
-        total = (
-            total.0 + written,
-            total.1.saturating_add(expanded.saturating_mul(if at < repeated { 2 } else { 1 })),
-        );
-        at += 1;
-        Ok(TreeNodeRecursion::Continue)
-    });
-    total
 }

@@ -7,7 +7,7 @@ use datafusion::logical_expr::planner::TypePlanner;
 use delta_kernel::schema::{ArrayType, MapType};
 use sqlparser::ast::{ArrayElemTypeDef, CharacterLength, DataType as Sql, ExactNumberInfo};
 
-use crate::error::{Context, Result, bail, invalid};
+use crate::error::{Context, Error, Result, bail, invalid};
 use crate::table::schema::{self, DataType, StructField};
 
 /// A column of the type that a statement declares.
@@ -96,5 +96,17 @@ impl TypePlanner for TableTypes {
         // What a table cannot store, such as TIME or INTERVAL, is left to DataFusion.
         let Ok(data_type) = delta_type(declared) else { return Ok(None) };
         Ok(Some(Arc::new(schema::arrow_column(&StructField::nullable("", data_type), &|_, field| field)?)))
+    }
+}
+
+/// The error for a name in `CAST` that is no type.
+pub fn unknown(declared: &Sql) -> Error {
+    let name = declared.to_string();
+    match delta_type(declared) {
+        Err(error) if matches!(declared, Sql::Decimal(_) | Sql::Numeric(_) | Sql::Dec(_)) => error,
+        _ => invalid!(
+            "there is no type {name}; use STRING, BOOLEAN, INT, BIGINT, DOUBLE, DECIMAL, DATE, TIMESTAMP, TIME, INTERVAL, BINARY, ARRAY, MAP or STRUCT"
+        )
+        .about(&name),
     }
 }

@@ -10,7 +10,7 @@ use delta_kernel::schema::{ArrayType, MapType, MetadataValue, PrimitiveType, Str
 pub use delta_kernel::schema::{DataType, StructField};
 
 use crate::error::{Context, Result, bail, did_you_mean, invalid};
-use crate::time::timestamp_type;
+use crate::time::{is_local_time, timestamp_type};
 
 pub const MAX_COLUMNS: usize = 4096;
 
@@ -188,11 +188,14 @@ pub fn delta_type(data_type: &Arrow) -> Result<DataType> {
             DataType::BINARY
         }
         Arrow::Date32 | Arrow::Date64 => DataType::DATE,
+        local if is_local_time(local) => DataType::TIMESTAMP_NTZ,
         Arrow::Timestamp(..) => DataType::TIMESTAMP,
         Arrow::Decimal32(precision, scale @ 0..)
         | Arrow::Decimal64(precision, scale @ 0..)
         | Arrow::Decimal128(precision, scale @ 0..)
-        | Arrow::Decimal256(precision @ ..=38, scale @ 0..) => DataType::decimal(*precision, *scale as u8)?,
+        | Arrow::Decimal256(precision, scale @ 0..=38) => {
+            DataType::decimal(*precision.min(&38), *scale as u8)?
+        }
         Arrow::Dictionary(_, values) => delta_type(values)?,
         Arrow::List(element) | Arrow::LargeList(element) | Arrow::FixedSizeList(element, _) => {
             ArrayType::new(delta_type(element.data_type())?, true).into()
@@ -226,6 +229,7 @@ pub fn sql_type(data_type: &Arrow) -> String {
         Arrow::Float64 => "DOUBLE",
         Arrow::Binary | Arrow::BinaryView | Arrow::LargeBinary | Arrow::FixedSizeBinary(_) => "BINARY",
         Arrow::Date32 | Arrow::Date64 => "DATE",
+        local if is_local_time(local) => "TIMESTAMP_NTZ",
         Arrow::Timestamp(_, Some(_)) => "TIMESTAMP",
         Arrow::Timestamp(_, None) => "TIMESTAMP_NTZ",
         Arrow::Time32(_) | Arrow::Time64(_) => "TIME",

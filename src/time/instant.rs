@@ -17,6 +17,16 @@ pub fn timestamp_type() -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
 }
 
+/// The Arrow type of `instant AT TIME ZONE zone`: a `TIMESTAMP_NTZ` that is known not to be in UTC,
+/// and so must not be stored as an instant. `-00:00` is RFC 3339's offset for "unknown".
+pub fn local_time_type() -> DataType {
+    DataType::Timestamp(TimeUnit::Microsecond, Some("-00:00".into()))
+}
+
+pub fn is_local_time(data_type: &DataType) -> bool {
+    *data_type == local_time_type()
+}
+
 /// Reads a zone's name (`Asia/Seoul`) or offset (`+09:00`).
 pub fn parse_zone(name: &str) -> Result<Tz> {
     let known = if name.eq_ignore_ascii_case("utc") || name == "Z" { "UTC" } else { name };

@@ -134,7 +134,9 @@ fn a_result_fits_a_narrow_window_and_last_shows_it_whole() {
 
     let shown = terminal.enter("SELECT now() AS first, now() AS second;");
     assert!(shown.contains("first  │ 2") && shown.contains("second │ 2"), "{shown}");
-    let shown = terminal.enter("SELECT now() AS a, 1 AS b, now() AS c, now() AS d, 2 AS e FROM range(2);");
+    let shown = terminal.enter(
+        "SELECT TIMESTAMP '2025-03-14 09:30:00.123456' AS a, 1 AS b, a AS c, a AS d, 2 AS e FROM range(2);",
+    );
     assert!(shown.contains("3 columns") && shown.lines().all(|line| line.width() <= 40), "{shown}");
 }
 

@@ -8,7 +8,6 @@ mod apply;
 mod evolve;
 mod merge;
 mod plan;
-mod subqueries;
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
@@ -29,7 +28,7 @@ use self::plan::{Effect, Plan, Rule};
 use super::Context;
 use crate::error::Result;
 use crate::scan::{ROW_ID, SegmentTable};
-use crate::sql::{Aliased, TableRef, Update, build};
+use crate::sql::{Aliased, Purpose, TableRef, Update, build};
 use crate::table::schema::{find_field, same_name};
 use crate::table::{Change, Reads, RowId, RowSet, Snapshot};
 
@@ -104,8 +103,10 @@ async fn row_ids(
     others: &[Arc<dyn TableProvider>],
 ) -> Result<RowSet> {
     let sources = [&[Arc::new(scan.with_row_ids()) as _], others].concat();
-    let (mut rows, mut found) =
-        (context.run(&context.plan_within(query, sources, &[]).await?).await?, RowSet::default());
+    let (mut rows, mut found) = (
+        context.run(&context.plan_within(query, sources, Purpose::RowChanges).await?).await?,
+        RowSet::default(),
+    );
     while let Some(batch) = rows.try_next().await? {
         for id in batch.column(0).as_primitive::<UInt64Type>().iter().flatten() {
             found.insert(RowId(id));

@@ -7,16 +7,18 @@ use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::logical_expr::{self as df, LogicalPlan, LogicalPlanBuilder, lit, when};
-use sqlparser::ast::{Expr, SelectItem, TableWithJoins};
+use sqlparser::ast::{BinaryOperator, CaseWhen, Expr, Query, SelectItem, TableWithJoins};
 
-use super::{Subject, subqueries};
+use super::Subject;
 use crate::engine::Context;
 use crate::error::{Result, bail};
 use crate::scan::{ROW_ID, SegmentTable};
-use crate::sql::{Assignment, build};
+use crate::sql::{Assignment, Purpose, build};
 use crate::table::feed;
 use crate::table::schema::{column_position, same_name};
+
+/// The column that holds the number of the rule. No table can have one of this name.
+const RULE: &str = "\u{1}rule";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
@@ -98,54 +100,36 @@ impl Plan<'_> {
         scan: SegmentTable,
         others: &[Arc<dyn TableProvider>],
     ) -> Result<SendableRecordBatchStream> {
-        context.run(&subqueries::restate(self.query(context, from, scan, others).await?)?).await
+        let tables = [&[Arc::new(scan.with_row_ids()) as _], others].concat();
+        context.run(&context.plan_within(self.query(from), tables, Purpose::RowChanges).await?).await
     }
 
-    async fn query(
-        &self,
-        context: &Context,
-        from: Vec<TableWithJoins>,
-        scan: SegmentTable,
-        others: &[Arc<dyn TableProvider>],
-    ) -> Result<LogicalPlan> {
-        let (subject, fields) = (self.subject, &self.subject.base.definition.fields);
-        let values =
-            self.rules.iter().flat_map(|rule| &rule.assignments).map(|assignment| assignment.value.clone());
-        let old = self.old_columns().into_iter().map(|column| subject.column(&fields[column].name));
-        let exprs = [subject.column(ROW_ID), self.choice.clone().unwrap_or(build::number(0))]
-            .into_iter()
-            .chain(values)
-            .chain(old);
-        let items = exprs
-            .enumerate()
-            .map(|(at, expr)| SelectItem::ExprWithAlias { expr, alias: build::ident(format!("\u{1}{at}")) });
-        let query = build::select(items.collect(), from, self.condition.clone());
-        let planned =
-            context.plan_within(query, [&[Arc::new(scan.with_row_ids()) as _], others].concat(), &[]).await?;
-        let LogicalPlan::Projection(projection) = &planned else {
-            bail!("a new value must be one value for each row")
-        };
-        if matches!(*projection.input, LogicalPlan::Aggregate(_) | LogicalPlan::Unnest(_)) {
-            bail!("a new value cannot be an aggregate or an unnest; put it in a subquery");
+    fn query(&self, mut from: Vec<TableWithJoins>) -> Box<Query> {
+        let mut condition = self.condition.clone();
+        let mut rule_number = build::number(0);
+        if let Some(choice) = &self.choice {
+            // The choice is made once for each row, as in `FROM …, LATERAL (SELECT choice AS rule)`.
+            let item = SelectItem::ExprWithAlias { expr: choice.clone(), alias: build::ident(RULE) };
+            from.push(build::alone(build::lateral(build::select(vec![item], Vec::new(), None), RULE)));
+            rule_number = build::column(RULE, RULE);
+            let applies = Expr::IsNotNull(Box::new(rule_number.clone()));
+            condition = condition.into_iter().chain([applies]).reduce(build::and);
         }
-        if self.choice.is_none() {
-            return Ok(planned);
+        let mut exprs = vec![self.subject.column(ROW_ID), rule_number.clone()];
+        for (number, rule) in (0..).zip(&self.rules) {
+            // A value is computed only for its own rule's rows: in the others it might fail.
+            let applies = build::binary(rule_number.clone(), BinaryOperator::Eq, build::number(number));
+            exprs.extend(rule.assignments.iter().map(|assignment| match &assignment.value {
+                plain @ (Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Value(_)) => plain.clone(),
+                value if self.choice.is_none() => value.clone(),
+                value => {
+                    build::case(vec![CaseWhen { condition: applies.clone(), result: value.clone() }], None)
+                }
+            }));
         }
-        // The choice is made once, and each value is computed only for its own rule's rows: in
-        // the others it might fail.
-        let (mut exprs, inputs) = (projection.expr.clone(), projection.input.schema().columns());
-        let chosen = df::ident("\u{1}1");
-        let choice = std::mem::replace(&mut exprs[1], chosen.clone());
-        let numbers =
-            (0i64..).zip(&self.rules).flat_map(|(number, rule)| rule.assignments.iter().map(move |_| number));
-        for (at, number) in (Self::FIRST_VALUE..).zip(numbers) {
-            let value = exprs[at].clone().unalias();
-            if !matches!(value, df::Expr::Column(_) | df::Expr::Literal(..)) {
-                exprs[at] = when(chosen.clone().eq(lit(number)), value).end()?.alias(format!("\u{1}{at}"));
-            }
-        }
-        let with_choice = LogicalPlanBuilder::from(projection.input.clone())
-            .project(inputs.into_iter().map(df::Expr::Column).chain([choice]))?;
-        Ok(with_choice.filter(chosen.is_not_null())?.project(exprs)?.build()?)
+        let fields = &self.subject.base.definition.fields;
+        exprs.extend(self.old_columns().into_iter().map(|column| self.subject.column(&fields[column].name)));
+        let item = |(at, expr)| SelectItem::ExprWithAlias { expr, alias: build::ident(format!("\u{1}{at}")) };
+        build::select(exprs.into_iter().enumerate().map(item).collect(), from, condition)
     }
 }

@@ -95,7 +95,7 @@ impl Keyed {
 
     pub async fn merge(&self, context: &Context, base: &Arc<Snapshot>, rows: &Arc<Spool>) -> Result<Change> {
         let source =
-            MergeSource::new(context, SOURCE.into(), context.run(&self.winners(rows)?).await?).await?;
+            MergeSource::new(context, SOURCE.into(), context.run(&self.winners(rows)?.into()).await?).await?;
         let compare =
             |name: &String, op| build::binary(build::column(SOURCE, name), op, build::column(TARGET, name));
         let Some(on) = self.keys.iter().map(|key| compare(key, BinaryOperator::Eq)).reduce(build::and) else {

@@ -62,7 +62,7 @@ pub async fn run(
     let export = Export { format, delimited, has_header, job: context.job.clone() };
     let (stores, location) = (context.catalog().stores().clone(), Location::parse(&path)?);
     check_outside_tables(&location, &stores).await.context(|| format!("cannot write '{path}'"))?;
-    let mut rows = context.query(query).await?;
+    let mut rows = context.export(query).await?;
     let runtime = tokio::runtime::Handle::current();
     let write = move || {
         let schema = rows.schema();

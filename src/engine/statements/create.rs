@@ -176,7 +176,7 @@ pub async fn view(context: &Context, create: CreateView) -> Result<Output> {
         }
         _ => {}
     }
-    context.open_view(&place.name.to_string(), &create.text, &[]).await?;
+    context.view_columns(&place.name.to_string(), &create.text, &[]).await?;
     if create.is_temporary {
         context.catalog().set_temporary_view(&place.name.name, Some(create.text));
         return Ok(Output::Nothing);

@@ -4,19 +4,18 @@
 //! hidden by a deletion vector or not, and deletes everything else that could hold a row.
 
 use std::collections::{HashMap, HashSet};
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use sqlparser::ast::{Expr, Query, VisitMut, VisitorMut};
+use sqlparser::ast::Expr;
 
+use super::fixed_condition::FixedCondition;
 use crate::engine::changes::Subject;
 use crate::engine::listing::Listing;
-use crate::engine::spool::Spool;
 use crate::engine::{Context, Output};
 use crate::error::{Result, bail, counted, damaged, some_of};
 use crate::scan::{ScanOptions, SegmentTable};
-use crate::sql::{Erase, build};
+use crate::sql::Erase;
 use crate::table::schema::only_adds_to;
 use crate::table::upkeep::{Inventory, purge};
 use crate::table::{Add, Change, History, LogPath, RowSet, Segment, Snapshot, lifecycle, manifest};
@@ -120,25 +119,17 @@ struct Search<'a> {
     context: &'a Context,
     subject: Subject,
     condition: Expr,
-    /// The results of the condition's subqueries, which must not change as rows go.
-    subqueries: Vec<Arc<dyn TableProvider>>,
+    /// What the condition's subqueries read in place of tables, which must not change as rows go.
+    kept: Vec<Arc<dyn TableProvider>>,
     /// The strings and numbers in the condition.
     texts: Vec<String>,
 }
 
 impl<'a> Search<'a> {
-    async fn new(context: &'a Context, subject: Subject, mut condition: Expr) -> Result<Self> {
-        let mut parts = Parts::default();
-        let _ = condition.visit(&mut parts);
-        let mut subqueries = Vec::new();
-        for query in parts.subqueries {
-            let rows = context
-                .query(Box::new(query))
-                .await
-                .map_err(|error| error.note("A subquery of ERASE must stand on its own"))?;
-            subqueries.push(Spool::of(rows, &context.job).await?.table()?);
-        }
-        Ok(Self { context, subject, condition, subqueries, texts: parts.texts })
+    async fn new(context: &'a Context, subject: Subject, condition: Expr) -> Result<Self> {
+        let FixedCondition { condition, kept, texts } =
+            FixedCondition::of(context, &subject, condition).await?;
+        Ok(Self { context, subject, condition, kept, texts })
     }
 
     /// Decodes every row of `files`, trusting no index, statistic or deletion vector.
@@ -148,7 +139,7 @@ impl<'a> Search<'a> {
         };
         let scan =
             SegmentTable::of(snapshot, ScanOptions::PLAIN, &self.context.job).only(files.map(bare).collect());
-        self.subject.find(self.context, scan, self.condition.clone(), &self.subqueries).await
+        self.subject.find(self.context, scan, self.condition.clone(), &self.kept).await
     }
 
     /// Whether it can be shown that no version held a match, given that the latest holds none.
@@ -221,28 +212,5 @@ impl<'a> Search<'a> {
             ));
         }
         Ok(files.len())
-    }
-}
-
-/// Takes the outermost subqueries out of a condition, leaving placeholders, and notes its literals.
-#[derive(Default)]
-struct Parts {
-    subqueries: Vec<Query>,
-    texts: Vec<String>,
-}
-
-impl VisitorMut for Parts {
-    type Break = ();
-
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
-        let stand_in = build::select_all(build::source(self.subqueries.len() + 1, "kept"));
-        self.subqueries.push(std::mem::replace(query, *stand_in));
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_value(&mut self, value: &mut sqlparser::ast::ValueWithSpan) -> ControlFlow<()> {
-        let text = value.value.clone().into_string().unwrap_or_else(|| value.to_string());
-        self.texts.extend(text.split('%').filter(|part| !part.is_empty()).map(str::to_owned));
-        ControlFlow::Continue(())
     }
 }

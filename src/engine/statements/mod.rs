@@ -5,6 +5,7 @@ mod change;
 mod copy;
 mod create;
 mod erase;
+mod fixed_condition;
 mod history;
 mod insert;
 mod lifecycle;
@@ -30,7 +31,7 @@ use crate::table::{self, Change, Snapshot, Version};
 
 pub async fn run(context: &Context, statement: Statement) -> Result<Output> {
     match statement {
-        Statement::Query(query) => context.query(query).await.map(Output::Rows),
+        Statement::Query(query) => context.export(query).await.map(Output::Rows),
         Statement::Explain { analyze, query } => context.explain(query, analyze).await,
         Statement::Show(what) => show::run(context, what).await,
         Statement::Summarize(query) => summarize::run(context, query).await,

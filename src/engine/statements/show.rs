@@ -34,11 +34,12 @@ pub async fn run(context: &Context, what: Show) -> Result<Output> {
         Show::Columns(table) => match context.snapshot(&table).await {
             Ok(snapshot) => columns(&ColumnInfo::of_table(&snapshot)),
             // A view or a system table; or nothing, which opening it reports.
-            Err(_) => columns(&ColumnInfo::of_result(
-                &context.open(Source::Table(table, None), &[]).await?.schema(),
-            )),
+            Err(_) => {
+                let source = context.open(Source::Table(table, None), &[]).await?;
+                columns(&ColumnInfo::of_result(context.plan_source(source).await?.schema()))
+            }
         },
-        Show::Result(query) => columns(&ColumnInfo::of_result(context.plan(query).await?.schema().inner())),
+        Show::Result(query) => columns(&ColumnInfo::of_result(context.plan(query).await?.schema())),
         Show::Settings(key) => {
             let mut settings = context.engine.settings.lock().list();
             if let Some(key) = key {

@@ -142,7 +142,7 @@ async fn ingest(
     let base = target.base.as_deref();
     let time_name = base.map_or(Grain::DEFAULT_COLUMN, time_column);
     let ingestion = Ingestion::discover(task, sources, time_name, &context.state, &context.job).await?;
-    let rows = context.run(&ingestion.plan(&context.state)?).await?;
+    let rows = context.run(&ingestion.plan(&context.state)?.into()).await?;
 
     let grain = task
         .schema

@@ -130,9 +130,9 @@ pub(super) async fn columns(context: Option<&Context>) -> Result<RecordBatch> {
                 Object::Table { snapshot, .. } => Ok(ColumnInfo::of_table(&snapshot)),
                 Object::View { text, .. } => context
                     .afresh()
-                    .open_view(&name.to_string(), &text, &[LISTING.to_owned()])
+                    .view_columns(&name.to_string(), &text, &[LISTING.to_owned()])
                     .await
-                    .map(|view| ColumnInfo::of_result(&view.schema())),
+                    .map(|columns| ColumnInfo::of_result(&columns)),
             };
             match columns {
                 Ok(columns) => tables.push((schema_of(&name), name.name, columns)),

@@ -134,10 +134,7 @@ fn scalar(name: &str, call: &ast::Function) -> Result<Option<Expr>> {
         ("icontains_string", &[text, part]) => {
             build::call("contains", vec![renamed("lower", &[text]), renamed("lower", &[part])])
         }
-        ("year" | "month" | "day" | "hour" | "minute" | "second", &[time]) => {
-            let time = build::cast(time.clone(), DataType::Timestamp(None, TimezoneInfo::None));
-            build::call("time_extract", vec![time, build::text(name)])
-        }
+        ("year" | "month" | "day" | "hour" | "minute" | "second", [_]) => renamed(name, &args),
         ("if", &[condition, value, otherwise]) => build::case(
             vec![ast::CaseWhen { condition: condition.clone(), result: value.clone() }],
             Some(otherwise.clone()),

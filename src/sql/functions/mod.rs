@@ -3,15 +3,19 @@
 //! A function that DataFusion has under another name or shape is rewritten in the syntax tree, by
 //! [`expand`]. The rest are declared here.
 
-mod arithmetic;
 mod arrays;
+pub mod buckets;
 mod calls;
+pub mod checked;
 mod format;
 mod from_json;
 mod json;
+pub mod kernels;
 mod lookup;
+mod percentile;
 mod quantile;
 mod scalar;
+pub mod sliding;
 mod sum;
 mod text;
 mod time;
@@ -19,11 +23,10 @@ mod time;
 use std::sync::Arc;
 
 use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 
-#[cfg(feature = "cluster")]
-pub use arithmetic::checked_function;
-pub use arithmetic::{SignedDifferences, check_arithmetic, overflow_rule};
 pub use calls::{arguments, expand, literal_text};
+pub use kernels::Kernel;
 pub use lookup::{Lookup, lookup_function, lookups_in};
 
 use crate::error::Result;
@@ -33,9 +36,15 @@ pub fn register(state: &mut SessionState) -> Result<()> {
     for function in declared.into_iter().flatten().map(|function| function.udf()).chain([from_json::udf()]) {
         state.register_udf(Arc::new(function))?;
     }
-    for aggregate in quantile::udafs().into_iter().chain([sum::udaf()]) {
+    for aggregate in quantile::udafs().into_iter().chain([sum::udaf(), percentile::udaf()]) {
         state.register_udaf(Arc::new(aggregate))?;
     }
+    for (name, alias) in [("array_agg", "list"), ("first_value", "first"), ("last_value", "last")] {
+        let aggregate = AggregateUDF::clone(&*state.udaf(name)?);
+        state.register_udaf(Arc::new(aggregate.with_aliases([alias])))?;
+    }
+    let make_array = ScalarUDF::clone(&*state.udf("make_array")?);
+    state.register_udf(Arc::new(make_array.with_aliases(["list_value"])))?;
     Ok(())
 }
 

@@ -126,9 +126,13 @@ impl Arguments {
         call: ScalarFunctionArgs,
         body: impl FnOnce(&Self) -> Result<ArrayRef>,
     ) -> DfResult<ColumnarValue> {
-        let is_constant = call.args.iter().all(|value| matches!(value, ColumnarValue::Scalar(_)));
-        let result = body(&Self { values: call.args, rows: if is_constant { 1 } else { call.number_rows } })?;
-        Ok(if is_constant {
+        let values = call.args;
+        let rows = values.iter().find_map(|value| match value {
+            ColumnarValue::Array(array) => Some(array.len()),
+            ColumnarValue::Scalar(_) => None,
+        });
+        let result = body(&Self { values, rows: rows.unwrap_or(1) })?;
+        Ok(if rows.is_none() {
             ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?)
         } else {
             ColumnarValue::Array(result)

@@ -20,7 +20,8 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, ReversedUDAF, Signature,
 };
 
-use super::arithmetic::overflow;
+use super::checked::overflow;
+use super::sliding::FloatSum;
 
 /// The type of a total on its way between threads.
 const WIDE: DataType = DataType::Decimal128(38, 0);
@@ -64,6 +65,8 @@ impl AggregateUDFImpl for CheckedSum {
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         if args.return_type().is_integer() {
             self.accumulator(args)
+        } else if args.return_type().is_floating() && !args.is_distinct {
+            Ok(Box::<FloatSum>::default())
         } else {
             self.0.create_sliding_accumulator(args)
         }

@@ -1,11 +1,12 @@
 //! `UPDATE`, `DELETE`, `MERGE` and `ERASE`.
 
+use sqlparser::ast::Expr;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 use super::Cursor;
 use crate::error::{Result, bail};
-use crate::sql::{Action, Aliased, Assignment, Clause, Erase, Merge, Side, Update};
+use crate::sql::{Action, Aliased, Assignment, Clause, Erase, Merge, Side, Update, build};
 
 impl Cursor<'_> {
     /// A table and its alias, before one of the words in `followers`.
@@ -20,11 +21,24 @@ impl Cursor<'_> {
     }
 
     fn assignments(&mut self) -> Result<Vec<Assignment>> {
-        self.separated(&Token::Comma, |cursor| {
-            let path = cursor.path()?;
-            cursor.expect_token(&Token::Eq)?;
-            Ok(Assignment { path, value: cursor.expr()? })
-        })
+        Ok(self.separated(&Token::Comma, Self::assignment)?.concat())
+    }
+
+    /// `a = value`, `(a, b) = (value, value)` or `(a, b) = (subquery)`.
+    fn assignment(&mut self) -> Result<Vec<Assignment>> {
+        let paths =
+            if self.at_token(&Token::LParen) { self.bracketed(Self::path)? } else { vec![self.path()?] };
+        self.expect_token(&Token::Eq)?;
+        let width = paths.len();
+        let values = match self.expr()? {
+            value if width == 1 => vec![value],
+            Expr::Tuple(values) if values.len() == width => values,
+            Expr::Subquery(query) => {
+                (0..width).map(|at| build::value_of_row(query.clone(), at, width)).collect()
+            }
+            _ => bail!("SET lists {width} columns, and needs as many values in brackets, or a subquery"),
+        };
+        Ok(paths.into_iter().zip(values).map(|(path, value)| Assignment { path, value }).collect())
     }
 
     /// `column` or `column.field`.
@@ -32,7 +46,7 @@ impl Cursor<'_> {
         self.separated(&Token::Period, Self::name)
     }
 
-    pub(super) fn condition(&mut self, word: &str) -> Result<Option<sqlparser::ast::Expr>> {
+    pub(super) fn condition(&mut self, word: &str) -> Result<Option<Expr>> {
         self.eat(word).then(|| self.expr()).transpose()
     }
 

@@ -1,10 +1,10 @@
 //! The primitives that statements are parsed with, and syntax errors that show their place.
 
-use sqlparser::ast::{Expr, Ident, Query};
-use sqlparser::keywords::Keyword;
+use sqlparser::ast::{Expr, Ident, Query, VisitMut};
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Word};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
+use super::tokens::{self, Materialized};
 use crate::error::{Error, Result, bail};
 use crate::sql::dialect::LakeshDialect;
 use crate::sql::limits::{self, MAX_NESTING};
@@ -16,6 +16,7 @@ pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
 pub struct Cursor<'a> {
     pub parser: Parser<'static>,
     text: &'a str,
+    materialized: Materialized,
 }
 
 impl<'a> Cursor<'a> {
@@ -40,26 +41,23 @@ impl<'a> Cursor<'a> {
         let mut tokens = bind(tokens.map_err(|cause| syntax_error(text, &cause.message, cause.location))?)?;
         limits::check_tokens(&tokens)?;
         LakeshDialect::start(tokens.len());
-        // There is no SELECT TOP, so a column may be called that.
-        for token in &mut tokens {
-            if let Token::Word(word @ Word { keyword: Keyword::TOP, .. }) = &mut token.token {
-                word.keyword = Keyword::NoKeyword;
-            }
-        }
+        tokens::adjust(&mut tokens);
+        let materialized = Materialized::take(&mut tokens);
         let parser =
             Parser::new(&LakeshDialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
-        let mut cursor = Self { parser, text };
+        let mut cursor = Self { parser, text, materialized };
         let value = parse(&mut cursor)?;
         while cursor.eat_token(&Token::SemiColon) {}
         if cursor.at_end() { Ok(value) } else { cursor.expected("the end of the statement") }
     }
 
     /// Runs one of sqlparser's own rules.
-    pub fn lift<T>(
+    pub fn lift<T: VisitMut>(
         &mut self,
         rule: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>,
     ) -> Result<T> {
-        rule(&mut self.parser).map_err(|error| match error {
+        let parsed = rule(&mut self.parser).map(|tree| self.materialized.restore(tree));
+        parsed.map_err(|error| match error {
             ParserError::RecursionLimitExceeded => limits::too_deep(),
             ParserError::ParserError(message) | ParserError::TokenizerError(message) => {
                 let place = message.rsplit_once(" at Line: ").and_then(|(message, place)| {

@@ -6,7 +6,9 @@ mod cursor;
 mod load;
 mod parameters;
 mod segments;
+pub mod subqueries;
 mod tables;
+mod tokens;
 mod upkeep;
 
 use sqlparser::ast::{Expr, Query};

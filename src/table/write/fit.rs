@@ -19,7 +19,7 @@ use arrow::util::display::array_value_to_string;
 use crate::error::{Error, Result, bail, excerpt, invalid};
 use crate::table::read::cast_exactly;
 use crate::table::schema::{self, StructField, sql_type};
-use crate::time::{Instant, parse_times};
+use crate::time::{Instant, is_local_time, parse_times};
 
 /// `array` as a column of type `wanted`. A value that does not fit is an error.
 pub fn exactly(array: &ArrayRef, wanted: &DataType, column: &str) -> Result<ArrayRef> {
@@ -82,6 +82,12 @@ fn convert(array: &ArrayRef, wanted: &DataType, column: &str) -> Result<ArrayRef
     let mixes_time = found.is_temporal() != wanted.is_temporal() && !found.is_string() && !wanted.is_string();
     if mixes_time || found.is_nested() || !can_cast_types(found, wanted) {
         return Err(mismatch(array, wanted, column));
+    }
+    if is_local_time(found) && matches!(wanted, DataType::Timestamp(_, Some(_))) {
+        bail!(
+            "AT TIME ZONE gives the time on a zone's clocks, and the column {column} holds instants, so it would shift. \
+             Leave out AT TIME ZONE to store the instant, or make the column TIMESTAMP_NTZ"
+        );
     }
     Ok(match (found, wanted) {
         (DataType::Timestamp(..), DataType::Timestamp(..)) => {

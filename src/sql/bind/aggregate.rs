@@ -1,0 +1,297 @@
+//! Aggregate functions, over a group or over a window.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
+use datafusion::logical_expr::{AggregateUDF, Expr, ExprSchemable, Operator, SortExpr};
+use sqlparser::ast::{self, FunctionArg, FunctionArgExpr};
+
+use super::Binder;
+use super::call::Call;
+use super::query::SortKey;
+use super::scope::Clause;
+use super::window::Over;
+use crate::error::{Result, bail, invalid};
+use crate::sql::functions::kernels;
+use crate::sql::plan::{Col, columns_in};
+use crate::sql::typing::{self, Digits, Typed};
+
+/// Without an `ORDER BY` of their own, these take the rows in the order of an ordered subquery.
+const ORDER_SENSITIVE: &[&str] = &["array_agg", "string_agg", "first_value", "last_value", "nth_value"];
+/// Of the aggregates that take several arguments, only these heed `DISTINCT`.
+const DISTINCT_WITH_MORE_ARGUMENTS: &[&str] = &["count", "string_agg", "percentile_cont"];
+/// Up to this many digits, a sum of decimals has ten more to grow into.
+const MAX_NARROW_SUM: i32 = 28;
+
+/// What stands in a call beside its arguments.
+#[derive(Clone, Default)]
+pub struct Modifiers {
+    pub is_distinct: bool,
+    pub filter: Option<Expr>,
+    pub order_by: Vec<SortExpr>,
+    pub nulls: Option<NullTreatment>,
+    pub over: Option<Over>,
+    /// How many queries out the one is whose rows it aggregates.
+    pub levels_out: usize,
+}
+
+impl Binder<'_> {
+    pub(super) fn aggregate_call(&mut self, call: &Call<'_>) -> Result<Typed> {
+        let function = self.aggregate_named(&call.name)?;
+        self.scope().open_calls += 1;
+        let mut args = match (function.name(), call.args) {
+            ("count", [] | [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]) if !call.is_distinct => {
+                vec![Typed::literal(1i64)]
+            }
+            _ => self.exprs(call.arguments(function.signature().parameter_names.as_ref())?)?,
+        };
+        let mut modifiers = Modifiers {
+            is_distinct: call.is_distinct,
+            filter: call.filter.map(|filter| self.condition(filter, "FILTER")).transpose()?,
+            nulls: call.nulls.map(NullTreatment::from),
+            over: call.over.map(|over| self.over(over)).transpose()?,
+            ..Modifiers::default()
+        };
+        let keys = self.sort_keys(&[call.order_by, call.within_group].concat(), Self::expr)?;
+        self.scope().open_calls -= 1;
+
+        if modifiers.nulls.is_some() && !function.supports_null_handling_clause() {
+            bail!(
+                "{} cannot have IGNORE NULLS or RESPECT NULLS; use FILTER (WHERE … IS NOT NULL)",
+                call.name
+            );
+        }
+        if call.is_distinct && args.len() > 1 && !DISTINCT_WITH_MORE_ARGUMENTS.contains(&function.name()) {
+            bail!("{} cannot have DISTINCT; select the distinct rows in a subquery", call.name);
+        }
+        if call.over.is_some() && function.name() == "grouping" {
+            bail!("grouping cannot have OVER; leave that out");
+        }
+        let is_ordered_set = function.name().contains("percentile");
+        if is_ordered_set && !keys.is_empty() {
+            args = ordered_set_arguments(call, args, keys)?;
+        } else if !call.within_group.is_empty() {
+            bail!("{0} cannot have WITHIN GROUP; write {0}(… ORDER BY …)", call.name);
+        } else if modifiers.over.is_some() && !keys.is_empty() {
+            bail!("{} cannot have both ORDER BY and OVER; order the window instead", call.name);
+        } else {
+            let keys = keys.into_iter().filter(|key| key.value.expr.as_literal().is_none());
+            modifiers.order_by = keys.map(SortKey::sort_expr).collect::<Result<_>>()?;
+        }
+        if modifiers.over.is_none() {
+            modifiers.levels_out = self.owner_of(&call.name, &args, &modifiers)?;
+            let owner = &self.scopes[self.scopes.len() - 1 - modifiers.levels_out];
+            if modifiers.order_by.is_empty()
+                && !call.is_distinct
+                && ORDER_SENSITIVE.contains(&function.name())
+            {
+                modifiers.order_by = owner.ordering.clone();
+            }
+        }
+        self.aggregate(function.name(), args, &modifiers)
+    }
+
+    /// An aggregate belongs to the innermost query whose columns it has. In `(SELECT sum(t.x))`, that
+    /// is the query around the brackets. Returns how many queries out it is.
+    fn owner_of(&self, name: &str, args: &[Typed], modifiers: &Modifiers) -> Result<usize> {
+        let keys = modifiers.order_by.iter().map(|key| &key.expr);
+        let exprs = args.iter().map(|arg| &arg.expr).chain(&modifiers.filter).chain(keys);
+        let inputs: Vec<Col> = exprs.flat_map(|expr| self.inputs_of(expr)).collect();
+        let mut scopes = self.scopes.iter().rev();
+        let levels_out =
+            scopes.position(|scope| inputs.iter().any(|column| scope.from.has(column))).unwrap_or(0);
+        let owner = &self.scopes[self.scopes.len() - 1 - levels_out];
+        if !matches!(owner.clause, Clause::Select | Clause::Having | Clause::Qualify | Clause::OrderBy) {
+            let advice =
+                if owner.clause == Clause::Where { "use HAVING" } else { "compute it in a subquery" };
+            bail!("the aggregate {name} cannot stand in {}; {advice}", owner.clause.name());
+        }
+        let mut calls = owner.aggregates.iter().chain(&owner.windows);
+        if let Some((_, inner)) = calls.find(|(_, result)| inputs.contains(result)) {
+            bail!("the aggregate {name} cannot have {} inside it; compute that in a subquery", inner.label());
+        }
+        Ok(levels_out)
+    }
+
+    pub(super) fn aggregate_named(&self, name: &str) -> Result<Arc<AggregateUDF>> {
+        let function = self.state.aggregate_functions().get(name);
+        function.cloned().ok_or_else(|| invalid!("there is no function {name}"))
+    }
+
+    /// Where DataFusion's aggregate is wrong for a type, it is put together from ones that are right.
+    pub(super) fn aggregate(
+        &mut self,
+        name: &str,
+        mut args: Vec<Typed>,
+        modifiers: &Modifiers,
+    ) -> Result<Typed> {
+        let Some(first) = args.first().map(|arg| arg.data_type.clone()) else {
+            return self.accumulate(name, args, modifiers);
+        };
+        let digits = Digits::of(&first).filter(|_| first.is_decimal() && args.len() == 1);
+        let compares_values = modifiers.is_distinct || name.contains("median") || name.contains("percentile");
+        if (compares_values || name == "approx_distinct") && (name == "count" || !typing::is_span(&first)) {
+            args = args.into_iter().map(typing::comparable).collect::<Result<_>>()?;
+        }
+        match (name, digits) {
+            ("sum" | "avg" | "median", _) if first.is_null() && args.len() == 1 => {
+                self.aggregate(name, vec![Typed::null(&DataType::Int64)?], modifiers)
+            }
+            ("count", _) if args.len() > 1 && modifiers.is_distinct => {
+                self.count_distinct_rows(args, modifiers)
+            }
+            // Its minimum and maximum of floats depend on where the NaNs come.
+            ("min" | "max", _) if first.is_floating() && args.len() == 1 => {
+                let double = typing::cast(args.remove(0), &DataType::Float64)?;
+                let rank = self.accumulate(
+                    name,
+                    vec![Typed::of_kernel(&kernels::FLOAT_RANK, vec![double])],
+                    modifiers,
+                )?;
+                typing::cast(Typed::of_kernel(&kernels::FLOAT_OF_RANK, vec![rank]), &first)
+            }
+            ("min" | "max", _) if matches!(first, DataType::Interval(_)) && args.len() == 1 => {
+                self.extreme_interval(name, args.remove(0), modifiers)
+            }
+            ("min" | "max", _) if matches!(first, DataType::Map(..)) => {
+                Err(typing::mismatch(&format!("the function {name}"), [&first]))
+            }
+            ("string_agg", _) if args.get(1).is_some_and(|separator| separator.constant().is_none()) => {
+                bail!("the separator of string_agg must be a constant")
+            }
+            // Its sum of decimals wraps around.
+            ("sum", Some(digits)) if digits.precision() > MAX_NARROW_SUM => {
+                let total = self.accumulate(
+                    name,
+                    vec![typing::cast(args.remove(0), &digits.wide_type())?],
+                    modifiers,
+                )?;
+                let total = Typed::of_kernel(&kernels::WITHIN_PRECISION, vec![total]);
+                match first {
+                    DataType::Decimal128(_, scale) => typing::cast(total, &DataType::Decimal128(38, scale)),
+                    _ => Ok(total),
+                }
+            }
+            // It cuts an average or a median of decimals short.
+            ("avg", Some(digits)) => {
+                let wide = if digits.precision() > MAX_NARROW_SUM { digits.wide_type() } else { first };
+                self.average(typing::cast(args.remove(0), &wide)?, modifiers)
+            }
+            ("median", Some(digits)) => {
+                let finer = Digits { whole: digits.whole + 1, scale: digits.scale + 1 };
+                self.accumulate(name, vec![typing::cast(args.remove(0), &finer.data_type())?], modifiers)
+            }
+            // See `functions::sliding`.
+            ("avg", None) if first.is_numeric() && modifiers.over.as_ref().is_some_and(Over::slides) => {
+                self.average(typing::cast(args.remove(0), &DataType::Float64)?, modifiers)
+            }
+            _ => self.accumulate(name, args, modifiers),
+        }
+    }
+
+    /// With no values the sum is NULL, so nothing is divided by 0.
+    fn average(&mut self, value: Typed, modifiers: &Modifiers) -> Result<Typed> {
+        let count = self.accumulate("count", vec![value.repeated()?], modifiers)?;
+        typing::arithmetic(self.accumulate("sum", vec![value], modifiers)?, Operator::Divide, count)
+    }
+
+    /// `count(DISTINCT a, b)` counts the different pairs that have no NULL.
+    fn count_distinct_rows(&mut self, args: Vec<Typed>, modifiers: &Modifiers) -> Result<Typed> {
+        let is_whole = typing::all_of(args.iter().map(|arg| arg.expr.clone().is_not_null()).collect());
+        let row = typing::case(vec![(is_whole, self.call_named("struct", args)?)], None)?;
+        self.accumulate("count", vec![row], modifiers)
+    }
+
+    /// The shortest or longest interval, in the units that it was written in where that is possible.
+    fn extreme_interval(&mut self, name: &str, value: Typed, modifiers: &Modifiers) -> Result<Typed> {
+        let length = typing::comparable(value.repeated()?)?;
+        if modifiers.over.is_some() {
+            return typing::cast(self.accumulate(name, vec![length], modifiers)?, &value.data_type);
+        }
+        let order_by = vec![length.expr.sort(name == "min", false)];
+        self.accumulate(
+            "first_value",
+            vec![value],
+            &Modifiers { order_by, is_distinct: false, ..modifiers.clone() },
+        )
+    }
+
+    /// Notes one call in its query's scope, and returns the column for its result.
+    fn accumulate(&mut self, name: &str, args: Vec<Typed>, modifiers: &Modifiers) -> Result<Typed> {
+        let function = self.aggregate_named(name)?;
+        let Modifiers { is_distinct, filter, order_by, nulls, over, levels_out } = modifiers.clone();
+        let build = |args| {
+            Expr::AggregateFunction(AggregateFunction::new_udf(
+                function.clone(),
+                args,
+                false,
+                None,
+                Vec::new(),
+                None,
+            ))
+        };
+        let mut args = coerced_arguments(name, args, build)?;
+        if let Some(filter) = &filter {
+            // An argument must not fail on a row that the filter leaves out.
+            for arg in args.iter_mut().filter(|arg| Col::of(arg).is_none() && !columns_in(arg).is_empty()) {
+                *arg = datafusion::logical_expr::when(filter.clone(), arg.clone()).end()?;
+            }
+        }
+        if let Some(over) = over {
+            return self.aggregate_over(function, args, over, modifiers);
+        }
+        let call =
+            AggregateFunction::new_udf(function, args, is_distinct, filter.map(Box::new), order_by, nulls);
+        let call = Expr::AggregateFunction(call);
+        let owner = self.scopes.len() - 1 - levels_out;
+        let known = self.scopes[owner].aggregates.iter().find(|(known, _)| *known == call);
+        let column = match known {
+            Some((_, column)) => column.clone(),
+            None => {
+                let column = self.names.fresh(name, &call.get_type(&DFSchema::empty())?);
+                self.scopes[owner].aggregates.push((call, column.clone()));
+                column
+            }
+        };
+        typing::in_own_types(Typed::from(&column))
+    }
+}
+
+/// The arguments in the types that the function takes. `build` makes a call of it.
+pub fn coerced_arguments(
+    name: &str,
+    args: Vec<Typed>,
+    build: impl FnOnce(Vec<Expr>) -> Expr,
+) -> Result<Vec<Expr>> {
+    let types: Vec<DataType> = args.iter().map(|arg| arg.data_type.clone()).collect();
+    let call = typing::by_signature(args.into_iter().map(Typed::folded).collect(), |args| Ok(build(args)));
+    match call.map(|call| call.expr) {
+        Ok(Expr::AggregateFunction(call)) => Ok(call.params.args),
+        Ok(Expr::WindowFunction(call)) => Ok(call.params.args),
+        Err(error) if !error.is_foreign() => Err(error),
+        _ => Err(typing::mismatch(&format!("the function {name}"), &types)),
+    }
+}
+
+/// `percentile_cont(0.9) WITHIN GROUP (ORDER BY x)` is `percentile_cont(x, 0.9)`.
+fn ordered_set_arguments(
+    call: &Call<'_>,
+    mut args: Vec<Typed>,
+    mut keys: Vec<SortKey>,
+) -> Result<Vec<Typed>> {
+    if !call.order_by.is_empty() && args.len() > 1 {
+        args.remove(0);
+    }
+    let fraction = usize::from(call.name.ends_with("with_weight"));
+    if keys.len() != 1 || args.len() <= fraction {
+        bail!("call it as {}(fraction) WITHIN GROUP (ORDER BY value)", call.name);
+    }
+    let SortKey { value, options: ast::OrderByOptions { asc, nulls_first: _ } } = keys.remove(0);
+    if asc == Some(false) {
+        args[fraction] = typing::arithmetic(Typed::literal(1i64), Operator::Minus, args[fraction].clone())?;
+    }
+    args.insert(0, value);
+    Ok(args)
+}

@@ -1,0 +1,204 @@
+//! The items in `FROM`: tables, views, subqueries and table functions.
+
+use std::mem::{replace, take};
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::logical_expr::{LogicalPlan, SortExpr};
+use sqlparser::ast::{ObjectName, TableAlias, TableAliasColumnDef, TableFactor, TableFunctionArgs};
+
+use super::scope::{Clause, InStar, Namespace, Scope};
+use super::{Binder, Output, Relation, refuse_present};
+use crate::error::{Context, Result, counted, invalid};
+use crate::ingest::NAMED_ONLY;
+use crate::sql::plan::{Col, operators};
+use crate::sql::prepare::{Input, OpenQuery};
+use crate::sql::sources::position_of_placeholder;
+
+/// One item in `FROM`, or several that are joined.
+pub struct FromItem {
+    pub plan: LogicalPlan,
+    pub names: Namespace,
+    pub ordering: Vec<SortExpr>,
+}
+
+impl Binder<'_> {
+    pub(super) fn table_factor(&mut self, factor: &TableFactor) -> Result<FromItem> {
+        let no_ordinality =
+            |is_present| (is_present, "WITH ORDINALITY", "number the rows with row_number() OVER ()");
+        let refusal =
+            |clause: &str, advice: &str| Err(invalid!("{clause} is not supported; {advice}").about(clause));
+        match factor {
+            // `take_sources` has dealt with versions, samples, hints and partitions.
+            TableFactor::Table {
+                name,
+                alias,
+                args,
+                with_hints: _,
+                version: _,
+                with_ordinality,
+                partitions: _,
+                json_path,
+                sample: _,
+                index_hints,
+            } => {
+                let is_odd = json_path.is_some() || !index_hints.is_empty();
+                refuse_present(&[
+                    no_ordinality(*with_ordinality),
+                    (is_odd, "this after a table", "leave it out"),
+                ])?;
+                match args {
+                    Some(TableFunctionArgs { args, settings: _ }) => {
+                        self.series_item(name, args, alias.as_ref())
+                    }
+                    None => self.named_table(last_name(name), alias.as_ref()),
+                }
+            }
+            TableFactor::Function { lateral: _, name, args, with_ordinality, alias } => {
+                refuse_present(&[no_ordinality(*with_ordinality)])?;
+                self.series_item(name, args, alias.as_ref())
+            }
+            TableFactor::Derived { lateral: _, subquery, alias, sample: _ } => {
+                item(self.query(subquery)?, None, alias.as_ref(), &[])
+            }
+            TableFactor::UNNEST {
+                alias,
+                array_exprs,
+                with_offset,
+                with_offset_alias: _,
+                with_ordinality,
+            } => {
+                refuse_present(&[no_ordinality(*with_ordinality || *with_offset)])?;
+                function_item(self.unnest_table(array_exprs)?, "unnest", alias.as_ref())
+            }
+            TableFactor::NestedJoin { table_with_joins, alias } => {
+                let joined = self.joins(table_with_joins)?;
+                let Some(alias) = alias else { return Ok(joined) };
+                let stars: Vec<InStar> = joined.names.columns.iter().map(|it| it.star).collect();
+                let columns =
+                    joined.names.columns.into_iter().map(|it| Output::new(it.name, it.column)).collect();
+                item(Relation::unordered(joined.plan, columns), None, Some(alias), &stars)
+            }
+            TableFactor::Pivot { .. } => refusal("PIVOT", "write an aggregate with FILTER for each column"),
+            TableFactor::Unpivot { .. } => {
+                refusal("UNPIVOT", "write a UNION ALL with a query for each column")
+            }
+            TableFactor::MatchRecognize { .. } => refusal("MATCH_RECOGNIZE", "use window functions"),
+            TableFactor::TableFunction { .. } => refusal("TABLE", "name the function directly"),
+            TableFactor::JsonTable { .. } => refusal("JSON_TABLE", "use from_json and UNNEST"),
+            TableFactor::OpenJsonTable { .. } => refusal("OPENJSON", "use from_json and UNNEST"),
+            TableFactor::XmlTable { .. } => refusal("XMLTABLE", "convert the data to JSON"),
+            TableFactor::SemanticView { .. } => refusal("SEMANTIC_VIEW", "use a view"),
+        }
+    }
+
+    /// A source that the engine has opened, or a `WITH` query.
+    fn named_table(&mut self, name: &str, alias: Option<&TableAlias>) -> Result<FromItem> {
+        let inputs = self.inputs;
+        match position_of_placeholder(name).and_then(|position| inputs.sources.get(position)) {
+            Some(Input::Table(table)) => {
+                let in_star =
+                    |field: &arrow::datatypes::FieldRef| match field.metadata().contains_key(NAMED_ONLY) {
+                        true => InStar::Warns,
+                        false => InStar::Yes,
+                    };
+                let stars: Vec<InStar> = table.schema().fields().iter().map(in_star).collect();
+                item(self.table(alias.map_or(name, |alias| &alias.name.value), table)?, None, alias, &stars)
+            }
+            Some(Input::View(name, view)) => {
+                item(self.view(view).context(|| format!("in the view {name}"))?, None, alias, &[])
+            }
+            None => item(self.read_with_query(name)?, Some(name), alias, &[]),
+        }
+    }
+
+    pub(super) fn table(&mut self, name: &str, table: &Arc<dyn TableProvider>) -> Result<Relation> {
+        let schema = table.schema();
+        let columns: Vec<Col> = schema.fields().iter().map(|field| self.names.stored(field)).collect();
+        let plan = operators::scan(name, table.clone(), &columns)?;
+        let outputs =
+            schema.fields().iter().zip(columns).map(|(field, column)| Output::new(field.name(), column));
+        Ok(Relation::unordered(plan, outputs.collect()))
+    }
+
+    fn series_item(
+        &mut self,
+        name: &ObjectName,
+        args: &[sqlparser::ast::FunctionArg],
+        alias: Option<&TableAlias>,
+    ) -> Result<FromItem> {
+        let name = last_name(name).to_lowercase();
+        function_item(self.series(&name, args)?, &name, alias)
+    }
+}
+
+impl<'a> Binder<'a> {
+    /// A view sees nothing of the query that reads it.
+    fn view(&mut self, view: &'a OpenQuery) -> Result<Relation> {
+        let inputs = replace(&mut self.inputs, &view.inputs);
+        let with_queries = take(&mut self.with_queries);
+        let scopes = replace(&mut self.scopes, vec![Scope::new(Namespace::default(), Clause::From)]);
+        let relation = self.query(&view.query);
+        self.scopes = scopes;
+        self.with_queries = with_queries;
+        self.inputs = inputs;
+        relation
+    }
+}
+
+/// A function's only column also answers to the function's name and to the alias, as in PostgreSQL.
+fn function_item(mut rows: Relation, function: &str, alias: Option<&TableAlias>) -> Result<FromItem> {
+    let mut stars = vec![InStar::Yes; rows.columns.len()];
+    if let [only] = rows.columns.as_slice()
+        && alias.is_none_or(|alias| alias.columns.is_empty())
+    {
+        let column = only.column.clone();
+        for name in [function].into_iter().chain(alias.map(|alias| alias.name.value.as_str())) {
+            rows.columns.push(Output::new(name, column.clone()));
+            stars.push(InStar::No);
+        }
+    }
+    item(rows, Some(function), alias, &stars)
+}
+
+/// Gives a relation its alias, or else its `own_name`. A column that `stars` leaves out is in `*`.
+fn item(
+    relation: Relation,
+    own_name: Option<&str>,
+    alias: Option<&TableAlias>,
+    stars: &[InStar],
+) -> Result<FromItem> {
+    let Relation { plan, mut columns, ordering } = relation;
+    if let Some(alias) = alias {
+        rename_columns(&mut columns, alias)?;
+    }
+    let stars = stars.iter().copied().chain(std::iter::repeat(InStar::Yes));
+    let name = alias.map(|alias| alias.name.value.as_str()).or(own_name);
+    Ok(FromItem {
+        plan,
+        names: Namespace::with_stars(name, columns.into_iter().zip(stars).collect()),
+        ordering,
+    })
+}
+
+/// The names in `AS t(a, b)` go to the first columns.
+pub fn rename_columns(columns: &mut [Output], alias: &TableAlias) -> Result<()> {
+    let TableAlias { explicit: _, name: table, columns: names, at } = alias;
+    let has_type = names.iter().any(|TableAliasColumnDef { name: _, data_type }| data_type.is_some());
+    if at.is_some() || has_type {
+        return Err(invalid!("the alias {} can list only names; to give a type, use CAST", table.value)
+            .at(table.span));
+    }
+    if names.len() > columns.len() {
+        let has = counted(columns.len() as u64, "column");
+        return Err(invalid!("{} has {has}, and {} names are given", table.value, names.len()).at(table.span));
+    }
+    for (column, alias) in columns.iter_mut().zip(names) {
+        column.name = alias.name.value.clone();
+    }
+    Ok(())
+}
+
+pub fn last_name(name: &ObjectName) -> &str {
+    name.0.last().and_then(|part| part.as_ident()).map_or("", |part| &part.value)
+}

@@ -1,0 +1,253 @@
+//! Window functions, and what follows `OVER`.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::expr::{NullTreatment, WindowFunction, WindowFunctionParams};
+use datafusion::logical_expr::{
+    AggregateUDF, Expr, ExprSchemable, SortExpr, WindowFrame, WindowFrameUnits, WindowFunctionDefinition,
+};
+use sqlparser::ast::{
+    self, Ident, NamedWindowDefinition, NamedWindowExpr, Value, WindowFrameBound, WindowSpec, WindowType,
+};
+
+use super::Binder;
+use super::aggregate::{Modifiers, coerced_arguments};
+use super::call::Call;
+use super::query::SortKey;
+use super::scope::Clause;
+use crate::error::{Result, bail, did_you_mean, invalid};
+use crate::sql::functions::sliding;
+use crate::sql::typing::{self, Text, Typed};
+use crate::table::schema::same_name;
+
+/// These take rows out of a frame rightly. Any other is computed afresh for each frame.
+const SLIDING: &[&str] = &["count", "sum", "min", "max"];
+
+/// A window, bound.
+#[derive(Clone)]
+pub struct Over {
+    partition_by: Vec<Expr>,
+    order_by: Vec<SortExpr>,
+    frame: WindowFrame,
+}
+
+impl Over {
+    /// Whether rows leave the frame.
+    pub fn slides(&self) -> bool {
+        !self.frame.start_bound.is_unbounded()
+    }
+}
+
+/// The windows of a `WINDOW` clause, each written out in full.
+pub fn definitions(windows: &[NamedWindowDefinition]) -> Result<Vec<NamedWindowDefinition>> {
+    let mut whole: Vec<NamedWindowDefinition> = Vec::new();
+    for NamedWindowDefinition(name, window) in windows {
+        if whole.iter().any(|earlier| same_name(&earlier.0.value, &name.value)) {
+            return Err(invalid!("WINDOW has two windows called {}; rename one", name.value).at(name.span));
+        }
+        let spec = match window {
+            NamedWindowExpr::NamedWindow(other) => named(&whole, other)?,
+            NamedWindowExpr::WindowSpec(spec) => written_out(&whole, spec)?,
+        };
+        whole.push(NamedWindowDefinition(name.clone(), NamedWindowExpr::WindowSpec(spec)));
+    }
+    Ok(whole)
+}
+
+fn named(windows: &[NamedWindowDefinition], name: &Ident) -> Result<WindowSpec> {
+    match windows.iter().find(|window| same_name(&window.0.value, &name.value)) {
+        Some(NamedWindowDefinition(_, NamedWindowExpr::WindowSpec(spec))) => Ok(spec.clone()),
+        _ => {
+            let hint = did_you_mean(&name.value, windows.iter().map(|window| &window.0.value));
+            Err(invalid!("there is no window {}{hint}", name.value).at(name.span))
+        }
+    }
+}
+
+/// `(w ORDER BY x)` has the clauses of `w`, and may add those that `w` lacks.
+fn written_out(windows: &[NamedWindowDefinition], spec: &WindowSpec) -> Result<WindowSpec> {
+    let WindowSpec { window_name, partition_by, order_by, window_frame } = spec;
+    let Some(name) = window_name else { return Ok(spec.clone()) };
+    let base = named(windows, name)?;
+    let repeats_order = !order_by.is_empty() && !base.order_by.is_empty();
+    if !partition_by.is_empty() || repeats_order || (window_frame.is_some() && base.window_frame.is_some()) {
+        let error = invalid!("a window can add to {} only an ORDER BY or a frame that it lacks", name.value);
+        return Err(error.at(name.span));
+    }
+    Ok(WindowSpec {
+        window_name: None,
+        partition_by: base.partition_by,
+        order_by: [&base.order_by[..], order_by].concat(),
+        window_frame: window_frame.clone().or(base.window_frame),
+    })
+}
+
+impl Binder<'_> {
+    pub(super) fn over(&mut self, over: &WindowType) -> Result<Over> {
+        let windows = &self.scope().named_windows;
+        let WindowSpec { window_name: _, partition_by, order_by, window_frame } = match over {
+            WindowType::NamedWindow(name) => named(windows, name)?,
+            WindowType::WindowSpec(spec) => written_out(windows, spec)?,
+        };
+        let mut partitions = Vec::new();
+        for key in self.exprs(&partition_by)?.into_iter().filter(|key| key.constant().is_none()) {
+            partitions.push(typing::comparable(key)?.expr);
+        }
+        let keys = self.sort_keys(&order_by, Self::expr)?;
+        let frame = frame(window_frame, &keys)?;
+        let mut order_by: Vec<SortExpr> = keys.into_iter().map(SortKey::sort_expr).collect::<Result<_>>()?;
+        if frame.regularize_order_bys(&mut order_by).is_err() {
+            bail!(
+                "a frame in GROUPS needs ORDER BY, and one in RANGE with a distance needs exactly one key there"
+            );
+        }
+        Ok(Over { partition_by: partitions, order_by, frame })
+    }
+
+    /// A function that is only a window function, such as `rank` or `lag`.
+    pub(super) fn window_call(&mut self, call: &Call<'_>) -> Result<Typed> {
+        let (Some(function), Some(over)) = (self.state.window_functions().get(&call.name), call.over) else {
+            bail!("{} is not a window function", call.name)
+        };
+        call.check_is_plain()?;
+        self.scope().open_calls += 1;
+        let mut args = self.exprs(call.arguments(function.signature().parameter_names.as_ref())?)?;
+        let mut over = self.over(over)?;
+        self.scope().open_calls -= 1;
+
+        let is_shift = matches!(function.name(), "lag" | "lead");
+        let default = if is_shift && args.len() == 3 { args.pop() } else { None };
+        if args.iter().skip(usize::from(function.name() != "ntile")).any(|arg| arg.constant().is_none()) {
+            bail!("the offset or count of {} must be a constant", call.name);
+        }
+        if function.name() == "row_number" && over.order_by.is_empty() && !self.scope().has_group_by {
+            over.order_by = self.scope().ordering.clone();
+        }
+        let definition = WindowFunctionDefinition::WindowUDF(function.clone());
+        let modifiers = Modifiers { nulls: call.nulls.map(NullTreatment::from), ..Modifiers::default() };
+        let mut apply = |args| {
+            let build = |args| WindowFunction::new(definition.clone(), args).into();
+            self.add_window(
+                definition.clone(),
+                coerced_arguments(&call.name, args, build)?,
+                over.clone(),
+                &modifiers,
+            )
+        };
+        let value = apply(args.clone())?;
+        let Some(default) = default else { return Ok(value) };
+        // The default is for a row that is not there, and not for a NULL in one that is.
+        let found = match modifiers.nulls {
+            Some(NullTreatment::IgnoreNulls) => value.clone(),
+            _ => apply(vec![Typed::literal(true), args.remove(1)])?,
+        };
+        with_default(value, found.expr.is_not_null(), default, &call.name)
+    }
+
+    pub(super) fn aggregate_over(
+        &mut self,
+        function: Arc<AggregateUDF>,
+        args: Vec<Expr>,
+        over: Over,
+        modifiers: &Modifiers,
+    ) -> Result<Typed> {
+        let can_slide = SLIDING.contains(&function.name()) && !modifiers.is_distinct;
+        let function = if over.slides() && !can_slide { sliding::recomputed(function) } else { function };
+        self.add_window(WindowFunctionDefinition::AggregateUDF(function), args, over, modifiers)
+    }
+
+    /// Notes one call in the scope, and returns the column for its result.
+    fn add_window(
+        &mut self,
+        fun: WindowFunctionDefinition,
+        args: Vec<Expr>,
+        over: Over,
+        modifiers: &Modifiers,
+    ) -> Result<Typed> {
+        let name = fun.name().to_owned();
+        let clause = self.scope().clause;
+        if !matches!(clause, Clause::Select | Clause::Qualify | Clause::OrderBy) {
+            bail!("the window function {name} cannot stand in {}; use QUALIFY, or a subquery", clause.name());
+        }
+        let params = WindowFunctionParams {
+            args,
+            partition_by: over.partition_by,
+            order_by: over.order_by,
+            window_frame: over.frame,
+            filter: modifiers.filter.clone().map(Box::new),
+            null_treatment: modifiers.nulls,
+            distinct: modifiers.is_distinct,
+        };
+        let call = typing::coerce(WindowFunction { fun, params }.into())
+            .map_err(|_| invalid!("the frame of {name} does not suit the type of its ORDER BY"))?;
+        if let Some((_, known)) = self.scope().windows.iter().find(|(known, _)| *known == call) {
+            return typing::in_own_types(Typed::from(known));
+        }
+        let column = self.names.fresh(&name, &call.get_type(&DFSchema::empty())?);
+        self.scope().windows.push((call, column.clone()));
+        typing::in_own_types(Typed::from(&column))
+    }
+}
+
+fn with_default(value: Typed, is_found: Expr, default: Typed, function: &str) -> Result<Typed> {
+    // An integer column keeps its type beside a whole number that fits.
+    let is_whole = value.data_type.is_integer() && default.data_type.is_integer() && default.is_numeral;
+    let narrow = is_whole.then(|| typing::cast(default.clone().folded(), &value.data_type).ok()).flatten();
+    let mut both = typing::unify(vec![value, narrow.unwrap_or(default)], Text::IsParsed, function)?;
+    let default = both.pop();
+    typing::case(vec![(is_found, both.remove(0))], default)
+}
+
+fn frame(written: Option<ast::WindowFrame>, keys: &[SortKey]) -> Result<WindowFrame> {
+    let key_type = keys.first().map(|key| &key.value.data_type);
+    let mut frame = match written {
+        None => WindowFrame::new(key_type.map(|_| false)),
+        Some(mut written) => {
+            let is_on_times =
+                written.units == ast::WindowFrameUnits::Range && key_type.is_some_and(DataType::is_temporal);
+            for bound in [&mut written.start_bound].into_iter().chain(&mut written.end_bound) {
+                prepare_distance(bound, is_on_times)?;
+            }
+            WindowFrame::try_from(written).map_err(|_| {
+                invalid!("a frame runs from an earlier bound to a later, and a distance in it is a plain number or an INTERVAL")
+            })?
+        }
+    };
+    // With no distance, `RANGE` is the same as `GROUPS`, which DataFusion can do on keys of any type.
+    let is_plain = |it: &DataType| {
+        it.is_numeric() || it.is_string() || matches!(it, DataType::Date32 | DataType::Timestamp(..))
+    };
+    let has_distance = [&frame.start_bound, &frame.end_bound].into_iter().any(|bound| {
+        !bound.is_unbounded() && *bound != datafusion::logical_expr::WindowFrameBound::CurrentRow
+    });
+    let is_measurable = |it: &DataType| it.is_numeric() || it.is_temporal() || it.is_null();
+    if frame.units == WindowFrameUnits::Range && has_distance && !key_type.is_none_or(is_measurable) {
+        bail!("a frame in RANGE with a distance must be ordered by a number or a time; use ROWS or GROUPS");
+    }
+    if frame.units == WindowFrameUnits::Range && !has_distance && !key_type.is_none_or(is_plain) {
+        frame = WindowFrame::new_bounds(WindowFrameUnits::Groups, frame.start_bound, frame.end_bound);
+    }
+    Ok(frame)
+}
+
+/// DataFusion takes the number of an interval only in quotes, and would read a bare number as months.
+fn prepare_distance(bound: &mut WindowFrameBound, is_on_times: bool) -> Result<()> {
+    let (WindowFrameBound::Preceding(Some(distance)) | WindowFrameBound::Following(Some(distance))) = bound
+    else {
+        return Ok(());
+    };
+    match distance.as_mut() {
+        ast::Expr::Interval(interval) => {
+            if let ast::Expr::Value(literal) = interval.value.as_mut()
+                && let Value::Number(digits, _) = &literal.value
+            {
+                literal.value = Value::SingleQuotedString(digits.clone());
+            }
+        }
+        other if is_on_times => bail!("a distance between times needs a unit, as in INTERVAL {other} DAY"),
+        _ => {}
+    }
+    Ok(())
+}

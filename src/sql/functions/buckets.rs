@@ -1,0 +1,133 @@
+//! Stand-ins for DataFusion's `date_trunc` and `date_bin`, which know only the years 1678 to 2262.
+
+use std::cell::Cell;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, TimestampMicrosecondArray};
+use arrow::datatypes::DataType;
+use datafusion::common::{Result as DfResult, ScalarValue};
+use datafusion::logical_expr::{
+    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+
+use super::kernels::micros_in;
+use super::scalar::Arguments;
+use crate::time::{Granularity, Instant, timestamp_type};
+
+/// The units of `date_trunc`, as periods.
+const UNITS: &[(&str, &str)] = &[
+    ("second", "PT1S"),
+    ("minute", "PT1M"),
+    ("hour", "PT1H"),
+    ("day", "P1D"),
+    ("week", "P1W"),
+    ("month", "P1M"),
+    ("quarter", "P3M"),
+    ("year", "P1Y"),
+];
+
+/// A function of the time alone, for a call of `function` whose first argument is `unit`.
+pub fn stand_in_for(function: &str, unit: Option<ScalarValue>) -> Option<ScalarUDF> {
+    if function == "date_trunc" { date_trunc(&unit?) } else { date_bin(&unit?) }
+}
+
+/// The function of this file that has this name.
+#[cfg(feature = "cluster")]
+pub fn named(name: &str) -> Option<ScalarUDF> {
+    if let Some(unit) = name.strip_prefix("start_of_") {
+        return date_trunc(&unit.into());
+    }
+    name.strip_prefix("bin_of_")?.strip_suffix("_micros")?.parse().ok().map(bins_of)
+}
+
+fn date_trunc(unit: &ScalarValue) -> Option<ScalarUDF> {
+    let unit = unit.try_as_str()??;
+    let (unit, period) = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit))?;
+    Some(BucketStart::udf(format!("start_of_{unit}"), Buckets::Calendar(period.parse().ok()?)))
+}
+
+/// Only for a stride of a fixed number of microseconds.
+fn date_bin(stride: &ScalarValue) -> Option<ScalarUDF> {
+    let ScalarValue::IntervalMonthDayNano(Some(stride)) = stride else { return None };
+    let stride = Some(micros_in(*stride))
+        .filter(|micros| *micros > 0 && stride.months == 0 && stride.nanoseconds % 1000 == 0)?;
+    Some(bins_of(stride))
+}
+
+fn bins_of(stride: i64) -> ScalarUDF {
+    BucketStart::udf(format!("bin_of_{stride}_micros"), Buckets::Micros(stride))
+}
+
+#[derive(Debug)]
+enum Buckets {
+    Calendar(Granularity),
+    /// Of one length, counted from 1970.
+    Micros(i64),
+}
+
+impl Buckets {
+    fn starts(&self, times: &TimestampMicrosecondArray) -> ArrayRef {
+        let starts: TimestampMicrosecondArray = match self {
+            Self::Micros(stride) => times.unary(|micros| micros.saturating_sub(micros.rem_euclid(*stride))),
+            Self::Calendar(granularity) => {
+                // Rows mostly come in time order, so the last bucket is nearly always the next one too.
+                let last = Cell::new(granularity.bucket(Instant::FIRST));
+                times.unary(|micros| {
+                    if !last.get().contains(Instant::from_micros(micros)) {
+                        last.set(granularity.bucket(Instant::from_micros(micros)));
+                    }
+                    last.get().start().micros()
+                })
+            }
+        };
+        Arc::new(starts.with_data_type(timestamp_type()))
+    }
+}
+
+/// Two with one name are equal, so that a call can be matched with a key of `GROUP BY`.
+#[derive(Debug)]
+struct BucketStart {
+    name: String,
+    buckets: Buckets,
+    signature: Signature,
+}
+
+impl BucketStart {
+    fn udf(name: String, buckets: Buckets) -> ScalarUDF {
+        let signature = Signature::exact(vec![timestamp_type()], Volatility::Immutable);
+        ScalarUDF::new_from_impl(Self { name, buckets, signature })
+    }
+}
+
+impl PartialEq for BucketStart {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Eq for BucketStart {}
+
+impl Hash for BucketStart {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+impl ScalarUDFImpl for BucketStart {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> DfResult<DataType> {
+        Ok(timestamp_type())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DfResult<ColumnarValue> {
+        Arguments::apply(call, |args| Ok(self.buckets.starts(&args.times(0)?)))
+    }
+}

@@ -1,0 +1,118 @@
+//! Inner functions: those that planning puts into a plan, and that no user calls by name.
+//!
+//! The planner has checked and converted their arguments, so they declare no signature.
+
+mod numbers;
+mod patterns;
+mod times;
+
+use std::hash::{Hash, Hasher};
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Int64Type};
+use datafusion::common::Result as DfResult;
+use datafusion::logical_expr::{
+    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+
+pub use numbers::*;
+pub use patterns::*;
+pub use times::*;
+
+use super::scalar::Arguments;
+use crate::error::{Result, bail};
+
+#[derive(Debug)]
+pub struct Kernel {
+    name: &'static str,
+    /// The type of the result, from those of the arguments.
+    pub result: fn(&[DataType]) -> DataType,
+    body: fn(&Arguments) -> Result<ArrayRef>,
+}
+
+/// `(rows, value)`: the value of a scalar subquery that gave that many rows.
+pub static SOLE_VALUE: Kernel = Kernel {
+    name: "sole_value",
+    result: |types| types[1].clone(),
+    body: |args| {
+        if args.array(0)?.as_primitive::<Int64Type>().iter().any(|rows| rows > Some(1)) {
+            bail!(
+                "a subquery that stands for one value gave more than one row; aggregate them, or add ORDER BY and LIMIT 1"
+            );
+        }
+        args.array(1)
+    },
+};
+
+impl Kernel {
+    pub fn udf(&'static self) -> ScalarUDF {
+        ScalarUDF::new_from_impl(Declared {
+            kernel: self,
+            signature: Signature::variadic_any(Volatility::Immutable),
+        })
+    }
+
+    /// For an executor of the cluster, which is sent only the name.
+    #[cfg(feature = "cluster")]
+    pub fn named(name: &str) -> Option<ScalarUDF> {
+        let all = [
+            &SOLE_VALUE,
+            &CANONICAL,
+            &FLOAT_RANK,
+            &FLOAT_OF_RANK,
+            &ROUND_DOUBLE,
+            &DECIMAL_QUOTIENT,
+            &WITHIN_PRECISION,
+            &LIKE_PATTERN,
+            &SIMILAR_PATTERN,
+            &STRFTIME_PATTERN,
+            &TEXT_TO_TIME,
+            &TRY_TEXT_TO_TIME,
+            &LOCAL_TIME,
+            &INSTANT_AT,
+            &DURATION_TO_INTERVAL,
+            &INTERVAL_LENGTH,
+            &INTERVAL_EPOCH,
+            &INTERVAL_PART,
+        ];
+        all.into_iter().find(|kernel| kernel.name == name).map(Self::udf)
+    }
+}
+
+#[derive(Debug)]
+struct Declared {
+    kernel: &'static Kernel,
+    signature: Signature,
+}
+
+impl PartialEq for Declared {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
+}
+
+impl Eq for Declared {}
+
+impl Hash for Declared {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name().hash(state);
+    }
+}
+
+impl ScalarUDFImpl for Declared {
+    fn name(&self) -> &str {
+        self.kernel.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, given: &[DataType]) -> DfResult<DataType> {
+        Ok((self.kernel.result)(given))
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DfResult<ColumnarValue> {
+        Arguments::apply(call, self.kernel.body)
+    }
+}

@@ -1,0 +1,94 @@
+//! The optimizer: which of DataFusion's rules run, and what stands in for the others.
+//!
+//! A rule is listed here only if the oracle in `tests/oracle` has not seen it change an answer. Each
+//! fault that keeps one out has a test in `upstream.rs`, which fails once DataFusion has mended it.
+
+mod join_keys;
+mod sharing;
+mod simplify;
+mod uniqueness;
+#[cfg(test)]
+mod upstream;
+
+use std::sync::Arc;
+
+use datafusion::common::config::ConfigOptions;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
+use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
+use datafusion::optimizer::eliminate_filter::EliminateFilter;
+use datafusion::optimizer::eliminate_limit::EliminateLimit;
+use datafusion::optimizer::eliminate_outer_join::EliminateOuterJoin;
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
+use datafusion::optimizer::optimize_unions::OptimizeUnions;
+use datafusion::optimizer::propagate_empty_relation::PropagateEmptyRelation;
+use datafusion::optimizer::push_down_filter::PushDownFilter;
+use datafusion::optimizer::push_down_limit::PushDownLimit;
+use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
+use datafusion::optimizer::{Optimizer, OptimizerRule};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+
+pub use simplify::simplify;
+#[cfg(feature = "cluster")]
+pub use uniqueness::without_needless_guards;
+
+use super::plan::QueryPlan;
+use crate::error::Result;
+
+/// The rules, in the order in which each pass runs them.
+///
+/// DataFusion's rules for subqueries, set comparisons and `DISTINCT` are absent because no plan has
+/// those: the binder and `decorrelate` have turned them into joins and aggregates. Any other that is
+/// not named here is off until it is shown to pay, and to pass the oracle.
+fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
+    vec![
+        Arc::new(OptimizeUnions::new()),
+        // In place of `SimplifyExpressions`, which moves lossy casts across comparisons, and merges
+        // `IN` lists as if they held no NULLs or columns. Both are mended upstream only in part:
+        // https://github.com/apache/datafusion/issues/22142
+        // https://github.com/apache/datafusion/pull/24258
+        Arc::new(simplify::Simplify),
+        // In place of `ExtractEquijoinPredicate`, whose keys for `IS NOT DISTINCT FROM` later rules
+        // take for plain ones. Those keys are made last, in `optimize_plan`. They came in with
+        // https://github.com/apache/datafusion/pull/17319
+        Arc::new(join_keys::EqualityKeys),
+        Arc::new(EliminateFilter::new()),
+        Arc::new(EliminateCrossJoin::new()),
+        Arc::new(EliminateLimit::new()),
+        Arc::new(PropagateEmptyRelation::new()),
+        Arc::new(EliminateOuterJoin::new()),
+        Arc::new(PushDownLimit::new()),
+        Arc::new(PushDownFilter::new()),
+        Arc::new(SingleDistinctToGroupBy::new()),
+        Arc::new(CommonSubexprEliminate::new()),
+        Arc::new(OptimizeProjections::new()),
+    ]
+}
+
+/// DataFusion's rules for physical plans, with lakesh's own before the one that leaves out sorts.
+pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+    let mut rules = PhysicalOptimizer::new().rules;
+    let sorting = rules.iter().position(|rule| rule.name() == EnsureRequirements::new().name());
+    rules.insert(sorting.unwrap_or(0), Arc::new(uniqueness::ForgetUniqueness));
+    rules
+}
+
+/// Turns off what DataFusion's physical optimizer must not do.
+pub fn configure(options: &mut ConfigOptions) {
+    // It compares whether columns may be NULL, which plans are free to differ on.
+    options.execution.skip_physical_aggregate_schema_check = true;
+}
+
+/// Without `use_rules`, a plan only gets what it needs in order to run.
+pub fn optimize(plan: &QueryPlan, state: &SessionState, use_rules: bool) -> Result<QueryPlan> {
+    let optimizer = Optimizer::with_rules(if use_rules { rules() } else { Vec::new() });
+    let optimize_plan = |plan: LogicalPlan| {
+        let analyzed = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
+        let optimized = optimizer.optimize(analyzed, state, |_, _| {})?;
+        if use_rules { join_keys::add_null_safe_keys(optimized) } else { Ok(optimized) }
+    };
+    sharing::optimize_all(plan.clone(), optimize_plan)
+}

@@ -1,0 +1,45 @@
+//! The faults of DataFusion's optimizer that lakesh works around.
+//!
+//! Each test asserts a *wrong* answer from DataFusion as it comes. When an upgrade makes one fail, the
+//! fault is mended, and the code that its name points to may go.
+
+use arrow::util::display::array_value_to_string;
+use datafusion::prelude::{SessionConfig, SessionContext};
+
+/// The first column of the answer, over a table `t(a, b, price)`.
+async fn answer(query: &str) -> Vec<String> {
+    let context = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
+    let table = "CREATE TABLE t (a INT, b INT, price DECIMAL(3, 1)) AS VALUES (2, 2, 1.5), (1, NULL, 2.0), (NULL, 3, 2.0)";
+    context.sql(table).await.unwrap();
+    let batches = context.sql(query).await.unwrap().collect().await.unwrap();
+    let cells = batches.iter().flat_map(|batch| (0..batch.num_rows()).map(|row| (batch.column(0), row)));
+    cells.map(|(column, row)| array_value_to_string(column, row).unwrap()).collect()
+}
+
+#[tokio::test]
+async fn simplify_is_needed_for_lossy_casts() {
+    // 1.5 is cut to 1, so the answer is 1.
+    assert_eq!(answer("SELECT count(*) FROM t WHERE CAST(price AS BIGINT) = 1").await, ["0"]);
+}
+
+#[tokio::test]
+async fn simplify_is_needed_for_lists_with_columns() {
+    // The row (2, 2) passes, so the answer is 1.
+    let query = "SELECT count(*) FROM t WHERE a IN (b, 10, 11, 12) AND a IN (2, 20, 21, 22)";
+    assert_eq!(answer(query).await, ["0"]);
+}
+
+#[tokio::test]
+async fn join_keys_is_needed_for_null_safe_joins() {
+    // `=` is never true of the NULL in `b`, so the answer is 2.
+    let query = "SELECT count(*) FROM t x JOIN t y ON x.a IS NOT DISTINCT FROM y.a WHERE x.b = y.b";
+    assert_eq!(answer(query).await, ["3"]);
+}
+
+#[tokio::test]
+async fn uniqueness_is_needed_for_a_second_sort() {
+    // The answer is 1, 2 and NULL.
+    let groups = "SELECT count(*) AS n, a FROM t GROUP BY a ORDER BY n LIMIT 10";
+    let query = format!("SELECT a FROM (SELECT * FROM ({groups}) ORDER BY n, a LIMIT 5)");
+    assert_ne!(answer(&query).await, ["1", "2", ""]);
+}

@@ -1,0 +1,76 @@
+//! What is changed among the tokens, where sqlparser's dialects have no switch for it.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use sqlparser::ast::{CteAsMaterialized, Query, VisitMut, VisitorMut};
+use sqlparser::keywords::Keyword;
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Whitespace, Word};
+
+pub fn adjust(tokens: &mut [TokenWithSpan]) {
+    for token in tokens {
+        match &mut token.token {
+            // There is no SELECT TOP, so a column may be called that.
+            Token::Word(word @ Word { keyword: Keyword::TOP, .. }) => word.keyword = Keyword::NoKeyword,
+            Token::Number(digits, _) => digits.retain(|digit| digit != '_'),
+            _ => {}
+        }
+    }
+}
+
+/// `AS [NOT] MATERIALIZED (…)` in `WITH`, which sqlparser takes only in PostgreSQL's dialect. The
+/// words are taken out before parsing, and noted by the place of the closing bracket.
+#[derive(Default)]
+pub struct Materialized(BTreeMap<Location, CteAsMaterialized>);
+
+impl Materialized {
+    pub fn take(tokens: &mut [TokenWithSpan]) -> Self {
+        let mut tokens: Vec<_> =
+            tokens.iter_mut().filter(|it| !matches!(it.token, Token::Whitespace(_))).collect();
+        let keyword = |it: &&mut TokenWithSpan| {
+            if let Token::Word(word) = &it.token { word.keyword } else { Keyword::NoKeyword }
+        };
+        let keywords: Vec<Keyword> = tokens.iter().map(keyword).collect();
+        let mut found = Self::default();
+        // For each open bracket, what stood before it.
+        let mut open = Vec::new();
+        for at in 0..tokens.len() {
+            if tokens[at].token == Token::LParen {
+                let (words, choice) = match keywords[..at] {
+                    [.., Keyword::AS, Keyword::MATERIALIZED] => (1, Some(CteAsMaterialized::Materialized)),
+                    [.., Keyword::AS, Keyword::NOT, Keyword::MATERIALIZED] => {
+                        (2, Some(CteAsMaterialized::NotMaterialized))
+                    }
+                    _ => (0, None),
+                };
+                tokens[at - words..at]
+                    .iter_mut()
+                    .for_each(|word| word.token = Token::Whitespace(Whitespace::Space));
+                open.push(choice);
+            } else if tokens[at].token == Token::RParen
+                && let Some(Some(choice)) = open.pop()
+            {
+                found.0.insert(tokens[at].span.start, choice);
+            }
+        }
+        found
+    }
+
+    pub fn restore<T: VisitMut>(&mut self, mut tree: T) -> T {
+        if !self.0.is_empty() {
+            let _ = tree.visit(self);
+        }
+        tree
+    }
+}
+
+impl VisitorMut for Materialized {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+        for cte in query.with.iter_mut().flat_map(|with| &mut with.cte_tables) {
+            cte.materialized = self.0.get(&cte.closing_paren_token.0.span.start).copied();
+        }
+        ControlFlow::Continue(())
+    }
+}

@@ -1,0 +1,64 @@
+//! `+`, `-`, `*`, `/` and `%`. No result wraps around.
+
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::{Expr, Operator, binary_expr};
+
+use super::decimal::{self, Digits};
+use super::{Text, Typed, by_signature, cast, mismatch, time, unify};
+use crate::error::Result;
+use crate::sql::functions::checked;
+
+pub fn arithmetic(left: Typed, op: Operator, right: Typed) -> Result<Typed> {
+    let types = [left.data_type.clone(), right.data_type.clone()];
+    let place = format!("the operator {op}");
+    let is_numeral = left.is_numeral && right.is_numeral;
+    let result = if types.iter().any(DataType::is_temporal) {
+        time::arithmetic(left, op, right).map_err(|_| mismatch(&place, &types))?
+    } else if !types.iter().all(|it| it.is_numeric() || it.is_null()) {
+        return Err(mismatch(&place, &types));
+    } else if types.iter().any(DataType::is_decimal) {
+        with_decimal(left, op, right)?
+    } else {
+        plain(unify(vec![left, right], Text::IsParsed, &place)?, op)?
+    };
+    Ok(Typed { is_numeral, ..result })
+}
+
+fn with_decimal(left: Typed, op: Operator, right: Typed) -> Result<Typed> {
+    let [left, right] = [left, right].map(|operand| decimal::exact(&operand).unwrap_or(operand));
+    let digits = |operand: &Typed| match operand.data_type {
+        DataType::Null => Some(Digits { whole: 1, scale: 0 }),
+        _ => Digits::of(&operand.data_type),
+    };
+    match (digits(&left), digits(&right)) {
+        (Some(a), Some(b)) => decimal::arithmetic((left, a), op, (right, b)),
+        _ => plain(vec![cast(left, &DataType::Float64)?, cast(right, &DataType::Float64)?], op),
+    }
+}
+
+/// `operands` are two integers or floats of one type.
+fn plain(operands: Vec<Typed>, op: Operator) -> Result<Typed> {
+    let data_type = operands[0].data_type.clone();
+    match checked::operation(op) {
+        _ if data_type.is_null() => Typed::null(&DataType::Int64),
+        Some(operation) if data_type.is_integer() => {
+            let exprs = operands.into_iter().map(|operand| operand.expr).collect();
+            Ok(Typed::new(checked::call(operation, exprs), data_type))
+        }
+        _ => by_signature(operands, |it| Ok(binary_expr(it[0].clone(), op, it[1].clone()))),
+    }
+}
+
+pub fn negative(operand: Typed) -> Result<Typed> {
+    let Typed { expr, data_type, is_numeral } = match operand.data_type.is_unsigned_integer() {
+        true => cast(operand, &DataType::Int64)?,
+        false => operand,
+    };
+    let expr = match &data_type {
+        DataType::Null => expr,
+        integer if integer.is_integer() => checked::call(checked::Operation::Negate, vec![expr]),
+        other if other.is_numeric() || time::is_span(other) => Expr::Negative(Box::new(expr)),
+        other => return Err(mismatch("the sign -", [other])),
+    };
+    Ok(Typed { expr, data_type, is_numeral })
+}

@@ -1,0 +1,221 @@
+//! Calls of scalar functions, where lakesh's types ask for more than the function's signature.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
+use datafusion::logical_expr::{Expr, Operator, ScalarUDF};
+
+use super::decimal::Digits;
+use super::time::{is_point, is_span, zoneless_type};
+use super::{Text, Typed, arithmetic, by_signature, case, cast, mismatch, unify};
+use crate::error::{Error, Result, invalid};
+use crate::sql::functions::{buckets, kernels};
+use crate::time::{is_local_time, local_time_type, timestamp_type};
+
+/// DataFusion cannot run these. It replaces each with what it stands for.
+const REPLACED: &[&str] = &[
+    "now",
+    "current_date",
+    "current_time",
+    "arrow_cast",
+    "arrow_try_cast",
+    "cast_to_type",
+    "try_cast_to_type",
+];
+/// These answer an instant, whatever DataFusion's type says.
+const INSTANTS: &[&str] = &[
+    "now",
+    "to_timestamp",
+    "to_timestamp_seconds",
+    "to_timestamp_millis",
+    "to_timestamp_micros",
+    "from_unixtime",
+];
+/// These compare their arguments, or the elements of those.
+const COMPARING: &[&str] = &[
+    "greatest",
+    "least",
+    "nullif",
+    "array_has",
+    "array_has_all",
+    "array_has_any",
+    "array_position",
+    "array_positions",
+    "array_distinct",
+    "array_sort",
+    "array_min",
+    "array_max",
+    "array_intersect",
+    "array_union",
+    "array_except",
+    "array_remove",
+    "array_remove_n",
+    "array_remove_all",
+];
+/// These move a time along its clock, so a local time stays one.
+const MOVING: &[&str] = &["time_floor", "time_ceil", "time_shift", "timestampadd"];
+
+/// `called` is the name that the user wrote, of those that the function has.
+pub fn call(
+    state: &SessionState,
+    function: &Arc<ScalarUDF>,
+    called: &str,
+    args: Vec<Typed>,
+) -> Result<Typed> {
+    let name = function.name();
+    let plain = |args| as_declared(state, function, called, args);
+    let named = |name: &str, args| {
+        let function =
+            state.scalar_functions().get(name).ok_or_else(|| invalid!("there is no function {name}"))?;
+        call(state, function, name, args)
+    };
+    let is_local = args.iter().any(|arg| is_local_time(&arg.data_type));
+    let result = match (name, args.as_slice()) {
+        ("coalesce", [_, ..]) | ("nvl", [_, _]) => return coalesce(args, name),
+        ("nvl2", [test, value, otherwise]) => {
+            let results = unify(vec![value.clone(), otherwise.clone()], Text::IsParsed, name)?;
+            return case(
+                vec![(test.expr.clone().is_not_null(), results[0].clone())],
+                Some(results[1].clone()),
+            );
+        }
+        ("greatest" | "least" | "nullif" | "make_array", _) => plain(unify(args, Text::IsParsed, name)?)?,
+        ("ceil" | "floor" | "round", [number, ..]) if number.data_type.is_decimal() => {
+            plain(with_room_to_round(args)?)?
+        }
+        ("round", [number, digits]) if number.data_type.is_floating() && digits.data_type.is_integer() => {
+            let operands =
+                vec![cast(number.clone(), &DataType::Float64)?, cast(digits.clone(), &DataType::Int64)?];
+            cast(Typed::of_kernel(&kernels::ROUND_DOUBLE, operands), &number.data_type)?
+        }
+        // DataFusion counts in nanoseconds, which end in the year 2262.
+        ("to_timestamp", [seconds]) if seconds.data_type.is_integer() => named("to_timestamp_seconds", args)?,
+        ("to_timestamp", [seconds]) if seconds.data_type.is_numeric() => {
+            let micros = arithmetic(seconds.clone(), Operator::Multiply, Typed::literal(1_000_000i64))?;
+            named("to_timestamp_micros", vec![cast(named("round", vec![micros])?, &DataType::Int64)?])?
+        }
+        ("to_timestamp", [text]) if text.data_type.is_string() => cast(text.clone(), &timestamp_type())?,
+        ("date_part" | "time_extract", [a, b]) if is_span(&a.data_type) || is_span(&b.data_type) => {
+            if name == "date_part" { part_of_span(a, b)? } else { part_of_span(b, a)? }
+        }
+        ("date_trunc" | "date_bin", [unit, time, ..]) if is_point(&time.data_type) => {
+            match buckets::stand_in_for(name, unit.constant()).filter(|_| args.len() == 2) {
+                Some(stand_in) => in_buckets(&stand_in, time.clone())?,
+                None => plain(args)?,
+            }
+        }
+        // A pattern with no `%` is Java's.
+        ("to_char", [time, pattern]) if is_point(&time.data_type) => match pattern.constant_text() {
+            Some(text) if !text.contains('%') => named("time_format", args)?,
+            Some(_) => plain(args)?,
+            None => {
+                let pattern = vec![cast(pattern.clone(), &DataType::Utf8)?];
+                plain(vec![time.clone(), Typed::of_kernel(&kernels::STRFTIME_PATTERN, pattern)])?
+            }
+        },
+        _ => plain(args)?,
+    };
+    match name {
+        "to_timestamp_nanos" | "arrow_cast" | "arrow_try_cast" => Ok(result),
+        _ if INSTANTS.contains(&name) => cast(result, &timestamp_type()),
+        _ if is_local && MOVING.contains(&name) => cast(result, &local_time_type()),
+        _ => in_own_types(result),
+    }
+}
+
+/// DataFusion counts in unsigned numbers, which cannot be subtracted freely, and tells the time in
+/// nanoseconds, which end in the year 2262. lakesh has neither.
+pub fn in_own_types(value: Typed) -> Result<Typed> {
+    match value.data_type.clone() {
+        DataType::UInt64 | DataType::UInt32 => cast(value, &DataType::Int64),
+        DataType::Timestamp(unit, zone) if unit != TimeUnit::Microsecond => {
+            cast(value, &DataType::Timestamp(TimeUnit::Microsecond, zone))
+        }
+        DataType::Duration(_) => cast(value, &DataType::Duration(TimeUnit::Microsecond)),
+        _ => Ok(value),
+    }
+}
+
+fn as_declared(
+    state: &SessionState,
+    function: &Arc<ScalarUDF>,
+    called: &str,
+    mut args: Vec<Typed>,
+) -> Result<Typed> {
+    let name = function.name();
+    let types: Vec<DataType> = args.iter().map(|arg| arg.data_type.clone()).collect();
+    if COMPARING.contains(&name) {
+        let canonical = |arg: Typed| match kernels::has_floats(&arg.data_type) {
+            true => Typed::of_kernel(&kernels::CANONICAL, vec![arg]),
+            false => arg,
+        };
+        args = args.into_iter().map(canonical).collect();
+    }
+    // Many functions take some argument only as a literal.
+    let is_small = |arg: &Typed| !arg.data_type.is_nested() && !matches!(arg.expr, Expr::ScalarFunction(_));
+    let args = args.into_iter().map(|arg| if arg.is_numeral || is_small(&arg) { arg.folded() } else { arg });
+    let result = by_signature(args.collect(), |args| {
+        let call = super::coerce(Expr::ScalarFunction(ScalarFunction::new_udf(function.clone(), args)))?;
+        let (true, Expr::ScalarFunction(ScalarFunction { args, .. })) = (REPLACED.contains(&name), &call)
+        else {
+            return Ok(call);
+        };
+        let context = SimplifyContext::builder()
+            .with_config_options(state.config_options().clone())
+            .with_query_execution_start_time(state.execution_props().query_execution_start_time);
+        Ok(match function.simplify(args.clone(), &context.build())? {
+            ExprSimplifyResult::Simplified(replacement) => replacement,
+            ExprSimplifyResult::Original(_) => call,
+        })
+    });
+    result.map_err(|error: Error| match error.is_foreign() {
+        true => mismatch(&format!("the function {called}"), &types),
+        false => error,
+    })
+}
+
+/// As `CASE`, so that an argument is computed only for the rows that need it.
+fn coalesce(args: Vec<Typed>, name: &str) -> Result<Typed> {
+    let mut args = unify(args, Text::IsParsed, name)?;
+    let last = args.remove(args.len() - 1);
+    if args.is_empty() {
+        return Ok(last);
+    }
+    let branch = |arg: Typed| Ok((arg.repeated()?.expr.is_not_null(), arg));
+    case(args.into_iter().map(branch).collect::<Result<_>>()?, Some(last))
+}
+
+/// Rounding 99.5 up takes one more digit.
+fn with_room_to_round(mut args: Vec<Typed>) -> Result<Vec<Typed>> {
+    if let Some(digits) = Digits::of(&args[0].data_type) {
+        let number = cast(args.remove(0), &Digits { whole: digits.whole + 1, ..digits }.data_type())?;
+        args.insert(0, number);
+    }
+    Ok(args)
+}
+
+/// The fields of a duration are its parts: 2 days 5:10 has the hour 5.
+fn part_of_span(unit: &Typed, span: &Typed) -> Result<Typed> {
+    let Some(unit) = unit.constant_text() else {
+        return Err(invalid!("the part to take from an interval must be a constant, such as 'hour'"));
+    };
+    let span = cast(span.clone(), &DataType::Interval(IntervalUnit::MonthDayNano))?;
+    if unit.eq_ignore_ascii_case("epoch") {
+        return Ok(Typed::of_kernel(&kernels::INTERVAL_EPOCH, vec![span]));
+    }
+    Ok(Typed::of_kernel(&kernels::INTERVAL_PART, vec![Typed::literal(unit.as_str()), span]))
+}
+
+/// The start of each time's bucket, on the time's own clock.
+fn in_buckets(stand_in: &ScalarUDF, time: Typed) -> Result<Typed> {
+    let result_type = match &time.data_type {
+        local if is_local_time(local) => local_time_type(),
+        DataType::Timestamp(_, Some(_)) => timestamp_type(),
+        _ => zoneless_type(),
+    };
+    let start = stand_in.call(vec![cast(time, &timestamp_type())?.expr]);
+    cast(Typed::new(start, timestamp_type()), &result_type)
+}

@@ -1,0 +1,130 @@
+//! Casts, and the one type that several values are brought to where they meet.
+
+use arrow::compute::can_cast_types;
+use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
+use datafusion::logical_expr::type_coercion::binary::{comparison_coercion, type_union_coercion};
+use datafusion::logical_expr::{self as df, lit};
+
+use super::decimal::{self, Digits};
+use super::time::{is_span, zoneless_type};
+use super::{Typed, evaluate};
+use crate::error::{Error, Result, bail};
+use crate::sql::functions::kernels;
+use crate::table::schema::sql_type;
+use crate::time::{is_local_time, local_time_type, timestamp_type};
+
+/// What happens where text meets a number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Text {
+    /// The text is read as a number, as in a comparison.
+    IsParsed,
+    /// The number is written as text, as in `CASE` and `UNION`.
+    Wins,
+}
+
+/// A value that does not convert is an error: at once if it is a literal, and else when it is met.
+pub fn cast(value: Typed, to: &DataType) -> Result<Typed> {
+    let is_literal = value.expr.as_literal().is_some();
+    if value.data_type == *to {
+        return Ok(value);
+    }
+    let converted = convert(value, to, false)?;
+    Ok(if is_literal { Typed::new(lit(evaluate(&converted.expr)?), converted.data_type) } else { converted })
+}
+
+/// A value that does not convert is NULL.
+pub fn try_cast(value: Typed, to: &DataType) -> Result<Typed> {
+    convert(value, to, true)
+}
+
+fn convert(mut value: Typed, to: &DataType, is_lenient: bool) -> Result<Typed> {
+    let step = |value: Typed, to: &DataType| {
+        if value.data_type == *to {
+            return value;
+        }
+        let function = if is_lenient { df::try_cast } else { df::cast };
+        Typed::new(function(value.expr, to.clone()), to.clone())
+    };
+    let from = value.data_type.clone();
+    let is_time = |data_type: &DataType| matches!(data_type, DataType::Timestamp(..));
+    // DataFusion matches the fields of structs by name, which only a trial shows.
+    let fits = || Ok::<_, Error>(evaluate(&df::cast(Typed::null(&from)?.expr, to.clone())).is_ok());
+    if !can_cast_types(&from, to) || (from.is_nested() && !fits()?) {
+        bail!("a value of type {} cannot become {}", sql_type(&from), sql_type(to));
+    }
+    if to.is_decimal() {
+        value = decimal::exact(&value).unwrap_or(value);
+    } else if from.is_string() && is_time(to) {
+        // Unlike Arrow, these read a time that is cut short, as in '2025-03'.
+        let parse = if is_lenient { &kernels::TRY_TEXT_TO_TIME } else { &kernels::TEXT_TO_TIME };
+        value = Typed::of_kernel(parse, vec![step(value, &DataType::Utf8View)]);
+    } else if (is_time(&from) && to.is_numeric()) || (from.is_numeric() && is_time(to)) {
+        // As in Druid, a time as a number is milliseconds.
+        value = step(value, &DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into())));
+    } else if matches!((&from, to), (DataType::Duration(_), DataType::Interval(_))) {
+        value = step(value, &DataType::Duration(TimeUnit::Microsecond));
+        value = Typed::of_kernel(&kernels::DURATION_TO_INTERVAL, vec![value]);
+    }
+    if is_time(&from) && to.is_decimal() {
+        value = step(value, &DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into())));
+    }
+    Ok(step(value, to))
+}
+
+/// Brings values to one type. `place` says where they meet, for an error.
+pub fn unify(values: Vec<Typed>, text: Text, place: &str) -> Result<Vec<Typed>> {
+    let common = common_type(&values, text, place)?;
+    values.into_iter().map(|value| cast(value, &common)).collect()
+}
+
+pub fn common_type(values: &[Typed], text: Text, place: &str) -> Result<DataType> {
+    let has_decimal = values.iter().any(|value| value.data_type.is_decimal());
+    let mut common = DataType::Null;
+    for value in values {
+        let exact = has_decimal.then(|| decimal::exact(value)).flatten();
+        let next = &exact.as_ref().unwrap_or(value).data_type;
+        let Some(wider) = wider(&common, next, text) else {
+            bail!("{place} cannot mix {} and {}; CAST one of them", sql_type(&common), sql_type(next))
+        };
+        common = wider;
+    }
+    Ok(common)
+}
+
+fn wider(a: &DataType, b: &DataType, text: Text) -> Option<DataType> {
+    let either = |test: fn(&DataType) -> bool| test(a) || test(b);
+    let both = |test: fn(&DataType) -> bool| test(a) && test(b);
+    if a == b || b.is_null() {
+        return Some(a.clone());
+    }
+    if a.is_null() {
+        return Some(b.clone());
+    }
+    if either(|it| matches!(it, DataType::Timestamp(..))) {
+        // DataFusion would choose nanoseconds, which hold only the years 1678 to 2262.
+        let is_time = |it: &DataType| {
+            it.is_string() || matches!(it, DataType::Timestamp(..) | DataType::Date32 | DataType::Date64)
+        };
+        return both(is_time).then(|| match () {
+            _ if either(is_local_time) => local_time_type(),
+            _ if either(|it| matches!(it, DataType::Timestamp(_, Some(_)))) => timestamp_type(),
+            _ => zoneless_type(),
+        });
+    }
+    if both(is_span) {
+        return Some(DataType::Interval(IntervalUnit::MonthDayNano));
+    }
+    if either(DataType::is_decimal) && either(DataType::is_floating) {
+        return Some(DataType::Float64);
+    }
+    if let (true, Some(a), Some(b)) = (either(DataType::is_decimal), Digits::of(a), Digits::of(b)) {
+        return Some(a.covering(b).data_type());
+    }
+    if let (DataType::List(a), DataType::List(b)) = (a, b) {
+        return Some(DataType::new_list(wider(a.data_type(), b.data_type(), text)?, true));
+    }
+    match text {
+        Text::IsParsed => comparison_coercion(a, b),
+        Text::Wins => type_union_coercion(a, b),
+    }
+}
