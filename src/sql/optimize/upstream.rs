@@ -9,7 +9,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 /// The first column of the answer, over a table `t(a, b, price)`.
 async fn answer(query: &str) -> Vec<String> {
     let context = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
-    let table = "CREATE TABLE t (a INT, b INT, price DECIMAL(3, 1)) AS VALUES (2, 2, 1.5), (1, NULL, 2.0), (NULL, 3, 2.0)";
+    let table = "CREATE TABLE t (a BIGINT, b BIGINT, price DECIMAL(3, 1)) AS VALUES (2, 2, 1.5), (1, NULL, 2.0), (NULL, 3, 2.0)";
     context.sql(table).await.unwrap();
     let batches = context.sql(query).await.unwrap().collect().await.unwrap();
     let cells = batches.iter().flat_map(|batch| (0..batch.num_rows()).map(|row| (batch.column(0), row)));
