@@ -64,6 +64,8 @@ fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
         Arc::new(PushDownFilter::new()),
         Arc::new(SingleDistinctToGroupBy::new()),
         Arc::new(CommonSubexprEliminate::new()),
+        // Only the next rule reads them, and any rule can bring them back.
+        Arc::new(uniqueness::ForgetDependencies),
         Arc::new(OptimizeProjections::new()),
     ]
 }

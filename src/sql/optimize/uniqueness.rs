@@ -1,16 +1,14 @@
-//! Keeps DataFusion from relying on a group's keys being unique.
-//!
-//! It notes unique columns by position, and does not move the note when a projection moves the
-//! columns. It then takes another column for unique, and leaves out a sort by the keys after that one.
-//! The notes came in with <https://github.com/apache/datafusion/pull/14111>.
+//! Keeps DataFusion from relying on a group's keys being unique. It loses track of which columns are.
 
 use std::fmt;
 use std::sync::Arc;
 
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Constraints, Result, Statistics};
+use datafusion::common::{Constraints, DFSchema, FunctionalDependencies, Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
@@ -18,6 +16,42 @@ use datafusion::physical_plan::execution_plan::CardinalityEffect;
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
+/// Of groups by `a` and `b`, DataFusion takes `a` to determine `b` if it was unique further down. It
+/// then drops `b` from a later `GROUP BY`. Those notes are in each step's schema, and this clears them.
+#[derive(Debug)]
+pub struct ForgetDependencies;
+
+impl OptimizerRule for ForgetDependencies {
+    fn name(&self) -> &str {
+        "forget_dependencies"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::BottomUp)
+    }
+
+    fn rewrite(&self, mut plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        let schema = match &mut plan {
+            step if step.schema().functional_dependencies().is_empty() => return Ok(Transformed::no(plan)),
+            LogicalPlan::Aggregate(step) => &mut step.schema,
+            LogicalPlan::Join(step) => &mut step.schema,
+            LogicalPlan::Projection(step) => &mut step.schema,
+            LogicalPlan::SubqueryAlias(step) => &mut step.schema,
+            LogicalPlan::Union(step) => &mut step.schema,
+            LogicalPlan::Unnest(step) => &mut step.schema,
+            LogicalPlan::Window(step) => &mut step.schema,
+            // Any other has the schema of its input, or no input.
+            _ => return Ok(Transformed::no(plan)),
+        };
+        *schema =
+            Arc::new(DFSchema::clone(schema).with_functional_dependencies(FunctionalDependencies::empty())?);
+        Ok(Transformed::yes(plan))
+    }
+}
+
+/// A physical plan notes unique columns by position, and a projection moves the columns but not the
+/// note. Another column is then taken for unique, and a sort by the keys after that one is left out.
+/// The notes came in with <https://github.com/apache/datafusion/pull/14111>.
 #[derive(Debug)]
 pub struct ForgetUniqueness;
 

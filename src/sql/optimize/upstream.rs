@@ -43,3 +43,13 @@ async fn uniqueness_is_needed_for_a_second_sort() {
     let query = format!("SELECT a FROM (SELECT * FROM ({groups}) ORDER BY n, a LIMIT 5)");
     assert_ne!(answer(&query).await, ["1", "2", ""]);
 }
+
+#[tokio::test]
+async fn uniqueness_is_needed_for_groups_of_groups() {
+    // There are three values of `a` and three of `b`, so the answer is 9.
+    let pairs = "SELECT x.a, y.b FROM (SELECT a FROM t GROUP BY a) x, t y GROUP BY x.a, y.b";
+    assert_eq!(
+        answer(&format!("SELECT count(*) FROM (SELECT a, b FROM ({pairs}) GROUP BY a, b)")).await,
+        ["3"]
+    );
+}
