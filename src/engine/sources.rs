@@ -15,7 +15,8 @@ use super::{Context, system};
 use crate::error::{Context as _, Result, bail, did_you_mean, invalid};
 use crate::ingest::{self, ReadOptions};
 use crate::sql::{
-    self, Input, Inputs, Lookup, Name, OpenQuery, Purpose, QueryPlan, Source, TableRef, When, build,
+    self, Input, Inputs, Lookup, Name, OpenQuery, Purpose, Qualifier, QueryPlan, Source, TableRef, When,
+    build,
 };
 use crate::table::{History, Snapshot, Version};
 
@@ -32,8 +33,6 @@ pub(super) const FUNCTIONS: &[&str] = &[
 ];
 
 const MAX_VIEW_DEPTH: usize = 32;
-/// A view is planned again for each use, so views on views can double the work at each level.
-const MAX_VIEWS: usize = 2000;
 
 impl Context {
     /// Opens all that a query reads, beyond the `sources` that it names by placeholder already.
@@ -60,7 +59,8 @@ impl Context {
 
     /// The plan that reads all of one source.
     pub(super) async fn plan_source(&self, source: Input) -> Result<QueryPlan> {
-        let query = self.open_query(build::select_all(build::source(0, "source")), vec![source], &[]).await?;
+        let all = build::select_all(build::source(0, &Qualifier::alias("source")));
+        let query = self.open_query(all, vec![source], &[]).await?;
         self.planner().query(&query, Purpose::Result)
     }
 
@@ -118,10 +118,8 @@ impl Context {
         if outer.len() == MAX_VIEW_DEPTH {
             bail!("views nest deeper than the limit of {MAX_VIEW_DEPTH}");
         }
-        if self.views_opened.fetch_add(1, Ordering::Relaxed) >= MAX_VIEWS {
-            bail!(
-                "the statement uses views more than the limit of {MAX_VIEWS} times, counting those within views"
-            );
+        if self.views_opened.fetch_add(1, Ordering::Relaxed) >= sql::MAX_VIEW_USES {
+            return Err(sql::too_many_view_uses());
         }
         let views = [outer, &[name.to_owned()]].concat();
         let view = self.open_query(sql::parse_query(text)?, Vec::new(), &views).await;

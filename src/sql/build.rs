@@ -7,6 +7,9 @@ use sqlparser::ast::{
     SelectItem, SetExpr, TableAlias, TableFactor, TableWithJoins, Value,
 };
 
+use super::Qualifier;
+use super::sources::placeholder;
+
 /// A name that means exactly what it says.
 pub fn ident(name: impl Into<String>) -> Ident {
     Ident::with_quote('"', name)
@@ -143,10 +146,10 @@ pub fn alone(relation: TableFactor) -> TableWithJoins {
 }
 
 /// The source that is already open at `position`.
-pub fn source(position: usize, name: &str) -> TableFactor {
+pub fn source(position: usize, called: &Qualifier) -> TableFactor {
     TableFactor::Table {
-        name: ObjectName::from(vec![ident(super::sources::placeholder(position))]),
-        alias: Some(alias(name)),
+        name: placeholder(position, called.schema.as_deref()),
+        alias: Some(alias(&called.name)),
         args: None,
         with_hints: Vec::new(),
         version: None,

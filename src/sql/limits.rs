@@ -17,6 +17,14 @@ const MAX_SELECTED: usize = 10_000;
 /// A `CUBE` groups by every subset of its items.
 const MAX_CUBE_ITEMS: usize = 12;
 const MAX_QUERIES: usize = 10_000;
+/// A view is planned again for each use, so views on views can double the work at each level.
+pub const MAX_VIEW_USES: usize = 2000;
+
+pub fn too_many_view_uses() -> Error {
+    invalid!(
+        "the statement uses views more than the limit of {MAX_VIEW_USES} times, counting those within views"
+    )
+}
 
 pub fn too_deep() -> Error {
     invalid!("the statement nests deeper than the limit of {MAX_NESTING} levels")

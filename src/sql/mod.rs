@@ -17,6 +17,7 @@ mod parse;
 pub mod pieces;
 mod plan;
 mod prepare;
+mod qualifier;
 mod sources;
 mod split;
 mod statement;
@@ -26,6 +27,7 @@ mod typing;
 pub use caret::{explain, holds_secret};
 pub use changes::*;
 pub use functions::{Lookup, function_names, lookup_function, lookups_in};
+pub use limits::{MAX_VIEW_USES, too_many_view_uses};
 pub use optimize::optimize;
 #[cfg(feature = "cluster")]
 pub use optimize::without_needless_guards;
@@ -35,7 +37,8 @@ pub use parse::{
 };
 pub use plan::{QueryPlan, Subplan, SubplanId, SubplanTable, display_name};
 pub use prepare::{Input, Inputs, OpenQuery, Planner, Purpose, session_state};
-pub use sources::{Source, When, name_of, take_sources};
+pub use qualifier::{Qualifier, TOP_LEVEL, is_top_level};
+pub use sources::{Source, When, qualifier_of, take_sources};
 pub use split::{Item, Splitter};
 pub use statement::*;
 

@@ -9,7 +9,7 @@
 //! | [`Subplans::inline_sole_readers`](super::plan::Subplans::inline_sole_readers) | Leaves only what is read twice to be kept |
 //! | [`optimize`](super::optimize) | Simplifies, and moves filters towards the scans, just before a plan runs |
 //!
-//! An expression over one row has no subquery, so the two passes on those have nothing to do for it.
+//! An expression over one row has no subquery, so it skips the passes on those. Its limits are the parser's.
 //! DataFusion is given finished plans and no catalog, so nothing can fall through to its own DML.
 
 use std::sync::Arc;
@@ -27,7 +27,7 @@ use super::bind::Binder;
 use super::decorrelate::decorrelate;
 use super::expand::expand;
 use super::plan::QueryPlan;
-use super::{functions, limits, optimize};
+use super::{Qualifier, functions, limits, optimize};
 use crate::error::Result;
 use crate::job::Job;
 
@@ -100,7 +100,7 @@ impl Planner<'_> {
     }
 
     /// Whether a subquery refers to a row of the table around it, which has this name and these columns.
-    pub fn refers_to(&self, subquery: &OpenQuery, table: &str, columns: &SchemaRef) -> Result<bool> {
+    pub fn refers_to(&self, subquery: &OpenQuery, table: &Qualifier, columns: &SchemaRef) -> Result<bool> {
         Binder::new(self, &subquery.inputs).refers_to(&subquery.query, table, columns)
     }
 

@@ -10,7 +10,7 @@ use sqlparser::ast::{
     VisitMut, VisitorMut,
 };
 
-use super::{Name, TableRef, build};
+use super::{Name, Qualifier, TableRef, build};
 use crate::error::{Error, Result, bail};
 use crate::table::schema::same_name;
 
@@ -18,22 +18,29 @@ use crate::table::schema::same_name;
 pub const SERIES: &[&str] = &["range", "generate_series"];
 
 /// A version of a table.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum When {
     Version(Expr),
     Timestamp(Expr),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Source {
     Table(TableRef, Option<Box<When>>),
     Files(String),
     Function { name: String, args: Vec<Expr>, options: Vec<(String, Expr)> },
 }
 
-/// The name that stands for the source at `position`. No name that a user types starts like it.
-pub fn placeholder(position: usize) -> String {
-    format!("\0{position}")
+/// The name that stands for the source at `position`. No name that a user types is like it. `schema`
+/// is that of its [`Qualifier`].
+pub fn placeholder(position: usize, schema: Option<&str>) -> ObjectName {
+    let own = build::ident(format!("\0{position}"));
+    schema.map(build::ident).into_iter().chain([own]).collect::<Vec<_>>().into()
+}
+
+pub fn schema_of_placeholder(name: &ObjectName) -> Option<String> {
+    let [schema, _] = name.0.as_slice() else { return None };
+    Some(schema.as_ident()?.value.clone())
 }
 
 pub fn position_of_placeholder(name: &str) -> Option<usize> {
@@ -55,18 +62,18 @@ pub fn table_ref(parts: &[Ident]) -> Result<TableRef> {
 }
 
 /// What expressions call an item in `FROM`, if it has a name.
-pub fn name_of(factor: &TableFactor) -> Option<String> {
+pub fn qualifier_of(factor: &TableFactor) -> Option<Qualifier> {
     let mut factor = factor.clone();
     take_sources(&mut factor, 0).ok()?;
-    match factor {
-        TableFactor::Table { alias, .. }
-        | TableFactor::Derived { alias, .. }
-        | TableFactor::NestedJoin { alias, .. } => alias.map(|alias| alias.name.value),
-        _ => None,
-    }
+    let (schema, alias) = match factor {
+        TableFactor::Table { name, alias, .. } => (schema_of_placeholder(&name), alias),
+        TableFactor::Derived { alias, .. } | TableFactor::NestedJoin { alias, .. } => (None, alias),
+        _ => return None,
+    };
+    Some(Qualifier { schema, name: alias?.name.value })
 }
 
-/// The sources in `node`. Their placeholders are numbered from `first`.
+/// The different sources in `node`. Their placeholders are numbered from `first`.
 pub fn take_sources(node: &mut impl VisitMut, first: usize) -> Result<Vec<Source>> {
     let mut finder = Finder { first, sources: Vec::new(), scopes: Vec::new() };
     node.visit(&mut finder).break_value().map_or(Ok(finder.sources), Err)
@@ -189,10 +196,21 @@ impl Finder {
         } else {
             last
         };
-        alias.get_or_insert_with(|| build::alias(natural));
-        *name = ObjectName::from(vec![build::ident(placeholder(self.first + self.sources.len()))]);
-        self.sources.push(source);
+        let called = alias.get_or_insert_with(|| build::alias(natural)).name.value.clone();
+        let schema = match &source {
+            Source::Table(table, _) => Qualifier::of(table, called).schema,
+            _ => None,
+        };
+        *name = placeholder(self.first + self.position_of(source), schema.as_deref());
         Ok(())
+    }
+
+    /// One source has one placeholder, so that a subquery which is written twice is still the same.
+    fn position_of(&mut self, source: Source) -> usize {
+        self.sources.iter().position(|known| *known == source).unwrap_or_else(|| {
+            self.sources.push(source);
+            self.sources.len() - 1
+        })
     }
 }
 

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 pub use journal::{LoadRecord, Record, RecordId, TaskRecord};
-pub use names::{SYSTEM_SCHEMAS, TOP_LEVEL};
+pub use names::SYSTEM_SCHEMAS;
 pub use place::{Entry, Place};
 
 use crate::error::{Result, bail, did_you_mean, invalid};

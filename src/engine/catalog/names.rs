@@ -2,18 +2,11 @@
 
 use super::{OWN_FOLDER, SCHEMA_SUFFIX};
 use crate::error::{Result, bail};
+use crate::sql::is_top_level;
 
 const MAX_BYTES: usize = 200;
 
-/// What listings call the lake's top level.
-pub const TOP_LEVEL: &str = "default";
-
 pub const SYSTEM_SCHEMAS: [&str; 2] = ["information_schema", "sys"];
-
-/// Druid's queries call the top level `druid`.
-pub fn is_top_level(schema: &str) -> bool {
-    [TOP_LEVEL, "druid"].iter().any(|name| name.eq_ignore_ascii_case(schema))
-}
 
 pub fn is_system(schema: &str) -> bool {
     SYSTEM_SCHEMAS.iter().any(|name| name.eq_ignore_ascii_case(schema))

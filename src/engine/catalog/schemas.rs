@@ -29,7 +29,7 @@ impl Catalog {
         let Some(typed) = typed else { return Ok((None, self.lake.clone())) };
         match self.find_schema(typed).await? {
             Some(name) => Ok((Some(name.clone()), self.lake.child(&format!("{name}{SCHEMA_SUFFIX}"))?)),
-            None if names::is_top_level(typed) => Ok((None, self.lake.clone())),
+            None if crate::sql::is_top_level(typed) => Ok((None, self.lake.clone())),
             None if names::is_system(typed) => bail!("the tables of {typed} can only be queried"),
             None => Err(invalid!(
                 "there is no schema {typed}; CREATE SCHEMA makes one{}",

@@ -28,15 +28,15 @@ use self::plan::{Effect, Plan, Rule};
 use super::Context;
 use crate::error::Result;
 use crate::scan::{ROW_ID, SegmentTable};
-use crate::sql::{Aliased, Purpose, TableRef, Update, build};
-use crate::table::schema::{find_field, same_name};
+use crate::sql::{Aliased, Purpose, Qualifier, TableRef, Update, build};
+use crate::table::schema::find_field;
 use crate::table::{Change, Reads, RowId, RowSet, Snapshot};
 
 /// The table that a statement changes, and what its expressions call it.
 #[derive(Clone)]
 pub struct Subject {
     pub base: Arc<Snapshot>,
-    pub alias: String,
+    pub called: Qualifier,
 }
 
 impl Subject {
@@ -47,16 +47,16 @@ impl Subject {
         } else {
             base.table.name.to_string()
         };
-        Ok(Self { alias: target.alias.clone().unwrap_or(natural), base })
+        Ok(Self { called: Qualifier::of(&target.table, target.alias.clone().unwrap_or(natural)), base })
     }
 
     /// The table in a query whose first source it is.
     fn factor(&self) -> sqlparser::ast::TableFactor {
-        build::source(0, &self.alias)
+        build::source(0, &self.called)
     }
 
     fn column(&self, name: &str) -> Expr {
-        build::column(&self.alias, name)
+        build::column(&self.called.name, name)
     }
 
     /// The positions of its columns that an expression mentions.
@@ -65,8 +65,8 @@ impl Subject {
         let _ = visit_expressions(expr, |expr| {
             columns.extend(match expr {
                 Expr::Identifier(name) => find_field(fields, &name.value),
-                Expr::CompoundIdentifier(parts) if same_name(&parts[0].value, &self.alias) => {
-                    find_field(fields, &parts[1].value)
+                Expr::CompoundIdentifier(parts) if let Some(rest) = self.called.strip_from(parts) => {
+                    find_field(fields, &rest[0].value)
                 }
                 Expr::CompoundIdentifier(parts) => {
                     find_field(fields, &parts[0].value).filter(|at| fields[*at].data_type().is_nested())

@@ -39,7 +39,7 @@ impl Rule {
     pub fn new(effect: Effect, subject: &Subject, mut assignments: Vec<Assignment>) -> Result<Self> {
         let fields = &subject.base.definition.fields;
         for Assignment { path, .. } in &mut assignments {
-            let is_qualified = path.len() > 1 && same_name(&path[0], &subject.alias);
+            let is_qualified = path.len() > 1 && same_name(&path[0], &subject.called.name);
             if is_qualified
                 && (column_position(fields, &path[1]).is_ok() || column_position(fields, &path[0]).is_err())
             {

@@ -16,6 +16,7 @@ use crate::engine::changes::{self, Subject};
 use crate::error::{Context as _, Error, Result, bail};
 use crate::scan::{Predicate, ScanOptions, SegmentTable};
 use crate::sql;
+use crate::sql::Qualifier;
 use crate::table::cleaning::{Compaction, Seen, Zones};
 use crate::table::schema::sql_type;
 use crate::table::{Change, Definition, RowId, RowSet, Snapshot};
@@ -121,7 +122,7 @@ impl<'a> Pass<'a> {
             }
         }
         let mut change = Change::new("CLEAN").parameter("step", "compact");
-        let subject = Subject { base: self.base.clone(), alias: "compacted".into() };
+        let subject = Subject { base: self.base.clone(), called: Qualifier::alias("compacted") };
         for ((seen, is_guard), rows) in groups {
             let part = changes::delete(context, &subject, rows).await?;
             let paths = || part.new_files.iter().map(|file| file.path().to_owned());

@@ -18,7 +18,7 @@ use crate::engine::Context;
 use crate::engine::changes::{self, MergeSource, Subject};
 use crate::engine::spool::Spool;
 use crate::error::{Result, bail};
-use crate::sql::{Action, Assignment, Clause, Side, build};
+use crate::sql::{Action, Assignment, Clause, Qualifier, Side, build};
 use crate::table::schema::column_position;
 use crate::table::{Change, Definition, Snapshot};
 
@@ -94,8 +94,12 @@ impl Keyed {
     }
 
     pub async fn merge(&self, context: &Context, base: &Arc<Snapshot>, rows: &Arc<Spool>) -> Result<Change> {
-        let source =
-            MergeSource::new(context, SOURCE.into(), context.run(&self.winners(rows)?.into()).await?).await?;
+        let source = MergeSource::new(
+            context,
+            Qualifier::alias(SOURCE),
+            context.run(&self.winners(rows)?.into()).await?,
+        )
+        .await?;
         let compare =
             |name: &String, op| build::binary(build::column(SOURCE, name), op, build::column(TARGET, name));
         let Some(on) = self.keys.iter().map(|key| compare(key, BinaryOperator::Eq)).reduce(build::and) else {
@@ -128,7 +132,7 @@ impl Keyed {
                 clause(Side::SourceOnly, Some(Expr::IsNotTrue(deletes)), assign),
             ],
         };
-        let subject = Subject { base: base.clone(), alias: TARGET.into() };
+        let subject = Subject { base: base.clone(), called: Qualifier::alias(TARGET) };
         let mut applied = changes::merge(context, &subject, &source, on, clauses, true).await?;
         if self.refuses_new_keys && applied.counts.inserted > 0 {
             bail!(

@@ -4,7 +4,7 @@ use super::commit;
 use crate::engine::changes::{self, Applied, MergeSource, Subject};
 use crate::engine::{Context, Output};
 use crate::error::Result;
-use crate::sql::{Merge, Update, build};
+use crate::sql::{Merge, Qualifier, Update, build, qualifier_of};
 
 pub async fn update(context: &Context, statement: Update) -> Result<Output> {
     let subject = Subject::open(context, &statement.target).await?;
@@ -14,8 +14,8 @@ pub async fn update(context: &Context, statement: Update) -> Result<Output> {
 pub async fn merge(context: &Context, statement: Merge) -> Result<Output> {
     let Merge { target, evolves, source, on, clauses } = statement;
     let subject = Subject::open(context, &target).await?;
-    let alias = crate::sql::name_of(&source).unwrap_or_else(|| "source".into());
-    let source = MergeSource::new(context, alias, context.query(build::select_all(source)).await?).await?;
+    let called = qualifier_of(&source).unwrap_or_else(|| Qualifier::alias("source"));
+    let source = MergeSource::new(context, called, context.query(build::select_all(source)).await?).await?;
     finish(
         context,
         &subject,

@@ -11,7 +11,7 @@ use crate::engine::Context;
 use crate::engine::changes::Subject;
 use crate::engine::spool::Spool;
 use crate::error::Result;
-use crate::sql::{build, take_sources};
+use crate::sql::{Qualifier, build, take_sources};
 
 pub struct FixedCondition {
     /// Names `kept` by placeholder, from position 1. Position 0 is the table's own.
@@ -44,9 +44,9 @@ async fn stand_in_for(
 ) -> Result<Query> {
     let keep = async |plan| Spool::of(context.run(&plan).await?, &context.job).await?.table();
     let open = context.open_query(query.clone(), Vec::new(), &[]).await?;
-    if !context.planner().refers_to(&open, &subject.alias, subject.base.definition.schema())? {
+    if !context.planner().refers_to(&open, &subject.called, subject.base.definition.schema())? {
         kept.push(keep(context.plan(query).await?).await?);
-        return Ok(*build::select_all(build::source(kept.len(), "kept")));
+        return Ok(*build::select_all(build::source(kept.len(), &Qualifier::alias("kept"))));
     }
     for source in take_sources(&mut query, kept.len() + 1)? {
         let source = context.open(source, &[]).await?;

@@ -1,10 +1,11 @@
 //! `SHOW` and `DESCRIBE`.
 
-use crate::engine::catalog::{Object, TOP_LEVEL};
+use crate::engine::catalog::Object;
 use crate::engine::listing::Listing;
 use crate::engine::system::{self, ColumnInfo, SegmentInfo};
 use crate::engine::{Context, Output};
 use crate::error::{Result, bail, did_you_mean};
+use crate::sql::TOP_LEVEL;
 use crate::sql::{Show, Source, TableRef};
 use crate::table::schema::{max_length, quote_name, sql_type};
 use crate::table::{Definition, Layout, Reason, Snapshot};

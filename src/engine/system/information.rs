@@ -5,9 +5,10 @@ use arrow::datatypes::{DataType, SchemaRef};
 
 use super::{LISTING, TABLES, build, objects};
 use crate::engine::Context;
-use crate::engine::catalog::{Object, SYSTEM_SCHEMAS, TOP_LEVEL};
+use crate::engine::catalog::{Object, SYSTEM_SCHEMAS};
 use crate::engine::listing::Listing;
 use crate::error::Result;
+use crate::sql::TOP_LEVEL;
 use crate::sql::{Name, display_name};
 use crate::table::Snapshot;
 use crate::table::schema::sql_type;

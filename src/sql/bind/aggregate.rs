@@ -152,8 +152,8 @@ impl Binder<'_> {
                 )?;
                 typing::cast(Typed::of_kernel(&kernels::FLOAT_OF_RANK, vec![rank]), &first)
             }
-            ("min" | "max", _) if matches!(first, DataType::Interval(_)) && args.len() == 1 => {
-                self.extreme_interval(name, args.remove(0), modifiers)
+            ("min" | "max", _) if typing::is_keyed(&first) && args.len() == 1 => {
+                typing::extreme(args, |keys| self.accumulate(name, keys, modifiers))
             }
             ("min" | "max", _) if matches!(first, DataType::Map(..)) => {
                 Err(typing::mismatch(&format!("the function {name}"), [&first]))
@@ -202,20 +202,6 @@ impl Binder<'_> {
         let is_whole = typing::all_of(args.iter().map(|arg| arg.expr.clone().is_not_null()).collect());
         let row = typing::case(vec![(is_whole, self.call_named("struct", args)?)], None)?;
         self.accumulate("count", vec![row], modifiers)
-    }
-
-    /// The shortest or longest interval, in the units that it was written in where that is possible.
-    fn extreme_interval(&mut self, name: &str, value: Typed, modifiers: &Modifiers) -> Result<Typed> {
-        let length = typing::comparable(value.repeated()?)?;
-        if modifiers.over.is_some() {
-            return typing::cast(self.accumulate(name, vec![length], modifiers)?, &value.data_type);
-        }
-        let order_by = vec![length.expr.sort(name == "min", false)];
-        self.accumulate(
-            "first_value",
-            vec![value],
-            &Modifiers { order_by, is_distinct: false, ..modifiers.clone() },
-        )
     }
 
     /// Notes one call in its query's scope, and returns the column for its result.

@@ -23,7 +23,7 @@ pub struct Deferred {
 #[derive(Clone)]
 pub enum Source {
     /// A value that is computed once for each row, however often it is used.
-    Volatile(Expr),
+    Once(Expr),
     /// A subquery that gives exactly one row.
     Row(LogicalPlan),
     /// Whether a subquery gives any row. `counted` is the same as a [`Self::Row`] with its count.
@@ -36,7 +36,7 @@ impl Source {
     /// The columns from outside that it needs.
     pub fn inputs(&self) -> Vec<Col> {
         match self {
-            Self::Volatile(expr) => columns_in(expr),
+            Self::Once(expr) => columns_in(expr),
             Self::Row(rows) | Self::Exists { rows, counted: _ } => free_columns(rows),
             Self::In { operands, rows, values: _ } => operands
                 .iter()
@@ -57,7 +57,7 @@ impl Source {
         let mut source = self.clone();
         let plans = match &mut source {
             _ if computed.is_empty() => Vec::new(),
-            Self::Volatile(_) => Vec::new(),
+            Self::Once(_) => Vec::new(),
             Self::Row(rows) | Self::In { rows, operands: _, values: _ } => vec![rows],
             Self::Exists { rows, counted } => vec![rows, counted],
         };
@@ -70,7 +70,7 @@ impl Source {
 
     pub fn is_volatile(&self) -> Result<bool> {
         Ok(match self {
-            Self::Volatile(_) => true,
+            Self::Once(_) => true,
             Self::Row(rows) | Self::Exists { rows, counted: _ } => is_volatile(rows)?,
             Self::In { operands, rows, values: _ } => {
                 is_volatile(rows)? || operands.iter().any(|operand| operand.expr.is_volatile())
@@ -91,7 +91,7 @@ impl Binder<'_> {
             return value;
         }
         let column = self.names.fresh("value", &value.data_type);
-        self.defer(std::slice::from_ref(&column), Source::Volatile(value.expr));
+        self.defer(std::slice::from_ref(&column), Source::Once(value.expr));
         Typed::from(&column)
     }
 

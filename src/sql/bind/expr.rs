@@ -10,6 +10,7 @@ use sqlparser::ast::{
 use super::scope::Selected;
 use super::{Binder, library, literal};
 use crate::error::{Error, Result, did_you_mean, excerpt, invalid};
+use crate::sql::build;
 use crate::sql::typing::{self, Typed};
 use crate::table::schema::{find_field, sql_type};
 
@@ -122,7 +123,7 @@ impl Binder<'_> {
     pub(super) fn path(&mut self, path: &[Ident]) -> Result<Selected> {
         let resolved = match (self.resolve(path), path) {
             (Ok(resolved), _) => resolved,
-            (Err(_), [table]) if let Some(columns) = self.table_named(&table.value) => {
+            (Err(_), [table]) if let Some(columns) = self.table_named(path) => {
                 let fields = columns.into_iter().flat_map(|it| [Typed::literal(it.name.as_str()), it.value]);
                 let value = self.call_named("named_struct", fields.collect())?;
                 return Ok(Selected { name: table.value.clone(), value });
@@ -187,6 +188,11 @@ impl Binder<'_> {
     }
 
     fn subscript(&mut self, value: Typed, subscript: &Subscript) -> Result<Typed> {
+        if let (DataType::Map(..), Subscript::Index { index }) = (&value.data_type, subscript) {
+            let key = self.expr(index)?;
+            let found = self.call_named("map_extract", vec![value, key])?;
+            return self.call_named("array_element", vec![found, Typed::literal(1i64)]);
+        }
         let mut operands = vec![value];
         let mut stand_in = |expr: &ast::Expr| {
             operands.push(self.expr(expr)?);
@@ -238,6 +244,13 @@ impl Binder<'_> {
             BinaryOperator::Or => {
                 return Ok(Typed::boolean(self.condition(left, "OR")?.or(self.condition(right, "OR")?)));
             }
+            BinaryOperator::StringConcat => return self.concatenation(left, right),
+            BinaryOperator::PGBitwiseShiftLeft => {
+                return typing::shift(self.expr(left)?, Operator::BitwiseShiftLeft, self.expr(right)?);
+            }
+            BinaryOperator::PGBitwiseShiftRight => {
+                return typing::shift(self.expr(left)?, Operator::BitwiseShiftRight, self.expr(right)?);
+            }
             BinaryOperator::Plus => Operator::Plus,
             BinaryOperator::Minus => Operator::Minus,
             BinaryOperator::Multiply => Operator::Multiply,
@@ -247,12 +260,29 @@ impl Binder<'_> {
                 if let Some(advice) = advice_for_operator(op) {
                     return Err(invalid!("the operator {op} is not supported; {advice}"));
                 }
-                let step = crate::sql::build::binary(library::operand(0), op.clone(), library::operand(1));
+                let step = build::binary(library::operand(0), op.clone(), library::operand(1));
                 let operands = self.exprs([left, right])?;
                 return self.step_by_library(step, operands, &format!("the operator {op}"));
             }
         };
         typing::arithmetic(self.expr(left)?, arithmetic, self.expr(right)?)
+    }
+
+    /// `a || b` joins arrays, bytes or text. DataFusion takes a NULL array for an empty one.
+    fn concatenation(&mut self, left: &ast::Expr, right: &ast::Expr) -> Result<Typed> {
+        let mut operands = self.exprs([left, right])?;
+        let mut tests = Vec::new();
+        if operands.iter().any(|it| it.data_type.is_list()) {
+            for operand in operands.iter().filter(|it| it.data_type.is_list() || it.data_type.is_null()) {
+                tests.push(operand.repeated()?.expr.is_not_null());
+            }
+        } else if !operands.iter().any(|it| it.data_type.is_string() || it.data_type.is_binary()) {
+            operands =
+                operands.into_iter().map(|it| typing::cast(it, &DataType::Utf8)).collect::<Result<_>>()?;
+        }
+        let step = build::binary(library::operand(0), BinaryOperator::StringConcat, library::operand(1));
+        let joined = self.step_by_library(step, operands, "the operator ||")?;
+        if tests.is_empty() { Ok(joined) } else { typing::case(vec![(typing::all_of(tests), joined)], None) }
     }
 
     fn case(

@@ -13,7 +13,8 @@ use crate::error::{Context, Result, counted, invalid};
 use crate::ingest::NAMED_ONLY;
 use crate::sql::plan::{Col, operators};
 use crate::sql::prepare::{Input, OpenQuery};
-use crate::sql::sources::position_of_placeholder;
+use crate::sql::sources::{position_of_placeholder, schema_of_placeholder};
+use crate::sql::{MAX_VIEW_USES, Qualifier, too_many_view_uses};
 
 /// One item in `FROM`, or several that are joined.
 pub struct FromItem {
@@ -51,7 +52,7 @@ impl Binder<'_> {
                     Some(TableFunctionArgs { args, settings: _ }) => {
                         self.series_item(name, args, alias.as_ref())
                     }
-                    None => self.named_table(last_name(name), alias.as_ref()),
+                    None => self.named_table(name, alias.as_ref()),
                 }
             }
             TableFactor::Function { lateral: _, name, args, with_ordinality, alias } => {
@@ -93,23 +94,27 @@ impl Binder<'_> {
     }
 
     /// A source that the engine has opened, or a `WITH` query.
-    fn named_table(&mut self, name: &str, alias: Option<&TableAlias>) -> Result<FromItem> {
+    fn named_table(&mut self, written: &ObjectName, alias: Option<&TableAlias>) -> Result<FromItem> {
         let inputs = self.inputs;
-        match position_of_placeholder(name).and_then(|position| inputs.sources.get(position)) {
+        let name = last_name(written);
+        let called = alias.map_or(name, |alias| &alias.name.value);
+        let mut stars = Vec::new();
+        let relation = match position_of_placeholder(name).and_then(|position| inputs.sources.get(position)) {
             Some(Input::Table(table)) => {
-                let in_star =
-                    |field: &arrow::datatypes::FieldRef| match field.metadata().contains_key(NAMED_ONLY) {
-                        true => InStar::Warns,
-                        false => InStar::Yes,
-                    };
-                let stars: Vec<InStar> = table.schema().fields().iter().map(in_star).collect();
-                item(self.table(alias.map_or(name, |alias| &alias.name.value), table)?, None, alias, &stars)
+                for field in table.schema().fields() {
+                    stars.push(if field.metadata().contains_key(NAMED_ONLY) {
+                        InStar::Warns
+                    } else {
+                        InStar::Yes
+                    });
+                }
+                self.table(called, table)?
             }
-            Some(Input::View(name, view)) => {
-                item(self.view(view).context(|| format!("in the view {name}"))?, None, alias, &[])
-            }
-            None => item(self.read_with_query(name)?, Some(name), alias, &[]),
-        }
+            Some(Input::View(name, view)) => self.view(name, view)?,
+            None => self.read_with_query(name)?,
+        };
+        let qualifier = Qualifier { schema: schema_of_placeholder(written), name: called.to_owned() };
+        item(relation, Some(qualifier), alias, &stars)
     }
 
     pub(super) fn table(&mut self, name: &str, table: &Arc<dyn TableProvider>) -> Result<Relation> {
@@ -134,15 +139,21 @@ impl Binder<'_> {
 
 impl<'a> Binder<'a> {
     /// A view sees nothing of the query that reads it.
-    fn view(&mut self, view: &'a OpenQuery) -> Result<Relation> {
+    fn view(&mut self, name: &str, view: &'a OpenQuery) -> Result<Relation> {
+        self.view_uses += 1;
+        if self.view_uses > MAX_VIEW_USES {
+            return Err(too_many_view_uses());
+        }
         let inputs = replace(&mut self.inputs, &view.inputs);
         let with_queries = take(&mut self.with_queries);
         let scopes = replace(&mut self.scopes, vec![Scope::new(Namespace::default(), Clause::From)]);
+        self.open_views += 1;
         let relation = self.query(&view.query);
+        self.open_views -= 1;
         self.scopes = scopes;
         self.with_queries = with_queries;
         self.inputs = inputs;
-        relation
+        if self.open_views == 0 { relation.context(|| format!("in the view {name}")) } else { relation }
     }
 }
 
@@ -158,13 +169,14 @@ fn function_item(mut rows: Relation, function: &str, alias: Option<&TableAlias>)
             stars.push(InStar::No);
         }
     }
-    item(rows, Some(function), alias, &stars)
+    let called = alias.map_or(function, |alias| &alias.name.value);
+    item(rows, Some(Qualifier::alias(called)), alias, &stars)
 }
 
-/// Gives a relation its alias, or else its `own_name`. A column that `stars` leaves out is in `*`.
+/// A relation goes by its `qualifier`, or else by its alias. A column that `stars` leaves out is in `*`.
 fn item(
     relation: Relation,
-    own_name: Option<&str>,
+    qualifier: Option<Qualifier>,
     alias: Option<&TableAlias>,
     stars: &[InStar],
 ) -> Result<FromItem> {
@@ -173,7 +185,7 @@ fn item(
         rename_columns(&mut columns, alias)?;
     }
     let stars = stars.iter().copied().chain(std::iter::repeat(InStar::Yes));
-    let name = alias.map(|alias| alias.name.value.as_str()).or(own_name);
+    let name = qualifier.or(alias.map(|alias| Qualifier::alias(&alias.name.value)));
     Ok(FromItem {
         plan,
         names: Namespace::with_stars(name, columns.into_iter().zip(stars).collect()),

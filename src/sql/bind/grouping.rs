@@ -8,6 +8,7 @@ use super::scope::Clause;
 use super::stage::Stage;
 use super::{Binder, refuse_present};
 use crate::error::{Result, bail, invalid};
+use crate::sql::functions;
 use crate::sql::plan::operators::{self, Assignment};
 use crate::sql::plan::{Col, has_column};
 use crate::sql::typing::{self, Typed};
@@ -97,7 +98,15 @@ impl Binder<'_> {
             lists.iter().map(|list| list.iter().map(&mut position).collect()).collect()
         };
         Ok(match item {
-            ast::Expr::GroupingSets(lists) => bind_lists(lists)?,
+            ast::Expr::GroupingSets(lists) => {
+                let mut sets = Vec::new();
+                for list in lists {
+                    let inner = as_rollup_or_cube(list).unwrap_or_else(|| ast::Expr::Tuple(list.clone()));
+                    sets.extend(self.sets_of(&inner, grouping)?);
+                    check_set_count(sets.len())?;
+                }
+                sets
+            }
             ast::Expr::Rollup(lists) => {
                 let parts = bind_lists(lists)?;
                 (0..=parts.len()).rev().map(|length| parts[..length].concat()).collect()
@@ -181,6 +190,21 @@ impl Binder<'_> {
             false => operators::aggregate(&mut self.names, plan, Vec::new(), None, calls)?,
         };
         operators::union_all(vec![row; copies])
+    }
+}
+
+/// Within `GROUPING SETS`, the parser takes `ROLLUP (…)` and `CUBE (…)` for calls.
+fn as_rollup_or_cube(list: &[ast::Expr]) -> Option<ast::Expr> {
+    let [ast::Expr::Function(call)] = list else { return None };
+    let keys_of = |part: &ast::Expr| match part {
+        ast::Expr::Tuple(keys) => keys.clone(),
+        key => vec![key.clone()],
+    };
+    let parts = functions::arguments(call)?.into_iter().map(keys_of).collect();
+    match call.name.to_string().to_lowercase().as_str() {
+        "rollup" => Some(ast::Expr::Rollup(parts)),
+        "cube" => Some(ast::Expr::Cube(parts)),
+        _ => None,
     }
 }
 

@@ -153,7 +153,7 @@ impl Binder<'_> {
             self.inputs_of(&column.expr()).iter().any(|input| has_column(&side.plan, input))
         };
         let is_per_pair = |column: &Col| {
-            let is_volatile = matches!(self.deferred[column].source, Source::Volatile(_));
+            let is_volatile = matches!(self.deferred[column].source, Source::Once(_));
             is_volatile || sides.iter().all(|side| is_needed(side, column))
         };
         if subqueries.iter().any(is_per_pair) {

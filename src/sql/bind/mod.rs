@@ -40,6 +40,7 @@ use sqlparser::ast;
 use self::deferred::Deferred;
 use self::scope::{Clause, Namespace, Scope};
 use self::with::WithQuery;
+use super::Qualifier;
 use super::functions::checked;
 use super::plan::{Col, ColumnNames, QueryPlan, Subplans, free_columns, operators, result_names};
 use super::prepare::{Inputs, Planner, Purpose};
@@ -60,6 +61,9 @@ pub struct Binder<'a> {
     with_queries: Vec<WithQuery>,
     /// How to compute each column that stands for a subquery.
     deferred: HashMap<Col, Rc<Deferred>>,
+    /// How many times a view has been read, and how many of those are being bound.
+    view_uses: usize,
+    open_views: usize,
     /// `None` for an expression over one row, which has no plan to add steps to.
     purpose: Option<Purpose>,
 }
@@ -113,6 +117,8 @@ impl<'a> Binder<'a> {
             scopes: Vec::new(),
             with_queries: Vec::new(),
             deferred: HashMap::new(),
+            view_uses: 0,
+            open_views: 0,
             purpose: None,
         }
     }
@@ -121,9 +127,11 @@ impl<'a> Binder<'a> {
     pub fn statement(mut self, query: &ast::Query, purpose: Purpose) -> Result<(QueryPlan, ColumnNames)> {
         self.purpose = Some(purpose);
         let Relation { plan, columns, ordering } = self.query(query)?;
-        let is_sorted =
-            matches!(&plan, LogicalPlan::Limit(limit) if matches!(*limit.input, LogicalPlan::Sort(_)));
-        let plan = if is_sorted { plan } else { operators::sort(plan, &ordering)? };
+        let plan = if operators::is_limited_in_order(&plan, &ordering)? {
+            plan
+        } else {
+            operators::sort(plan, &ordering)?
+        };
         let names = result_names(columns.iter().map(|output| output.name.as_str()));
         let result = |(output, name): (&Output, String)| {
             (output.column.expr(), Col::new(&name, output.column.data_type()))
@@ -132,10 +140,11 @@ impl<'a> Binder<'a> {
         Ok((QueryPlan { root, subplans: self.subplans }, self.names))
     }
 
-    pub fn refers_to(mut self, subquery: &ast::Query, table: &str, columns: &Schema) -> Result<bool> {
+    pub fn refers_to(mut self, subquery: &ast::Query, table: &Qualifier, columns: &Schema) -> Result<bool> {
         self.purpose = Some(Purpose::Result);
         let column = |field: &FieldRef| Output::new(field.name(), self.names.stored(field));
-        let namespace = Namespace::of_table(Some(table), columns.fields().iter().map(column).collect());
+        let namespace =
+            Namespace::of_table(Some(table.clone()), columns.fields().iter().map(column).collect());
         self.scopes.push(Scope::new(namespace, Clause::Where));
         Ok(!free_columns(&self.query(subquery)?.plan).is_empty())
     }

@@ -106,7 +106,7 @@ impl Binder<'_> {
         }
     }
 
-    /// DataFusion's `ALL` over an array has three values, and its `ANY` has only two.
+    /// `left op ANY (array)`, as the negation of `ALL`: DataFusion's own `ANY` is never NULL.
     fn any_element(&mut self, left: &ast::Expr, op: Operator, array: &ast::Expr) -> Result<Expr> {
         let opposite = match op {
             Operator::Eq => BinaryOperator::NotEq,

@@ -26,7 +26,7 @@ pub struct SortKey {
 
 impl SortKey {
     pub fn sort_expr(self) -> Result<SortExpr> {
-        Ok(sorted_by(typing::comparable(self.value)?.expr, self.options))
+        Ok(sorted_by(typing::sortable(self.value)?.expr, self.options))
     }
 }
 
@@ -67,6 +67,10 @@ impl Binder<'_> {
         }
         let relation = match body.as_ref() {
             SetExpr::Select(select) => self.select(select, order_by.as_ref())?,
+            // `(SELECT …) ORDER BY x` is as if it had no brackets.
+            SetExpr::Query(inner) if order_by.is_some() && is_unordered_and_whole(inner) => {
+                self.query(&Query { order_by: order_by.clone(), ..*inner.clone() })?
+            }
             other => {
                 let relation = self.body(other)?;
                 self.ordered(relation, other, order_by.as_ref())?
@@ -100,7 +104,7 @@ impl Binder<'_> {
         order_by: Option<&OrderBy>,
     ) -> Result<Relation> {
         let Some(mut order_by) = order_by.cloned() else { return Ok(relation) };
-        let mut scope = Scope::new(Namespace::default(), Clause::Limit);
+        let mut scope = Scope::new(Namespace::default(), Clause::ResultOrder);
         for output in &relation.columns {
             scope.selected.push(Selected { name: output.name.clone(), value: Typed::from(&output.column) });
         }
@@ -180,7 +184,7 @@ impl Binder<'_> {
         let mut computed = Vec::new();
         let mut ordering = Vec::new();
         for SortKey { value, options } in keys {
-            let value = typing::comparable(value)?;
+            let value = typing::sortable(value)?;
             let mut key = sorted_by(value.expr, options);
             if !Col::of(&key.expr).is_some_and(|column| has_column(&stage.plan, &column)) {
                 let column = self.names.fresh("sort_key", &value.data_type);
@@ -240,6 +244,10 @@ impl Binder<'_> {
         }
         Ok(value)
     }
+}
+
+fn is_unordered_and_whole(query: &Query) -> bool {
+    query.order_by.is_none() && query.limit_clause.is_none() && query.fetch.is_none()
 }
 
 /// Whether a row's number is among the `fetch` that follow the first `skip`. Either may be NULL.

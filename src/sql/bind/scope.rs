@@ -5,6 +5,7 @@ use sqlparser::ast::{self, Ident, NamedWindowDefinition};
 
 use super::{Binder, Output};
 use crate::error::{Error, Result, ambiguous_column, did_you_mean, invalid};
+use crate::sql::Qualifier;
 use crate::sql::plan::Col;
 use crate::sql::plan::operators::Assignment;
 use crate::sql::typing::Typed;
@@ -15,7 +16,7 @@ use crate::table::schema::{position_of, same_name};
 pub struct Visible {
     pub name: String,
     pub column: Col,
-    /// The same for all the columns of one item. Within an item, the first of a name wins.
+    /// Tells items apart: it is the first column of this one's. A name that two items have is ambiguous.
     item: Col,
     pub star: InStar,
 }
@@ -33,17 +34,17 @@ pub enum InStar {
 /// The tables and columns of some items in `FROM`.
 #[derive(Clone, Default)]
 pub struct Namespace {
-    pub tables: Vec<(String, Vec<Visible>)>,
+    pub tables: Vec<(Qualifier, Vec<Visible>)>,
     /// The columns that need no table's name before them, in the order of `*`.
     pub columns: Vec<Visible>,
 }
 
 impl Namespace {
-    pub fn of_table(name: Option<&str>, outputs: Vec<Output>) -> Self {
+    pub fn of_table(name: Option<Qualifier>, outputs: Vec<Output>) -> Self {
         Self::with_stars(name, outputs.into_iter().map(|output| (output, InStar::Yes)).collect())
     }
 
-    pub fn with_stars(name: Option<&str>, outputs: Vec<(Output, InStar)>) -> Self {
+    pub fn with_stars(name: Option<Qualifier>, outputs: Vec<(Output, InStar)>) -> Self {
         let Some(item) = outputs.first().map(|(output, _)| output.column.clone()) else {
             return Self::default();
         };
@@ -54,7 +55,7 @@ impl Namespace {
             star,
         };
         let columns: Vec<Visible> = outputs.into_iter().map(visible).collect();
-        Self { tables: name.map(|name| (name.to_owned(), columns.clone())).into_iter().collect(), columns }
+        Self { tables: name.map(|name| (name, columns.clone())).into_iter().collect(), columns }
     }
 
     pub fn append(&mut self, mut other: Self) {
@@ -66,9 +67,13 @@ impl Namespace {
         only(self.columns.iter(), name)
     }
 
-    /// The columns of the tables that have this name.
-    pub fn columns_of<'a>(&'a self, table: &str) -> impl Iterator<Item = &'a Visible> {
-        self.tables.iter().filter(move |(name, _)| same_name(name, table)).flat_map(|(_, columns)| columns)
+    /// The columns of the tables that answer to `table` or `schema.table`.
+    pub fn columns_of<'a>(&'a self, table: &[Ident]) -> impl Iterator<Item = &'a Visible> {
+        self.tables.iter().filter(move |(name, _)| name.answers_to(table)).flat_map(|(_, columns)| columns)
+    }
+
+    pub fn table_names(&self) -> impl Iterator<Item = &String> {
+        self.tables.iter().map(|(table, _)| &table.name)
     }
 
     pub fn has(&self, column: &Col) -> bool {
@@ -99,6 +104,8 @@ pub enum Clause {
     Having,
     Qualify,
     OrderBy,
+    /// `ORDER BY` after a set operation or `VALUES`.
+    ResultOrder,
     Limit,
 }
 
@@ -113,6 +120,7 @@ impl Clause {
             Self::Having => "HAVING",
             Self::Qualify => "QUALIFY",
             Self::OrderBy => "ORDER BY",
+            Self::ResultOrder => "this ORDER BY",
             Self::Limit => "LIMIT",
         }
     }
@@ -130,7 +138,6 @@ pub struct Scope {
     pub from: Namespace,
     /// The order in which the rows of `FROM` come, if they have one.
     pub ordering: Vec<SortExpr>,
-    pub has_group_by: bool,
     pub clause: Clause,
     /// How many calls of aggregate or window functions enclose the expression that is being bound.
     pub open_calls: usize,
@@ -153,7 +160,6 @@ impl Scope {
         Self {
             from,
             ordering: Vec::new(),
-            has_group_by: false,
             clause,
             open_calls: 0,
             selected: Vec::new(),
@@ -175,7 +181,8 @@ impl Scope {
         position_of(self.selected.iter().map(|item| item.name.as_str()), name).map(|at| &self.selected[at])
     }
 
-    /// After grouping, an item of the select list hides a column of its name, unless that is a key.
+    /// Whether a bare name is an alias of the select list before it is a column of `FROM`. Inside an
+    /// aggregate it never is: in `sum(x) AS x … ORDER BY sum(x)`, the last `x` is the column.
     fn prefers_selected(&self, name: &str) -> bool {
         let is_key = || {
             self.from.column(name).is_ok_and(|it| it.is_some_and(|it| self.key_columns.contains(&it.column)))
@@ -223,6 +230,7 @@ impl Binder<'_> {
                 parts_used: 1,
             }))
         };
+        // In each query: an alias that hides a column, then a column, then any other alias.
         for scope in enclosing.iter().chain(&siblings) {
             if path.len() == 1
                 && scope.prefers_selected(first)
@@ -245,17 +253,15 @@ impl Binder<'_> {
     }
 
     fn unknown_column(&self, path: &[Ident]) -> Error {
-        let is_table =
-            |name: &Ident| self.scopes.iter().any(|it| it.from.columns_of(&name.value).next().is_some());
+        let is_table = |table| self.scopes.iter().any(|it| it.from.columns_of(table).next().is_some());
         let names: Vec<&str> = path.iter().map(|part| part.value.as_str()).collect();
-        let last = names[names.len() - 1];
-        let (culprit, hint) = if path.len() == 1 || is_table(&path[path.len() - 2]) {
+        let (table, last) = (&path[..path.len() - 1], names[names.len() - 1]);
+        let (culprit, hint) = if table.is_empty() || is_table(table) {
             let columns = self.scopes.iter().flat_map(|scope| &scope.from.columns);
             (last, did_you_mean(last, columns.map(|column| &column.name)))
         } else {
-            let tables = self.scopes.iter().flat_map(|scope| &scope.from.tables);
-            let hint = did_you_mean(names[0], tables.map(|(name, _)| name));
-            (names[0], format!(": nothing in FROM is called {}{hint}", names[0]))
+            let hint = did_you_mean(names[0], self.scopes.iter().flat_map(|scope| scope.from.table_names()));
+            (names[0], format!(": nothing in FROM is called {}{hint}", names[..table.len()].join(".")))
         };
         invalid!("there is no column {}{hint}", names.join("."))
             .about(culprit)
@@ -269,14 +275,16 @@ fn in_namespace(from: &Namespace, path: &[Ident]) -> Result<Option<Resolved>> {
         name: visible.name.clone(),
         parts_used,
     };
-    let qualified = |at: usize| match path.get(at..at + 2) {
-        Some([table, column]) => only(from.columns_of(&table.value), &column.value).map_err(|_| {
-            invalid!("two tables in FROM are called {}; give each a name of its own with AS", table.value)
-                .about(&table.value)
+    // The first `length` names as a table, and the next as its column.
+    let qualified = |length: usize| match path.get(length) {
+        Some(column) => only(from.columns_of(&path[..length]), &column.value).map_err(|_| {
+            let table = &path[length - 1].value;
+            invalid!("two tables in FROM are called {table}; give each a name of its own with AS")
+                .about(table)
         }),
-        _ => Ok(None),
+        None => Ok(None),
     };
-    if let Some(column) = qualified(0)? {
+    if let Some(column) = qualified(1)? {
         return Ok(Some(resolved(column, 2)));
     }
     // Before `schema.table.column`, so that a struct's field is never taken for a table's column.
@@ -285,5 +293,5 @@ fn in_namespace(from: &Namespace, path: &[Ident]) -> Result<Option<Resolved>> {
     {
         return Ok(Some(resolved(column, 1)));
     }
-    Ok(qualified(1)?.map(|column| resolved(column, 3)))
+    Ok(qualified(2)?.map(|column| resolved(column, 3)))
 }

@@ -4,13 +4,13 @@
 use std::mem::take;
 
 use datafusion::logical_expr::{Expr, SortExpr, lit};
-use sqlparser::ast::{self, Distinct, GroupByExpr, OrderBy, Select};
+use sqlparser::ast::{self, Distinct, OrderBy, Select};
 
 use super::grouping::Grouping;
 use super::query::SortKey;
 use super::scope::{Clause, Scope, Selected};
 use super::stage::{Stage, in_terms_of};
-use super::{Binder, Output, Relation, refuse_present};
+use super::{Binder, Output, Relation, refuse_present, window};
 use crate::error::{Result, bail, invalid};
 use crate::sql::plan::operators::{self, Assignment};
 use crate::sql::plan::{Col, columns_in, columns_of, has_column};
@@ -75,8 +75,7 @@ impl Binder<'_> {
         let from = self.from(from)?;
         let mut scope = Scope::new(from.names, Clause::Select);
         scope.ordering = from.ordering;
-        scope.has_group_by = !matches!(group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty());
-        scope.named_windows = super::window::definitions(named_window)?;
+        scope.named_windows = window::definitions(named_window)?;
         self.within(scope, |binder| {
             binder.select_list(projection)?;
             let filter = binder.condition_in(Clause::Where, selection.as_ref())?;
@@ -110,6 +109,7 @@ impl Binder<'_> {
     fn plan_select(&mut self, mut stage: Stage, clauses: Clauses) -> Result<Relation> {
         let Clauses { filter, grouping, having, qualify, is_distinct, distinct_on, order_by } = clauses;
         let is_grouped = grouping.is_some() || having.is_some() || !self.scope().aggregates.is_empty();
+        // Only the outermost query gives the changes. Its subqueries are like any others.
         let changes_rows = self.purpose == Some(Purpose::RowChanges) && self.scopes.len() == 1;
         if changes_rows && (is_grouped || !self.scope().unnests.is_empty()) {
             bail!("a new value cannot be an aggregate or an unnest; put it in a subquery");
@@ -125,7 +125,10 @@ impl Binder<'_> {
         if let Some(condition) = having {
             self.filter(&mut stage, condition)?;
         }
-        let windows = self.scope().windows.clone();
+        let mut windows = self.scope().windows.clone();
+        if !is_grouped {
+            windows.iter_mut().for_each(|(call, _)| window::inherit_order(call, &self.scope().ordering));
+        }
         if qualify.is_some() && windows.is_empty() {
             return Err(invalid!("QUALIFY needs a window function; without one, use WHERE or HAVING")
                 .about("QUALIFY"));

@@ -98,20 +98,21 @@ impl Binder<'_> {
         };
         let name = path.last().map_or("", |name| &name.value);
         let as_struct = self.path(&path).ok().filter(|it| matches!(it.value.data_type, DataType::Struct(_)));
-        if let Some(columns) = self.table_named(name).filter(|_| path.len() == 1 || as_struct.is_none()) {
+        if let Some(columns) = self.table_named(&path).filter(|_| path.len() == 1 || as_struct.is_none()) {
             return Ok(columns);
         }
         match as_struct {
             Some(item) => self.fields_of(item.value),
             None => {
-                let hint = did_you_mean(name, self.scope().from.tables.iter().map(|(name, _)| name));
-                Err(invalid!("nothing in FROM is called {name}{hint}").about(name))
+                let hint = did_you_mean(name, self.scope().from.table_names());
+                let names: Vec<&str> = path.iter().map(|part| part.value.as_str()).collect();
+                Err(invalid!("nothing in FROM is called {}{hint}", names.join(".")).about(name))
             }
         }
     }
 
     /// What `name.*` stands for, if that is a table.
-    pub(super) fn table_named(&self, name: &str) -> Option<Vec<Selected>> {
+    pub(super) fn table_named(&self, name: &[Ident]) -> Option<Vec<Selected>> {
         let mut tables =
             self.scopes.iter().rev().map(|scope| scope.from.columns_of(name).cloned().collect::<Vec<_>>());
         tables.find(|columns| !columns.is_empty()).map(|columns| self.starred(&columns))

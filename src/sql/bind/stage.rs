@@ -87,7 +87,7 @@ impl Binder<'_> {
 
     fn compute(&mut self, stage: &mut Stage, column: &Col, source: &Source) -> Result<()> {
         match source {
-            Source::Volatile(expr) => {
+            Source::Once(expr) => {
                 let value = self.place(stage, expr.clone())?;
                 stage.then(|plan| operators::extend(plan, vec![(value, column.clone())]))
             }

@@ -181,7 +181,7 @@ impl Binder<'_> {
         let mut outer = Vec::new();
         for value in left {
             let column = self.names.fresh("value", &value.data_type);
-            self.defer(std::slice::from_ref(&column), Source::Volatile(value.expr));
+            self.defer(std::slice::from_ref(&column), Source::Once(value.expr));
             outer.push(Typed::from(&column));
         }
         let outcome = typing::compare_rows(outer, op, right)?;

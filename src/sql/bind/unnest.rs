@@ -13,7 +13,7 @@ use crate::sql::plan::{Col, has_column, operators};
 use crate::sql::typing::{self, Typed};
 use crate::table::schema::sql_type;
 
-/// The operand, if `expr` is a call of `unnest` on a name or a literal, as a struct is given.
+/// The operand, if `expr` is a call of `unnest` with just one.
 pub fn operand(expr: &ast::Expr) -> Option<&ast::Expr> {
     let ast::Expr::Function(call) = expr else { return None };
     let [operand] = functions::arguments(call)?[..] else { return None };

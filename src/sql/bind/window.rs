@@ -21,9 +21,13 @@ use crate::error::{Result, bail, did_you_mean, invalid};
 use crate::sql::functions::sliding;
 use crate::sql::typing::{self, Text, Typed};
 use crate::table::schema::same_name;
+use crate::time::timestamp_type;
 
 /// These take rows out of a frame rightly. Any other is computed afresh for each frame.
 const SLIDING: &[&str] = &["count", "sum", "min", "max"];
+
+/// These would tell rows apart that a window with no `ORDER BY` takes as tied.
+const RANKING: &[&str] = &["rank", "dense_rank", "percent_rank", "cume_dist"];
 
 /// A window, bound.
 #[derive(Clone)]
@@ -37,6 +41,17 @@ impl Over {
     /// Whether rows leave the frame.
     pub fn slides(&self) -> bool {
         !self.frame.start_bound.is_unbounded()
+    }
+}
+
+/// A window with no `ORDER BY` of its own takes the rows in the order in which they come.
+pub fn inherit_order(call: &mut Expr, ordering: &[SortExpr]) {
+    if let Expr::WindowFunction(call) = call
+        && call.params.order_by.is_empty()
+        && call.params.window_frame.units == WindowFrameUnits::Rows
+        && !RANKING.contains(&call.fun.name())
+    {
+        call.params.order_by = ordering.to_vec();
     }
 }
 
@@ -95,8 +110,16 @@ impl Binder<'_> {
         for key in self.exprs(&partition_by)?.into_iter().filter(|key| key.constant().is_none()) {
             partitions.push(typing::comparable(key)?.expr);
         }
-        let keys = self.sort_keys(&order_by, Self::expr)?;
+        let mut keys = self.sort_keys(&order_by, Self::expr)?;
         let frame = frame(window_frame, &keys)?;
+        // DataFusion would cut a distance between dates to whole days.
+        if let [SortKey { value, options: _ }] = keys.as_mut_slice()
+            && frame.units == WindowFrameUnits::Range
+            && has_distance(&frame)
+            && value.data_type == DataType::Date32
+        {
+            *value = typing::cast(value.clone(), &timestamp_type())?;
+        }
         let mut order_by: Vec<SortExpr> = keys.into_iter().map(SortKey::sort_expr).collect::<Result<_>>()?;
         if frame.regularize_order_bys(&mut order_by).is_err() {
             bail!(
@@ -114,16 +137,16 @@ impl Binder<'_> {
         call.check_is_plain()?;
         self.scope().open_calls += 1;
         let mut args = self.exprs(call.arguments(function.signature().parameter_names.as_ref())?)?;
-        let mut over = self.over(over)?;
+        let over = self.over(over)?;
         self.scope().open_calls -= 1;
 
         let is_shift = matches!(function.name(), "lag" | "lead");
         let default = if is_shift && args.len() == 3 { args.pop() } else { None };
-        if args.iter().skip(usize::from(function.name() != "ntile")).any(|arg| arg.constant().is_none()) {
-            bail!("the offset or count of {} must be a constant", call.name);
-        }
-        if function.name() == "row_number" && over.order_by.is_empty() && !self.scope().has_group_by {
-            over.order_by = self.scope().ordering.clone();
+        let count_at = usize::from(function.name() != "ntile");
+        match args.get(count_at).map(Typed::constant) {
+            Some(None) => bail!("the offset or count of {} must be a constant", call.name),
+            Some(Some(count)) if count.is_null() => return Typed::null(&args[0].data_type),
+            _ => {}
         }
         let definition = WindowFunctionDefinition::WindowUDF(function.clone());
         let modifiers = Modifiers { nulls: call.nulls.map(NullTreatment::from), ..Modifiers::default() };
@@ -219,9 +242,7 @@ fn frame(written: Option<ast::WindowFrame>, keys: &[SortKey]) -> Result<WindowFr
     let is_plain = |it: &DataType| {
         it.is_numeric() || it.is_string() || matches!(it, DataType::Date32 | DataType::Timestamp(..))
     };
-    let has_distance = [&frame.start_bound, &frame.end_bound].into_iter().any(|bound| {
-        !bound.is_unbounded() && *bound != datafusion::logical_expr::WindowFrameBound::CurrentRow
-    });
+    let has_distance = has_distance(&frame);
     let is_measurable = |it: &DataType| it.is_numeric() || it.is_temporal() || it.is_null();
     if frame.units == WindowFrameUnits::Range && has_distance && !key_type.is_none_or(is_measurable) {
         bail!("a frame in RANGE with a distance must be ordered by a number or a time; use ROWS or GROUPS");
@@ -230,6 +251,12 @@ fn frame(written: Option<ast::WindowFrame>, keys: &[SortKey]) -> Result<WindowFr
         frame = WindowFrame::new_bounds(WindowFrameUnits::Groups, frame.start_bound, frame.end_bound);
     }
     Ok(frame)
+}
+
+fn has_distance(frame: &WindowFrame) -> bool {
+    [&frame.start_bound, &frame.end_bound].into_iter().any(|bound| {
+        !bound.is_unbounded() && *bound != datafusion::logical_expr::WindowFrameBound::CurrentRow
+    })
 }
 
 /// DataFusion takes the number of an interval only in quotes, and would read a bare number as months.

@@ -118,6 +118,19 @@ impl Binder<'_> {
         }
 
         // The seed gives the types.
+        let is_untyped = |output: &Output| output.column.data_type().is_null();
+        if seed
+            .columns
+            .iter()
+            .zip(&step.columns)
+            .any(|(first, later)| is_untyped(first) && !is_untyped(later))
+        {
+            let error = invalid!(
+                "a NULL in the first part of {} must give its column a type, as CAST(NULL AS BIGINT) does",
+                cte.alias.name.value
+            );
+            return Err(error.at(cte.alias.name.span));
+        }
         let columns = self.names.copies(&seed.shown());
         let outputs = seed
             .columns

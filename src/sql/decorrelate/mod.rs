@@ -75,7 +75,7 @@ impl Decorrelator<'_> {
     /// `left` has no dependent join. The result may have more columns than `kind` promises.
     ///
     /// The subquery's side is written first, as the one to hold in memory: it has at most a row for
-    /// each outer value, where the outer side may be a whole table.
+    /// each outer value, where the outer side may be a whole table. So each kind of join is mirrored.
     fn join(&mut self, left: LogicalPlan, right: LogicalPlan, kind: &JoinKind) -> Result<LogicalPlan> {
         match kind {
             JoinKind::Inner => self.inner_join(left, right),
@@ -99,6 +99,7 @@ impl Decorrelator<'_> {
                 _ => operators::join(left, right, JoinType::Inner, Vec::new()),
             };
         }
+        // `left` joined to `(a with a subquery)` is `(left joined to a) with that subquery`.
         if let Some(nested) = DependentJoin::of(&right) {
             let joined = self.inner_join(left, nested.left.clone())?;
             return self.join(joined, nested.right.clone(), &nested.kind);
@@ -116,6 +117,7 @@ impl Decorrelator<'_> {
                 let joined = self.inner_join(left, unnest.input.as_ref().clone())?;
                 Ok(unnest_with_options(joined, unnest.exec_columns.clone(), unnest.options.clone())?)
             }
+            // An outer row that has no group still gets a row, in which `count` is 0.
             LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty() => {
                 let mut domain = Domain::new(self, left);
                 let groups = domain.groups(aggregate)?;

@@ -3,6 +3,7 @@
 //! A rule is listed here only if the oracle in `tests/oracle` has not seen it change an answer. Each
 //! fault that keeps one out has a test in `upstream.rs`, which fails once DataFusion has mended it.
 
+mod fallible;
 mod join_keys;
 mod sharing;
 mod simplify;
@@ -62,6 +63,7 @@ fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
         Arc::new(EliminateOuterJoin::new()),
         Arc::new(PushDownLimit::new()),
         Arc::new(PushDownFilter::new()),
+        Arc::new(fallible::GuardFallible),
         Arc::new(SingleDistinctToGroupBy::new()),
         Arc::new(CommonSubexprEliminate::new()),
         // Only the next rule reads them, and any rule can bring them back.

@@ -16,7 +16,7 @@ pub fn optimize_all(
     optimize: impl Fn(LogicalPlan) -> Result<LogicalPlan>,
 ) -> Result<QueryPlan> {
     let QueryPlan { root, mut subplans } = plan;
-    let producers_first = subplans.needed_by(&root);
+    let readers_first = subplans.needed_by(&root).into_iter().rev();
     let mut readers: BTreeMap<SubplanId, Vec<TableScan>> = BTreeMap::new();
     let optimize_reader = |plan, readers: &mut BTreeMap<_, Vec<_>>| {
         let optimized = optimize(plan)?;
@@ -26,7 +26,7 @@ pub fn optimize_all(
         Ok(optimized)
     };
     let root = optimize_reader(root, &mut readers)?;
-    for id in producers_first.into_iter().rev() {
+    for id in readers_first {
         // The optimizer may have found that nobody needs it.
         let Some(scans) = readers.remove(&id) else { continue };
         let narrowed = match subplans.get(id).clone() {

@@ -17,7 +17,8 @@ use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
 /// Of groups by `a` and `b`, DataFusion takes `a` to determine `b` if it was unique further down. It
-/// then drops `b` from a later `GROUP BY`. Those notes are in each step's schema, and this clears them.
+/// then drops `b` from a later `GROUP BY`. It notes such dependencies in each step's schema,
+/// and this rule clears them.
 #[derive(Debug)]
 pub struct ForgetDependencies;
 

@@ -28,7 +28,7 @@ impl Col {
         Self(Arc::new(Field::new(name, data_type.clone(), true)))
     }
 
-    /// The column that `expr` refers to, if it does nothing else.
+    /// The column that `expr` is a [`Self::expr`] of. A reference that a step has made plain is not one.
     pub fn of(expr: &Expr) -> Option<Self> {
         match expr {
             Expr::OuterReferenceColumn(field, _) => Some(Self(field.clone())),
@@ -102,7 +102,8 @@ pub fn has_column(plan: &LogicalPlan, column: &Col) -> bool {
     plan.schema().has_column_with_unqualified_name(column.name())
 }
 
-/// The columns that `expr` has a [`Col::expr`] of, with repeats.
+/// The columns that `expr` has a [`Col::expr`] of, with repeats. For an expression that is being bound,
+/// those are all its columns. For one in a plan, they are the ones that come from an enclosing query.
 pub fn columns_in(expr: &Expr) -> Vec<Col> {
     let mut columns = Vec::new();
     let _ = expr.apply(|part| {

@@ -41,6 +41,10 @@ fn localize_all(exprs: Vec<Expr>, input: &LogicalPlan) -> Result<Vec<Expr>> {
     exprs.into_iter().map(|expr| localize(expr, &[input.schema()])).collect()
 }
 
+fn localize_keys(keys: &[SortExpr], input: &LogicalPlan) -> Result<Vec<SortExpr>> {
+    keys.iter().map(|key| Ok(key.with_expr(localize(key.expr.clone(), &[input.schema()])?))).collect()
+}
+
 /// Assignments that pass `columns` on as they are.
 pub fn unchanged(columns: &[Col]) -> Vec<Assignment> {
     renamed(columns, columns)
@@ -232,8 +236,7 @@ pub fn sort(input: LogicalPlan, keys: &[SortExpr]) -> Result<LogicalPlan> {
     if keys.is_empty() {
         return Ok(input);
     }
-    let local = |key: &SortExpr| Ok(key.with_expr(localize(key.expr.clone(), &[input.schema()])?));
-    let expr = keys.iter().map(local).collect::<Result<_>>()?;
+    let expr = localize_keys(keys, &input)?;
     Ok(LogicalPlan::Sort(Sort { expr, input: Arc::new(input), fetch: None }))
 }
 
@@ -246,6 +249,13 @@ pub fn limit(input: LogicalPlan, keys: &[SortExpr], skip: i64, fetch: Option<i64
         fetch: fetch.map(|rows| Box::new(lit(rows))),
         input: Arc::new(sort(input, keys)?),
     }))
+}
+
+/// Whether `plan` is a [`limit`] that has sorted its rows by `keys` already.
+pub fn is_limited_in_order(plan: &LogicalPlan, keys: &[SortExpr]) -> Result<bool> {
+    let LogicalPlan::Limit(limit) = plan else { return Ok(false) };
+    let LogicalPlan::Sort(sort) = limit.input.as_ref() else { return Ok(false) };
+    Ok(sort.expr == localize_keys(keys, plan)?)
 }
 
 /// Repeats each row for each element of some arrays, side by side. Each is assigned to the column

@@ -1,4 +1,4 @@
-//! `+`, `-`, `*`, `/` and `%`. No result wraps around.
+//! `+`, `-`, `*`, `/`, `%` and shifts. No result wraps around.
 
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, Operator, binary_expr};
@@ -6,7 +6,7 @@ use datafusion::logical_expr::{Expr, Operator, binary_expr};
 use super::decimal::{self, Digits};
 use super::{Text, Typed, by_signature, cast, mismatch, time, unify};
 use crate::error::Result;
-use crate::sql::functions::checked;
+use crate::sql::functions::{checked, kernels};
 
 pub fn arithmetic(left: Typed, op: Operator, right: Typed) -> Result<Typed> {
     let types = [left.data_type.clone(), right.data_type.clone()];
@@ -49,10 +49,26 @@ fn plain(operands: Vec<Typed>, op: Operator) -> Result<Typed> {
     }
 }
 
+/// `<<` and `>>`, which drop the bits that leave. Arrow would take a shift by 64 for one by 0.
+pub fn shift(number: Typed, op: Operator, count: Typed) -> Result<Typed> {
+    let place = format!("the operator {op}");
+    let types = [&number.data_type, &count.data_type];
+    if !types.iter().all(|it| it.is_integer() || it.is_null()) {
+        return Err(mismatch(&place, types));
+    }
+    let mut operands = unify(vec![number, count], Text::IsParsed, &place)?;
+    let data_type = operands[0].data_type.clone();
+    let Some(bytes) = data_type.primitive_width() else { return Typed::null(&DataType::Int64) };
+    let count_and_width = vec![cast(operands.remove(1), &DataType::Int64)?, Typed::literal(8 * bytes as i64)];
+    let count = cast(Typed::of_kernel(&kernels::SHIFT_COUNT, count_and_width), &data_type)?;
+    Ok(Typed::new(binary_expr(operands.remove(0).expr, op, count.expr), data_type))
+}
+
 pub fn negative(operand: Typed) -> Result<Typed> {
-    let Typed { expr, data_type, is_numeral } = match operand.data_type.is_unsigned_integer() {
-        true => cast(operand, &DataType::Int64)?,
-        false => operand,
+    let Typed { expr, data_type, is_numeral } = match &operand.data_type {
+        unsigned if unsigned.is_unsigned_integer() => cast(operand, &DataType::Int64)?,
+        DataType::Duration(_) => cast(operand, &time::INTERVAL)?,
+        _ => operand,
     };
     let expr = match &data_type {
         DataType::Null => expr,

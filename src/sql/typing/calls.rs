@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Expr, Operator, ScalarUDF};
 
 use super::decimal::Digits;
 use super::time::{is_point, is_span, zoneless_type};
-use super::{Text, Typed, arithmetic, by_signature, case, cast, mismatch, unify};
+use super::{Text, Typed, arithmetic, by_signature, case, cast, compare, extreme, is_keyed, mismatch, unify};
 use crate::error::{Error, Result, invalid};
 use crate::sql::functions::{buckets, kernels};
 use crate::time::{is_local_time, local_time_type, timestamp_type};
@@ -82,7 +82,15 @@ pub fn call(
                 Some(results[1].clone()),
             );
         }
-        ("greatest" | "least" | "nullif" | "make_array", _) => plain(unify(args, Text::IsParsed, name)?)?,
+        ("greatest" | "least", [_, ..]) => {
+            let values = unify(args, Text::IsParsed, name)?;
+            if is_keyed(&values[0].data_type) { extreme(values, plain)? } else { plain(values)? }
+        }
+        ("nullif", [value, other]) if is_span(&value.data_type) => {
+            let is_equal = compare(value.repeated()?, Operator::Eq, other.clone())?;
+            case(vec![(is_equal, Typed::null(&value.data_type)?)], Some(value.clone()))?
+        }
+        ("nullif" | "make_array", _) => plain(unify(args, Text::IsParsed, name)?)?,
         ("ceil" | "floor" | "round", [number, ..]) if number.data_type.is_decimal() => {
             plain(with_room_to_round(args)?)?
         }
@@ -109,6 +117,12 @@ pub fn call(
         }
         // A pattern with no `%` is Java's.
         ("to_char", [time, pattern]) if is_point(&time.data_type) => match pattern.constant_text() {
+            Some(text) if !text.contains('%') && text.contains("MM") && text.contains("DD") => {
+                let error = invalid!(
+                    "a pattern with no % is Java's, where DD is the day of the year; write it like 'yyyy-MM-dd HH:mm:ss'"
+                );
+                return Err(error.about(&text));
+            }
             Some(text) if !text.contains('%') => named("time_format", args)?,
             Some(_) => plain(args)?,
             None => {

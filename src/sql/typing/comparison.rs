@@ -25,6 +25,35 @@ pub fn comparable(value: Typed) -> Result<Typed> {
     Ok(if is_literal { result.folded() } else { result })
 }
 
+/// The form in which values are put in order. Arrow's comparisons take a NULL inside an array or a
+/// struct for the least value, and its sorts take it as they do any other NULL.
+pub fn sortable(value: Typed) -> Result<Typed> {
+    Ok(with_inner_nulls_greatest(comparable(value)?))
+}
+
+fn with_inner_nulls_greatest(value: Typed) -> Typed {
+    if is_keyed(&value.data_type) { Typed::of_kernel(&kernels::SORT_KEY, vec![value]) } else { value }
+}
+
+/// Whether DataFusion would put values of this type in a wrong order, so that [`extreme`] is needed.
+pub fn is_keyed(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Interval(_)) || (data_type.is_nested() && kernels::has_sort_key(data_type))
+}
+
+/// The least or greatest of some values of one type. `choose` finds it among keys that sort rightly,
+/// each of which holds its value as it was.
+pub fn extreme(values: Vec<Typed>, choose: impl FnOnce(Vec<Typed>) -> Result<Typed>) -> Result<Typed> {
+    let mut keys = Vec::new();
+    let mut types = Vec::new();
+    for value in values {
+        let parts = vec![comparable(value.repeated()?)?, value];
+        types = parts.iter().map(|part| Typed::null(&part.data_type)).collect::<Result<_>>()?;
+        keys.push(Typed::of_kernel(&kernels::SORT_KEY, parts));
+    }
+    types.insert(0, choose(keys)?);
+    Ok(Typed::of_kernel(&kernels::VALUE_OF_SORT_KEY, types))
+}
+
 /// Brings values to the one form in which they are compared.
 pub fn unify_compared(values: Vec<Typed>) -> Result<Vec<Typed>> {
     let mut common = common_type(&values, Text::IsParsed, "a comparison")?;
@@ -46,6 +75,9 @@ pub fn unify_compared(values: Vec<Typed>) -> Result<Vec<Typed>> {
 
 pub fn compare(left: Typed, op: Operator, right: Typed) -> Result<Expr> {
     let mut operands = unify_compared(vec![left, right])?;
+    if matches!(op, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq) {
+        operands = operands.into_iter().map(with_inner_nulls_greatest).collect();
+    }
     let right = operands.remove(1).expr;
     let left = operands.remove(0).expr;
     Ok(binary_expr(left, op, right))

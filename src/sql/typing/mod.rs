@@ -22,10 +22,11 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Volatility, lit};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::physical_expr::create_physical_expr;
 
-pub use arithmetic::{arithmetic, negative};
+pub use arithmetic::{arithmetic, negative, shift};
 pub use calls::{call, in_own_types};
 pub use comparison::{
-    all_of, any_of, case, comparable, compare, compare_rows, condition, in_list, unify_compared,
+    all_of, any_of, case, comparable, compare, compare_rows, condition, extreme, in_list, is_keyed, sortable,
+    unify_compared,
 };
 pub use conversion::{Text, cast, common_type, try_cast, unify};
 pub use decimal::{Digits, parse as parse_decimal};

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::sql::functions::kernels;
 use crate::time::{is_local_time, parse_zone, timestamp_type};
 
-const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+pub const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 
 /// The type of `TIMESTAMP_NTZ`.
 pub fn zoneless_type() -> DataType {

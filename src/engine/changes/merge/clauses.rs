@@ -11,7 +11,7 @@ use crate::engine::changes::Subject;
 use crate::engine::changes::plan::{Effect, Rule};
 use crate::error::{Result, bail, some_of};
 use crate::scan::ROW_ID;
-use crate::sql::{Action, Assignment, Clause, Side, build};
+use crate::sql::{Action, Assignment, Clause, Qualifier, Side, build};
 use crate::table::schema::{column_position, find_field, same_name};
 
 /// A rule for each clause, and the expression that gives a joined row the number of the first that applies.
@@ -25,15 +25,19 @@ pub fn rules(
     let (mut rules, mut conditions) = (Vec::new(), Vec::new());
     for (number, mut clause) in (0..).zip(clauses) {
         let (in_target, in_source) =
-            (Box::new(subject.column(ROW_ID)), Box::new(build::column(&source.alias, PRESENT)));
+            (Box::new(subject.column(ROW_ID)), Box::new(build::column(&source.called.name, PRESENT)));
         let (applies, mut visible) = match clause.side {
             Side::Both => (build::and(Expr::IsNotNull(in_target), Expr::IsNotNull(in_source)), None),
             Side::SourceOnly => {
-                (Expr::IsNull(in_target), Some(OneSide::new(&source.alias, &source.fields, &subject.alias)))
+                (Expr::IsNull(in_target), Some(OneSide::new(&source.called, &source.fields, &subject.called)))
             }
             Side::TargetOnly => (
                 Expr::IsNull(in_source),
-                Some(OneSide::new(&subject.alias, subject.base.definition.schema().fields(), &source.alias)),
+                Some(OneSide::new(
+                    &subject.called,
+                    subject.base.definition.schema().fields(),
+                    &source.called,
+                )),
             ),
         };
         let mut rule = rule(context, subject, source, &clause, evolves)?;
@@ -107,7 +111,7 @@ fn rule(
                 .into_iter()
                 .map(|name| Assignment {
                     path: vec![name.clone()],
-                    value: build::column(&source.alias, name),
+                    value: build::column(&source.called.name, name),
                 })
                 .collect()
         }
@@ -120,14 +124,14 @@ fn rule(
 
 /// Qualifies the names in a clause that can see only one of the two tables.
 struct OneSide<'a> {
-    alias: &'a str,
+    alias: &'a Qualifier,
     fields: &'a Fields,
-    other: &'a str,
+    other: &'a Qualifier,
     subqueries: usize,
 }
 
 impl<'a> OneSide<'a> {
-    fn new(alias: &'a str, fields: &'a Fields, other: &'a str) -> Self {
+    fn new(alias: &'a Qualifier, fields: &'a Fields, other: &'a Qualifier) -> Self {
         Self { alias, fields, other, subqueries: 0 }
     }
 }
@@ -149,20 +153,20 @@ impl VisitorMut for OneSide<'_> {
         let parts: Vec<Ident> = match expr {
             Expr::Identifier(name) if self.subqueries == 0 => vec![name.clone()],
             Expr::CompoundIdentifier(parts)
-                if self.subqueries == 0 && !same_name(&parts[0].value, self.alias) =>
+                if self.subqueries == 0 && self.alias.strip_from(parts).is_none() =>
             {
                 parts.clone()
             }
             _ => return ControlFlow::Continue(()),
         };
-        if parts.len() > 1 && same_name(&parts[0].value, self.other) {
+        if self.other.strip_from(&parts).is_some() {
             return ControlFlow::Break(crate::error::invalid!(
                 "a NOT MATCHED clause cannot use {expr}: its rows have no row of {}",
-                self.other
+                self.other.name
             ));
         }
         if find_field(self.fields, &parts[0].value).is_some() {
-            *expr = Expr::CompoundIdentifier([vec![build::ident(self.alias)], parts].concat());
+            *expr = Expr::CompoundIdentifier([vec![build::ident(&self.alias.name)], parts].concat());
         }
         ControlFlow::Continue(())
     }

@@ -36,8 +36,8 @@ pub async fn merge(
     clauses: Vec<Clause>,
     evolves: bool,
 ) -> Result<Applied> {
-    if same_name(&source.alias, &subject.alias) {
-        bail!("the source and the target are both called {}; give one of them an alias", source.alias);
+    if same_name(&source.called.name, &subject.called.name) {
+        bail!("the source and the target are both called {}; give one of them an alias", source.called.name);
     }
     let context = &context.with_options(|options| {
         options.optimizer.prefer_hash_join = true;
@@ -51,7 +51,7 @@ pub async fn merge(
             global: false,
             join_operator: kind(JoinConstraint::On(on.clone())),
         };
-        vec![TableWithJoins { relation: build::source(1, &source.alias), joins: vec![join] }]
+        vec![TableWithJoins { relation: build::source(1, &source.called), joins: vec![join] }]
     };
     let from = |keeps_target| {
         joined(match (keeps_source, keeps_target) {

@@ -15,6 +15,7 @@ use futures::{StreamExt, TryStreamExt};
 use crate::engine::Context;
 use crate::engine::spool::Spool;
 use crate::error::Result;
+use crate::sql::Qualifier;
 use crate::table::schema::{StructField, struct_of};
 
 /// A column that is true in every source row, and so NULL where an outer join found none.
@@ -24,13 +25,13 @@ pub const PRESENT: &str = "\u{1}present";
 const JOIN_BYTES_PER_ROW: usize = 48;
 
 pub struct MergeSource {
-    pub(super) alias: String,
+    pub(super) called: Qualifier,
     pub(super) fields: Fields,
     pub(super) rows: Arc<Spool>,
 }
 
 impl MergeSource {
-    pub async fn new(context: &Context, alias: String, rows: SendableRecordBatchStream) -> Result<Self> {
+    pub async fn new(context: &Context, called: Qualifier, rows: SendableRecordBatchStream) -> Result<Self> {
         let fields = rows.schema().fields().clone();
         struct_of(
             fields
@@ -52,7 +53,7 @@ impl MergeSource {
             }
         });
         Ok(Self {
-            alias,
+            called,
             fields,
             rows: Spool::of(Box::pin(RecordBatchStreamAdapter::new(schema, marked)), &context.job).await?,
         })

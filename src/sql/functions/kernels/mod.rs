@@ -2,6 +2,7 @@
 //!
 //! The planner has checked and converted their arguments, so they declare no signature.
 
+mod keys;
 mod numbers;
 mod patterns;
 mod times;
@@ -15,6 +16,7 @@ use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+pub use keys::*;
 pub use numbers::*;
 pub use patterns::*;
 pub use times::*;
@@ -24,7 +26,7 @@ use crate::error::{Result, bail};
 
 #[derive(Debug)]
 pub struct Kernel {
-    name: &'static str,
+    pub name: &'static str,
     /// The type of the result, from those of the arguments.
     pub result: fn(&[DataType]) -> DataType,
     body: fn(&Arguments) -> Result<ArrayRef>,
@@ -57,6 +59,9 @@ impl Kernel {
     pub fn named(name: &str) -> Option<ScalarUDF> {
         let all = [
             &SOLE_VALUE,
+            &SORT_KEY,
+            &VALUE_OF_SORT_KEY,
+            &SHIFT_COUNT,
             &CANONICAL,
             &FLOAT_RANK,
             &FLOAT_OF_RANK,

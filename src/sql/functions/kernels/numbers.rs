@@ -13,7 +13,7 @@ use arrow::datatypes::{
 use arrow::error::ArrowError;
 
 use super::Kernel;
-use crate::error::{Result, invalid};
+use crate::error::{Result, bail, invalid};
 use crate::scan::CANONICAL_FLOATS;
 use crate::table::schema::sql_type;
 
@@ -96,6 +96,23 @@ pub static WITHIN_PRECISION: Kernel = Kernel {
         };
         checked.map_err(overflow)?;
         Ok(values)
+    },
+};
+
+/// `(count, width)`: the count as it is, or an error if a shift by it would wrap around.
+pub static SHIFT_COUNT: Kernel = Kernel {
+    name: "shift_count",
+    result: |_| DataType::Int64,
+    body: |args| {
+        for (count, width) in args.integers(0)?.iter().zip(args.integers(1)?.values()) {
+            if let Some(count) = count.filter(|count| !(0..*width).contains(count)) {
+                bail!(
+                    "a number of {width} bits cannot be shifted by {count}; shift it by 0 to {}",
+                    width - 1
+                );
+            }
+        }
+        args.array(0)
     },
 };
 
