@@ -22,6 +22,7 @@ from deltalake import DeltaTable, write_deltalake
 from bench import LAYOUT, Bench, Result
 from engines import Lakesh, duckdb_seconds, is_same, literal, run, timed
 from serving import cluster, small_loads, stream_load
+from subqueries import subqueries
 from topics import mock_topic
 
 HERE = Path(__file__).parent
@@ -191,6 +192,7 @@ def plot(results: list[Result], path: Path) -> None:
 
 PARTS = {
     "queries": queries,
+    "subqueries": subqueries,
     "cluster": cluster,
     "json": json_load,
     "changes": changes,
