@@ -56,6 +56,9 @@ fn delta_type(declared: &Sql) -> Result<DataType> {
             ArrayElemTypeDef::AngleBracket(element) | ArrayElemTypeDef::SquareBracket(element, None),
         ) => ArrayType::new(delta_type(element)?, true).into(),
         Sql::Map(key, value, ..) => MapType::new(delta_type(key)?, delta_type(value)?, true).into(),
+        Sql::Struct(fields, _) if fields.is_empty() => {
+            bail!("a STRUCT lists its fields in angle brackets, as in STRUCT<a INT, b STRING>")
+        }
         Sql::Struct(fields, _) => {
             let inner = |inner: &sqlparser::ast::StructField| {
                 let name = inner

@@ -161,6 +161,10 @@ impl Binder<'_> {
             ("string_agg", _) if args.get(1).is_some_and(|separator| separator.constant().is_none()) => {
                 bail!("the separator of string_agg must be a constant")
             }
+            ("string_agg", _) if !first.is_string() && !modifiers.is_distinct => {
+                args[0] = typing::cast(args[0].clone(), &DataType::Utf8)?;
+                self.accumulate(name, args, modifiers)
+            }
             // Its sum of decimals wraps around.
             ("sum", Some(digits)) if digits.precision() > MAX_NARROW_SUM => {
                 let total = self.accumulate(

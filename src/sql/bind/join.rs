@@ -12,6 +12,7 @@ use super::stage::Stage;
 use super::{Binder, Output, refuse_present};
 use crate::error::{Result, did_you_mean, invalid};
 use crate::sql::functions::checked::join_chains;
+use crate::sql::parse::ASOF_ADVICE;
 use crate::sql::plan::operators::{self, Assignment, unchanged};
 use crate::sql::plan::{
     Col, DependentJoin, JoinKind, Membership, columns_in, columns_of, depends_on, free_columns, has_column,
@@ -260,10 +261,7 @@ fn kind_of(operator: &JoinOperator) -> Result<(JoinType, &JoinConstraint)> {
         Op::CrossApply => (JoinType::Inner, NO_CONSTRAINT),
         Op::OuterApply => (JoinType::Left, NO_CONSTRAINT),
         Op::AsOf { match_condition: _, constraint: _ } => {
-            let error = invalid!(
-                "ASOF JOIN is not supported; use LEFT JOIN LATERAL (… ORDER BY time DESC LIMIT 1) ON true"
-            );
-            return Err(error.about("ASOF"));
+            return Err(invalid!("{ASOF_ADVICE}").about("ASOF"));
         }
         Op::StraightJoin(_) | Op::ArrayJoin | Op::LeftArrayJoin | Op::InnerArrayJoin => {
             return Err(invalid!("this kind of join is not supported; use JOIN, or UNNEST for an array")

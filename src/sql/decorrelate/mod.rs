@@ -22,7 +22,8 @@ use datafusion::logical_expr::{JoinType, LogicalPlan};
 use self::domain::Domain;
 use super::plan::operators::{self, assignments_of, unchanged};
 use super::plan::{
-    Col, ColumnNames, DependentJoin, JoinKind, Membership, QueryPlan, Subplans, columns_of, free_columns,
+    Col, ColumnNames, DependentJoin, JoinKind, Membership, QueryPlan, SubplanTable, Subplans, columns_of,
+    free_columns,
 };
 use crate::error::Result;
 
@@ -105,7 +106,8 @@ impl Decorrelator<'_> {
             return self.join(joined, nested.right.clone(), &nested.kind);
         }
         match &right {
-            LogicalPlan::Projection(projection) => {
+            // The projection over a recursion is a part of reading it.
+            LogicalPlan::Projection(projection) if SubplanTable::read_by(&projection.input).is_none() => {
                 let results = [unchanged(&columns_of(&left)), assignments_of(projection)].concat();
                 operators::project(self.inner_join(left, projection.input.as_ref().clone())?, results)
             }

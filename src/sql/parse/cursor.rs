@@ -43,12 +43,17 @@ impl<'a> Cursor<'a> {
         LakeshDialect::start(tokens.len());
         tokens::adjust(&mut tokens);
         let materialized = Materialized::take(&mut tokens);
+        let unsupported_join = tokens::unsupported_join(&tokens);
         let parser =
             Parser::new(&LakeshDialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
         let mut cursor = Self { parser, text, materialized };
-        let value = parse(&mut cursor)?;
-        while cursor.eat_token(&Token::SemiColon) {}
-        if cursor.at_end() { Ok(value) } else { cursor.expected("the end of the statement") }
+        let parsed = parse(&mut cursor).and_then(|value| cursor.expect_end().map(|()| value));
+        parsed.map_err(|error| unsupported_join.unwrap_or(error))
+    }
+
+    fn expect_end(&mut self) -> Result<()> {
+        while self.eat_token(&Token::SemiColon) {}
+        if self.at_end() { Ok(()) } else { self.expected("the end of the statement") }
     }
 
     /// Runs one of sqlparser's own rules.

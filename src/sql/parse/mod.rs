@@ -16,6 +16,7 @@ use sqlparser::tokenizer::Token;
 
 pub use cursor::MAX_STATEMENT_BYTES;
 pub use parameters::Parameter;
+pub use tokens::ASOF_ADVICE;
 
 use self::cursor::Cursor;
 use super::pieces::VERBS;

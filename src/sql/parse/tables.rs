@@ -37,6 +37,9 @@ impl Cursor<'_> {
 
     fn create_view(&mut self, if_exists: IfExists, is_temporary: bool) -> Result<CreateView> {
         let TableRef::Named(name) = self.table()? else { bail!("a view needs a name, not a path") };
+        if self.at_token(&Token::LParen) {
+            return self.expected("AS and a query that names the view's columns, as in SELECT x AS name");
+        }
         self.expect("AS")?;
         let (_, text) = self.with_text(Self::query)?;
         Ok(CreateView { name, if_exists, is_temporary, text })

@@ -7,6 +7,11 @@ use sqlparser::ast::{CteAsMaterialized, Query, VisitMut, VisitorMut};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Whitespace, Word};
 
+use crate::error::{Error, invalid};
+
+pub const ASOF_ADVICE: &str =
+    "ASOF JOIN is not supported; use LEFT JOIN LATERAL (… ORDER BY time DESC LIMIT 1) ON true";
+
 pub fn adjust(tokens: &mut [TokenWithSpan]) {
     for token in tokens {
         match &mut token.token {
@@ -16,6 +21,23 @@ pub fn adjust(tokens: &mut [TokenWithSpan]) {
             _ => {}
         }
     }
+}
+
+/// What to say in place of a syntax error, if the tokens have one of DuckDB's joins that sqlparser cannot read.
+pub fn unsupported_join(tokens: &[TokenWithSpan]) -> Option<Error> {
+    let words: Vec<_> = tokens.iter().filter(|it| !matches!(it.token, Token::Whitespace(_))).collect();
+    let is = |it: &TokenWithSpan, wanted: &str| matches!(&it.token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted));
+    words.windows(2).find_map(|pair| {
+        let is_join = ["JOIN", "LEFT", "INNER"].iter().any(|word| is(pair[1], word));
+        let error = match pair[0] {
+            kind if is_join && is(kind, "ASOF") => invalid!("{ASOF_ADVICE}"),
+            kind if is_join && is(kind, "POSITIONAL") => {
+                invalid!("POSITIONAL JOIN is not supported; join on row_number() OVER ()")
+            }
+            _ => return None,
+        };
+        Some(error.at(pair[0].span))
+    })
 }
 
 /// `AS [NOT] MATERIALIZED (…)` in `WITH`, which sqlparser takes only in PostgreSQL's dialect. The

@@ -7,8 +7,8 @@ use datafusion::logical_expr::{self as df, lit};
 
 use super::decimal::{self, Digits};
 use super::time::{is_span, zoneless_type};
-use super::{Typed, evaluate};
-use crate::error::{Error, Result, bail};
+use super::{Typed, evaluate, nested};
+use crate::error::{Result, bail};
 use crate::sql::functions::kernels;
 use crate::table::schema::sql_type;
 use crate::time::{is_local_time, local_time_type, timestamp_type};
@@ -47,12 +47,18 @@ fn convert(mut value: Typed, to: &DataType, is_lenient: bool) -> Result<Typed> {
     };
     let from = value.data_type.clone();
     let is_time = |data_type: &DataType| matches!(data_type, DataType::Timestamp(..));
-    // DataFusion matches the fields of structs by name, which only a trial shows.
-    let fits = || Ok::<_, Error>(evaluate(&df::cast(Typed::null(&from)?.expr, to.clone())).is_ok());
-    if !can_cast_types(&from, to) || (from.is_nested() && !fits()?) {
+    let renamed = nested::named_like(&from, to);
+    // Whether DataFusion can pair the fields of structs, only a trial shows.
+    let fits = match from.is_nested() {
+        true => evaluate(&df::cast(Typed::null(&renamed)?.expr, to.clone())).is_ok(),
+        false => can_cast_types(&from, to),
+    };
+    if !fits {
         bail!("a value of type {} cannot become {}", sql_type(&from), sql_type(to));
     }
-    if to.is_decimal() {
+    if renamed != from {
+        value = Typed::of_kernel(&kernels::RENAME_FIELDS, vec![value, Typed::null(&renamed)?]);
+    } else if to.is_decimal() {
         value = decimal::exact(&value).unwrap_or(value);
     } else if from.is_string() && is_time(to) {
         // Unlike Arrow, these read a time that is cut short, as in '2025-03'.
@@ -120,11 +126,14 @@ fn wider(a: &DataType, b: &DataType, text: Text) -> Option<DataType> {
     if let (true, Some(a), Some(b)) = (either(DataType::is_decimal), Digits::of(a), Digits::of(b)) {
         return Some(a.covering(b).data_type());
     }
-    if let (DataType::List(a), DataType::List(b)) = (a, b) {
-        return Some(DataType::new_list(wider(a.data_type(), b.data_type(), text)?, true));
-    }
-    match text {
-        Text::IsParsed => comparison_coercion(a, b),
-        Text::Wins => type_union_coercion(a, b),
+    let inner = |a: &DataType, b: &DataType| wider(a, b, text);
+    match (a, b) {
+        (DataType::List(a), DataType::List(b)) => {
+            Some(DataType::new_list(inner(a.data_type(), b.data_type())?, true))
+        }
+        (DataType::Struct(a), DataType::Struct(b)) => nested::common_struct(a, b, inner),
+        (DataType::Map(a, _), DataType::Map(b, _)) => nested::common_map(a, b, inner),
+        _ if text == Text::IsParsed => comparison_coercion(a, b),
+        _ => type_union_coercion(a, b),
     }
 }

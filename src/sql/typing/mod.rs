@@ -8,6 +8,7 @@ mod calls;
 mod comparison;
 mod conversion;
 mod decimal;
+mod nested;
 mod time;
 
 use std::sync::{Arc, LazyLock};

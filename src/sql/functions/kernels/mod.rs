@@ -10,6 +10,7 @@ mod times;
 use std::hash::{Hash, Hasher};
 
 use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::Result as DfResult;
 use datafusion::logical_expr::{
@@ -46,6 +47,14 @@ pub static SOLE_VALUE: Kernel = Kernel {
     },
 };
 
+/// `(value, NULL)`: the value, with the names that the fields have in the type of the NULL.
+pub static RENAME_FIELDS: Kernel = Kernel {
+    name: "rename_fields",
+    result: |types| types[1].clone(),
+    // Unlike DataFusion's cast, Arrow's pairs fields by position if their names differ.
+    body: |args| Ok(cast(&args.array(0)?, args.array(1)?.data_type())?),
+};
+
 impl Kernel {
     pub fn udf(&'static self) -> ScalarUDF {
         ScalarUDF::new_from_impl(Declared {
@@ -59,6 +68,7 @@ impl Kernel {
     pub fn named(name: &str) -> Option<ScalarUDF> {
         let all = [
             &SOLE_VALUE,
+            &RENAME_FIELDS,
             &SORT_KEY,
             &VALUE_OF_SORT_KEY,
             &SHIFT_COUNT,
