@@ -172,11 +172,11 @@ impl Binder<'_> {
                     vec![typing::cast(args.remove(0), &digits.wide_type())?],
                     modifiers,
                 )?;
-                let total = Typed::of_kernel(&kernels::WITHIN_PRECISION, vec![total]);
-                match first {
-                    DataType::Decimal128(_, scale) => typing::cast(total, &DataType::Decimal128(38, scale)),
-                    _ => Ok(total),
-                }
+                let result_type = match first {
+                    DataType::Decimal128(_, scale) => DataType::Decimal128(38, scale),
+                    _ => total.data_type.clone(),
+                };
+                Ok(Typed::of_kernel(&kernels::WITHIN_PRECISION, vec![total, Typed::null(&result_type)?]))
             }
             // It cuts an average or a median of decimals short.
             ("avg", Some(digits)) => {

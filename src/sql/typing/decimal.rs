@@ -119,7 +119,12 @@ pub fn arithmetic((left, a): (Typed, Digits), op: Operator, (right, b): (Typed, 
     let computed = super::by_signature(operands, |it| Ok(binary_expr(it[0].clone(), op, it[1].clone())))?;
     // Arrow notices only when the bits run out, which is a little after the digits do.
     let may_overflow = result.precision() > if is_narrow { NARROW } else { WIDE };
-    Ok(if may_overflow { Typed::of_kernel(&kernels::WITHIN_PRECISION, vec![computed]) } else { computed })
+    let declared = Typed::null(&computed.data_type)?;
+    Ok(if may_overflow {
+        Typed::of_kernel(&kernels::WITHIN_PRECISION, vec![computed, declared])
+    } else {
+        computed
+    })
 }
 
 fn quotient((dividend, a): (Typed, Digits), (divisor, b): (Typed, Digits)) -> Result<Typed> {

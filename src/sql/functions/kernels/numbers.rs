@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{
     Array, ArrayRef, AsArray, Decimal256Array, Float32Array, Float64Array, Int64Array, make_array,
 };
+use arrow::compute::{CastOptions, cast_with_options};
 use arrow::compute::{binary, try_binary};
 use arrow::datatypes::{
     DECIMAL256_MAX_PRECISION, DataType, Decimal128Type, Decimal256Type, Float32Type, Float64Type, Int64Type,
@@ -73,12 +74,17 @@ pub static DECIMAL_QUOTIENT: Kernel = Kernel {
     },
 };
 
-/// A decimal as it is, or an error if it has more digits than its type.
+/// `(decimal, NULL)`: the decimal in the type of the NULL, or an error if it has more digits than that.
 pub static WITHIN_PRECISION: Kernel = Kernel {
     name: "within_precision",
-    result: |types| types[0].clone(),
+    result: |types| types[1].clone(),
     body: |args| {
-        let values = args.array(0)?;
+        let wanted = args.array(1)?.data_type().clone();
+        let overflow = |_| {
+            invalid!("decimal overflow: the result does not fit {}; CAST to DOUBLE first", sql_type(&wanted))
+        };
+        let strictly = CastOptions { safe: false, ..CastOptions::default() };
+        let values = cast_with_options(&args.array(0)?, &wanted, &strictly).map_err(overflow)?;
         let checked = match *values.data_type() {
             DataType::Decimal128(digits, _) => {
                 values.as_primitive::<Decimal128Type>().validate_decimal_precision(digits)
@@ -87,12 +93,6 @@ pub static WITHIN_PRECISION: Kernel = Kernel {
                 values.as_primitive::<Decimal256Type>().validate_decimal_precision(digits)
             }
             _ => Ok(()),
-        };
-        let overflow = |_| {
-            invalid!(
-                "decimal overflow: the result does not fit {}; CAST to DOUBLE first",
-                sql_type(values.data_type())
-            )
         };
         checked.map_err(overflow)?;
         Ok(values)
