@@ -26,7 +26,7 @@ use super::codec::{Codec, runtime_on};
 use super::scan::PlainScan;
 use crate::error::{Error, Result, damaged, invalid};
 use crate::scan::SegmentTable;
-use crate::sql::{SubplanTable, without_needless_guards};
+use crate::sql::{SubplanTable, without_needless_screens};
 use crate::storage::Stores;
 
 /// The steps that give the same rows when each partition runs in another process. A union is not
@@ -88,7 +88,7 @@ impl Cluster {
         let runtime = runtime_on(&stores).build_arc()?;
         state = SessionStateBuilder::new_from_existing(state).with_runtime_env(runtime).build();
         let plan = match state.query_planner().create_physical_plan(&plain.data, &state).await {
-            Ok(plan) => without_needless_guards(plan)?,
+            Ok(plan) => without_needless_screens(plan)?,
             Err(cause) => {
                 return Ok(Err(format!("it cannot be planned for executors ({})", Error::from(cause))));
             }

@@ -40,6 +40,14 @@ GROUP_ONLY_AGGREGATES: dict[Type, list[Operator]] = {
     ],
 }
 
+# DuckDB sums integers to a HUGEINT, which would spread to whatever it meets. It sums decimals to 38 digits, and then
+# rounds whatever they meet to their scale.
+DUCKDB_RESULTS = {
+    Type.INTEGER: "CAST({0} AS BIGINT)",
+    Type.DECIMAL: "({0} + 0::DECIMAL(11, 10))",
+    Type.WIDE_DECIMAL: "({0} + 0::DECIMAL(11, 10))",
+}
+
 FRAME_BOUNDS = (
     "UNBOUNDED PRECEDING",
     "2 PRECEDING",
@@ -59,8 +67,7 @@ class WindowCall:
 
 
 def typed_call(call: Node, type: Type) -> Node:
-    """Gives a call its type. DuckDB sums integers to a HUGEINT, which would spread to whatever it meets."""
-    return sql("{0}", call, type=type, duckdb="CAST({0} AS BIGINT)" if type is Type.INTEGER else None)
+    return sql("{0}", call, type=type, duckdb=DUCKDB_RESULTS.get(type))
 
 
 class AggregateGenerator(ExpressionGenerator):

@@ -161,7 +161,11 @@ impl Binder<'_> {
             ("string_agg", _) if args.get(1).is_some_and(|separator| separator.constant().is_none()) => {
                 bail!("the separator of string_agg must be a constant")
             }
-            ("string_agg", _) if !first.is_string() && !modifiers.is_distinct => {
+            // It cannot have two orders in one query.
+            ("string_agg", _) if args.len() <= 2 && !modifiers.order_by.is_empty() => {
+                self.joined_in_order(args, modifiers)
+            }
+            ("string_agg", _) if !first.is_string() => {
                 args[0] = typing::cast(args[0].clone(), &DataType::Utf8)?;
                 self.accumulate(name, args, modifiers)
             }
@@ -195,6 +199,24 @@ impl Binder<'_> {
         }
     }
 
+    /// `string_agg` by way of an array of the values that are not NULL.
+    fn joined_in_order(&mut self, mut args: Vec<Typed>, modifiers: &Modifiers) -> Result<Typed> {
+        let separator = args.get(1).map_or(Some(",".into()), Typed::constant_text).unwrap_or_default();
+        let value = args.remove(0);
+        let is_present = value.repeated()?.expr.is_not_null();
+        let filter = match &modifiers.filter {
+            Some(filter) => datafusion::logical_expr::when(filter.clone(), is_present).end()?,
+            None => is_present,
+        };
+        let values = self.accumulate(
+            "array_agg",
+            vec![value],
+            &Modifiers { filter: Some(filter), ..modifiers.clone() },
+        )?;
+        let texts = typing::cast(values, &DataType::new_list(DataType::Utf8, true))?;
+        self.call_named("array_to_string", vec![texts, Typed::literal(separator.as_str())])
+    }
+
     /// With no values the sum is NULL, so nothing is divided by 0.
     fn average(&mut self, value: Typed, modifiers: &Modifiers) -> Result<Typed> {
         let count = self.accumulate("count", vec![value.repeated()?], modifiers)?;
@@ -211,7 +233,7 @@ impl Binder<'_> {
     /// Notes one call in its query's scope, and returns the column for its result.
     fn accumulate(&mut self, name: &str, args: Vec<Typed>, modifiers: &Modifiers) -> Result<Typed> {
         let function = self.aggregate_named(name)?;
-        let Modifiers { is_distinct, filter, order_by, nulls, over, levels_out } = modifiers.clone();
+        let Modifiers { is_distinct, filter, mut order_by, nulls, over, levels_out } = modifiers.clone();
         let build = |args| {
             Expr::AggregateFunction(AggregateFunction::new_udf(
                 function.clone(),
@@ -222,12 +244,21 @@ impl Binder<'_> {
                 None,
             ))
         };
+        if is_distinct && order_by.iter().any(|key| args.first().is_none_or(|arg| arg.expr != key.expr)) {
+            bail!(
+                "an aggregate with DISTINCT can be ordered only by its argument; select the distinct rows in a subquery"
+            );
+        }
         let mut args = coerced_arguments(name, args, build)?;
         if let Some(filter) = &filter {
-            // An argument must not fail on a row that the filter leaves out.
-            for arg in args.iter_mut().filter(|arg| Col::of(arg).is_none() && !columns_in(arg).is_empty()) {
-                *arg = datafusion::logical_expr::when(filter.clone(), arg.clone()).end()?;
+            // An operand must not fail on a row that the filter leaves out.
+            let operands = args.iter_mut().chain(order_by.iter_mut().map(|key| &mut key.expr));
+            for operand in operands.filter(|it| Col::of(it).is_none() && !columns_in(it).is_empty()) {
+                *operand = datafusion::logical_expr::when(filter.clone(), operand.clone()).end()?;
             }
+        }
+        if is_distinct {
+            order_by = order_by.iter().take(1).map(|key| key.with_expr(args[0].clone())).collect();
         }
         if let Some(over) = over {
             return self.aggregate_over(function, args, over, modifiers);

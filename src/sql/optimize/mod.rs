@@ -3,11 +3,13 @@
 //! A rule is listed here only if the oracle in `tests/oracle` has not seen it change an answer. Each
 //! fault that keeps one out has a test in `upstream.rs`, which fails once DataFusion has mended it.
 
+mod dependencies;
 mod fallible;
+mod guards;
 mod join_keys;
+mod screen;
 mod sharing;
 mod simplify;
-mod uniqueness;
 #[cfg(test)]
 mod upstream;
 
@@ -24,17 +26,16 @@ use datafusion::optimizer::eliminate_outer_join::EliminateOuterJoin;
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::optimize_unions::OptimizeUnions;
 use datafusion::optimizer::propagate_empty_relation::PropagateEmptyRelation;
-use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::push_down_limit::PushDownLimit;
-use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
 use datafusion::optimizer::{Optimizer, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 
-pub use simplify::simplify;
 #[cfg(feature = "cluster")]
-pub use uniqueness::without_needless_guards;
+pub use screen::without_needless_screens;
+pub use simplify::simplify;
 
 use super::plan::QueryPlan;
 use crate::error::Result;
@@ -62,21 +63,31 @@ fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
         Arc::new(PropagateEmptyRelation::new()),
         Arc::new(EliminateOuterJoin::new()),
         Arc::new(PushDownLimit::new()),
-        Arc::new(PushDownFilter::new()),
+        Arc::new(guards::PushFilters),
         Arc::new(fallible::GuardFallible),
-        Arc::new(SingleDistinctToGroupBy::new()),
+        Arc::new(guards::GroupByDistinctOperand),
         Arc::new(CommonSubexprEliminate::new()),
         // Only the next rule reads them, and any rule can bring them back.
-        Arc::new(uniqueness::ForgetDependencies),
+        Arc::new(dependencies::ForgetDependencies),
         Arc::new(OptimizeProjections::new()),
     ]
 }
 
-/// DataFusion's rules for physical plans, with lakesh's own before the one that leaves out sorts.
+/// DataFusion's rules for physical plans, with lakesh's own around the one that leaves out sorts.
 pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
-    let mut rules = PhysicalOptimizer::new().rules;
-    let sorting = rules.iter().position(|rule| rule.name() == EnsureRequirements::new().name());
-    rules.insert(sorting.unwrap_or(0), Arc::new(uniqueness::ForgetUniqueness));
+    let mut rules: Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> = Vec::new();
+    for rule in PhysicalOptimizer::new().rules {
+        // Run again, it fails on a filter into which its first run has put a projection.
+        let is_repeat = rule.name() == ProjectionPushdown::new().name()
+            && rules.iter().any(|earlier| earlier.name() == rule.name());
+        if rule.name() == EnsureRequirements::new().name() {
+            rules.push(Arc::new(screen::AddScreens));
+            rules.push(rule);
+            rules.push(Arc::new(screen::RemoveIdleScreens));
+        } else if !is_repeat {
+            rules.push(rule);
+        }
+    }
     rules
 }
 

@@ -37,7 +37,7 @@ async fn join_keys_is_needed_for_null_safe_joins() {
 }
 
 #[tokio::test]
-async fn uniqueness_is_needed_for_a_second_sort() {
+async fn screen_is_needed_for_a_second_sort() {
     // The answer is 1, 2 and NULL.
     let groups = "SELECT count(*) AS n, a FROM t GROUP BY a ORDER BY n LIMIT 10";
     let query = format!("SELECT a FROM (SELECT * FROM ({groups}) ORDER BY n, a LIMIT 5)");
@@ -45,11 +45,37 @@ async fn uniqueness_is_needed_for_a_second_sort() {
 }
 
 #[tokio::test]
-async fn uniqueness_is_needed_for_groups_of_groups() {
+async fn dependencies_is_needed_for_groups_of_groups() {
     // There are three values of `a` and three of `b`, so the answer is 9.
     let pairs = "SELECT x.a, y.b FROM (SELECT a FROM t GROUP BY a) x, t y GROUP BY x.a, y.b";
     assert_eq!(
         answer(&format!("SELECT count(*) FROM (SELECT a, b FROM ({pairs}) GROUP BY a, b)")).await,
         ["3"]
     );
+}
+
+#[tokio::test]
+async fn screen_is_needed_for_outer_joins() {
+    // The answer is NULL, NULL and 0.
+    let query = "SELECT k FROM t LEFT JOIN (SELECT a, 0 AS k FROM t WHERE a = 1) u USING (a) ORDER BY k DESC";
+    assert_ne!(answer(query).await, ["", "", "0"]);
+}
+
+#[tokio::test]
+async fn screen_is_needed_for_joins_of_sorted_rows() {
+    // The answer is 0, 0, 1 and 1.
+    let sorted = |key| format!("(SELECT {key} AS k, value / 9 AS z FROM range(2) ORDER BY k LIMIT 9)");
+    let query = format!(
+        "SELECT x.k FROM {} x JOIN {} y USING (z) ORDER BY y.k, x.k",
+        sorted("value + 0"),
+        sorted("value / 2")
+    );
+    assert_eq!(answer(&query).await, ["0", "1", "0", "1"]);
+}
+
+#[tokio::test]
+async fn guards_is_needed_for_totals() {
+    // No row passes.
+    let query = "SELECT count(*) FROM t HAVING random() < 0";
+    assert_eq!(answer(query).await, ["0"]);
 }

@@ -242,8 +242,11 @@ pub fn sort(input: LogicalPlan, keys: &[SortExpr]) -> Result<LogicalPlan> {
 
 /// The `fetch` rows that follow the first `skip`, in the order of `keys`.
 pub fn limit(input: LogicalPlan, keys: &[SortExpr], skip: i64, fetch: Option<i64>) -> Result<LogicalPlan> {
-    // DataFusion's sort cannot keep no rows.
-    let keys = if fetch == Some(0) { &[] } else { keys };
+    // DataFusion's sorts and aggregations cannot keep no rows.
+    if fetch == Some(0) {
+        let schema = input.schema().clone();
+        return Ok(LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema }));
+    }
     Ok(LogicalPlan::Limit(Limit {
         skip: Some(Box::new(lit(skip))),
         fetch: fetch.map(|rows| Box::new(lit(rows))),

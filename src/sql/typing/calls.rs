@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
-use datafusion::logical_expr::{Expr, Operator, ScalarUDF};
+use datafusion::logical_expr::{self as df, Expr, Operator, ScalarUDF};
 
 use super::decimal::Digits;
 use super::time::{is_point, is_span, zoneless_type};
@@ -92,7 +92,9 @@ pub fn call(
         }
         ("nullif" | "make_array", _) => plain(unify(args, Text::IsParsed, name)?)?,
         ("ceil" | "floor" | "round", [number, ..]) if number.data_type.is_decimal() => {
-            plain(with_room_to_round(args)?)?
+            // Its scale is smaller if the places are a literal, which the optimizer may yet make them.
+            let rounded = plain(with_room_to_round(args)?.into_iter().map(Typed::folded).collect())?;
+            Typed::new(df::cast(rounded.expr, rounded.data_type.clone()), rounded.data_type).folded()
         }
         ("round", [number, digits]) if number.data_type.is_floating() && digits.data_type.is_integer() => {
             let operands =

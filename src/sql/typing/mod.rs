@@ -129,6 +129,12 @@ pub fn by_signature(operands: Vec<Typed>, build: impl FnOnce(Vec<Expr>) -> DfRes
         None => Col::new(&at.to_string(), &operand.data_type).expr(),
     };
     let step = coerce(build(operands.iter().enumerate().map(stand_in).collect())?)?;
+    // Some functions want a literal, and would not know one inside a cast. It may decide their type.
+    let step = step.transform_up(|part| {
+        let folded = matches!(part, Expr::Cast(_)).then(|| fold_step(&part)).flatten();
+        Ok(Transformed::yes(folded.map_or(part.unalias(), lit)))
+    });
+    let step = step?.data;
     let data_type = step.get_type(&DFSchema::empty())?;
 
     let position = |part: &Expr| Col::of(part)?.name().parse::<usize>().ok();
@@ -139,11 +145,7 @@ pub fn by_signature(operands: Vec<Typed>, build: impl FnOnce(Vec<Expr>) -> DfRes
     })?;
     let mut operands = operands;
     let whole = step.transform_up(|part| {
-        let Some(at) = position(&part) else {
-            // Some functions want a literal, and would not know one inside a cast.
-            let folded = matches!(part, Expr::Cast(_)).then(|| fold_step(&part)).flatten();
-            return Ok(Transformed::yes(folded.map_or(part.unalias(), lit)));
-        };
+        let Some(at) = position(&part) else { return Ok(Transformed::no(part)) };
         uses[at] -= 1;
         Ok(Transformed::yes(match uses[at] {
             0 => std::mem::take(&mut operands[at].expr),

@@ -1,0 +1,244 @@
+//! Screens off what a physical plan knows of its rows, where DataFusion would carry it too far.
+//!
+//! It leaves out a sort or a repartitioning that it takes to be needless, so a false fact gives a wrong answer.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Constraints, JoinType, Result, Statistics};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::execution_plan::CardinalityEffect;
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// Where a screen stands, which decides what it hides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Place {
+    /// Unique columns are noted by position, and a projection moves the columns but not the note.
+    /// The notes came in with <https://github.com/apache/datafusion/pull/14111>.
+    AfterGroups,
+    /// A join's rows are taken to be sorted by one side's keys and then the other's, even if the first have ties.
+    JoinInput,
+    /// What is constant on one side of an outer join is taken to stay so among the NULLs that it adds.
+    PaddedJoinInput,
+    /// All that holds of a key is taken to hold in the sets that have NULL for it.
+    AfterGroupingSets,
+    /// Keys that are known to be equal are merged into one, and the sort by that one is then found lacking.
+    WindowInput,
+}
+
+/// Runs before the rule that places sorts and repartitionings.
+#[derive(Debug)]
+pub struct AddScreens;
+
+impl PhysicalOptimizerRule for AddScreens {
+    fn name(&self) -> &str {
+        "add_screens"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+        Ok(plan.transform_up(with_screens)?.data)
+    }
+}
+
+fn with_screens(step: Plan) -> Result<Transformed<Plan>> {
+    if let Some(aggregate) = step.downcast_ref::<AggregateExec>() {
+        let place = match aggregate.mode() {
+            AggregateMode::Partial if aggregate.group_expr().has_grouping_set() => Place::AfterGroupingSets,
+            AggregateMode::Partial => return Ok(Transformed::no(step)),
+            _ => Place::AfterGroups,
+        };
+        return Screen::over(step, place).map(Transformed::yes);
+    }
+    if step.is::<BoundedWindowAggExec>() || step.is::<WindowAggExec>() {
+        return step.map_children(|input| Screen::over(input, Place::WindowInput).map(Transformed::yes));
+    }
+    let Some(kind) = join_type(&step) else { return Ok(Transformed::no(step)) };
+    let place = |padded_by| match kind == padded_by || kind == JoinType::Full {
+        true => Place::PaddedJoinInput,
+        false => Place::JoinInput,
+    };
+    // The left input is padded by a right join, and the right one by a left join.
+    let mut padded_by = JoinType::Right;
+    step.map_children(|input| {
+        let screen = Screen::over(input, place(padded_by));
+        padded_by = JoinType::Left;
+        screen.map(Transformed::yes)
+    })
+}
+
+fn join_type(step: &Plan) -> Option<JoinType> {
+    let by_hash = step.downcast_ref::<HashJoinExec>().map(|join| *join.join_type());
+    let by_loops = step.downcast_ref::<NestedLoopJoinExec>().map(|join| *join.join_type());
+    let by_merging = step.downcast_ref::<SortMergeJoinExec>().map(SortMergeJoinExec::join_type);
+    by_hash.or(by_loops).or(by_merging)
+}
+
+/// Runs after that rule. A screen that has nothing to hide would only stand in the way of later ones.
+#[derive(Debug)]
+pub struct RemoveIdleScreens;
+
+impl PhysicalOptimizerRule for RemoveIdleScreens {
+    fn name(&self) -> &str {
+        "remove_idle_screens"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+        remove_screens(plan, Screen::is_idle)
+    }
+}
+
+/// For executors, which do not know screens. Uniqueness and order mislead only where there are two sorts.
+#[cfg(feature = "cluster")]
+pub fn without_needless_screens(plan: Plan) -> Result<Plan> {
+    let mut sorts = 0;
+    plan.apply(|step| {
+        sorts += usize::from(step.name().starts_with("SortExec"));
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    remove_screens(plan, |screen| match screen.place {
+        Place::AfterGroups | Place::JoinInput => sorts < 2,
+        Place::PaddedJoinInput | Place::AfterGroupingSets => false,
+        Place::WindowInput => true,
+    })
+}
+
+fn remove_screens(plan: Plan, is_needless: impl Fn(&Screen) -> bool) -> Result<Plan> {
+    let bare = plan.transform_up(|step| match step.downcast_ref::<Screen>() {
+        Some(screen) if is_needless(screen) => Ok(Transformed::yes(screen.input.clone())),
+        _ => Ok(Transformed::no(step)),
+    });
+    Ok(bare?.data)
+}
+
+/// Passes on the rows of its input, with less said about them.
+#[derive(Debug)]
+struct Screen {
+    input: Plan,
+    place: Place,
+    properties: Arc<PlanProperties>,
+}
+
+impl Screen {
+    fn over(input: Plan, place: Place) -> Result<Plan> {
+        let all = PlanProperties::clone(input.properties());
+        let mut facts = EquivalenceProperties::new(input.schema());
+        let properties = match place {
+            Place::AfterGroups => all.with_constraints(Constraints::default()),
+            Place::JoinInput | Place::PaddedJoinInput => {
+                // Equal columns stay so, and spare a repartitioning for the next join.
+                for class in all.eq_properties.eq_group().iter() {
+                    let columns: Vec<_> = class.iter().filter(|it| it.is::<Column>()).collect();
+                    for pair in columns.windows(2) {
+                        facts.add_equal_conditions(pair[0].clone(), pair[1].clone())?;
+                    }
+                }
+                all.with_eq_properties(facts)
+            }
+            Place::WindowInput => {
+                facts.add_orderings(all.eq_properties.oeq_class().clone());
+                all.with_eq_properties(facts)
+            }
+            Place::AfterGroupingSets => {
+                let partitions = Partitioning::UnknownPartitioning(all.partitioning.partition_count());
+                all.with_eq_properties(facts).with_partitioning(partitions)
+            }
+        };
+        Ok(Arc::new(Self { input, place, properties: Arc::new(properties) }))
+    }
+
+    fn is_idle(&self) -> bool {
+        let facts = &self.input.properties().eq_properties;
+        let is_unordered = facts.oeq_class().is_empty();
+        let only_equates_columns = facts.constants().is_empty()
+            && facts.eq_group().iter().all(|class| class.iter().all(|it| it.is::<Column>()));
+        match self.place {
+            Place::AfterGroups => false,
+            Place::JoinInput => is_unordered,
+            Place::WindowInput => facts.eq_group().is_empty(),
+            Place::PaddedJoinInput => is_unordered && only_equates_columns,
+            Place::AfterGroupingSets => is_unordered && facts.eq_group().is_empty(),
+        }
+    }
+}
+
+impl ExecutionPlan for Screen {
+    fn name(&self) -> &'static str {
+        "Screen"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        mut inputs: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Self::over(inputs.remove(0), self.place)
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        self.input.execute(partition, context)
+    }
+
+    /// Said falsely, so that no sort is moved below this step, where it would be left out.
+    fn maintains_input_order(&self) -> Vec<bool> {
+        vec![false]
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false]
+    }
+
+    fn cardinality_effect(&self) -> CardinalityEffect {
+        CardinalityEffect::Equal
+    }
+
+    fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
+        vec![ChildStats::At(partition)]
+    }
+
+    fn statistics_from_inputs(
+        &self,
+        inputs: &[Arc<Statistics>],
+        _: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        Ok(inputs[0].clone())
+    }
+}
+
+impl DisplayAs for Screen {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
