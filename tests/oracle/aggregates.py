@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from expressions import ExpressionGenerator, Scope
-from operators import Operator
+from operators import Operator, at_full_scale
 from tree import EMPTY, Node, Type, clauses, joined, optional, sql
 
 DIRECTIONS = ("", "", " DESC", " DESC", " NULLS FIRST", " DESC NULLS LAST")
@@ -40,12 +40,11 @@ GROUP_ONLY_AGGREGATES: dict[Type, list[Operator]] = {
     ],
 }
 
-# DuckDB sums integers to a HUGEINT, which would spread to whatever it meets. It sums decimals to 38 digits, and then
-# rounds whatever they meet to their scale.
+# DuckDB sums integers to a HUGEINT, which would spread to whatever it meets.
 DUCKDB_RESULTS = {
     Type.INTEGER: "CAST({0} AS BIGINT)",
-    Type.DECIMAL: "({0} + 0::DECIMAL(11, 10))",
-    Type.WIDE_DECIMAL: "({0} + 0::DECIMAL(11, 10))",
+    Type.DECIMAL: at_full_scale("{0}"),
+    Type.WIDE_DECIMAL: at_full_scale("{0}"),
 }
 
 FRAME_BOUNDS = (

@@ -40,6 +40,11 @@ class Operator:
         self.duckdb_template = duckdb
 
 
+def at_full_scale(template: str) -> str:
+    """If a decimal has 38 digits and few places, DuckDB rounds whatever it meets to those places."""
+    return f"({template} + 0::DECIMAL(11, 10))"
+
+
 COMPARISON = ("=", "=", "<>", "<", "<=", ">", ">=")
 DISTINCTNESS = ("IS DISTINCT FROM", "IS NOT DISTINCT FROM")
 CONNECTIVE = ("AND", "OR")
@@ -202,8 +207,8 @@ OPERATORS: dict[Type, list[Operator]] = {
         Operator("({0} {1} {2})", DECIMAL, ("+", "-", "*"), Leaf(INTEGER)),
         Operator("({0} {1})", DECIMAL, ("* 0", "* 1", "% 1", "% 0.25")),
         Operator("(-{0})", DECIMAL),
-        Operator("{0}({1})", (*ROUNDING, "abs"), DECIMAL),
-        Operator("round({0}, {1})", DECIMAL, ("0", "1", "2")),
+        Operator("{0}({1})", (*ROUNDING, "abs"), DECIMAL, duckdb=at_full_scale("{0}({1})")),
+        Operator("round({0}, {1})", DECIMAL, ("0", "1", "2"), duckdb=at_full_scale("round({0}, {1})")),
         Operator("COALESCE({0}, {1})", DECIMAL, FRACTION),
         Operator("CAST({0} AS DECIMAL(14, {1}))", DECIMAL, ("0", "1", "4")),
         Operator("CAST({0} AS DECIMAL(12, 2))", INTEGER),
@@ -212,8 +217,8 @@ OPERATORS: dict[Type, list[Operator]] = {
         Operator("({0} {1} {2})", WIDE_DECIMAL, SIGN, WIDE_DECIMAL),
         Operator("({0} {1} {2})", WIDE_DECIMAL, SIGN, LONG_FRACTION),
         Operator("({0} * {1})", Leaf(WIDE_DECIMAL), ("2", "0.5", "1.1"), duckdb="(({0} + 0::DECIMAL(19, 0)) * {1})"),
-        Operator("{0}({1})", ROUNDING, WIDE_DECIMAL),
-        Operator("round({0}, 1)", WIDE_DECIMAL),
+        Operator("{0}({1})", ROUNDING, WIDE_DECIMAL, duckdb=at_full_scale("{0}({1})")),
+        Operator("round({0}, 1)", WIDE_DECIMAL, duckdb=at_full_scale("round({0}, 1)")),
         Operator("CAST({0} AS DECIMAL(22, 2))", WIDE_INTEGER),
     ],
     STRING: [

@@ -161,6 +161,10 @@ impl Binder<'_> {
             ("string_agg", _) if args.get(1).is_some_and(|separator| separator.constant().is_none()) => {
                 bail!("the separator of string_agg must be a constant")
             }
+            // It may be turned around to suit another call's order, and with DISTINCT it then stays so.
+            ("array_agg", _) if modifiers.is_distinct && !modifiers.order_by.is_empty() => {
+                self.distinct_in_order(args, modifiers)
+            }
             // It cannot have two orders in one query.
             ("string_agg", _) if args.len() <= 2 && !modifiers.order_by.is_empty() => {
                 self.joined_in_order(args, modifiers)
@@ -199,6 +203,20 @@ impl Binder<'_> {
         }
     }
 
+    fn distinct_in_order(&mut self, args: Vec<Typed>, modifiers: &Modifiers) -> Result<Typed> {
+        if modifiers.order_by.iter().any(|key| key.expr != args[0].expr) {
+            bail!(
+                "an aggregate with DISTINCT can be ordered only by its argument; select the distinct rows in a subquery"
+            );
+        }
+        let key = &modifiers.order_by[0];
+        let direction = Typed::literal(if key.asc { "ASC" } else { "DESC" });
+        let nulls = Typed::literal(if key.nulls_first { "NULLS FIRST" } else { "NULLS LAST" });
+        let values =
+            self.accumulate("array_agg", args, &Modifiers { order_by: Vec::new(), ..modifiers.clone() })?;
+        self.call_named("array_sort", vec![values, direction, nulls])
+    }
+
     /// `string_agg` by way of an array of the values that are not NULL.
     fn joined_in_order(&mut self, mut args: Vec<Typed>, modifiers: &Modifiers) -> Result<Typed> {
         let separator = args.get(1).map_or(Some(",".into()), Typed::constant_text).unwrap_or_default();
@@ -208,7 +226,7 @@ impl Binder<'_> {
             Some(filter) => datafusion::logical_expr::when(filter.clone(), is_present).end()?,
             None => is_present,
         };
-        let values = self.accumulate(
+        let values = self.aggregate(
             "array_agg",
             vec![value],
             &Modifiers { filter: Some(filter), ..modifiers.clone() },
@@ -244,11 +262,6 @@ impl Binder<'_> {
                 None,
             ))
         };
-        if is_distinct && order_by.iter().any(|key| args.first().is_none_or(|arg| arg.expr != key.expr)) {
-            bail!(
-                "an aggregate with DISTINCT can be ordered only by its argument; select the distinct rows in a subquery"
-            );
-        }
         let mut args = coerced_arguments(name, args, build)?;
         if let Some(filter) = &filter {
             // An operand must not fail on a row that the filter leaves out.
@@ -256,9 +269,6 @@ impl Binder<'_> {
             for operand in operands.filter(|it| Col::of(it).is_none() && !columns_in(it).is_empty()) {
                 *operand = datafusion::logical_expr::when(filter.clone(), operand.clone()).end()?;
             }
-        }
-        if is_distinct {
-            order_by = order_by.iter().take(1).map(|key| key.with_expr(args[0].clone())).collect();
         }
         if let Some(over) = over {
             return self.aggregate_over(function, args, over, modifiers);

@@ -71,7 +71,8 @@ impl Binder<'_> {
 
     pub(super) fn in_list(&mut self, sought: &ast::Expr, items: &[ast::Expr]) -> Result<Expr> {
         if row_values(sought).is_none() {
-            return typing::in_list(self.expr(sought)?, self.exprs(items)?);
+            let sought = self.expr(sought)?;
+            return typing::in_list(self.once(sought), self.exprs(items)?);
         }
         let sought = self.row(sought)?;
         let mut tests = Vec::new();

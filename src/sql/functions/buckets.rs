@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
 
 use super::kernels::micros_in;
 use super::scalar::Arguments;
-use crate::time::{Granularity, Instant, timestamp_type};
+use crate::time::{Granularity, Instant, Interval, timestamp_type};
 
 /// The units of `date_trunc`, as periods.
 const UNITS: &[(&str, &str)] = &[
@@ -72,9 +72,10 @@ impl Buckets {
             Self::Micros(stride) => times.unary(|micros| micros.saturating_sub(micros.rem_euclid(*stride))),
             Self::Calendar(granularity) => {
                 // Rows mostly come in time order, so the last bucket is nearly always the next one too.
-                let last = Cell::new(granularity.bucket(Instant::FIRST));
+                let last = Cell::new(Interval::ALL);
                 times.unary(|micros| {
-                    if !last.get().contains(Instant::from_micros(micros)) {
+                    // A time with no bucket, as may lie under a NULL, gets all of time.
+                    if last.get() == Interval::ALL || !last.get().contains(Instant::from_micros(micros)) {
                         last.set(granularity.bucket(Instant::from_micros(micros)));
                     }
                     last.get().start().micros()

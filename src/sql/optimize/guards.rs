@@ -1,11 +1,17 @@
 //! Rules of DataFusion that pay, each kept from the plans that it gets wrong.
 
+use std::sync::Arc;
+
 use datafusion::common::Result;
-use datafusion::common::tree_node::Transformed;
-use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, Filter, LogicalPlan};
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, Filter, Limit, LogicalPlan};
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::AggregateExec;
 
 use super::simplify;
 
@@ -72,5 +78,50 @@ impl OptimizerRule for GroupByDistinctOperand {
             return Ok(Transformed::no(plan));
         }
         SingleDistinctToGroupBy::new().rewrite(plan, config)
+    }
+}
+
+/// Puts each `OFFSET` that has no `LIMIT` back on its sort. If a projection between them drops a key,
+/// the physical optimizer takes the sort for needless.
+pub fn offsets_next_to_sorts(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let moved = plan.transform_down(|step| {
+        let LogicalPlan::Limit(limit @ Limit { fetch: None, .. }) = &step else {
+            return Ok(Transformed::no(step));
+        };
+        let LogicalPlan::Projection(projection) = limit.input.as_ref() else {
+            return Ok(Transformed::no(step));
+        };
+        let mut projection = projection.clone();
+        projection.input = Arc::new(LogicalPlan::Limit(Limit { input: projection.input, ..limit.clone() }));
+        Ok(Transformed::yes(LogicalPlan::Projection(projection)))
+    });
+    Ok(moved?.data)
+}
+
+/// A `DISTINCT` under a `LIMIT` is told to stop early. If its rows later turn out to be sorted, it
+/// fails, so this rule lets it run to the end.
+#[derive(Debug)]
+pub struct FinishSortedDistinct;
+
+impl PhysicalOptimizerRule for FinishSortedDistinct {
+    fn name(&self) -> &str {
+        "finish_sorted_distinct"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+
+    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+        let unlimited = plan.transform_up(|step| {
+            let Some(groups) = step.downcast_ref::<AggregateExec>() else { return Ok(Transformed::no(step)) };
+            let stops_early = groups.aggr_expr().is_empty()
+                && groups.limit_options().is_some_and(|limit| limit.descending.is_none());
+            if stops_early && !groups.is_unordered_unfiltered_group_by_distinct() {
+                return Ok(Transformed::yes(Arc::new(groups.with_new_limit_options(None))));
+            }
+            Ok(Transformed::no(step))
+        });
+        Ok(unlimited?.data)
     }
 }

@@ -88,6 +88,7 @@ pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
             rules.push(rule);
         }
     }
+    rules.push(Arc::new(guards::FinishSortedDistinct));
     rules
 }
 
@@ -103,7 +104,10 @@ pub fn optimize(plan: &QueryPlan, state: &SessionState, use_rules: bool) -> Resu
     let optimize_plan = |plan: LogicalPlan| {
         let analyzed = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
         let optimized = optimizer.optimize(analyzed, state, |_, _| {})?;
-        if use_rules { join_keys::add_null_safe_keys(optimized) } else { Ok(optimized) }
+        if !use_rules {
+            return Ok(optimized);
+        }
+        join_keys::add_null_safe_keys(guards::offsets_next_to_sorts(optimized)?)
     };
     sharing::optimize_all(plan.clone(), optimize_plan)
 }

@@ -16,7 +16,8 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::union::UnionExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, WindowExpr};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -35,6 +36,10 @@ enum Place {
     AfterGroupingSets,
     /// Keys that are known to be equal are merged into one, and the sort by that one is then found lacking.
     WindowInput,
+    /// Over rows in the opposite order a window is turned around, which not every function bears.
+    OrderedWindowInput,
+    /// If a projection that copies a key is moved into the parts of a union, they are sorted by the wrong copy.
+    AfterUnion,
 }
 
 /// Runs before the rule that places sorts and repartitionings.
@@ -64,8 +69,13 @@ fn with_screens(step: Plan) -> Result<Transformed<Plan>> {
         };
         return Screen::over(step, place).map(Transformed::yes);
     }
-    if step.is::<BoundedWindowAggExec>() || step.is::<WindowAggExec>() {
-        return step.map_children(|input| Screen::over(input, Place::WindowInput).map(Transformed::yes));
+    if step.is::<UnionExec>() {
+        return Screen::over(step, Place::AfterUnion).map(Transformed::yes);
+    }
+    if let Some(calls) = window_calls(&step) {
+        let is_ordered = calls.iter().any(|call| !call.order_by().is_empty());
+        let place = if is_ordered { Place::OrderedWindowInput } else { Place::WindowInput };
+        return step.map_children(|input| Screen::over(input, place).map(Transformed::yes));
     }
     let Some(kind) = join_type(&step) else { return Ok(Transformed::no(step)) };
     let place = |padded_by| match kind == padded_by || kind == JoinType::Full {
@@ -79,6 +89,11 @@ fn with_screens(step: Plan) -> Result<Transformed<Plan>> {
         padded_by = JoinType::Left;
         screen.map(Transformed::yes)
     })
+}
+
+fn window_calls(step: &Plan) -> Option<&[Arc<dyn WindowExpr>]> {
+    let bounded = step.downcast_ref::<BoundedWindowAggExec>().map(BoundedWindowAggExec::window_expr);
+    bounded.or(step.downcast_ref::<WindowAggExec>().map(WindowAggExec::window_expr))
 }
 
 fn join_type(step: &Plan) -> Option<JoinType> {
@@ -117,7 +132,7 @@ pub fn without_needless_screens(plan: Plan) -> Result<Plan> {
     remove_screens(plan, |screen| match screen.place {
         Place::AfterGroups | Place::JoinInput => sorts < 2,
         Place::PaddedJoinInput | Place::AfterGroupingSets => false,
-        Place::WindowInput => true,
+        Place::WindowInput | Place::OrderedWindowInput | Place::AfterUnion => true,
     })
 }
 
@@ -153,11 +168,12 @@ impl Screen {
                 }
                 all.with_eq_properties(facts)
             }
+            Place::OrderedWindowInput => all.with_eq_properties(facts),
             Place::WindowInput => {
                 facts.add_orderings(all.eq_properties.oeq_class().clone());
                 all.with_eq_properties(facts)
             }
-            Place::AfterGroupingSets => {
+            Place::AfterGroupingSets | Place::AfterUnion => {
                 let partitions = Partitioning::UnknownPartitioning(all.partitioning.partition_count());
                 all.with_eq_properties(facts).with_partitioning(partitions)
             }
@@ -171,9 +187,9 @@ impl Screen {
         let only_equates_columns = facts.constants().is_empty()
             && facts.eq_group().iter().all(|class| class.iter().all(|it| it.is::<Column>()));
         match self.place {
-            Place::AfterGroups => false,
+            Place::AfterGroups | Place::AfterUnion => false,
             Place::JoinInput => is_unordered,
-            Place::WindowInput => facts.eq_group().is_empty(),
+            Place::WindowInput | Place::OrderedWindowInput => facts.eq_group().is_empty(),
             Place::PaddedJoinInput => is_unordered && only_equates_columns,
             Place::AfterGroupingSets => is_unordered && facts.eq_group().is_empty(),
         }

@@ -113,9 +113,19 @@ pub fn compare_rows(left: Vec<Typed>, op: Operator, right: Vec<Typed>) -> Result
 
 pub fn in_list(sought: Typed, mut items: Vec<Typed>) -> Result<Expr> {
     items.push(sought);
-    let mut exprs: Vec<Expr> = unify_compared(items)?.into_iter().map(|item| item.expr).collect();
-    let sought = exprs.pop().unwrap_or_default();
-    Ok(sought.in_list(exprs, false))
+    let mut items = unify_compared(items)?;
+    let sought = items.swap_remove(items.len() - 1);
+    // DataFusion tries a list on no rows, and takes what gives one value there, as a `CASE` may, for a constant.
+    let (constants, computed): (Vec<Expr>, Vec<Expr>) =
+        items.into_iter().map(|item| item.folded().expr).partition(|item| item.as_literal().is_some());
+    let mut tests = Vec::new();
+    for item in computed {
+        tests.push(sought.repeated()?.expr.eq(item));
+    }
+    if !constants.is_empty() {
+        tests.insert(0, sought.expr.in_list(constants, false));
+    }
+    Ok(any_of(tests))
 }
 
 pub fn all_of(tests: Vec<Expr>) -> Expr {

@@ -5,7 +5,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Operator, binary_expr};
 
 use super::{Text, Typed, by_signature, cast, mismatch, unify};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::sql::functions::kernels;
 use crate::time::{is_local_time, parse_zone, timestamp_type};
 
@@ -29,6 +29,10 @@ pub fn arithmetic(left: Typed, op: Operator, right: Typed) -> Result<Typed> {
     let (a, b) = (&left.data_type, &right.data_type);
     let operands = if a.is_null() || b.is_null() {
         return Typed::null(if a.is_null() { b } else { a });
+    } else if (a, op, b) == (&DataType::Date32, Operator::Minus, &DataType::Date32) {
+        // DataFusion's estimates take the difference for an interval, and fail where it meets a number.
+        let days = |date| Ok::<_, Error>(cast(date, &DataType::Int64)?.expr);
+        return Ok(Typed::new(days(left)? - days(right)?, DataType::Int64));
     } else if (is_point(a) && is_point(b)) || (is_span(a) && is_span(b)) {
         unify(vec![left, right], Text::IsParsed, "arithmetic")?
     } else if is_point(a) && is_span(b) {

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use arrow::datatypes::Fields;
-use sqlparser::ast::{CaseWhen, Expr, Ident, Query, VisitMut, VisitorMut};
+use sqlparser::ast::{AccessExpr, CaseWhen, Expr, Ident, Query, VisitMut, VisitorMut};
 
 use super::source::{MergeSource, PRESENT};
 use crate::engine::Context;
@@ -146,6 +146,27 @@ impl VisitorMut for OneSide<'_> {
 
     fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Self::Break> {
         self.subqueries -= 1;
+        ControlFlow::Continue(())
+    }
+
+    /// In `t.tags[1].name`, the names before the bracket are one path, and `name` is no column.
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
+        let Expr::CompoundFieldAccess { root, access_chain } = expr else { return ControlFlow::Continue(()) };
+        if let Expr::Identifier(first) = root.as_ref() {
+            let mut path = vec![first.clone()];
+            while let Some(AccessExpr::Dot(Expr::Identifier(name))) = access_chain.first() {
+                path.push(name.clone());
+                access_chain.remove(0);
+            }
+            if path.len() > 1 {
+                **root = Expr::CompoundIdentifier(path);
+            }
+        }
+        for access in access_chain {
+            if let AccessExpr::Dot(Expr::Identifier(field)) = access {
+                *access = AccessExpr::Dot(build::text(&field.value));
+            }
+        }
         ControlFlow::Continue(())
     }
 

@@ -12,7 +12,7 @@ use std::hash::{Hash, Hasher};
 use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
-use datafusion::common::Result as DfResult;
+use datafusion::common::{Result as DfResult, ScalarValue};
 use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
@@ -128,6 +128,10 @@ impl ScalarUDFImpl for Declared {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DfResult<ColumnarValue> {
+        // The optimizer tries a condition on a NULL of no type, to learn whether it rejects NULLs.
+        if call.args.iter().any(|arg| arg.data_type().is_null()) && !call.return_type().is_null() {
+            return Ok(ColumnarValue::Scalar(ScalarValue::try_new_null(call.return_type())?));
+        }
         Arguments::apply(call, self.kernel.body)
     }
 }
