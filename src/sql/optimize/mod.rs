@@ -1,7 +1,7 @@
 //! The optimizer: which of DataFusion's rules run, and what stands in for the others.
 //!
-//! A rule is listed here only if the oracle in `tests/oracle` has not seen it change an answer. Each
-//! fault that keeps one out has a test in `upstream.rs`, which fails once DataFusion has mended it.
+//! A rule is listed here only if the oracle in `tests/oracle` has not seen it change an answer. The
+//! faults that keep others out have tests in `upstream.rs`, which fail once DataFusion has mended them.
 
 mod dependencies;
 mod fallible;

@@ -129,11 +129,7 @@ pub fn without_needless_screens(plan: Plan) -> Result<Plan> {
         sorts += usize::from(step.name().starts_with("SortExec"));
         Ok(TreeNodeRecursion::Continue)
     })?;
-    remove_screens(plan, |screen| match screen.place {
-        Place::AfterGroups | Place::JoinInput => sorts < 2,
-        Place::PaddedJoinInput | Place::AfterGroupingSets => false,
-        Place::WindowInput | Place::OrderedWindowInput | Place::AfterUnion => true,
-    })
+    remove_screens(plan, |screen| sorts < 2 && matches!(screen.place, Place::AfterGroups | Place::JoinInput))
 }
 
 fn remove_screens(plan: Plan, is_needless: impl Fn(&Screen) -> bool) -> Result<Plan> {
