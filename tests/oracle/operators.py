@@ -216,7 +216,12 @@ OPERATORS: dict[Type, list[Operator]] = {
     WIDE_DECIMAL: [
         Operator("({0} {1} {2})", WIDE_DECIMAL, SIGN, WIDE_DECIMAL),
         Operator("({0} {1} {2})", WIDE_DECIMAL, SIGN, LONG_FRACTION),
-        Operator("({0} * {1})", Leaf(WIDE_DECIMAL), ("2", "0.5", "1.1"), duckdb="(({0} + 0::DECIMAL(19, 0)) * {1})"),
+        Operator(
+            "({0} * {1})",
+            Leaf(WIDE_DECIMAL),
+            ("2", "0.5", "1.1"),
+            duckdb=at_full_scale("({0} + 0::DECIMAL(19, 0)) * {1}"),
+        ),
         Operator("{0}({1})", ROUNDING, WIDE_DECIMAL, duckdb=at_full_scale("{0}({1})")),
         Operator("round({0}, 1)", WIDE_DECIMAL, duckdb=at_full_scale("round({0}, 1)")),
         Operator("CAST({0} AS DECIMAL(22, 2))", WIDE_INTEGER),

@@ -96,6 +96,10 @@ pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
 pub fn configure(options: &mut ConfigOptions) {
     // It compares whether columns may be NULL, which plans are free to differ on.
     options.execution.skip_physical_aggregate_schema_check = true;
+    // It takes a sort's limit down through further groupings and joins, and so loses rows.
+    options.optimizer.enable_topk_aggregation = false;
+    // The filter that a join makes of its keys tells -0 from 0, which the join does not.
+    options.optimizer.enable_join_dynamic_filter_pushdown = false;
 }
 
 /// Without `use_rules`, a plan only gets what it needs in order to run.

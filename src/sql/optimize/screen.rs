@@ -14,10 +14,11 @@ use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExp
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
+use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::union::UnionExec;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, WindowExpr};
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -34,12 +35,15 @@ enum Place {
     PaddedJoinInput,
     /// All that holds of a key is taken to hold in the sets that have NULL for it.
     AfterGroupingSets,
-    /// Keys that are known to be equal are merged into one, and the sort by that one is then found lacking.
-    WindowInput,
     /// Over rows in the opposite order a window is turned around, which not every function bears.
-    OrderedWindowInput,
+    /// And keys that are known to be equal are merged into one, whose sort is then found lacking.
+    WindowInput,
+    /// A running maximum is taken to be sorted, though it is NULL while its frame has no value.
+    AfterWindow,
     /// If a projection that copies a key is moved into the parts of a union, they are sorted by the wrong copy.
     AfterUnion,
+    /// A key is left out of a sort if a filter fixes its expression, and is missed once projections have moved.
+    AfterFilter,
 }
 
 /// Runs before the rule that places sorts and repartitionings.
@@ -69,13 +73,16 @@ fn with_screens(step: Plan) -> Result<Transformed<Plan>> {
         };
         return Screen::over(step, place).map(Transformed::yes);
     }
+    if step.is::<FilterExec>() && has_facts_on_expressions(&step) {
+        return Screen::over(step, Place::AfterFilter).map(Transformed::yes);
+    }
     if step.is::<UnionExec>() {
         return Screen::over(step, Place::AfterUnion).map(Transformed::yes);
     }
-    if let Some(calls) = window_calls(&step) {
-        let is_ordered = calls.iter().any(|call| !call.order_by().is_empty());
-        let place = if is_ordered { Place::OrderedWindowInput } else { Place::WindowInput };
-        return step.map_children(|input| Screen::over(input, place).map(Transformed::yes));
+    if step.is::<BoundedWindowAggExec>() || step.is::<WindowAggExec>() {
+        let window =
+            step.map_children(|input| Screen::over(input, Place::WindowInput).map(Transformed::yes))?;
+        return Screen::over(window.data, Place::AfterWindow).map(Transformed::yes);
     }
     let Some(kind) = join_type(&step) else { return Ok(Transformed::no(step)) };
     let place = |padded_by| match kind == padded_by || kind == JoinType::Full {
@@ -91,9 +98,9 @@ fn with_screens(step: Plan) -> Result<Transformed<Plan>> {
     })
 }
 
-fn window_calls(step: &Plan) -> Option<&[Arc<dyn WindowExpr>]> {
-    let bounded = step.downcast_ref::<BoundedWindowAggExec>().map(BoundedWindowAggExec::window_expr);
-    bounded.or(step.downcast_ref::<WindowAggExec>().map(WindowAggExec::window_expr))
+fn has_facts_on_expressions(step: &Plan) -> bool {
+    let mut classes = step.properties().eq_properties.eq_group().iter();
+    classes.any(|class| class.iter().any(|member| !member.children().is_empty()))
 }
 
 fn join_type(step: &Plan) -> Option<JoinType> {
@@ -164,8 +171,8 @@ impl Screen {
                 }
                 all.with_eq_properties(facts)
             }
-            Place::OrderedWindowInput => all.with_eq_properties(facts),
-            Place::WindowInput => {
+            Place::WindowInput | Place::AfterWindow => all.with_eq_properties(facts),
+            Place::AfterFilter => {
                 facts.add_orderings(all.eq_properties.oeq_class().clone());
                 all.with_eq_properties(facts)
             }
@@ -183,9 +190,10 @@ impl Screen {
         let only_equates_columns = facts.constants().is_empty()
             && facts.eq_group().iter().all(|class| class.iter().all(|it| it.is::<Column>()));
         match self.place {
-            Place::AfterGroups | Place::AfterUnion => false,
+            Place::AfterGroups | Place::AfterUnion | Place::AfterWindow => false,
+            Place::AfterFilter => true,
             Place::JoinInput => is_unordered,
-            Place::WindowInput | Place::OrderedWindowInput => facts.eq_group().is_empty(),
+            Place::WindowInput => facts.eq_group().is_empty(),
             Place::PaddedJoinInput => is_unordered && only_equates_columns,
             Place::AfterGroupingSets => is_unordered && facts.eq_group().is_empty(),
         }
