@@ -132,8 +132,13 @@ fn starts_layout(word: &Keyword, parser: &Parser) -> bool {
     matches!(word, Keyword::PARTITIONED | Keyword::CLUSTERED) && parser.peek_keyword(Keyword::BY)
 }
 
+/// Whether it is this word, in any case and with no quotes.
+pub fn is_word(token: &Token, word: &str) -> bool {
+    matches!(token, Token::Word(it) if it.quote_style.is_none() && it.value.eq_ignore_ascii_case(word))
+}
+
 fn just_read(parser: &Parser, word: &str) -> bool {
-    matches!(&parser.get_current_token().token, Token::Word(it) if it.quote_style.is_none() && it.value.eq_ignore_ascii_case(word))
+    is_word(&parser.get_current_token().token, word)
 }
 
 /// As an alias, the word before `JOIN` would turn DuckDB's `POSITIONAL JOIN` into a cross join.

@@ -1,5 +1,6 @@
 //! Druid's granularities: rules that give every instant a bucket.
 
+use std::cell::Cell;
 use std::fmt;
 use std::str::FromStr;
 
@@ -97,6 +98,19 @@ impl Granularity {
     /// The bucket that holds `time`.
     pub fn bucket(&self, time: Instant) -> Interval {
         self.try_bucket(time).unwrap_or(Interval::ALL)
+    }
+
+    /// [`Self::bucket`] for one time after another. Rows mostly come in time order, so the last bucket
+    /// is nearly always the next one too.
+    pub fn bucket_finder(&self) -> impl Fn(Instant) -> Interval {
+        let last = Cell::new(Interval::ALL);
+        move |time| {
+            // A time with no bucket, as may lie under a NULL, gets all of time.
+            if last.get() == Interval::ALL || !last.get().contains(time) {
+                last.set(self.bucket(time));
+            }
+            last.get()
+        }
     }
 
     fn try_bucket(&self, time: Instant) -> Option<Interval> {

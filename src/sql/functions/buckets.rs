@@ -1,6 +1,5 @@
 //! Stand-ins for DataFusion's `date_trunc` and `date_bin`, which know only the years 1678 to 2262.
 
-use std::cell::Cell;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
@@ -13,7 +12,7 @@ use datafusion::logical_expr::{
 
 use super::kernels::micros_in;
 use super::scalar::Arguments;
-use crate::time::{Granularity, Instant, Interval, timestamp_type};
+use crate::time::{Granularity, Instant, timestamp_type};
 
 /// The units of `date_trunc`, as periods.
 const UNITS: &[(&str, &str)] = &[
@@ -71,15 +70,8 @@ impl Buckets {
         let starts: TimestampMicrosecondArray = match self {
             Self::Micros(stride) => times.unary(|micros| micros.saturating_sub(micros.rem_euclid(*stride))),
             Self::Calendar(granularity) => {
-                // Rows mostly come in time order, so the last bucket is nearly always the next one too.
-                let last = Cell::new(Interval::ALL);
-                times.unary(|micros| {
-                    // A time with no bucket, as may lie under a NULL, gets all of time.
-                    if last.get() == Interval::ALL || !last.get().contains(Instant::from_micros(micros)) {
-                        last.set(granularity.bucket(Instant::from_micros(micros)));
-                    }
-                    last.get().start().micros()
-                })
+                let bucket_of = granularity.bucket_finder();
+                times.unary(|micros| bucket_of(Instant::from_micros(micros)).start().micros())
             }
         };
         Arc::new(starts.with_data_type(timestamp_type()))

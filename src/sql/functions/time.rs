@@ -124,14 +124,10 @@ fn by_bucket(args: &Arguments, pick: impl Fn(Interval, Instant) -> Instant) -> R
     let period = args.text(1)?.parse::<Granularity>()?.period();
     let granularity =
         Granularity::new(period, args.constant(2)?.and_then(Bounds::instant), args.optional_text(3)?)?;
-    // Rows mostly come in time order, so the last bucket is nearly always the next one too.
-    let last = std::cell::Cell::new(granularity.bucket(Instant::FIRST));
+    let bucket_of = granularity.bucket_finder();
     Ok(timestamps(args.times(0)?.unary(|micros| {
         let time = Instant::from_micros(micros);
-        if !last.get().contains(time) || last.get() == Interval::ALL {
-            last.set(granularity.bucket(time));
-        }
-        pick(last.get(), time).micros()
+        pick(bucket_of(time), time).micros()
     })))
 }
 

@@ -43,12 +43,11 @@ impl<'a> Cursor<'a> {
         LakeshDialect::start(tokens.len());
         tokens::adjust(&mut tokens);
         let materialized = Materialized::take(&mut tokens);
-        let unsupported_join = tokens::unsupported_join(&tokens);
         let parser =
             Parser::new(&LakeshDialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
         let mut cursor = Self { parser, text, materialized };
         let parsed = parse(&mut cursor).and_then(|value| cursor.expect_end().map(|()| value));
-        parsed.map_err(|error| unsupported_join.unwrap_or(error))
+        parsed.map_err(|error| tokens::unsupported_join(&cursor.parser.into_tokens()).unwrap_or(error))
     }
 
     fn expect_end(&mut self) -> Result<()> {

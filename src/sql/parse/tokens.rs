@@ -8,6 +8,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Whitespace, Word};
 
 use crate::error::{Error, invalid};
+use crate::sql::dialect::is_word;
 
 pub const ASOF_ADVICE: &str =
     "ASOF JOIN is not supported; use LEFT JOIN LATERAL (… ORDER BY time DESC LIMIT 1) ON true";
@@ -26,12 +27,11 @@ pub fn adjust(tokens: &mut [TokenWithSpan]) {
 /// What to say in place of a syntax error, if the tokens have one of DuckDB's joins that sqlparser cannot read.
 pub fn unsupported_join(tokens: &[TokenWithSpan]) -> Option<Error> {
     let words: Vec<_> = tokens.iter().filter(|it| !matches!(it.token, Token::Whitespace(_))).collect();
-    let is = |it: &TokenWithSpan, wanted: &str| matches!(&it.token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted));
     words.windows(2).find_map(|pair| {
-        let is_join = ["JOIN", "LEFT", "INNER"].iter().any(|word| is(pair[1], word));
+        let is_join = ["JOIN", "LEFT", "INNER"].iter().any(|word| is_word(&pair[1].token, word));
         let error = match pair[0] {
-            kind if is_join && is(kind, "ASOF") => invalid!("{ASOF_ADVICE}"),
-            kind if is_join && is(kind, "POSITIONAL") => {
+            kind if is_join && is_word(&kind.token, "ASOF") => invalid!("{ASOF_ADVICE}"),
+            kind if is_join && is_word(&kind.token, "POSITIONAL") => {
                 invalid!("POSITIONAL JOIN is not supported; join on row_number() OVER ()")
             }
             _ => return None,

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use arrow::array::{
     Array, ArrayRef, AsArray, Decimal256Array, Float32Array, Float64Array, Int64Array, make_array,
 };
-use arrow::compute::{CastOptions, cast_with_options};
-use arrow::compute::{binary, try_binary};
+use arrow::compute::{CastOptions, binary, cast_with_options, try_binary};
 use arrow::datatypes::{
     DECIMAL256_MAX_PRECISION, DataType, Decimal128Type, Decimal256Type, Float32Type, Float64Type, Int64Type,
     i256,
