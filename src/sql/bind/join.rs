@@ -181,7 +181,7 @@ impl Binder<'_> {
             JoinType::Inner => JoinKind::Inner,
             JoinType::Left => JoinKind::Left,
             JoinType::LeftSemi => JoinKind::Semi(Membership::default()),
-            JoinType::LeftAnti => JoinKind::Anti,
+            JoinType::LeftAnti => JoinKind::Anti(Membership::default()),
             _ => {
                 let error = invalid!(
                     "the right side of a RIGHT or FULL JOIN cannot refer to the left; use LEFT JOIN LATERAL"

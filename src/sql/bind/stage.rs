@@ -172,8 +172,8 @@ impl Binder<'_> {
         columns_in(expr).iter().any(|column| self.deferred.contains_key(column) && !has_column(plan, column))
     }
 
-    /// A filter drops NULL as it does false. So a condition that is just `EXISTS`, `NOT EXISTS` or
-    /// `IN` needs no column for its result. `NOT IN` does. Returns whether it was one of those.
+    /// A condition that is just `EXISTS`, `IN` or the negation of one needs no column for its
+    /// result: a join drops the rows. Returns whether it was one of those.
     fn filter_by_join(&mut self, stage: &mut Stage, condition: &Expr) -> Result<bool> {
         let (test, is_negated) =
             if let Expr::Not(test) = condition { (&**test, true) } else { (condition, false) };
@@ -181,21 +181,16 @@ impl Binder<'_> {
             return Ok(false);
         };
         let source = deferred.source.in_terms_of(&stage.keys)?;
-        match &source {
+        let (rows, test) = match &source {
             _ if deferred.depth < self.scopes.len() => return Ok(false),
             Source::Exists { rows, counted: _ } => {
                 self.provide(stage, source.inputs())?;
-                stage.join(
-                    rows,
-                    if is_negated { JoinKind::Anti } else { JoinKind::Semi(Membership::default()) },
-                )?;
+                (rows, Membership::default())
             }
-            Source::In { operands, rows, values } if !is_negated => {
-                let test = self.membership(stage, operands, rows, values)?;
-                stage.join(rows, JoinKind::Semi(test))?;
-            }
+            Source::In { operands, rows, values } => (rows, self.membership(stage, operands, rows, values)?),
             _ => return Ok(false),
-        }
+        };
+        stage.join(rows, if is_negated { JoinKind::Anti(test) } else { JoinKind::Semi(test) })?;
         Ok(true)
     }
 }

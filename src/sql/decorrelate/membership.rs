@@ -1,12 +1,11 @@
-//! `IN` as a value: true if a row of the subquery is equal, NULL if one might be, and else false.
+//! `IN` and `NOT IN`. `IN` is true if a row of the subquery is equal, NULL if one might be, and else false.
 //!
-//! The subquery's rows are computed once. Each of those questions is then a count over them, which
-//! a hash join answers.
+//! The subquery's rows are computed once, and a join to them answers each of those questions.
 
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::functions_aggregate::expr_fn::count;
-use datafusion::logical_expr::{Expr, LogicalPlan, lit, when};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, lit, when};
 
 use super::{Decorrelator, Sides};
 use crate::error::Result;
@@ -29,6 +28,46 @@ struct Candidates {
 }
 
 impl Decorrelator<'_> {
+    /// Keeps the rows of `left` that are surely not in the subquery.
+    pub(super) fn anti_join(
+        &mut self,
+        left: LogicalPlan,
+        right: LogicalPlan,
+        test: &Membership,
+    ) -> Result<LogicalPlan> {
+        match test.operands.len() {
+            0 => self.sides(left, right)?.filter_by(test, JoinType::RightAnti),
+            1 => self.lone_value_not_in(left, right, test),
+            _ => {
+                let mark = self.names.fresh("in", &DataType::Boolean);
+                operators::filter(self.mark_join(left, right, test, &mark)?, vec![!mark.expr()])
+            }
+        }
+    }
+
+    /// One anti join drops the rows that have an equal, and a second those that might have one.
+    fn lone_value_not_in(
+        &mut self,
+        left: LogicalPlan,
+        right: LogicalPlan,
+        test: &Membership,
+    ) -> Result<LogicalPlan> {
+        let (left, candidates) = self.candidates(left, right, test)?;
+        let Candidates { outer, keys, .. } = &candidates;
+        let sides = Sides { left, right: self.read(&candidates)?, outer: outer.clone(), keys: keys.clone() };
+        let unequal = sides.filter_by(test, JoinType::RightAnti)?;
+
+        // A NULL on either side might be equal. All that counts of a value here is whether it is NULL.
+        let is_null = self.names.fresh("is_null", &DataType::Boolean);
+        let nulls = vec![(test.values[0].expr().is_null(), is_null.clone())];
+        let nulls = operators::extend(self.read(&candidates)?, nulls)?;
+        let nulls = operators::distinct(nulls, &[keys.clone(), vec![is_null.clone()]].concat())?;
+        let mut might_be_equal = not_distinct(keys, outer);
+        might_be_equal.push(is_null.expr().or(test.operands[0].expr().is_null()));
+        operators::join(nulls, unequal, JoinType::RightAnti, might_be_equal)
+    }
+
+    /// Adds the test's result to `left`, as the column `mark`.
     pub(super) fn mark_join(
         &mut self,
         left: LogicalPlan,
@@ -36,11 +75,7 @@ impl Decorrelator<'_> {
         test: &Membership,
         mark: &Col,
     ) -> Result<LogicalPlan> {
-        let Sides { left, right, outer, keys } = self.sides(left, right)?;
-        let rows = operators::keep(right, &[keys.clone(), test.values.clone()].concat())?;
-        let candidates =
-            Candidates { rows: self.subplans.share(rows, false), outer, keys, values: test.values.clone() };
-
+        let (left, candidates) = self.candidates(left, right, test)?;
         let equal = test.comparisons(&test.values);
         let (plan, is_found) = self.exists(left, &candidates, equal.clone())?;
 
@@ -68,6 +103,23 @@ impl Decorrelator<'_> {
         operators::extend(plan, vec![(result, mark.clone())])
     }
 
+    /// Returns the outer rows too.
+    fn candidates(
+        &mut self,
+        left: LogicalPlan,
+        right: LogicalPlan,
+        test: &Membership,
+    ) -> Result<(LogicalPlan, Candidates)> {
+        let Sides { left, right, outer, keys } = self.sides(left, right)?;
+        let values = test.values.clone();
+        let rows = operators::keep(right, &[keys.clone(), values.clone()].concat())?;
+        Ok((left, Candidates { rows: self.subplans.share(rows, false), outer, keys, values }))
+    }
+
+    fn read(&self, candidates: &Candidates) -> Result<LogicalPlan> {
+        self.subplans.read(candidates.rows, &[candidates.keys.clone(), candidates.values.clone()].concat())
+    }
+
     /// Returns `left` with one more column, and the test on it that a candidate meets `conditions`.
     fn exists(
         &mut self,
@@ -75,10 +127,8 @@ impl Decorrelator<'_> {
         candidates: &Candidates,
         mut conditions: Vec<Expr>,
     ) -> Result<(LogicalPlan, Expr)> {
-        let Candidates { rows, outer, keys, values } = candidates;
-        let rows = self.subplans.read(*rows, &[keys.clone(), values.clone()].concat())?;
-        conditions.extend(not_distinct(keys, outer));
-        let matches = operators::filter(rows, conditions)?;
+        conditions.extend(not_distinct(&candidates.keys, &candidates.outer));
+        let matches = operators::filter(self.read(candidates)?, conditions)?;
         let total = self.names.fresh("count", &DataType::Int64);
         let calls = vec![(count(lit(1i64)), total.clone())];
         let counted = operators::aggregate(self.names, matches, Vec::new(), None, calls)?;

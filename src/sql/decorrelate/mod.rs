@@ -82,7 +82,7 @@ impl Decorrelator<'_> {
             JoinKind::Inner => self.inner_join(left, right),
             JoinKind::Left => self.sides(left, right)?.join(JoinType::Right),
             JoinKind::Semi(test) => self.sides(left, right)?.filter_by(test, JoinType::RightSemi),
-            JoinKind::Anti => self.sides(left, right)?.filter_by(&Membership::default(), JoinType::RightAnti),
+            JoinKind::Anti(test) => self.anti_join(left, right, test),
             JoinKind::Mark(test, mark) => self.mark_join(left, right, test, mark),
         }
     }

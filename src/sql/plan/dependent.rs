@@ -28,8 +28,8 @@ pub enum JoinKind {
     Left,
     /// The left rows that pass the test. With no operands, it is `EXISTS`.
     Semi(Membership),
-    /// The left rows whose subquery is empty.
-    Anti,
+    /// The left rows for which the test is false, and not NULL. With no operands, it is `NOT EXISTS`.
+    Anti(Membership),
     /// Each left row, with a column that holds the test's result: true, false or NULL.
     Mark(Membership, Col),
 }
@@ -46,7 +46,7 @@ impl DependentJoin {
     pub fn plan(left: LogicalPlan, right: LogicalPlan, kind: JoinKind) -> Result<LogicalPlan> {
         let added = match &kind {
             JoinKind::Inner | JoinKind::Left => columns_of(&right),
-            JoinKind::Semi(_) | JoinKind::Anti => Vec::new(),
+            JoinKind::Semi(_) | JoinKind::Anti(_) => Vec::new(),
             JoinKind::Mark(_, mark) => vec![mark.clone()],
         };
         let fields = columns_of(&left).iter().chain(&added).map(Col::field).collect();
