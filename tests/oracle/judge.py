@@ -9,6 +9,7 @@ from statements import Case, Statement
 
 from engines import Lakesh, ask_duckdb
 
+REFUSED = "refused"
 INTERNALS = re.compile(
     r"panic|a fault in lakesh|[Ii]nternal|DataFusion|Arrow|[Pp]hysical|[Ll]ogical ?[Pp]lan|Optimizer rule"
     r"|Utf8|U?Int(8|16|32|64)|Float64|Decimal(128|256)|\w+Exec\b|\w \{ \w+:|outer_ref|\b__[a-z]"
@@ -60,7 +61,7 @@ def fault(statement: Statement, expected: Answer, actual: Answer) -> str | None:
             return f"internals shown: {summary(actual.message)}"
         if isinstance(expected, Refusal) and re.search(r"\brows?\b", summary(actual.message)):
             return None
-        return f"refused: {summary(actual.message)}"
+        return f"{REFUSED}: {summary(actual.message)}"
     if isinstance(expected, Refusal):
         return "no error for a scalar subquery with two rows"
     if not same_rows(expected, actual, is_ordered=False):

@@ -16,8 +16,7 @@ from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
 
-from answers import Refusal
-from judge import Status, confirm, judge
+from judge import REFUSED, Status, confirm, judge
 from report import format_failure
 from shrink import Shrinker, isolate
 from statements import TOPICS, generate_case
@@ -44,7 +43,8 @@ class Task:
 @dataclass(frozen=True)
 class Script:
     text: str
-    # The reason, if lakesh refused the statement. Refusals for one reason are shown once.
+    # The reason, if lakesh refused the statement in its own words. Those for one reason are shown once.
+    # Crashes and internal errors are all shown, since different faults end in the same message.
     refusal: str | None
 
 
@@ -84,7 +84,7 @@ def run_case(task: Task) -> tuple[Tally, list[Script]]:
             tally.failure_reasons[verdict.reason] += 1
             if verdict.reason in known_refusals or len(scripts) >= task.most_failures:
                 continue
-            refusal = verdict.reason if isinstance(verdict.actual, Refusal) else None
+            refusal = verdict.reason if verdict.reason.startswith(REFUSED) else None
             if refusal:
                 known_refusals.add(refusal)
             failure = isolate(case, verdicts, position)
