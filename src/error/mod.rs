@@ -101,6 +101,10 @@ impl Error {
         Self { message: format!("{doing}: {}", self.message), culprit, ..self }
     }
 
+    pub(crate) fn map_message(self, reword: impl FnOnce(&str) -> String) -> Self {
+        Self { message: reword(&self.message), ..self }
+    }
+
     /// Adds a sentence after the cause.
     pub(crate) fn note(self, sentence: impl fmt::Display) -> Self {
         let cause = self.message.trim_end().trim_end_matches('.');

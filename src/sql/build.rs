@@ -4,7 +4,7 @@ use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
     BinaryOperator, CaseWhen, CastKind, DataType, Expr, Function, FunctionArg, FunctionArgExpr,
     FunctionArgumentList, FunctionArguments, GroupByExpr, Ident, ObjectName, Query, Select, SelectFlavor,
-    SelectItem, SetExpr, TableAlias, TableFactor, TableWithJoins, Value,
+    SelectItem, SetExpr, TableAlias, TableAliasColumnDef, TableFactor, TableWithJoins, Value,
 };
 
 use super::Qualifier;
@@ -49,6 +49,14 @@ pub fn value_of_row(query: Box<Query>, position: usize, width: usize) -> Expr {
     call(VALUE_OF_ROW, vec![Expr::Subquery(query), number(position as i64), number(width as i64)])
 }
 
+/// The function that [`without_table`] calls.
+pub const WITHOUT_TABLE: &str = "\0without_table";
+
+/// `expr`, in which no name stands for a column of `table`.
+pub fn without_table(table: &str, expr: Expr) -> Expr {
+    call(WITHOUT_TABLE, vec![Expr::Identifier(ident(table)), expr])
+}
+
 pub fn case(conditions: Vec<CaseWhen>, otherwise: Option<Expr>) -> Expr {
     Expr::Case {
         case_token: AttachedToken::empty(),
@@ -66,6 +74,12 @@ pub fn take(expr: &mut Expr) -> Expr {
 
 pub fn alias(name: impl Into<String>) -> TableAlias {
     TableAlias { explicit: true, name: ident(name), columns: Vec::new(), at: None }
+}
+
+/// `AS name (columns)`.
+pub fn alias_with_columns(name: &str, columns: Vec<String>) -> TableAlias {
+    let column = |name| TableAliasColumnDef { name: ident(name), data_type: None };
+    TableAlias { columns: columns.into_iter().map(column).collect(), ..alias(name) }
 }
 
 pub fn wildcard() -> SelectItem {

@@ -6,7 +6,7 @@
 use std::any::TypeId;
 use std::cell::Cell;
 
-use sqlparser::ast::Expr;
+use sqlparser::ast::{Expr, UnaryOperator};
 use sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
@@ -46,6 +46,13 @@ impl Dialect for LakeshDialect {
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         if TRIES.replace(TRIES.get().saturating_sub(1)) == 0 {
             return Some(Err(ParserError::RecursionLimitExceeded));
+        }
+        // sqlparser takes `NOT EXISTS (…)` as one operand, so that the `NOT` would not reach over an `IS NULL` after it.
+        if matches!(parser.peek_tokens(), [not, exists] if is_word(&not, "NOT") && is_word(&exists, "EXISTS"))
+        {
+            parser.advance_token();
+            let operand = parser.parse_subexpr(self.prec_value(Precedence::UnaryNot));
+            return Some(operand.map(|it| Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(it) }));
         }
         subqueries::parse_query_in_brackets(parser)
     }

@@ -27,6 +27,7 @@ use super::bind::Binder;
 use super::decorrelate::decorrelate;
 use super::expand::expand;
 use super::plan::QueryPlan;
+use super::sources::without_placeholders;
 use super::{Qualifier, functions, limits, optimize};
 use crate::error::Result;
 use crate::job::Job;
@@ -93,7 +94,8 @@ pub struct Planner<'a> {
 
 impl Planner<'_> {
     pub fn query(&self, open: &OpenQuery, purpose: Purpose) -> Result<QueryPlan> {
-        let (bound, mut names) = Binder::new(self, &open.inputs).statement(&open.query, purpose)?;
+        let bound = Binder::new(self, &open.inputs).statement(&open.query, purpose);
+        let (bound, mut names) = bound.map_err(|error| error.map_message(without_placeholders))?;
         let QueryPlan { root, mut subplans } = decorrelate(bound, &mut names)?;
         let root = subplans.inline_sole_readers(root)?;
         Ok(QueryPlan { root, subplans })
@@ -101,7 +103,8 @@ impl Planner<'_> {
 
     /// Whether a subquery refers to a row of the table around it, which has this name and these columns.
     pub fn refers_to(&self, subquery: &OpenQuery, table: &Qualifier, columns: &SchemaRef) -> Result<bool> {
-        Binder::new(self, &subquery.inputs).refers_to(&subquery.query, table, columns)
+        let refers = Binder::new(self, &subquery.inputs).refers_to(&subquery.query, table, columns);
+        refers.map_err(|error| error.map_message(without_placeholders))
     }
 
     /// An expression over one row of `columns`.

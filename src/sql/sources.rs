@@ -4,7 +4,9 @@
 //! that cannot be honoured is an error.
 
 use std::ops::ControlFlow;
+use std::sync::LazyLock;
 
+use regex::Regex;
 use sqlparser::ast::{
     BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Query, TableFactor, TableVersion,
     VisitMut, VisitorMut,
@@ -45,6 +47,13 @@ pub fn schema_of_placeholder(name: &ObjectName) -> Option<String> {
 
 pub fn position_of_placeholder(name: &str) -> Option<usize> {
     name.strip_prefix('\0')?.parse().ok()
+}
+
+/// A message that quotes a part of a query, with each table under its alias alone.
+pub fn without_placeholders(message: &str) -> String {
+    static PLACEHOLDER: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"("([^"]|"")*"\.)?"\x00\d*("( AS )?)?"#).expect("a valid pattern"));
+    PLACEHOLDER.replace_all(message, "").into_owned()
 }
 
 pub fn table_ref(parts: &[Ident]) -> Result<TableRef> {

@@ -33,6 +33,8 @@ pub struct Rule {
     pub assignments: Vec<Assignment>,
     /// Whether a struct keeps its old value for the fields that the new one lacks, as under `SET *`.
     pub keeps_fields: bool,
+    /// The table that its rows have no row of, as in a `NOT MATCHED` clause.
+    pub absent_table: Option<String>,
 }
 
 impl Rule {
@@ -54,7 +56,15 @@ impl Rule {
                 bail!("{} is assigned twice", later.path.join("."));
             }
         }
-        Ok(Self { effect, assignments, keeps_fields: false })
+        Ok(Self { effect, assignments, keeps_fields: false, absent_table: None })
+    }
+
+    /// `expr`, with only the columns in sight that this rule's rows have.
+    pub fn on_own_rows(&self, expr: Expr) -> Expr {
+        match &self.absent_table {
+            Some(table) => build::without_table(table, expr),
+            None => expr,
+        }
     }
 }
 
@@ -119,13 +129,15 @@ impl Plan<'_> {
         for (number, rule) in (0..).zip(&self.rules) {
             // A value is computed only for its own rule's rows: in the others it might fail.
             let applies = build::binary(rule_number.clone(), BinaryOperator::Eq, build::number(number));
-            exprs.extend(rule.assignments.iter().map(|assignment| match &assignment.value {
-                plain @ (Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Value(_)) => plain.clone(),
-                value if self.choice.is_none() => value.clone(),
-                value => {
-                    build::case(vec![CaseWhen { condition: applies.clone(), result: value.clone() }], None)
-                }
-            }));
+            for Assignment { value, .. } in &rule.assignments {
+                let cannot_fail =
+                    matches!(value, Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Value(_));
+                let result = rule.on_own_rows(value.clone());
+                exprs.push(match cannot_fail || self.choice.is_none() {
+                    true => result,
+                    false => build::case(vec![CaseWhen { condition: applies.clone(), result }], None),
+                });
+            }
         }
         let fields = &self.subject.base.definition.fields;
         exprs.extend(self.old_columns().into_iter().map(|column| self.subject.column(&fields[column].name)));

@@ -136,6 +136,9 @@ impl Binder<'_> {
         if name == build::VALUE_OF_ROW {
             return self.value_of_row(&call.arguments(None)?);
         }
+        if name == build::WITHOUT_TABLE {
+            return self.without_table(&call.arguments(None)?);
+        }
         if self.state.window_functions().contains_key(name) && call.over.is_some() {
             return self.window_call(&call);
         }

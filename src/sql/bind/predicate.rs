@@ -70,11 +70,14 @@ impl Binder<'_> {
     }
 
     pub(super) fn in_list(&mut self, sought: &ast::Expr, items: &[ast::Expr]) -> Result<Expr> {
-        if row_values(sought).is_none() {
-            let sought = self.expr(sought)?;
-            return typing::in_list(self.once(sought), self.exprs(items)?);
-        }
-        let sought = self.row(sought)?;
+        let sought = match (row_values(sought), items.iter().find_map(row_values)) {
+            (Some(_), _) => self.row(sought)?,
+            (None, Some(row)) => self.row_of_width(sought, row.len())?,
+            (None, None) => {
+                let sought = self.expr(sought)?;
+                return typing::in_list(self.once(sought), self.exprs(items)?);
+            }
+        };
         let mut tests = Vec::new();
         for item in items {
             let copy = sought.iter().map(Typed::repeated).collect::<Result<_>>()?;

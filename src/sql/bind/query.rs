@@ -14,6 +14,7 @@ use super::stage::Stage;
 use super::{Binder, Relation, refuse_present};
 use crate::error::{Result, bail, counted, invalid};
 use crate::sql::build;
+use crate::sql::functions::kernels;
 use crate::sql::plan::{Col, has_column, operators};
 use crate::sql::typing::{self, Typed};
 use crate::table::schema::sql_type;
@@ -239,10 +240,11 @@ impl Binder<'_> {
             return Err(error.about(clause));
         }
         let value = typing::cast(self.once(value), &DataType::Int64)?.folded();
-        if let Some(ScalarValue::Int64(Some(..0))) = value.expr.as_literal() {
-            return Err(invalid!("{clause} cannot be negative").about(clause));
+        match value.expr.as_literal() {
+            Some(ScalarValue::Int64(Some(..0))) => Err(invalid!("{clause} cannot be negative").about(clause)),
+            Some(_) => Ok(value),
+            None => Ok(Typed::of_kernel(&kernels::ROW_COUNT, vec![value])),
         }
-        Ok(value)
     }
 }
 

@@ -4,7 +4,7 @@ use datafusion::logical_expr::SortExpr;
 use sqlparser::ast::{self, Ident, NamedWindowDefinition};
 
 use super::{Binder, Output};
-use crate::error::{Error, Result, ambiguous_column, did_you_mean, invalid};
+use crate::error::{Error, Result, ambiguous_column, bail, did_you_mean, invalid};
 use crate::sql::Qualifier;
 use crate::sql::plan::Col;
 use crate::sql::plan::operators::Assignment;
@@ -61,6 +61,14 @@ impl Namespace {
     pub fn append(&mut self, mut other: Self) {
         self.tables.append(&mut other.tables);
         self.columns.append(&mut other.columns);
+    }
+
+    /// Takes out the table of that name, and returns it alone.
+    fn split_off(&mut self, table: &str) -> Self {
+        let tables: Vec<_> = self.tables.extract_if(.., |(called, _)| called.name == table).collect();
+        let mut taken = Self { tables, columns: Vec::new() };
+        taken.columns = self.columns.extract_if(.., |visible| taken.has(&visible.column)).collect();
+        taken
     }
 
     pub fn column(&self, name: &str) -> Result<Option<&Visible>> {
@@ -136,6 +144,8 @@ pub struct Selected {
 /// One `SELECT`, while it is being bound.
 pub struct Scope {
     pub from: Namespace,
+    /// The table of a `MERGE` that is out of sight while a `NOT MATCHED` clause is bound.
+    pub absent: Namespace,
     /// The order in which the rows of `FROM` come, if they have one.
     pub ordering: Vec<SortExpr>,
     pub clause: Clause,
@@ -159,6 +169,7 @@ impl Scope {
     pub fn new(from: Namespace, clause: Clause) -> Self {
         Self {
             from,
+            absent: Namespace::default(),
             ordering: Vec::new(),
             clause,
             open_calls: 0,
@@ -217,6 +228,19 @@ impl Binder<'_> {
         bound
     }
 
+    /// A call from [`crate::sql::build::without_table`].
+    pub(super) fn without_table(&mut self, args: &[&ast::Expr]) -> Result<Typed> {
+        let [ast::Expr::Identifier(table), expr] = args else { bail!("expected a table and a value") };
+        let has_table = |scope: &Scope| scope.from.table_names().any(|name| *name == table.value);
+        let Some(at) = self.scopes.iter().rposition(has_table) else { bail!("nothing is called {table}") };
+        let whole = self.scopes[at].from.clone();
+        self.scopes[at].absent = self.scopes[at].from.split_off(&table.value);
+        let bound = self.expr(expr);
+        self.scopes[at].from = whole;
+        self.scopes[at].absent = Namespace::default();
+        bound
+    }
+
     /// Looks for `column`, `table.column` or `schema.table.column`, from the innermost query outwards.
     pub(super) fn resolve(&self, path: &[Ident]) -> Result<Resolved> {
         let first = &path[0].value;
@@ -255,6 +279,13 @@ impl Binder<'_> {
     fn unknown_column(&self, path: &[Ident]) -> Error {
         let is_table = |table| self.scopes.iter().any(|it| it.from.columns_of(table).next().is_some());
         let names: Vec<&str> = path.iter().map(|part| part.value.as_str()).collect();
+        for absent in self.scopes.iter().map(|scope| &scope.absent) {
+            if let (Some(table), Ok(Some(_))) = (absent.table_names().next(), in_namespace(absent, path)) {
+                let column = names.join(".");
+                return invalid!("a NOT MATCHED clause cannot use {column}: its rows have no row of {table}")
+                    .about(names[0]);
+            }
+        }
         let (table, last) = (&path[..path.len() - 1], names[names.len() - 1]);
         let (culprit, hint) = if table.is_empty() || is_table(table) {
             let columns = self.scopes.iter().flat_map(|scope| &scope.from.columns);

@@ -13,6 +13,11 @@ use crate::sql::build;
 use crate::sql::typing::Typed;
 use crate::table::schema::same_name;
 
+/// The name of an expression that has none, from its position among the columns.
+pub fn name_at(position: usize) -> String {
+    format!("EXPR${position}")
+}
+
 impl Binder<'_> {
     /// Puts the items into the scope, where later items and clauses can name them.
     pub(super) fn select_list(&mut self, items: &[SelectItem]) -> Result<()> {
@@ -56,7 +61,7 @@ impl Binder<'_> {
             }
         }
         let (value, natural) = self.named_expr(expr)?;
-        let name = alias.or(natural).unwrap_or_else(|| format!("EXPR${}", self.scope().selected.len()));
+        let name = alias.or(natural).unwrap_or_else(|| name_at(self.scope().selected.len()));
         Ok(vec![Selected { name, value }])
     }
 

@@ -6,9 +6,13 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{self as df, Expr, JoinType, LogicalPlan, Operator, binary_expr, lit};
-use sqlparser::ast::{self, SelectItem, SetExpr, SetOperator, SetQuantifier, Values};
+use sqlparser::ast::{
+    self, Select, SelectItem, SetExpr, SetOperator, SetQuantifier, TableAlias, TableFactor, Values,
+};
 
+use super::expr::as_path;
 use super::scope::{Clause, Namespace, Scope};
+use super::select_list::name_at;
 use super::stage::Stage;
 use super::subquery::has_one_row;
 use super::{Binder, Output, Relation};
@@ -54,7 +58,11 @@ impl Binder<'_> {
             first = left;
         }
         bodies.push(first);
-        let queries = bodies.into_iter().rev().map(|body| self.body(body)).collect::<Result<_>>()?;
+        bodies.reverse();
+        let mut queries: Vec<Relation> = bodies.iter().map(|body| self.body(body)).collect::<Result<_>>()?;
+        if is_by_name(quantifier) {
+            name_by_text(&mut queries, &bodies);
+        }
         self.combine(queries, op, quantifier).map_err(|error| error.about(&op.to_string()))
     }
 
@@ -176,10 +184,6 @@ impl Binder<'_> {
 
 /// The one position at which the `SELECT`s of `body` have `key`, as it is written or as an alias.
 pub fn sole_position_of(key: &ast::Expr, body: &SetExpr) -> Option<usize> {
-    let is_key = |expr: &ast::Expr| match (expr, key) {
-        (ast::Expr::Identifier(name), ast::Expr::Identifier(key)) => same_name(&name.value, &key.value),
-        _ => expr == key,
-    };
     let mut positions = BTreeSet::new();
     let mut bodies = vec![body];
     while let Some(body) = bodies.pop() {
@@ -189,6 +193,7 @@ pub fn sole_position_of(key: &ast::Expr, body: &SetExpr) -> Option<usize> {
                 bodies.extend([left.as_ref(), right]);
             }
             SetExpr::Select(select) => {
+                let is_key = |expr: &ast::Expr| is_spelling_of(key, expr, select);
                 for (position, item) in select.projection.iter().enumerate() {
                     let is_match = match item {
                         SelectItem::UnnamedExpr(expr) => is_key(expr),
@@ -207,8 +212,67 @@ pub fn sole_position_of(key: &ast::Expr, body: &SetExpr) -> Option<usize> {
     positions.pop_first().filter(|_| positions.is_empty())
 }
 
+/// Whether `key` stands for `item` of `select`: it is the same, or has the name of a table before it.
+fn is_spelling_of(key: &ast::Expr, item: &ast::Expr, select: &Select) -> bool {
+    let has_table = |table: &ast::Ident| {
+        let joined = select
+            .from
+            .iter()
+            .flat_map(|it| it.joins.iter().map(|join| &join.relation).chain([&it.relation]));
+        joined.filter_map(alias_of).any(|alias| same_name(&alias.name.value, &table.value))
+    };
+    match (item, as_path(key).as_deref()) {
+        (ast::Expr::Identifier(name), Some([key])) => same_name(&name.value, &key.value),
+        (ast::Expr::Identifier(name), Some([table, key])) => {
+            same_name(&name.value, &key.value) && has_table(table)
+        }
+        _ => item == key,
+    }
+}
+
+fn alias_of(factor: &TableFactor) -> Option<&TableAlias> {
+    match factor {
+        TableFactor::Table { alias, .. } | TableFactor::Derived { alias, .. } => alias.as_ref(),
+        _ => None,
+    }
+}
+
 fn is_by_name(quantifier: SetQuantifier) -> bool {
     matches!(quantifier, SetQuantifier::ByName | SetQuantifier::AllByName | SetQuantifier::DistinctByName)
+}
+
+/// An expression with no name is called by its position, which `BY NAME` is meant to ignore. This
+/// gives those that are written alike one name, and any others different ones.
+fn name_by_text(queries: &mut [Relation], bodies: &[&SetExpr]) {
+    let mut texts: Vec<(&ast::Expr, String)> = Vec::new();
+    let mut names: Vec<String> = Vec::new();
+    for (query, body) in queries.iter_mut().zip(bodies) {
+        let items = first_select(body).map_or(&[][..], |select| &select.projection);
+        // Beside a `*`, the positions are not those of the items.
+        let items = if items.len() == query.columns.len() { items } else { &[] };
+        for (position, column) in query.columns.iter_mut().enumerate() {
+            if let Some(SelectItem::UnnamedExpr(text)) = items.get(position)
+                && column.name == name_at(position)
+            {
+                let known = texts.iter().find(|(known, _)| *known == text);
+                column.name = known.map_or_else(|| name_at(names.len()), |(_, name)| name.clone());
+                texts.push((text, column.name.clone()));
+            }
+            if !names.iter().any(|known| same_name(known, &column.name)) {
+                names.push(column.name.clone());
+            }
+        }
+    }
+}
+
+/// The `SELECT` that names the columns of `body`.
+fn first_select(body: &SetExpr) -> Option<&Select> {
+    match body {
+        SetExpr::Select(select) => Some(select),
+        SetExpr::Query(query) => first_select(&query.body),
+        SetExpr::SetOperation { left, .. } => first_select(left),
+        _ => None,
+    }
 }
 
 fn by_position(queries: Vec<Relation>, op: SetOperator) -> Result<(Vec<String>, Vec<Operand>)> {

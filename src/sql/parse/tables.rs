@@ -37,11 +37,13 @@ impl Cursor<'_> {
 
     fn create_view(&mut self, if_exists: IfExists, is_temporary: bool) -> Result<CreateView> {
         let TableRef::Named(name) = self.table()? else { bail!("a view needs a name, not a path") };
-        if self.at_token(&Token::LParen) {
-            return self.expected("AS and a query that names the view's columns, as in SELECT x AS name");
-        }
+        let columns = self.at_token(&Token::LParen).then(|| self.bracketed(Self::name)).transpose()?;
         self.expect("AS")?;
-        let (_, text) = self.with_text(Self::query)?;
+        let (_, mut text) = self.with_text(Self::query)?;
+        // A view is stored as one query, so that is where the names go.
+        if let Some(columns) = columns {
+            text = format!("SELECT * FROM ({text}) {}", build::alias_with_columns(&name.name, columns));
+        }
         Ok(CreateView { name, if_exists, is_temporary, text })
     }
 

@@ -10,7 +10,9 @@ use datafusion::logical_expr::{self as df, Expr, Operator, ScalarUDF};
 
 use super::decimal::Digits;
 use super::time::{is_point, is_span, zoneless_type};
-use super::{Text, Typed, arithmetic, by_signature, case, cast, compare, extreme, is_keyed, mismatch, unify};
+use super::{
+    Text, Typed, arithmetic, by_signature, case, cast, compare, extreme, is_keyed, mismatch, nested, unify,
+};
 use crate::error::{Error, Result, invalid};
 use crate::sql::functions::{buckets, kernels};
 use crate::time::{is_local_time, local_time_type, timestamp_type};
@@ -90,7 +92,14 @@ pub fn call(
             let is_equal = compare(value.repeated()?, Operator::Eq, other.clone())?;
             case(vec![(is_equal, Typed::null(&value.data_type)?)], Some(value.clone()))?
         }
-        ("nullif" | "make_array", _) => plain(unify(args, Text::IsParsed, name)?)?,
+        ("nullif", _) => nested::with_empty_nulls(plain(unify(args, Text::IsParsed, name)?)?),
+        ("make_array", _) => plain(unify(args, Text::IsParsed, name)?)?,
+        // DataFusion's gives whatever lies beneath a NULL struct.
+        ("get_field", [value @ Typed { data_type: DataType::Struct(fields), .. }, field])
+            if let Some((position, _)) = field.constant_text().and_then(|name| fields.find(&name)) =>
+        {
+            nested::field(value.clone(), fields, position)?
+        }
         ("ceil" | "floor" | "round", [number, ..]) if number.data_type.is_decimal() => {
             // Its scale is smaller if the places are a literal, which the optimizer may yet make them.
             let rounded = plain(with_room_to_round(args)?.into_iter().map(Typed::folded).collect())?;

@@ -3,7 +3,7 @@
 use arrow::datatypes::{DataType, IntervalUnit};
 use datafusion::logical_expr::{Case, Expr, Operator, binary_expr, lit};
 
-use super::{Text, Typed, cast, common_type, unify};
+use super::{Text, Typed, cast, common_type, nested, unify};
 use crate::error::{Result, bail};
 use crate::sql::functions::kernels;
 use crate::table::schema::sql_type;
@@ -168,5 +168,6 @@ pub fn case(branches: Vec<(Expr, Typed)>, otherwise: Option<Typed>) -> Result<Ty
     }
     let mut results = results.into_iter().map(|result| Box::new(result.expr));
     let branches = conditions.into_iter().map(Box::new).zip(results.by_ref()).collect();
-    Ok(Typed { expr: Expr::Case(Case::new(None, branches, results.next())), data_type, is_numeral })
+    let chosen = Typed { expr: Expr::Case(Case::new(None, branches, results.next())), data_type, is_numeral };
+    Ok(nested::with_empty_nulls(chosen))
 }

@@ -117,6 +117,10 @@ fn wider(a: &DataType, b: &DataType, text: Text) -> Option<DataType> {
             _ => zoneless_type(),
         });
     }
+    // DataFusion would take a number for days, so that `day < 20250101` is always true.
+    if either(DataType::is_temporal) && either(DataType::is_numeric) {
+        return None;
+    }
     if both(is_span) {
         return Some(DataType::Interval(IntervalUnit::MonthDayNano));
     }

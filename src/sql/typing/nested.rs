@@ -1,4 +1,5 @@
-//! How the fields of structs are paired where two structs meet, also inside arrays and maps.
+//! The fields of structs: how one is taken, and how they are paired where two structs meet, also
+//! inside arrays and maps.
 //!
 //! Fields pair by name, in any case. Those of a row such as `(1, 2)` have no names, and pair by position.
 
@@ -6,7 +7,21 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 
+use super::Typed;
+use crate::error::Result;
+use crate::sql::functions::kernels;
 use crate::table::schema::find_field;
+
+/// The field at `position` of a struct that has `fields`.
+pub fn field(value: Typed, fields: &Fields, position: usize) -> Result<Typed> {
+    let operands = vec![value, Typed::literal(position as i64), Typed::null(fields[position].data_type())?];
+    Ok(Typed::of_kernel(&kernels::FIELD, operands))
+}
+
+/// For the result of `CASE` or `nullif`, which only mark a value as NULL and leave its contents to be read.
+pub fn with_empty_nulls(value: Typed) -> Typed {
+    if value.data_type.is_nested() { Typed::of_kernel(&kernels::EMPTY_NULLS, vec![value]) } else { value }
+}
 
 /// A struct with the fields of both, so that neither loses one. `wider` gives the type of a pair.
 pub fn common_struct(
@@ -71,10 +86,9 @@ pub fn named_like(from: &DataType, to: &DataType) -> DataType {
 /// The position in `others` of the field that pairs with `fields[at]`.
 fn partner(fields: &Fields, at: usize, others: &Fields) -> Option<usize> {
     let by_name = |field: &FieldRef| find_field(others, field.name());
-    let is_by_position = (is_row(fields) || is_row(others))
-        && fields.len() == others.len()
-        && fields.iter().all(|field| by_name(field).is_none());
-    if is_by_position {
+    // A struct may be called `c0, c1` in earnest, and meet one that has `c1, c0`.
+    let has_same_names = fields.iter().all(|field| by_name(field).is_some());
+    if (is_row(fields) || is_row(others)) && fields.len() == others.len() && !has_same_names {
         return Some(at);
     }
     // Of two names that differ only in case, just one can have the partner.

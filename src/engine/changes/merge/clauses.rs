@@ -1,9 +1,6 @@
 //! Turns the `WHEN` clauses of a `MERGE` into rules for rows.
 
-use std::ops::ControlFlow;
-
-use arrow::datatypes::Fields;
-use sqlparser::ast::{AccessExpr, CaseWhen, Expr, Ident, Query, VisitMut, VisitorMut};
+use sqlparser::ast::{CaseWhen, Expr};
 
 use super::source::{MergeSource, PRESENT};
 use crate::engine::Context;
@@ -11,7 +8,7 @@ use crate::engine::changes::Subject;
 use crate::engine::changes::plan::{Effect, Rule};
 use crate::error::{Result, bail, some_of};
 use crate::scan::ROW_ID;
-use crate::sql::{Action, Assignment, Clause, Qualifier, Side, build};
+use crate::sql::{Action, Assignment, Clause, Side, build};
 use crate::table::schema::{column_position, find_field, same_name};
 
 /// A rule for each clause, and the expression that gives a joined row the number of the first that applies.
@@ -23,34 +20,18 @@ pub fn rules(
     evolves: bool,
 ) -> Result<(Vec<Rule>, Expr)> {
     let (mut rules, mut conditions) = (Vec::new(), Vec::new());
-    for (number, mut clause) in (0..).zip(clauses) {
-        let (in_target, in_source) =
-            (Box::new(subject.column(ROW_ID)), Box::new(build::column(&source.called.name, PRESENT)));
-        let (applies, mut visible) = match clause.side {
+    for (number, clause) in (0..).zip(clauses) {
+        let in_target = Box::new(subject.column(ROW_ID));
+        let in_source = Box::new(build::column(&source.called.name, PRESENT));
+        let (applies, absent_table) = match clause.side {
             Side::Both => (build::and(Expr::IsNotNull(in_target), Expr::IsNotNull(in_source)), None),
-            Side::SourceOnly => {
-                (Expr::IsNull(in_target), Some(OneSide::new(&source.called, &source.fields, &subject.called)))
-            }
-            Side::TargetOnly => (
-                Expr::IsNull(in_source),
-                Some(OneSide::new(
-                    &subject.called,
-                    subject.base.definition.schema().fields(),
-                    &source.called,
-                )),
-            ),
+            Side::SourceOnly => (Expr::IsNull(in_target), Some(subject.called.name.clone())),
+            Side::TargetOnly => (Expr::IsNull(in_source), Some(source.called.name.clone())),
         };
-        let mut rule = rule(context, subject, source, &clause, evolves)?;
-        if let Some(visible) = &mut visible {
-            let mut exprs = clause
-                .condition
-                .iter_mut()
-                .chain(rule.assignments.iter_mut().map(|assignment| &mut assignment.value));
-            exprs.try_for_each(|expr| expr.visit(visible).break_value().map_or(Ok(()), Err))?;
-        }
+        let rule = Rule { absent_table, ..rule(context, subject, source, &clause, evolves)? };
         // Nested, so that a condition never runs on a row that its clause is not for.
         let condition = clause.condition.map_or(applies.clone(), |condition| {
-            build::case(vec![CaseWhen { condition: applies, result: condition }], None)
+            build::case(vec![CaseWhen { condition: applies, result: rule.on_own_rows(condition) }], None)
         });
         conditions.push(CaseWhen { condition, result: build::number(number) });
         rules.push(rule);
@@ -120,75 +101,4 @@ fn rule(
         keeps_fields: matches!(clause.action, Action::Star { .. }),
         ..Rule::new(effect, subject, assignments)?
     })
-}
-
-/// Qualifies the names in a clause that can see only one of the two tables.
-struct OneSide<'a> {
-    alias: &'a Qualifier,
-    fields: &'a Fields,
-    other: &'a Qualifier,
-    subqueries: usize,
-}
-
-impl<'a> OneSide<'a> {
-    fn new(alias: &'a Qualifier, fields: &'a Fields, other: &'a Qualifier) -> Self {
-        Self { alias, fields, other, subqueries: 0 }
-    }
-}
-
-impl VisitorMut for OneSide<'_> {
-    type Break = crate::Error;
-
-    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<Self::Break> {
-        self.subqueries += 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Self::Break> {
-        self.subqueries -= 1;
-        ControlFlow::Continue(())
-    }
-
-    /// In `t.tags[1].name`, the names before the bracket are one path, and `name` is no column.
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
-        let Expr::CompoundFieldAccess { root, access_chain } = expr else { return ControlFlow::Continue(()) };
-        if let Expr::Identifier(first) = root.as_ref() {
-            let mut path = vec![first.clone()];
-            while let Some(AccessExpr::Dot(Expr::Identifier(name))) = access_chain.first() {
-                path.push(name.clone());
-                access_chain.remove(0);
-            }
-            if path.len() > 1 {
-                **root = Expr::CompoundIdentifier(path);
-            }
-        }
-        for access in access_chain {
-            if let AccessExpr::Dot(Expr::Identifier(field)) = access {
-                *access = AccessExpr::Dot(build::text(&field.value));
-            }
-        }
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
-        let parts: Vec<Ident> = match expr {
-            Expr::Identifier(name) if self.subqueries == 0 => vec![name.clone()],
-            Expr::CompoundIdentifier(parts)
-                if self.subqueries == 0 && self.alias.strip_from(parts).is_none() =>
-            {
-                parts.clone()
-            }
-            _ => return ControlFlow::Continue(()),
-        };
-        if self.other.strip_from(&parts).is_some() {
-            return ControlFlow::Break(crate::error::invalid!(
-                "a NOT MATCHED clause cannot use {expr}: its rows have no row of {}",
-                self.other.name
-            ));
-        }
-        if find_field(self.fields, &parts[0].value).is_some() {
-            *expr = Expr::CompoundIdentifier([vec![build::ident(&self.alias.name)], parts].concat());
-        }
-        ControlFlow::Continue(())
-    }
 }

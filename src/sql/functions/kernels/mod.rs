@@ -3,6 +3,7 @@
 //! The planner has checked and converted their arguments, so they declare no signature.
 
 mod keys;
+mod nested;
 mod numbers;
 mod patterns;
 mod times;
@@ -10,7 +11,6 @@ mod times;
 use std::hash::{Hash, Hasher};
 
 use arrow::array::{ArrayRef, AsArray};
-use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::{Result as DfResult, ScalarValue};
 use datafusion::logical_expr::{
@@ -18,6 +18,7 @@ use datafusion::logical_expr::{
 };
 
 pub use keys::*;
+pub use nested::*;
 pub use numbers::*;
 pub use patterns::*;
 pub use times::*;
@@ -47,12 +48,16 @@ pub static SOLE_VALUE: Kernel = Kernel {
     },
 };
 
-/// `(value, NULL)`: the value, with the names that the fields have in the type of the NULL.
-pub static RENAME_FIELDS: Kernel = Kernel {
-    name: "rename_fields",
-    result: |types| types[1].clone(),
-    // Unlike DataFusion's cast, Arrow's pairs fields by position if their names differ.
-    body: |args| Ok(cast(&args.array(0)?, args.array(1)?.data_type())?),
+/// `(count)`: a count of rows for `LIMIT` or `OFFSET` that is known only when the query runs.
+pub static ROW_COUNT: Kernel = Kernel {
+    name: "row_count",
+    result: |_| DataType::Int64,
+    body: |args| {
+        if let Some(count) = args.integers(0)?.iter().flatten().find(|count| *count < 0) {
+            bail!("LIMIT and OFFSET cannot be negative, and one is {count}");
+        }
+        args.array(0)
+    },
 };
 
 impl Kernel {
@@ -68,7 +73,10 @@ impl Kernel {
     pub fn named(name: &str) -> Option<ScalarUDF> {
         let all = [
             &SOLE_VALUE,
+            &ROW_COUNT,
             &RENAME_FIELDS,
+            &FIELD,
+            &EMPTY_NULLS,
             &SORT_KEY,
             &VALUE_OF_SORT_KEY,
             &SHIFT_COUNT,
