@@ -73,6 +73,8 @@ def conditionals(type: Type) -> list[Operator]:
         Operator("COALESCE({0}, {1})", type, type),
         Operator("NULLIF({0}, {1})", type, Leaf(type)),
         Operator("{0}({1}, {2})", ("GREATEST", "LEAST"), type, type),
+        Operator("(CASE WHEN {0} THEN {{'a': {1}, 'b': {2}}} END).a", BOOLEAN, type, Leaf(INTEGER)),
+        Operator("(CASE WHEN {0} THEN [{1}, {2}] END)[2]", BOOLEAN, Leaf(type), type),
     ]
 
 
@@ -93,6 +95,7 @@ def predicates(type: Type) -> list[Operator]:
         Operator("({0} {1} ({2}, {3}) {4} {0} {5} ({3}, {6}))", leaf, IN, leaf, constant, CONNECTIVE, IN, leaf),
         Operator("({0} {1} ({2}, {3}) {4} {0} {5} ({6}))", leaf, IN, constant, constant, CONNECTIVE, IN, constant),
         Operator("({0} {1} {2} {3} {0} {4} {5})", leaf, COMPARISON, constant, CONNECTIVE, COMPARISON, constant),
+        Operator("({{'a': {0}, 'b': {1}}} {2} {{'a': {3}, 'b': {4}}})", leaf, INTEGER, DISTINCTNESS, leaf, INTEGER),
         # DuckDB compares rows as structs, where NULL is a value like any other. These spell out the standard.
         Operator("(({0}, {1}) = ({2}, {3}))", leaf, INTEGER, leaf, INTEGER, duckdb="({0} = {2} AND {1} = {3})"),
         Operator(
@@ -120,6 +123,8 @@ LOGIC = [
 # A cast to an integer cuts in lakesh and rounds in DuckDB.
 CUT = "CAST(trunc({0}) AS INT)"
 TRY_CUT = "TRY_CAST(trunc({0}) AS INT)"
+# DuckDB gives it the type DOUBLE if a time is a constant NULL.
+PART_OF_SPAN = "extract({0} FROM {1} - {2})"
 
 OPERATORS: dict[Type, list[Operator]] = {
     BOOLEAN: [
@@ -166,7 +171,7 @@ OPERATORS: dict[Type, list[Operator]] = {
         Operator("CAST(cardinality({0}) AS INT)", ARRAY, duckdb="len({0})"),
         Operator("extract({0} FROM {1})", DATE_FIELD, DATE),
         Operator("extract({0} FROM {1})", (*DATE_FIELD, "hour", "minute"), TIMESTAMP),
-        Operator("extract({0} FROM {1} - {2})", ("hour", "minute"), TIMESTAMP, TIMESTAMP),
+        Operator(PART_OF_SPAN, ("hour", "minute"), TIMESTAMP, TIMESTAMP, duckdb=f"{PART_OF_SPAN}::BIGINT"),
         Operator("extract({0} FROM {1} AT TIME ZONE {2})", ("day", "hour", "minute"), TIMESTAMP, ZONE),
     ],
     WIDE_INTEGER: [
@@ -182,7 +187,7 @@ OPERATORS: dict[Type, list[Operator]] = {
         Operator("({0} - {1})", DATE, DATE),
         Operator("extract({0} FROM {1})", ("year", "doy"), Type.WIDE_DATE),
         Operator("extract(year FROM {0})", Type.WIDE_TIMESTAMP),
-        Operator("extract(day FROM {0} - {1})", TIMESTAMP, TIMESTAMP),
+        Operator(PART_OF_SPAN, ("day",), TIMESTAMP, TIMESTAMP, duckdb=f"{PART_OF_SPAN}::BIGINT"),
     ],
     DOUBLE: [
         *[Operator("({0} {1} {2})", DOUBLE, SIGN, DOUBLE)] * 2,
@@ -217,10 +222,10 @@ OPERATORS: dict[Type, list[Operator]] = {
         Operator("({0} {1} {2})", WIDE_DECIMAL, SIGN, WIDE_DECIMAL),
         Operator("({0} {1} {2})", WIDE_DECIMAL, SIGN, LONG_FRACTION),
         Operator(
-            "({0} * {1})",
+            "CAST({0} * {1} AS DECIMAL(38, 10))",
             Leaf(WIDE_DECIMAL),
             ("2", "0.5", "1.1"),
-            duckdb=at_full_scale("({0} + 0::DECIMAL(19, 0)) * {1}"),
+            duckdb="CAST(({0} + 0::DECIMAL(19, 0)) * {1} AS DECIMAL(38, 10))",
         ),
         Operator("{0}({1})", ROUNDING, WIDE_DECIMAL, duckdb=at_full_scale("{0}({1})")),
         Operator("round({0}, 1)", WIDE_DECIMAL, duckdb=at_full_scale("round({0}, 1)")),

@@ -84,6 +84,8 @@ class QueryGenerator(AggregateGenerator):
         """A FROM clause, and the scope of the query that reads it."""
         if joins == 1 and self.chance(0.15):
             return self.using_join(scope)
+        if joins == 1 and self.chance(0.1):
+            return self.comma_join(scope)
         first = self.source(scope)
         parts = [sql("FROM {0}", first.node)]
         scope = replace(scope, columns=first.columns)
@@ -92,6 +94,11 @@ class QueryGenerator(AggregateGenerator):
             parts.append(optional("{0}", join.node))
             scope = replace(scope, columns=scope.columns + join.columns)
         return clauses(*parts), scope
+
+    def comma_join(self, scope: Scope) -> tuple[Node, Scope]:
+        left = self.source(scope)
+        right = self.source(scope)
+        return sql("FROM {0}, {1}", left.node, right.node), replace(scope, columns=left.columns + right.columns)
 
     def using_join(self, scope: Scope) -> tuple[Node, Scope]:
         left_relation = self.random.choice(scope.relations)

@@ -200,7 +200,8 @@ class StatementGenerator(QueryGenerator):
         condition = self.expression(Type.BOOLEAN, scope, 2)
         if self.chance(0.5):
             condition = sql("{0} AND {1}", condition, self.predicate(scope, 0), type=Type.BOOLEAN)
-        return sql("DELETE FROM {0} WHERE {1}", target.node, condition)
+        verb = "ERASE" if self.chance(0.25) else "DELETE"
+        return sql(f"{verb} FROM {{0}} WHERE {{1}}", target.node, condition, duckdb="DELETE FROM {0} WHERE {1}")
 
     def merge(self, table: Table, target: Source) -> Node:
         source, match = self.keyed_source(target)
