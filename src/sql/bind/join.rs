@@ -233,7 +233,7 @@ impl Binder<'_> {
             return Ok(plan);
         }
         let columns = columns_of(&plan);
-        let id = self.subplans.share(plan, false);
+        let id = self.subplans.share(plan);
         self.subplans.read(id, &columns)
     }
 }

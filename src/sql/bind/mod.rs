@@ -42,7 +42,7 @@ use self::scope::{Clause, Namespace, Scope};
 use self::with::WithQuery;
 use super::Qualifier;
 use super::functions::checked;
-use super::plan::{Col, ColumnNames, QueryPlan, Subplans, free_columns, operators, result_names};
+use super::plan::{Col, ColumnNames, QueryPlan, Subplans, operators, result_names};
 use super::prepare::{Inputs, Planner, Purpose};
 use super::typing::Typed;
 use crate::error::{Result, bail};
@@ -146,7 +146,8 @@ impl<'a> Binder<'a> {
         let namespace =
             Namespace::of_table(Some(table.clone()), columns.fields().iter().map(column).collect());
         self.scopes.push(Scope::new(namespace, Clause::Where));
-        Ok(!free_columns(&self.query(subquery)?.plan).is_empty())
+        self.query(subquery)?;
+        Ok(self.scope().is_named.get())
     }
 
     pub fn row_expr(mut self, expr: &ast::Expr, row: &DFSchema) -> Result<Expr> {

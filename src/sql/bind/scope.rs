@@ -1,5 +1,7 @@
 //! The names that an expression can see, and what each stands for. Names ignore case.
 
+use std::cell::Cell;
+
 use datafusion::logical_expr::SortExpr;
 use sqlparser::ast::{self, Ident, NamedWindowDefinition};
 
@@ -146,6 +148,8 @@ pub struct Scope {
     pub from: Namespace,
     /// The table of a `MERGE` that is out of sight while a `NOT MATCHED` clause is bound.
     pub absent: Namespace,
+    /// Whether any name has stood for a column of `FROM`, even in a part that no plan has kept.
+    pub is_named: Cell<bool>,
     /// The order in which the rows of `FROM` come, if they have one.
     pub ordering: Vec<SortExpr>,
     pub clause: Clause,
@@ -170,6 +174,7 @@ impl Scope {
         Self {
             from,
             absent: Namespace::default(),
+            is_named: Cell::new(false),
             ordering: Vec::new(),
             clause,
             open_calls: 0,
@@ -263,6 +268,7 @@ impl Binder<'_> {
                 return found;
             }
             if let Some(found) = in_namespace(&scope.from, path)? {
+                scope.is_named.set(true);
                 return Ok(found);
             }
             if path.len() == 1

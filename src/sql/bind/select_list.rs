@@ -118,9 +118,9 @@ impl Binder<'_> {
 
     /// What `name.*` stands for, if that is a table.
     pub(super) fn table_named(&self, name: &[Ident]) -> Option<Vec<Selected>> {
-        let mut tables =
-            self.scopes.iter().rev().map(|scope| scope.from.columns_of(name).cloned().collect::<Vec<_>>());
-        tables.find(|columns| !columns.is_empty()).map(|columns| self.starred(&columns))
+        let scope = self.scopes.iter().rfind(|scope| scope.from.columns_of(name).next().is_some())?;
+        scope.is_named.set(true);
+        Some(self.starred(&scope.from.columns_of(name).cloned().collect::<Vec<_>>()))
     }
 
     pub(super) fn fields_of(&mut self, value: Typed) -> Result<Vec<Selected>> {

@@ -46,7 +46,7 @@ impl Binder<'_> {
             if can_share && !is_copied {
                 let columns = columns_of(&relation.plan);
                 let is_pinned = is_volatile || *materialized == Some(CteAsMaterialized::Materialized);
-                let id = self.subplans.share(relation.plan, is_pinned);
+                let id = self.subplans.add(Subplan::Shared { plan: relation.plan, is_pinned }, &columns);
                 relation.plan = self.subplans.read(id, &columns)?;
             }
             let is_volatile = is_volatile && !can_share;

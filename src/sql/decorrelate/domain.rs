@@ -45,7 +45,7 @@ impl<'a> Domain<'a> {
 
     /// The different combinations of values in some outer columns.
     pub fn values(&mut self, columns: &[Col]) -> Result<LogicalPlan> {
-        let id = *self.shared.get_or_insert_with(|| self.subplans.share(self.rows.clone(), false));
+        let id = *self.shared.get_or_insert_with(|| self.subplans.share(self.rows.clone()));
         operators::distinct(self.subplans.read(id, &columns_of(&self.rows))?, columns)
     }
 
@@ -55,14 +55,14 @@ impl<'a> Domain<'a> {
             return Ok(plan);
         }
         if let Some(join) = DependentJoin::of(&plan) {
-            let left = self.push_for(&join.left, &outer)?;
+            let left = self.push_with(&join.left, &outer)?;
             return DependentJoin::plan(left, join.right.clone(), join.kind.clone());
         }
         match &plan {
             LogicalPlan::Projection(projection) => match SubplanTable::read_by(&projection.input) {
                 Some(table) => self.recursion(table.id, &columns_of(&plan), &outer),
                 None => {
-                    let input = self.push_for(&projection.input, &outer)?;
+                    let input = self.push_with(&projection.input, &outer)?;
                     operators::project(input, [assignments_of(projection), unchanged(&outer)].concat())
                 }
             },
@@ -72,11 +72,11 @@ impl<'a> Domain<'a> {
             LogicalPlan::Window(window) => self.window(window, &outer),
             LogicalPlan::Limit(limit) => self.limit(limit, &outer),
             LogicalPlan::Unnest(unnest) => {
-                let input = self.push_for(&unnest.input, &outer)?;
+                let input = self.push_with(&unnest.input, &outer)?;
                 Ok(unnest_with_options(input, unnest.exec_columns.clone(), unnest.options.clone())?)
             }
             LogicalPlan::Union(union) => {
-                let inputs = union.inputs.iter().map(|input| self.push_in_order(input, &outer));
+                let inputs = union.inputs.iter().map(|input| self.push_with_outer_last(input, &outer));
                 operators::union_all(inputs.collect::<Result<_>>()?)
             }
             _ => bail!("this part of a subquery cannot refer to {}; write a join", outer[0].label()),
@@ -84,14 +84,14 @@ impl<'a> Domain<'a> {
     }
 
     /// As [`Self::push`], with all of `outer`, even those that `plan` does not refer to.
-    pub fn push_for(&mut self, plan: &LogicalPlan, outer: &[Col]) -> Result<LogicalPlan> {
+    pub fn push_with(&mut self, plan: &LogicalPlan, outer: &[Col]) -> Result<LogicalPlan> {
         let pushed = self.push(plan.clone())?;
         self.add_values(pushed, outer)
     }
 
     /// The same, with `outer` as the last columns.
-    fn push_in_order(&mut self, plan: &LogicalPlan, outer: &[Col]) -> Result<LogicalPlan> {
-        operators::keep(self.push_for(plan, outer)?, &[&columns_of(plan), outer].concat())
+    fn push_with_outer_last(&mut self, plan: &LogicalPlan, outer: &[Col]) -> Result<LogicalPlan> {
+        operators::keep(self.push_with(plan, outer)?, &[&columns_of(plan), outer].concat())
     }
 
     /// Repeats the rows of `plan` for each combination of the `outer` columns that it lacks.
@@ -135,8 +135,8 @@ impl<'a> Domain<'a> {
         let (main, other) = if keeps_right { (&join.right, &join.left) } else { (&join.left, &join.right) };
         let other_outer = if is_full { outer.to_vec() } else { free_columns(other) };
         let copies = self.names.copies(&other_outer);
-        let main = self.push_for(main, outer)?;
-        let other = operators::rename(self.push_for(other, &other_outer)?, &other_outer, &copies)?;
+        let main = self.push_with(main, outer)?;
+        let other = operators::rename(self.push_with(other, &other_outer)?, &other_outer, &copies)?;
 
         let mut on = not_distinct(&other_outer, &copies);
         on.extend(join.filter.clone());
@@ -164,7 +164,7 @@ impl<'a> Domain<'a> {
             }
             calls.push((call, Col::new(result.name(), result.data_type())));
         }
-        let input = self.push_for(&window.input, outer)?;
+        let input = self.push_with(&window.input, outer)?;
         operators::window(self.names, input, calls)
     }
 
@@ -179,7 +179,7 @@ impl<'a> Domain<'a> {
             LogicalPlan::Sort(sort) => (&sort.input, sort.expr.clone()),
             _ => (&limit.input, Vec::new()),
         };
-        let input = self.push_for(input, outer)?;
+        let input = self.push_with(input, outer)?;
         let partition_by = outer.iter().map(Col::expr).collect();
         let (numbered, number) = operators::number_rows(self.names, input, partition_by, order_by)?;
         let skip = skip as i64;
@@ -213,8 +213,8 @@ impl<'a> Domain<'a> {
                 outer[0].label()
             );
         }
-        let seed = self.push_in_order(&old.seed, outer)?;
-        let step = self.push_in_order(&step, outer)?;
+        let seed = self.push_with_outer_last(&old.seed, outer)?;
+        let step = self.push_with_outer_last(&step, outer)?;
         let recursion = Recursion { seed, step, work_table, is_distinct: old.is_distinct };
         let id = self.subplans.add(Subplan::Recursion(Box::new(recursion)), &wider);
         let rows = self.subplans.read(id, &wider)?;
@@ -231,5 +231,6 @@ fn equated_with(outer: &Col, condition: &Expr) -> Option<Expr> {
     };
     let is_outer = |side: &Expr| Col::of(side).as_ref() == Some(outer);
     let other = if is_outer(left) { right } else { is_outer(right).then_some(left)? };
-    (columns_in(other).is_empty() && !other.is_volatile()).then(|| Expr::clone(other))
+    let has_outer_column = !columns_in(other).is_empty();
+    (!has_outer_column && !other.is_volatile()).then(|| Expr::clone(other))
 }

@@ -88,7 +88,8 @@ fn empty_results(aggregate: &Aggregate) -> Result<Vec<Assignment>> {
         let value = match call.func.name() {
             // A bit for each key that is left out, which here is all of them.
             "grouping" => {
-                ScalarValue::Int32(Some(i32::MAX >> 31usize.saturating_sub(call.params.args.len())))
+                let bits = call.params.args.iter().fold(0, |bits, _| bits << 1 | 1);
+                ScalarValue::Int32(Some(bits))
             }
             _ => call.func.default_value(result.data_type())?,
         };

@@ -28,7 +28,7 @@ struct Candidates {
 }
 
 impl Decorrelator<'_> {
-    /// Keeps the rows of `left` that are surely not in the subquery.
+    /// Keeps the rows of `left` that are surely not in the subquery. With no operands, that is `NOT EXISTS`.
     pub(super) fn anti_join(
         &mut self,
         left: LogicalPlan,
@@ -77,12 +77,13 @@ impl Decorrelator<'_> {
     ) -> Result<LogicalPlan> {
         let (left, candidates) = self.candidates(left, right, test)?;
         let equal = test.comparisons(&test.values);
-        let (plan, is_found) = self.exists(left, &candidates, equal.clone())?;
+        let (plan, is_found) = self.count_matches(left, &candidates, equal.clone())?;
 
         let any_null = |columns: &[Col]| columns.iter().map(|it| it.expr().is_null()).reduce(Expr::or);
         let value_is_null = any_null(&test.values).unwrap_or(lit(false));
         let operand_is_null = any_null(&test.operands).unwrap_or(lit(false));
-        // Rows that have a NULL may still differ in another column. A lone value has no other.
+        // Rows that have a NULL may still differ in another column. A lone value has no other,
+        // so as a NULL operand it might equal any row, and `by_operand` has no condition.
         let mut by_value = vec![value_is_null];
         let mut by_operand = Vec::new();
         if equal.len() > 1 {
@@ -91,8 +92,8 @@ impl Decorrelator<'_> {
             by_operand.extend(may_be_equal);
             by_operand.push(operand_is_null.clone());
         }
-        let (plan, doubted_by_value) = self.exists(plan, &candidates, by_value)?;
-        let (plan, doubted_by_operand) = self.exists(plan, &candidates, by_operand)?;
+        let (plan, doubted_by_value) = self.count_matches(plan, &candidates, by_value)?;
+        let (plan, doubted_by_operand) = self.count_matches(plan, &candidates, by_operand)?;
 
         let result = when(is_found, lit(true))
             .when(
@@ -113,15 +114,16 @@ impl Decorrelator<'_> {
         let Sides { left, right, outer, keys } = self.sides(left, right)?;
         let values = test.values.clone();
         let rows = operators::keep(right, &[keys.clone(), values.clone()].concat())?;
-        Ok((left, Candidates { rows: self.subplans.share(rows, false), outer, keys, values }))
+        Ok((left, Candidates { rows: self.subplans.share(rows), outer, keys, values }))
     }
 
     fn read(&self, candidates: &Candidates) -> Result<LogicalPlan> {
         self.subplans.read(candidates.rows, &[candidates.keys.clone(), candidates.values.clone()].concat())
     }
 
-    /// Returns `left` with one more column, and the test on it that a candidate meets `conditions`.
-    fn exists(
+    /// Adds to each row of `left` the count of its candidates that meet `conditions`. Returns the
+    /// plan, and the test that the count is not 0.
+    fn count_matches(
         &mut self,
         left: LogicalPlan,
         candidates: &Candidates,

@@ -148,6 +148,7 @@ impl Decorrelator<'_> {
 }
 
 impl Sides {
+    /// The subquery is the join's *left* input, so `kind` is a right join if it keeps all outer rows.
     fn join(self, kind: JoinType) -> Result<LogicalPlan> {
         operators::join(self.right, self.left, kind, operators::not_distinct(&self.keys, &self.outer))
     }

@@ -131,6 +131,8 @@ impl Arguments {
             ColumnarValue::Array(array) => Some(array.len()),
             ColumnarValue::Scalar(_) => None,
         });
+        // For no rows there is no constant to compute.
+        let rows = rows.or((call.number_rows == 0).then_some(0));
         let result = body(&Self { values, rows: rows.unwrap_or(1) })?;
         Ok(if rows.is_none() {
             ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?)

@@ -1,17 +1,18 @@
 //! The optimizer: which of DataFusion's rules run, and what stands in for the others.
 //!
 //! A rule is listed here only if the oracle in `tests/oracle` has not seen it change an answer. The
-//! faults that keep others out have tests in `upstream.rs`, which fail once DataFusion has mended them.
+//! faults that are worked around have cases in `tests/scripts/optimizer.slt`. Those that plain SQL
+//! shows in DataFusion itself also have tests in `upstream.rs`, which fail once it has mended them.
 
 mod dependencies;
 mod fallible;
-mod guards;
 mod join_keys;
 mod screen;
-mod sharing;
 mod simplify;
+mod subplans;
 #[cfg(test)]
 mod upstream;
+mod workarounds;
 
 use std::sync::Arc;
 
@@ -29,6 +30,7 @@ use datafusion::optimizer::propagate_empty_relation::PropagateEmptyRelation;
 use datafusion::optimizer::push_down_limit::PushDownLimit;
 use datafusion::optimizer::{Optimizer, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
 use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
@@ -63,11 +65,11 @@ fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
         Arc::new(PropagateEmptyRelation::new()),
         Arc::new(EliminateOuterJoin::new()),
         Arc::new(PushDownLimit::new()),
-        Arc::new(guards::PushFilters),
+        Arc::new(workarounds::PushFilters),
         Arc::new(fallible::GuardFallible),
-        Arc::new(guards::GroupByDistinctOperand),
+        Arc::new(workarounds::GroupByDistinctOperand),
         Arc::new(CommonSubexprEliminate::new()),
-        // Only the next rule reads them, and any rule can bring them back.
+        // Only the next rule relies on one column determining another, and any rule can note that anew.
         Arc::new(dependencies::ForgetDependencies),
         Arc::new(OptimizeProjections::new()),
     ]
@@ -84,11 +86,13 @@ pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
             rules.push(Arc::new(screen::AddScreens));
             rules.push(rule);
             rules.push(Arc::new(screen::RemoveIdleScreens));
+        } else if rule.name() == AggregateStatistics::new().name() {
+            rules.push(Arc::new(workarounds::AnswerFromScanStatistics));
         } else if !is_repeat {
             rules.push(rule);
         }
     }
-    rules.push(Arc::new(guards::FinishSortedDistinct));
+    rules.push(Arc::new(workarounds::FinishSortedDistinct));
     rules
 }
 
@@ -111,7 +115,7 @@ pub fn optimize(plan: &QueryPlan, state: &SessionState, use_rules: bool) -> Resu
         if !use_rules {
             return Ok(optimized);
         }
-        join_keys::add_null_safe_keys(guards::offsets_next_to_sorts(optimized)?)
+        join_keys::add_null_safe_keys(workarounds::offsets_next_to_sorts(optimized)?)
     };
-    sharing::optimize_all(plan.clone(), optimize_plan)
+    subplans::optimize_all(plan.clone(), optimize_plan)
 }

@@ -1,6 +1,8 @@
-//! Screens off what a physical plan knows of its rows, where DataFusion would carry it too far.
+//! Hides facts about a plan's rows from DataFusion, where it would carry them too far.
 //!
-//! It leaves out a sort or a repartitioning that it takes to be needless, so a false fact gives a wrong answer.
+//! A physical plan notes how its rows are sorted, and which columns are constant, equal or unique.
+//! DataFusion leaves out each sort that those facts make needless, so a false one gives a wrong
+//! answer. A *screen* is a step that passes on every row, and only some of the facts.
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,7 +21,9 @@ use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMer
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, replace_children_if_necessary,
+};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -42,7 +46,7 @@ enum Place {
     AfterWindow,
     /// If a projection that copies a key is moved into the parts of a union, they are sorted by the wrong copy.
     AfterUnion,
-    /// A key is left out of a sort if a filter fixes its expression, and is missed once projections have moved.
+    /// A key is left out of a sort if a filter fixes its value, and is missed once projections have moved.
     AfterFilter,
 }
 
@@ -73,7 +77,7 @@ fn with_screens(step: Plan) -> Result<Transformed<Plan>> {
         };
         return Screen::over(step, place).map(Transformed::yes);
     }
-    if step.is::<FilterExec>() && has_facts_on_expressions(&step) {
+    if step.is::<FilterExec>() && !step.properties().eq_properties.eq_group().is_empty() {
         return Screen::over(step, Place::AfterFilter).map(Transformed::yes);
     }
     if step.is::<UnionExec>() {
@@ -85,22 +89,14 @@ fn with_screens(step: Plan) -> Result<Transformed<Plan>> {
         return Screen::over(window.data, Place::AfterWindow).map(Transformed::yes);
     }
     let Some(kind) = join_type(&step) else { return Ok(Transformed::no(step)) };
-    let place = |padded_by| match kind == padded_by || kind == JoinType::Full {
-        true => Place::PaddedJoinInput,
-        false => Place::JoinInput,
-    };
-    // The left input is padded by a right join, and the right one by a left join.
-    let mut padded_by = JoinType::Right;
-    step.map_children(|input| {
-        let screen = Screen::over(input, place(padded_by));
-        padded_by = JoinType::Left;
-        screen.map(Transformed::yes)
-    })
-}
-
-fn has_facts_on_expressions(step: &Plan) -> bool {
-    let mut classes = step.properties().eq_properties.eq_group().iter();
-    classes.any(|class| class.iter().any(|member| !member.children().is_empty()))
+    let pads_left = matches!(kind, JoinType::Right | JoinType::Full);
+    let pads_right = matches!(kind, JoinType::Left | JoinType::Full);
+    let mut inputs = Vec::new();
+    for (input, is_padded) in step.children().into_iter().zip([pads_left, pads_right]) {
+        let place = if is_padded { Place::PaddedJoinInput } else { Place::JoinInput };
+        inputs.push(Screen::over(input.clone(), place)?);
+    }
+    replace_children_if_necessary(step, inputs).map(Transformed::yes)
 }
 
 fn join_type(step: &Plan) -> Option<JoinType> {
@@ -110,7 +106,7 @@ fn join_type(step: &Plan) -> Option<JoinType> {
     by_hash.or(by_loops).or(by_merging)
 }
 
-/// Runs after that rule. A screen that has nothing to hide would only stand in the way of later ones.
+/// Runs after that rule. A screen that hides nothing harmful from the later rules would only stand in their way.
 #[derive(Debug)]
 pub struct RemoveIdleScreens;
 

@@ -156,7 +156,7 @@ fn comparison(left: &mut Expr, op: Operator, right: &mut Expr, schema: &DFSchema
     if let (Some(wanted), Operator::Eq | Operator::NotEq) = (truth(right), op) {
         return Some(if wanted == (op == Operator::Eq) { take(left) } else { !take(left) });
     }
-    if let Some((operand, from)) = widened(left, schema) {
+    if let Some((operand, from)) = uncast(left, schema) {
         let narrow = narrowed(value, &from)?;
         return Some(binary_expr(take(operand), op, lit(narrow)));
     }
@@ -164,14 +164,14 @@ fn comparison(left: &mut Expr, op: Operator, right: &mut Expr, schema: &DFSchema
 }
 
 fn in_list(test: &mut InList, schema: &DFSchema) -> Option<Expr> {
-    let (operand, from) = widened(&mut test.expr, schema)?;
+    let (operand, from) = uncast(&mut test.expr, schema)?;
     let narrow = test.list.iter().map(|item| narrowed(item.as_literal()?, &from).map(lit));
     let list = narrow.collect::<Option<_>>()?;
     Some(take(operand).in_list(list, test.negated))
 }
 
 /// The operand of a cast that keeps every value and their order, and its type.
-fn widened<'a>(expr: &'a mut Expr, schema: &DFSchema) -> Option<(&'a mut Expr, DataType)> {
+fn uncast<'a>(expr: &'a mut Expr, schema: &DFSchema) -> Option<(&'a mut Expr, DataType)> {
     let Expr::Cast(Cast { expr: operand, field }) = expr else { return None };
     let from = operand.get_type(schema).ok()?;
     let to = field.data_type();

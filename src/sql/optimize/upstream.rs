@@ -41,7 +41,7 @@ async fn screen_is_needed_for_a_second_sort() {
     // The answer is 1, 2 and NULL.
     let groups = "SELECT count(*) AS n, a FROM t GROUP BY a ORDER BY n LIMIT 10";
     let query = format!("SELECT a FROM (SELECT * FROM ({groups}) ORDER BY n, a LIMIT 5)");
-    assert_ne!(answer(&query).await, ["1", "2", ""]);
+    assert_eq!(answer(&query).await, ["1", "", "2"]);
 }
 
 #[tokio::test]
@@ -58,7 +58,7 @@ async fn dependencies_is_needed_for_groups_of_groups() {
 async fn screen_is_needed_for_outer_joins() {
     // The answer is NULL, NULL and 0.
     let query = "SELECT k FROM t LEFT JOIN (SELECT a, 0 AS k FROM t WHERE a = 1) u USING (a) ORDER BY k DESC";
-    assert_ne!(answer(query).await, ["", "", "0"]);
+    assert_eq!(answer(query).await, ["0", "", ""]);
 }
 
 #[tokio::test]
@@ -74,8 +74,48 @@ async fn screen_is_needed_for_joins_of_sorted_rows() {
 }
 
 #[tokio::test]
-async fn guards_is_needed_for_totals() {
+async fn push_filters_is_needed_for_totals() {
     // No row passes.
     let query = "SELECT count(*) FROM t HAVING random() < 0";
     assert_eq!(answer(query).await, ["0"]);
+}
+
+#[tokio::test]
+async fn offsets_next_to_sorts_is_needed() {
+    // The answer is 1.
+    let query = "SELECT v FROM (SELECT a AS v FROM t ORDER BY b, price OFFSET 2), range(1)";
+    assert_eq!(answer(query).await, [""]);
+}
+
+#[tokio::test]
+async fn configure_is_needed_for_limits_over_two_groupings() {
+    // The answer is 9 and 5.
+    let maxima = "SELECT max(v) AS m FROM (VALUES (1, 9), (2, 9), (3, 5)) p(k, v) GROUP BY k";
+    let query = format!("SELECT m FROM ({maxima} UNION SELECT 0 FROM t) ORDER BY m DESC NULLS LAST LIMIT 2");
+    assert_eq!(answer(&query).await, ["9", "0"]);
+}
+
+#[tokio::test]
+async fn screen_is_needed_for_running_maxima() {
+    // The answer is 5, 7 and NULL.
+    let query =
+        "SELECT max(v) OVER (ORDER BY k) AS m FROM (VALUES (1, NULL), (2, 5), (3, 7)) p(k, v) ORDER BY m";
+    assert_eq!(answer(query).await, ["", "5", "7"]);
+}
+
+#[tokio::test]
+async fn the_kernels_for_nested_values_are_needed() {
+    // Only one of the structs is not NULL, so the answer is 1.
+    let structs =
+        "SELECT nullif(named_struct('p', price), named_struct('p', CAST(2 AS DECIMAL(3, 1)))) AS s FROM t";
+    assert_eq!(answer(&format!("SELECT count(s['p']) FROM ({structs})")).await, ["3"]);
+}
+
+#[tokio::test]
+async fn answer_from_scan_statistics_is_needed() {
+    // No row passes, so the answer is 0.
+    assert_eq!(
+        answer("SELECT count(DISTINCT a), count(DISTINCT b) FROM t WHERE a = 7 AND b = 7").await,
+        ["1"]
+    );
 }

@@ -93,9 +93,9 @@ impl Subplans {
     }
 
     /// `plan` must not refer to an enclosing query.
-    pub fn share(&mut self, plan: LogicalPlan, is_pinned: bool) -> SubplanId {
+    pub fn share(&mut self, plan: LogicalPlan) -> SubplanId {
         let columns = columns_of(&plan);
-        self.add(Subplan::Shared { plan, is_pinned }, &columns)
+        self.add(Subplan::Shared { plan, is_pinned: false }, &columns)
     }
 
     /// The rows of a subplan, with `columns` in place of its own.

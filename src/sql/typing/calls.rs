@@ -216,7 +216,9 @@ fn coalesce(args: Vec<Typed>, name: &str) -> Result<Typed> {
 /// Rounding 99.5 up takes one more digit.
 fn with_room_to_round(mut args: Vec<Typed>) -> Result<Vec<Typed>> {
     if let Some(digits) = Digits::of(&args[0].data_type) {
-        let number = cast(args.remove(0), &Digits { whole: digits.whole + 1, ..digits }.data_type())?;
+        let wider = Typed::null(&Digits { whole: digits.whole + 1, ..digits }.data_type())?;
+        // Unlike a cast, a kernel never gives a constant for no rows, on which `floor` and `ceil` panic.
+        let number = Typed::of_kernel(&kernels::WITHIN_PRECISION, vec![args.remove(0), wider]);
         args.insert(0, number);
     }
     Ok(args)

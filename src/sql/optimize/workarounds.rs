@@ -10,14 +10,17 @@ use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::execution_plan::CardinalityEffect;
+use datafusion::physical_plan::union::UnionExec;
 
 use super::simplify;
 
 /// [`PushDownFilter`] has two faults. It takes `a = 1 AND 1 = a` for a contradiction, so it is given
-/// each constant on the right. And it moves a condition such as `false` below a total, which has its
-/// one row even then.
+/// each constant on the right. And it moves a condition such as `false` below an aggregate with no
+/// keys, which gives its one row even then.
 #[derive(Debug)]
 pub struct PushFilters;
 
@@ -42,7 +45,8 @@ impl OptimizerRule for PushFilters {
         }
         let predicate = simplify(predicate, input.schema())?;
         has_changed |= predicate.transformed;
-        let stays = matches!(input.as_ref(), LogicalPlan::Aggregate(aggregate) if may_have_total(aggregate));
+        let stays =
+            matches!(input.as_ref(), LogicalPlan::Aggregate(aggregate) if may_answer_for_no_rows(aggregate));
         let filter = LogicalPlan::Filter(Filter::try_new(predicate.data, input)?);
         let mut pushed =
             if stays { Transformed::no(filter) } else { PushDownFilter::new().rewrite(filter, config)? };
@@ -51,7 +55,7 @@ impl OptimizerRule for PushFilters {
     }
 }
 
-fn may_have_total(aggregate: &Aggregate) -> bool {
+fn may_answer_for_no_rows(aggregate: &Aggregate) -> bool {
     matches!(aggregate.group_expr[..], [] | [Expr::GroupingSet(_)])
 }
 
@@ -124,4 +128,42 @@ impl PhysicalOptimizerRule for FinishSortedDistinct {
         });
         Ok(unlimited?.data)
     }
+}
+
+/// [`AggregateStatistics`] answers an aggregate from what is known of its input. That is right for a
+/// scan. Above one, guesses pass for facts: after `a = 1`, there is one distinct `a` even if no row is left.
+#[derive(Debug)]
+pub struct AnswerFromScanStatistics;
+
+impl PhysicalOptimizerRule for AnswerFromScanStatistics {
+    fn name(&self) -> &str {
+        "answer_from_scan_statistics"
+    }
+
+    fn schema_check(&self) -> bool {
+        false
+    }
+
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        config: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let answered = plan.transform_down(|step| {
+            if !step.is::<AggregateExec>() || !step.children().into_iter().all(has_every_row_of_a_scan) {
+                return Ok(Transformed::no(step));
+            }
+            AggregateStatistics::new().optimize(step, config).map(Transformed::yes)
+        });
+        Ok(answered?.data)
+    }
+}
+
+/// The first half of an aggregate counts as having the rows that it has summed up.
+fn has_every_row_of_a_scan(step: &Arc<dyn ExecutionPlan>) -> bool {
+    let is_first_half =
+        step.downcast_ref::<AggregateExec>().is_some_and(|it| *it.mode() == AggregateMode::Partial);
+    let keeps_rows = matches!(step.cardinality_effect(), CardinalityEffect::Equal) || step.is::<UnionExec>();
+    let inputs = step.children();
+    inputs.is_empty() || ((is_first_half || keeps_rows) && inputs.into_iter().all(has_every_row_of_a_scan))
 }
