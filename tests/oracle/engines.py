@@ -20,7 +20,8 @@ DUCKDB_CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "autoload_known_extensions": False,
 }
 DUCKDB_SETTINGS = (
-    "SET integer_division = true; SET default_null_order = 'nulls_last_on_asc_first_on_desc'; SET TimeZone = 'UTC'"
+    "SET integer_division = true; SET default_null_order = 'nulls_last_on_asc_first_on_desc'; SET TimeZone = 'UTC';"
+    "SET enable_progress_bar = false"
 )
 UNOPTIMIZED_SETTINGS = ("SET lakesh.use_optimizer = false", "SET lakesh.use_index = false")
 STATEMENT_TIMEOUT_SECONDS = 20

@@ -14,7 +14,7 @@ import time
 from collections import Counter, deque
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from judge import REFUSED, Status, confirm, judge
 from report import format_failure
@@ -69,7 +69,12 @@ class Tally:
 def run_case(task: Task) -> tuple[Tally, list[Script]]:
     case = generate_case(task.seed, task.topic)
     lakesh = Lakesh(task.binary, threads=1 + task.seed % 2)
-    verdicts = confirm(case, judge(lakesh, [case])[0])
+    verdicts = judge(lakesh, [case])[0]
+    if any("timed out" in verdict.reason for verdict in verdicts):
+        # A join of many tables makes millions of rows, which take too long in batches of one or two.
+        case = replace(case, settings=())
+        verdicts = judge(lakesh, [case])[0]
+    verdicts = confirm(case, verdicts)
     tally = Tally()
     scripts: list[Script] = []
     known_refusals = set(task.known_refusals)
