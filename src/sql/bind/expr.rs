@@ -353,6 +353,7 @@ fn advice_for_operator(op: &BinaryOperator) -> Option<&'static str> {
             Some("for JSON, use JSON_VALUE(j, '$.key') or JSON_QUERY")
         }
         DuckIntegerDivide | MyIntegerDivide => Some("use DIV(x, y)"),
+        BinaryOperator::Overlaps => Some("write start1 < end2 AND start2 < end1"),
         _ => None,
     }
 }

@@ -292,6 +292,9 @@ impl Binder<'_> {
                     .about(names[0]);
             }
         }
+        if matches!(path, [word] if word.quote_style.is_none() && same_name(&word.value, "DEFAULT")) {
+            return invalid!("DEFAULT is not supported; write the value, or NULL").about(names[0]);
+        }
         let (table, last) = (&path[..path.len() - 1], names[names.len() - 1]);
         let (culprit, hint) = if table.is_empty() || is_table(table) {
             let columns = self.scopes.iter().flat_map(|scope| &scope.from.columns);

@@ -68,6 +68,15 @@ pub fn parse_expr(text: &str) -> Result<Expr> {
 
 impl Cursor<'_> {
     fn statement(&mut self) -> Result<Statement> {
+        let statement = self.statement_by_verb()?;
+        if self.at("RETURNING") {
+            let error = invalid!("RETURNING is not supported; SELECT the rows before or after the change");
+            return Err(error.about("RETURNING"));
+        }
+        Ok(statement)
+    }
+
+    fn statement_by_verb(&mut self) -> Result<Statement> {
         if self.at_query() {
             return self.query().map(Statement::Query);
         }

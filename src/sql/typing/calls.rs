@@ -120,6 +120,14 @@ pub fn call(
         ("date_part" | "time_extract", [a, b]) if is_span(&a.data_type) || is_span(&b.data_type) => {
             if name == "date_part" { part_of_span(a, b)? } else { part_of_span(b, a)? }
         }
+        // The part decides the result's type.
+        ("date_part", [part, time]) => match part.constant() {
+            Some(_) => plain(vec![part.clone().folded(), time.clone()])?,
+            None => {
+                let error = invalid!("the part that {called} takes must be a constant, such as 'hour'");
+                return Err(error.about(called));
+            }
+        },
         ("date_trunc" | "date_bin", [unit, time, ..]) if is_point(&time.data_type) => {
             match buckets::stand_in_for(name, unit.constant()).filter(|_| args.len() == 2) {
                 Some(stand_in) => in_buckets(&stand_in, time.clone())?,
