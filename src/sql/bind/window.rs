@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::common::DFSchema;
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::expr::{NullTreatment, WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::{
     AggregateUDF, Expr, ExprSchemable, SortExpr, WindowFrame, WindowFrameUnits, WindowFunctionDefinition,
@@ -19,7 +19,7 @@ use super::query::SortKey;
 use super::scope::Clause;
 use crate::error::{Result, bail, did_you_mean, invalid};
 use crate::sql::functions::sliding;
-use crate::sql::typing::{self, Text, Typed};
+use crate::sql::typing::{self, Digits, Text, Typed};
 use crate::table::schema::same_name;
 use crate::time::timestamp_type;
 
@@ -112,13 +112,11 @@ impl Binder<'_> {
         }
         let mut keys = self.sort_keys(&order_by, Self::expr)?;
         let frame = frame(window_frame, &keys)?;
-        // DataFusion would cut a distance between dates to whole days.
         if let [SortKey { value, options: _ }] = keys.as_mut_slice()
             && frame.units == WindowFrameUnits::Range
             && has_distance(&frame)
-            && value.data_type == DataType::Date32
         {
-            *value = typing::cast(value.clone(), &timestamp_type())?;
+            *value = typing::cast(value.clone(), &type_for_distances(&value.data_type, &frame)?)?;
         }
         let mut order_by: Vec<SortExpr> = keys.into_iter().map(SortKey::sort_expr).collect::<Result<_>>()?;
         if frame.regularize_order_bys(&mut order_by).is_err() {
@@ -254,9 +252,34 @@ fn frame(written: Option<ast::WindowFrame>, keys: &[SortKey]) -> Result<WindowFr
 }
 
 fn has_distance(frame: &WindowFrame) -> bool {
-    [&frame.start_bound, &frame.end_bound].into_iter().any(|bound| {
-        !bound.is_unbounded() && *bound != datafusion::logical_expr::WindowFrameBound::CurrentRow
+    distances(frame).next().is_some()
+}
+
+fn distances(frame: &WindowFrame) -> impl Iterator<Item = &ScalarValue> {
+    use datafusion::logical_expr::WindowFrameBound::{CurrentRow, Following, Preceding};
+    [&frame.start_bound, &frame.end_bound].into_iter().filter_map(|bound| match bound {
+        Preceding(distance) | Following(distance) => (!bound.is_unbounded()).then_some(distance),
+        CurrentRow => None,
     })
+}
+
+/// A type that holds any key plus or minus a distance of the frame. DataFusion computes those in the key's
+/// own type: it would round a distance, cut it to whole days, or take one that overflows for unbounded.
+fn type_for_distances(key: &DataType, frame: &WindowFrame) -> Result<DataType> {
+    const FITS_BIGINT: Digits = Digits { whole: 18, scale: 0 };
+    if *key == DataType::Date32 {
+        return Ok(timestamp_type());
+    }
+    let Some(mut digits) = Digits::of(key) else { return Ok(key.clone()) };
+    for distance in distances(frame) {
+        let exact = typing::parse_decimal(&distance.to_string()).and_then(|it| Digits::of(&it.data_type));
+        let Some(exact) = exact else {
+            bail!("a distance between exact numbers is written in plain digits, as in 10 or 2.5 PRECEDING")
+        };
+        digits = digits.covering(exact);
+    }
+    digits.whole += 1;
+    Ok(if FITS_BIGINT.holds(digits) { DataType::Int64 } else { digits.data_type() })
 }
 
 /// DataFusion takes the number of an interval only in quotes, and would read a bare number as months.

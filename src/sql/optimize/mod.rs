@@ -93,6 +93,7 @@ pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
         }
     }
     rules.push(Arc::new(workarounds::FinishSortedDistinct));
+    rules.push(Arc::new(workarounds::WaitForPeers));
     rules
 }
 

@@ -119,3 +119,12 @@ async fn answer_from_scan_statistics_is_needed() {
         ["1"]
     );
 }
+
+#[tokio::test]
+async fn wait_for_peers_is_needed() {
+    // The NULLs fill more than one batch, and each has them all in its frame. So the answer is 10000.
+    let keys = "SELECT CASE WHEN value < 0 THEN value END AS k FROM range(10000)";
+    let frame = "ORDER BY k RANGE BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING";
+    let query = format!("SELECT min(n) FROM (SELECT count(*) OVER ({frame}) AS n FROM ({keys}))");
+    assert_eq!(answer(&query).await, ["8192"]);
+}

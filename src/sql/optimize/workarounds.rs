@@ -5,7 +5,10 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, Filter, Limit, LogicalPlan};
+use datafusion::logical_expr::{
+    Aggregate, Expr, ExprSchemable, Filter, Limit, LogicalPlan, WindowFrame, WindowFrameBound,
+    WindowFrameUnits,
+};
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
@@ -15,6 +18,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
 use datafusion::physical_plan::union::UnionExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::simplify;
 
@@ -128,6 +132,42 @@ impl PhysicalOptimizerRule for FinishSortedDistinct {
         });
         Ok(unlimited?.data)
     }
+}
+
+/// [`BoundedWindowAggExec`] answers for a row once it takes the row's frame to be complete, and one that
+/// ends at `1 PRECEDING` to be so at once. But no distance moves a NULL or an infinity, so such a key's
+/// frame holds all its peers, later ones too. This rule lets those windows wait for all their rows.
+#[derive(Debug)]
+pub struct WaitForPeers;
+
+impl PhysicalOptimizerRule for WaitForPeers {
+    fn name(&self) -> &str {
+        "wait_for_peers"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+
+    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+        let waiting = plan.transform_up(|step| {
+            let Some(window) = step.downcast_ref::<BoundedWindowAggExec>() else {
+                return Ok(Transformed::no(step));
+            };
+            let calls = window.window_expr();
+            if !calls.iter().any(|call| ends_at_a_distance(call.get_window_frame())) {
+                return Ok(Transformed::no(step));
+            }
+            let is_partitioned = !window.partition_keys().is_empty();
+            let whole = WindowAggExec::try_new(calls.to_vec(), window.input().clone(), is_partitioned)?;
+            Ok(Transformed::yes(Arc::new(whole)))
+        });
+        Ok(waiting?.data)
+    }
+}
+
+fn ends_at_a_distance(frame: &WindowFrame) -> bool {
+    frame.units == WindowFrameUnits::Range && frame.end_bound != WindowFrameBound::CurrentRow
 }
 
 /// [`AggregateStatistics`] answers an aggregate from what is known of its input. That is right for a
