@@ -155,6 +155,7 @@ impl Screen {
     fn over(input: Plan, place: Place) -> Result<Plan> {
         let all = PlanProperties::clone(input.properties());
         let mut facts = EquivalenceProperties::new(input.schema());
+        let unkeyed = Partitioning::UnknownPartitioning(all.partitioning.partition_count());
         let properties = match place {
             Place::AfterGroups => all.with_constraints(Constraints::default()),
             Place::JoinInput | Place::PaddedJoinInput => {
@@ -167,14 +168,17 @@ impl Screen {
                 }
                 all.with_eq_properties(facts)
             }
+            // Of two equal columns, a later rule may name either as the key of the partitions.
+            Place::WindowInput if !all.eq_properties.eq_group().is_empty() => {
+                all.with_eq_properties(facts).with_partitioning(unkeyed)
+            }
             Place::WindowInput | Place::AfterWindow => all.with_eq_properties(facts),
             Place::AfterFilter => {
                 facts.add_orderings(all.eq_properties.oeq_class().clone());
                 all.with_eq_properties(facts)
             }
             Place::AfterGroupingSets | Place::AfterUnion => {
-                let partitions = Partitioning::UnknownPartitioning(all.partitioning.partition_count());
-                all.with_eq_properties(facts).with_partitioning(partitions)
+                all.with_eq_properties(facts).with_partitioning(unkeyed)
             }
         };
         Ok(Arc::new(Self { input, place, properties: Arc::new(properties) }))
