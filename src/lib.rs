@@ -26,6 +26,8 @@ mod render;
 
 mod scan;
 
+mod types;
+
 mod table;
 
 mod index;

@@ -4,19 +4,19 @@
 //! scheduler cuts that into stages, and the executors read the Parquet files. A query that cannot be
 //! shipped so that its answer is certain to be the same runs locally.
 
-#[cfg(not(feature = "cluster"))]
-mod absent;
 #[cfg(feature = "cluster")]
 mod client;
 #[cfg(feature = "cluster")]
 mod codec;
+#[cfg(not(feature = "cluster"))]
+mod disabled;
 #[cfg(feature = "cluster")]
 mod nodes;
 #[cfg(feature = "cluster")]
 mod scan;
 
 #[cfg(not(feature = "cluster"))]
-pub use absent::{Cluster, Shipment, run_executor, run_scheduler};
+pub use disabled::{Cluster, Shipment, run_executor, run_scheduler};
 #[cfg(feature = "cluster")]
 pub use {
     client::{Cluster, Shipment},

@@ -6,7 +6,9 @@ use arrow::array::{
     ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
 };
 
-use crate::error::Result;
+use super::output::Output;
+use crate::error::{Error, Result};
+use crate::table::{Committed, RowCounts, Version};
 use crate::time::{Instant, timestamp_type};
 
 pub struct Listing<'a, T> {
@@ -72,7 +74,26 @@ impl<'a, T> Listing<'a, T> {
         Ok(RecordBatch::try_from_iter_with_nullable(self.columns)?)
     }
 
-    pub fn output(self) -> Result<super::Output> {
+    pub fn output(self) -> Result<Output> {
         self.batch().map(Into::into)
+    }
+}
+
+/// The one row that every write of rows answers.
+pub fn written(version: Version, rows: RowCounts) -> Result<Output> {
+    Listing::row()
+        .count("version", version.0)
+        .count("num_affected_rows", rows.inserted + rows.updated + rows.deleted)
+        .count("num_inserted_rows", rows.inserted)
+        .count("num_updated_rows", rows.updated)
+        .count("num_deleted_rows", rows.deleted)
+        .output()
+}
+
+impl TryFrom<Committed> for Output {
+    type Error = Error;
+
+    fn try_from(committed: Committed) -> Result<Self> {
+        written(committed.version, committed.change.rows)
     }
 }

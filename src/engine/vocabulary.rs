@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Context, Engine, properties, sources, system};
+use super::catalog::system;
+use super::query::TABLE_FUNCTIONS;
+use super::session::{Context, Engine};
+use super::write::properties;
 use crate::error::Result;
 use crate::job::Job;
 use crate::sql::{self, Name};
@@ -28,7 +31,7 @@ impl Engine {
         let context = Context::new(&self, &job);
         Ok(match wanted {
             Wanted::Tables => {
-                let own = self.catalog.all_places().await?.into_iter().map(|place| place.name);
+                let own = self.catalog().all_names().await?.into_iter().map(|resolved| resolved.name);
                 let system = system::TABLES
                     .iter()
                     .map(|(schema, name)| Name { schema: Some((*schema).into()), name: (*name).into() });
@@ -47,7 +50,7 @@ impl Engine {
                 base.used_and_unused().await?.map(|segment| base.id_of(segment)).collect()
             }
             Wanted::Functions => sql::function_names(&context.state),
-            Wanted::TableFunctions => sources::FUNCTIONS.iter().map(ToString::to_string).collect(),
+            Wanted::TableFunctions => TABLE_FUNCTIONS.iter().map(ToString::to_string).collect(),
             Wanted::Settings => self.settings.lock().list().into_iter().map(|(name, _)| name).collect(),
             Wanted::Properties => properties::names().map(str::to_owned).collect(),
         })

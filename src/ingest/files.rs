@@ -14,12 +14,13 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::TryStreamExt;
 
 use super::hive::Partitions;
+use super::survey::Survey;
 use super::text::{self, Feed, Rows};
-use super::values::{Spelling, Survey, convert};
 use super::{Codec, Format, Input, ReadOptions, Reject, parquet};
 use crate::error::{Error, Result, bail};
 use crate::job::Job;
-use crate::table::{Table, fit};
+use crate::table::Table;
+use crate::types::{Converter, Spelling};
 
 /// The files that `pattern` names, as a table. `host` lends its store and cache.
 pub async fn open_in_place(
@@ -76,17 +77,12 @@ pub fn read_column(
     field: &Field,
     spelling: &Spelling,
 ) -> Result<(ArrayRef, Vec<(usize, Error)>)> {
-    let converted = convert(rows.column(field.name()), rows.len(), field.data_type(), spelling);
+    let converted =
+        Converter::for_text(spelling).cells(rows.column(field.name()), rows.len(), field.data_type());
     let (array, misfits) = converted.map_err(|(row, cause)| {
         cause.context(format!("{}, line {}, column {}", rows.source, rows.origins[row].0, field.name()))
     })?;
-    Ok((
-        array,
-        misfits
-            .into_iter()
-            .map(|misfit| (misfit.row, fit::misfit(&misfit.value, field.data_type(), field.name())))
-            .collect(),
-    ))
+    Ok((array, misfits.iter().map(|misfit| misfit.explain(field)).collect()))
 }
 
 #[derive(Clone, Debug)]

@@ -12,12 +12,11 @@ use arrow::datatypes::{DataType, Field, Fields};
 use chrono::NaiveDate;
 use percent_encoding::percent_decode_str;
 
-use super::text::Cell;
-use super::values::{Spelling, convert};
 use super::{Input, ReadOptions};
 use crate::error::{Error, Result};
 use crate::job::Job;
-use crate::table::fit;
+use crate::types::{Cell, Converter, Spelling};
+
 use crate::table::schema::{find_field, same_name};
 
 /// The key, in a field's Arrow metadata, of a column that a query can name but that `*` leaves out.
@@ -101,10 +100,11 @@ impl Partitions {
     /// value does not fit that type it is NULL, and every row is listed with the reason.
     pub fn column(&self, path: &str, field: &Field, rows: usize) -> Result<(ArrayRef, Vec<(usize, Error)>)> {
         let cell = value_in(path, field.name()).map_or(Cell::Null, |text| Cell::Field(text.into()));
-        let (value, misfits) = convert(&[(0, cell)], 1, field.data_type(), &self.spelling)
+        let (value, misfits) = Converter::for_text(&self.spelling)
+            .cells(&[(0, cell)], 1, field.data_type())
             .map_err(|(_, cause)| cause.context(format!("{path}, folder {}", field.name())))?;
         let faults = misfits.first().map_or_else(Vec::new, |misfit| {
-            let reason = fit::misfit(&misfit.value, field.data_type(), field.name());
+            let (_, reason) = misfit.explain(field);
             (0..rows).map(|row| (row, reason.clone())).collect()
         });
         Ok((take(&value, &UInt32Array::from(vec![0; rows]), None)?, faults))

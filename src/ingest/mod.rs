@@ -1,8 +1,8 @@
 //! Reads files and Kafka topics. Queries on files in place, loads and Druid's specs share these readers.
 //!
-//! Text goes through three stages: [`text`] cuts it into records and cells, [`values`] finds out
-//! what the cells are and turns them into Arrow arrays, and the caller decides what to do with the
-//! rows that were rejected on the way.
+//! Text goes through three stages: [`text`] cuts it into records and cells, [`survey`] finds out
+//! what the cells are, and the converter turns them into Arrow arrays. The caller decides what to do
+//! with the rows that were rejected on the way.
 
 mod codec;
 mod files;
@@ -13,9 +13,9 @@ mod options;
 mod parquet;
 mod reader;
 pub mod spec;
+mod survey;
 mod text;
 mod upload;
-mod values;
 
 pub use codec::Codec;
 pub use files::open_in_place;
@@ -24,9 +24,8 @@ pub use hive::NAMED_ONLY;
 pub use input::Input;
 pub use options::{Format, ReadOptions, boolean};
 pub use reader::{RawRows, Reader};
-pub use text::{Cell, Feed, JsonPath, Records};
+pub use text::{Feed, JsonPath, Records};
 pub use upload::Upload;
-pub use values::parse_documents;
 
 use std::sync::Arc;
 
@@ -47,6 +46,8 @@ pub struct Reject {
 }
 
 impl Reject {
+    /// How many of a statement's rejected rows are kept.
+    pub const MAX_KEPT: usize = 1000;
     /// Only the start of a very long row is kept.
     const TEXT_BYTES: usize = 4096;
 

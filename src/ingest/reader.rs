@@ -14,15 +14,16 @@ use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::hive::Partitions;
+use super::survey::Survey;
 use super::text::{self, Envelopes, Feed, Rows};
-use super::values::{Spelling, Survey};
 use super::{Input, ReadOptions, Reject, files, parquet};
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::render;
 use crate::scan::SegmentTable;
+use crate::table::Table;
 use crate::table::schema::find_field;
-use crate::table::{Table, fit};
+use crate::types::{Converter, Spelling};
 
 /// How many blocks, of about a megabyte each, make a sample.
 const SAMPLE_BLOCKS: usize = 8;
@@ -256,7 +257,7 @@ impl RawRows<'_> {
                 spellings.get(&field.name().to_lowercase()).unwrap_or(&Spelling::default()),
             ),
             Block::Parquet { batch, .. } => match find_field(batch.schema_ref().fields(), field.name()) {
-                Some(at) => fit::with_reasons(batch.column(at), field),
+                Some(at) => Converter::SQL.with_reasons(batch.column(at), field),
                 None => Ok((new_null_array(field.data_type(), batch.num_rows()), Vec::new())),
             },
         }

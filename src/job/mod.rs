@@ -9,7 +9,6 @@ mod progress;
 mod receipt;
 mod threads;
 
-use std::any::Any;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -32,7 +31,7 @@ enum Phase {
     Committing,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct State {
     phase: Phase,
     writes: bool,
@@ -49,8 +48,13 @@ struct State {
     staged: Vec<(Folder, String)>,
     receipts: Vec<Receipt>,
     verdict: Option<Error>,
-    kept: Vec<Box<dyn Any + Send>>,
+    kept: Vec<Box<dyn KeptAlive>>,
 }
+
+/// Something that is only held, to be dropped with the job.
+trait KeptAlive: Send {}
+
+impl<T: Send> KeptAlive for T {}
 
 /// The share of the machine that one statement may use.
 #[derive(Clone, Copy, Debug)]
@@ -61,12 +65,18 @@ pub struct Budget {
 }
 
 /// A handle on one running statement.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Job {
     pub budget: Budget,
     pub progress: Arc<Progress>,
     pub consent: Arc<Consent>,
     state: Arc<Mutex<State>>,
+}
+
+impl std::fmt::Debug for Job {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Job").finish_non_exhaustive()
+    }
 }
 
 impl Job {
@@ -75,18 +85,14 @@ impl Job {
     }
 
     /// Keeps something alive for as long as the statement, such as a temporary file that a plan reads.
-    pub fn keep(&self, value: impl Any + Send) {
+    pub fn keep(&self, value: impl Send + 'static) {
         self.state.lock().kept.push(Box::new(value));
-    }
-
-    /// The last thing of this type that was kept.
-    pub fn kept<T: Any + Clone>(&self) -> Option<T> {
-        self.state.lock().kept.iter().rev().find_map(|value| value.downcast_ref::<T>().cloned())
     }
 
     /// Tells the user something once, however often it comes up.
     pub fn warn(&self, warning: impl Into<String>) {
-        let (warning, mut state) = (warning.into(), self.state.lock());
+        let warning = warning.into();
+        let mut state = self.state.lock();
         if !state.warnings.contains(&warning) {
             state.warnings.push(warning);
         }

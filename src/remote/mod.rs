@@ -18,7 +18,7 @@ use tokio_util::io::{ReaderStream, StreamReader};
 use url::Url;
 
 use self::wire::{End, Frame, NamesRequest, Notice, Request};
-use crate::engine::{Habits, Output, Wanted};
+use crate::engine::{Output, SessionVariables, Wanted};
 use crate::error::{Error, ErrorKind, Result, bail, damaged, invalid};
 use crate::job::Job;
 use crate::sql::{self, LoadSource, Statement};
@@ -28,7 +28,7 @@ pub struct Client {
     host: Url,
     user: Option<(String, String)>,
     is_read_only: bool,
-    pub habits: Mutex<Habits>,
+    pub variables: Mutex<SessionVariables>,
     pub is_stdin_free: AtomicBool,
 }
 
@@ -46,7 +46,7 @@ impl Client {
             host,
             user,
             is_read_only,
-            habits: Mutex::default(),
+            variables: Mutex::default(),
             is_stdin_free: AtomicBool::new(false),
         })
     }
@@ -90,7 +90,7 @@ impl Client {
     }
 
     pub async fn names(self: Arc<Self>, wanted: Wanted, job: Job) -> Result<Vec<String>> {
-        let request = serde_json::to_vec(&NamesRequest { wanted, habits: self.habits.lock().clone() })?;
+        let request = serde_json::to_vec(&NamesRequest { wanted, variables: self.variables.lock().clone() })?;
         let bytes = self.post(wire::NAMES_ROUTE, request.into(), &job).await?.bytes().await;
         Ok(serde_json::from_slice(&bytes.map_err(|cause| invalid!("{cause}"))?)?)
     }
@@ -99,12 +99,13 @@ impl Client {
         let statement = sql::parse(&text)?;
         let loads_stdin =
             matches!(&statement, Statement::Load(load) if matches!(load.source, LoadSource::Stdin(_)));
-        let habits = self.habits.lock().clone();
-        if self.is_read_only && statement.writes() && !habits.is_only_dropped_by(&statement) {
+        let variables = self.variables.lock().clone();
+        if self.is_read_only && statement.writes() && !variables.is_only_dropped_by(&statement) {
             bail!("the statement writes, and the shell is read-only; start lakesh without --read-only");
         }
         let sends_stdin = loads_stdin && self.is_stdin_free.swap(false, Ordering::Relaxed);
-        let mut request = Request { text, habits, sends_stdin, agreed: job.consent.is_needed.then(Vec::new) };
+        let mut request =
+            Request { text, variables, sends_stdin, agreed: job.consent.is_needed.then(Vec::new) };
         loop {
             let head = futures::stream::iter([Ok(Bytes::from(serde_json::to_string(&request)? + "\n"))]);
             let data = futures::stream::iter(
@@ -169,11 +170,11 @@ impl Reply {
                     }
                 }
                 Frame::Notice(Notice::Verdict(failure)) => self.job.fail_after_rows(failure.into()),
-                Frame::Notice(Notice::End(End { warnings, receipts, habits, question, failure })) => {
+                Frame::Notice(Notice::End(End { warnings, receipts, variables, question, failure })) => {
                     self.job.served(false);
                     warnings.into_iter().for_each(|warning| self.job.warn(warning));
                     receipts.into_iter().for_each(|receipt| self.job.add_receipt(receipt));
-                    habits.into_iter().for_each(|habits| *self.client.habits.lock() = habits);
+                    variables.into_iter().for_each(|variables| *self.client.variables.lock() = variables);
                     self.question = question;
                     return failure.map_or(Ok(None), |failure| Err(failure.into()));
                 }

@@ -12,7 +12,7 @@ use arrow::ipc::writer::StreamWriter;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::engine::{Habits, Wanted, compact};
+use crate::engine::{SessionVariables, Wanted, compact};
 use crate::error::{Error, ErrorKind, Result, damaged};
 use crate::job::Receipt;
 
@@ -31,7 +31,8 @@ pub fn is_loopback(host: &str) -> bool {
 #[derive(Serialize, Deserialize)]
 pub struct Request {
     pub text: String,
-    pub habits: Habits,
+    #[serde(rename = "habits")]
+    pub variables: SessionVariables,
     pub sends_stdin: bool,
     /// Set if somebody is there to ask: the questions that they have said yes to.
     pub agreed: Option<Vec<String>>,
@@ -40,7 +41,8 @@ pub struct Request {
 #[derive(Serialize, Deserialize)]
 pub struct NamesRequest {
     pub wanted: Wanted,
-    pub habits: Habits,
+    #[serde(rename = "habits")]
+    pub variables: SessionVariables,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,7 +60,8 @@ pub enum Notice {
 pub struct End {
     pub warnings: Vec<String>,
     pub receipts: Vec<Receipt>,
-    pub habits: Option<Habits>,
+    #[serde(rename = "habits")]
+    pub variables: Option<SessionVariables>,
     /// The statement stopped to ask this. After a yes it is sent again.
     pub question: Option<String>,
     pub failure: Option<Failure>,

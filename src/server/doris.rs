@@ -16,17 +16,18 @@ use axum::http::header::{CONTENT_TYPE, EXPECT};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use axum::routing::{get, put};
+use futures::FutureExt;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Refusal, Server, access, body};
-use crate::engine::{MAX_TIMEOUT_SECONDS, RecordId, Reply, is_load_option};
+use crate::engine::{LoadFailure, MAX_TIMEOUT_SECONDS, RecordId, Reply, is_load_option};
 use crate::error::{Error, Result, bail, invalid};
 use crate::ingest::Input;
 use crate::render::{self, visible};
 use crate::session::Session;
-use crate::sql::{Load, LoadSource, Name, Statement, TableRef};
+use crate::sql::{Load, LoadSource, Name, TableRef};
 
 const ERROR_LOG: &str = "/api/_load_error_log";
 const MAX_WARNING_CHARS: usize = 500;
@@ -200,9 +201,14 @@ async fn load(
             condition: None,
             layout: None,
         };
-        let failure = session.run(|| Ok(Statement::Load(Box::new(load)))).err();
-        let Some(reply) = session.last_job().kept() else {
-            return Err(failure.unwrap_or(invalid!("the load left no reply")));
+        let loaded = session.look_up(|engine, job| engine.load(load, job).map(Ok))?;
+        let (reply, failure) = match loaded {
+            Ok(reply) => (reply, None),
+            Err(LoadFailure { error, reply }) => {
+                let error = session.last_job().explain(error);
+                let Some(reply) = reply else { return Err(error) };
+                (*reply, Some(error))
+            }
         };
         Ok(Outcome { reply, failure, warnings: session.take_warnings() })
     });

@@ -29,11 +29,11 @@ pub fn routes() -> Router<Arc<Server>> {
 
 async fn names(State(server): State<Arc<Server>>, body: Body) -> Result<Json<Vec<String>>, Refusal> {
     let slot = server.query_slot()?;
-    let NamesRequest { wanted, habits } = body::json(body).await?;
+    let NamesRequest { wanted, variables } = body::json(body).await?;
     let find = move |session: Session| {
         session
             .engine()?
-            .adopt(habits)
+            .adopt(variables)
             .and_then(|()| session.look_up(|engine, job| engine.names(wanted, job)))
     };
     Ok(Json(server.start(Some(slot), find).finish().await?))
@@ -57,7 +57,7 @@ async fn statement(State(server): State<Arc<Server>>, body: Body) -> Result<Body
 }
 
 fn run(mut session: Session, request: Request, stdin: Option<Input>, outlet: Outlet) -> Result<()> {
-    let Request { text, habits, agreed, .. } = request;
+    let Request { text, variables, agreed, .. } = request;
     let relay =
         Arc::new(Relay { outlet, agreed, question: Mutex::default(), last_told: Mutex::new(Instant::now()) });
     session.watcher = Some(relay.clone());
@@ -71,7 +71,7 @@ fn run(mut session: Session, request: Request, stdin: Option<Input>, outlet: Out
         }
         Ok(statement)
     };
-    let adopted = engine.adopt(habits);
+    let adopted = engine.adopt(variables);
     let result = adopted.clone().and_then(|()| {
         let mut answer = session.run(build)?;
         let Some(schema) = answer.schema() else { return Ok(()) };
@@ -83,11 +83,11 @@ fn run(mut session: Session, request: Request, stdin: Option<Input>, outlet: Out
     });
     let (job, question) = (session.last_job(), relay.question.lock().take());
     let failure = result.err().map(|error| Error::new(error.kind(), sql::explain(&error, &text)).into());
-    let habits = adopted.ok().map(|()| engine.habits());
+    let variables = adopted.ok().map(|()| engine.variables());
     send(Frame::Notice(Notice::End(End {
         warnings: job.take_warnings(),
         receipts: job.receipts(),
-        habits,
+        variables,
         question,
         failure,
     })))

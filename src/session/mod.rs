@@ -239,7 +239,7 @@ impl Session {
         match &self.backend {
             Backend::Here(engine) => return engine.set(key, Some(value)),
             Backend::Server(client) => {
-                client.habits.lock().settings.insert(key.to_lowercase(), Some(value.to_owned()))
+                client.variables.lock().settings.insert(key.to_lowercase(), Some(value.to_owned()))
             }
         };
         Ok(())
@@ -256,7 +256,7 @@ impl Session {
     pub(crate) fn escapes_formulas(&self) -> bool {
         match &self.backend {
             Backend::Here(engine) => engine.escapes_formulas(),
-            Backend::Server(client) => client.habits.lock().escapes_formulas(),
+            Backend::Server(client) => client.variables.lock().escapes_formulas(),
         }
     }
 

@@ -37,10 +37,6 @@ pub struct NewFile {
 }
 
 impl NewFile {
-    pub fn with_lineage(self, lineage: Lineage) -> Self {
-        Self { lineage, ..self }
-    }
-
     /// Records that its rows are rolled up, so that a compaction may roll them up again.
     pub fn rolled_up(mut self) -> Self {
         self.add
@@ -73,12 +69,23 @@ pub enum Reads {
     Everything,
 }
 
-#[derive(Clone, Default)]
+/// How many rows a change affects.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RowCounts {
+    pub inserted: u64,
+    pub updated: u64,
+    pub deleted: u64,
+    /// Rows that only move, because their segment is rewritten.
+    pub copied: u64,
+}
+
+#[derive(Default)]
 pub struct Change {
     /// Delta's name for the operation, as history shows it.
     pub operation: &'static str,
     pub parameters: BTreeMap<&'static str, String>,
     pub metrics: BTreeMap<&'static str, u64>,
+    pub rows: RowCounts,
     pub reads: Reads,
     /// Set to create the table or alter it.
     pub definition: Option<Arc<Definition>>,
@@ -106,6 +113,10 @@ pub struct Change {
 }
 
 impl Change {
+    /// The operation that marks a table in a bucket as dropped.
+    pub const DROP_TABLE: &str = "DROP TABLE";
+    pub const ERASE: &str = "ERASE";
+
     pub fn new(operation: &'static str) -> Self {
         Self { operation, ..Self::default() }
     }

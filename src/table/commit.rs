@@ -14,10 +14,15 @@ use tokio::sync::Mutex;
 
 use super::draft::Draft;
 use super::segment::FileKey;
-use super::{Change, Reads, Segment, Snapshot, Table, Version, dropping};
+use super::{Change, Reads, Segment, Snapshot, Table, Version};
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Job, Receipt};
 use crate::storage::CacheKey;
+
+pub struct Committed {
+    pub version: Version,
+    pub change: Change,
+}
 
 /// Commits `change`, which was planned on `base`; with no base it creates the table.
 pub async fn commit(
@@ -25,8 +30,9 @@ pub async fn commit(
     base: Option<&Arc<Snapshot>>,
     mut change: Change,
     job: &Job,
-) -> Result<Version> {
-    let (mut current, turn) = (base.cloned(), queue_of(table).lock_owned().await);
+) -> Result<Committed> {
+    let mut current = base.cloned();
+    let turn = queue_of(table).lock_owned().await;
     for lost_races in 0.. {
         current = match &current {
             Some(current) => current.refresh().await?,
@@ -37,11 +43,11 @@ pub async fn commit(
         let draft = Draft::new(table, current.as_deref(), &change).await?;
         if draft.publish(job).await? {
             drop(turn);
-            if change.operation != dropping::OPERATION {
+            if change.operation != Change::DROP_TABLE {
                 job.add_receipt(Receipt::new(&table.quoted, draft.version.0, draft.undo(&change)));
                 draft.checkpoint_if_due(job).await;
             }
-            return Ok(draft.version);
+            return Ok(Committed { version: draft.version, change });
         }
         job.abandon_commit();
         back_off(lost_races).await;
@@ -116,7 +122,8 @@ async fn revalidate(
     let by_key = |snapshot: &Snapshot| -> HashMap<FileKey, Arc<Segment>> {
         snapshot.segments.iter().map(|segment| (segment.key(), segment.clone())).collect()
     };
-    let (before, now) = (by_key(base), by_key(current));
+    let before = by_key(base);
+    let now = by_key(current);
     let mut moved = (before.iter().filter(|(key, _)| !now.contains_key(key)))
         .chain(now.iter().filter(|(key, _)| !before.contains_key(key)));
     let read_moved = match &change.reads {

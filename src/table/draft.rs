@@ -6,13 +6,11 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::log::{self, Action, Add, Cdc, Remove, kernel};
-use super::manifest::{self, Manifest};
+use super::manifest::{self, KEPT_UNTIL, Manifest};
 use super::numbering::Numbering;
 use super::segment::FileKey;
 use super::transactions::label_action;
-use super::{
-    Change, Definition, NewFile, Reads, Segment, Snapshot, Table, Unused, Version, dropping, protocol,
-};
+use super::{Change, Definition, NewFile, Reads, Segment, Snapshot, Table, Unused, Version, protocol};
 use crate::error::{Error, ErrorKind, Result, bail, damaged};
 use crate::job::{Job, Undo};
 use crate::time::Instant;
@@ -42,7 +40,7 @@ impl<'a> Draft<'a> {
         else {
             bail!("there is no table {table}");
         };
-        if let Some(existing) = existing.filter(|_| change.operation != dropping::OPERATION) {
+        if let Some(existing) = existing.filter(|_| change.operation != Change::DROP_TABLE) {
             protocol::check_writable(&table.name, existing)?;
             if existing.is_on("delta.appendOnly") && !change.remove.is_empty() && !change.only_rearranges {
                 bail!(
@@ -128,7 +126,8 @@ impl<'a> Draft<'a> {
 
     /// Returns whether this commit won its version.
     pub async fn publish(&self, job: &Job) -> Result<bool> {
-        let (folder, path) = (&self.table.folder, self.version.commit_path());
+        let folder = &self.table.folder;
+        let path = self.version.commit_path();
         // The bytes hold a UUID, which tells this commit from any other.
         let outcome = match folder.put_new(&path, self.bytes.clone()).await {
             Ok(true) => self.confirm().await.map_err(|cause| cause.of_kind(ErrorKind::OutcomeUnknown)),
@@ -159,7 +158,8 @@ impl<'a> Draft<'a> {
         if current.is_in_log().await.unwrap_or(true) {
             return Ok(true);
         }
-        let (folder, path) = (&self.table.folder, self.version.commit_path());
+        let folder = &self.table.folder;
+        let path = self.version.commit_path();
         let listing = folder.list(log::FOLDER).await?;
         let (own, later): (Vec<_>, Vec<_>) = (listing.iter())
             .filter(|file| {
@@ -188,7 +188,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn undo(&self, change: &Change) -> Undo {
-        if !change.doom.is_empty() || change.operation == super::upkeep::purge::OPERATION {
+        if !change.doom.is_empty() || change.operation == Change::ERASE {
             Undo::Never
         } else if self.current.is_some() && self.definition.is_on("delta.appendOnly") {
             Undo::Unknown
@@ -198,7 +198,8 @@ impl<'a> Draft<'a> {
     }
 
     fn unknown_outcome(&self, cause: Error) -> Error {
-        let (table, version) = (self.table, self.version);
+        let table = self.table;
+        let version = self.version;
         let message = format!("version {version} of {table} may or may not have been committed: {cause}");
         Error::new(ErrorKind::OutcomeUnknown, message)
     }
@@ -289,7 +290,8 @@ fn file_actions(
 ) -> Vec<Action> {
     let keys =
         |unused: &[Unused]| -> HashSet<FileKey> { unused.iter().map(|each| each.segment.key()).collect() };
-    let (before, after) = (keys(was_unused), keys(unused));
+    let before = keys(was_unused);
+    let after = keys(unused);
     let moved: HashSet<FileKey> = change.remove.iter().chain(added).map(|segment| segment.key()).collect();
     let removed = change.remove.iter().map(|segment| (segment, !change.only_rearranges));
     let restamped =
@@ -315,6 +317,3 @@ fn file_actions(
         added.iter().map(|segment| Add { data_change: !change.only_rearranges, ..segment.add.clone() });
     removes.chain(adds.map(|add| Action { add: Some(Box::new(add)), ..Action::default() })).collect()
 }
-
-/// 9999-01-01.
-pub(super) const KEPT_UNTIL: Instant = Instant::from_millis(253_370_764_800_000);

@@ -11,13 +11,12 @@ use crate::error::Result;
 use crate::job::Job;
 use crate::storage::FileInfo;
 
-pub(super) const OPERATION: &str = "DROP TABLE";
 pub(super) const PROPERTY: &str = "lakesh.dropped";
 
 pub async fn begin(base: &Arc<Snapshot>, job: &Job) -> Result<()> {
     let mut definition = super::Definition::clone(&base.definition);
     definition.metadata.configuration.insert(PROPERTY.into(), "true".into());
-    let change = Change { definition: Some(Arc::new(definition)), ..Change::new(OPERATION) };
+    let change = Change { definition: Some(Arc::new(definition)), ..Change::new(Change::DROP_TABLE) };
     commit(&base.table, Some(base), change, job).await.map(drop)
 }
 
@@ -31,7 +30,8 @@ pub async fn mark_in(table: &Table, listing: &[FileInfo]) -> Result<Option<Strin
 
 /// Deletes what a drop has left, and returns whether there was one.
 pub async fn finish(table: &Table) -> Result<bool> {
-    let (folder, files) = (&table.folder, table.folder.list("").await?);
+    let folder = &table.folder;
+    let files = table.folder.list("").await?;
     let Some(mark) = mark_in(table, &files).await? else { return Ok(false) };
     let marked = folder.head(&mark).await?;
     let others: Vec<String> = files.into_iter().map(|file| file.path).filter(|path| *path != mark).collect();

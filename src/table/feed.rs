@@ -79,7 +79,8 @@ pub async fn read(
     let known: HashMap<_, Add> =
         history.every_file().await?.into_iter().map(|file| (file.key(), file.add)).collect();
 
-    let (mut written, mut implied) = (Vec::new(), Vec::new());
+    let mut written = Vec::new();
+    let mut implied = Vec::new();
     for commit in history.commits.iter().filter(|commit| (from..=to).contains(&commit.version)) {
         let file = |add: &Add, change_type: &str, rows| {
             let mut add = Add { tags: None, stats: None, ..add.clone() };

@@ -17,6 +17,9 @@ pub const PROPERTY: &str = "lakesh.manifest";
 pub const FOLDER: &str = "_lakesh/manifests";
 const FORMAT: u32 = 1;
 
+/// The date of an unused segment's tombstone: 9999-01-01.
+pub(super) const KEPT_UNTIL: Instant = Instant::from_millis(253_370_764_800_000);
+
 /// Why a segment is unused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -27,8 +27,8 @@ mod transactions;
 pub mod upkeep;
 mod write;
 
-pub use change::{Change, Lineage, NewFile, Reach, Reads};
-pub use commit::{back_off, commit};
+pub use change::{Change, Lineage, NewFile, Reach, Reads, RowCounts};
+pub use commit::{Committed, back_off, commit};
 pub use definition::{Definition, Properties};
 pub use layout::{Chunker, Grain, Layout};
 pub use log::{Add, History, LogPath, Version};
@@ -39,7 +39,7 @@ pub use segment::Segment;
 pub use snapshot::Snapshot;
 pub use stats::Bounds;
 pub use transactions::{Advance, Offset, Offsets, Stream, TopicIdentity};
-pub use write::{SegmentWriter, fit};
+pub use write::SegmentWriter;
 
 use crate::storage::{Cache, Folder};
 use crate::time::Clock;

@@ -42,24 +42,20 @@ impl TimeRange {
     }
 }
 
-/// Adds to `change` what clears `range`, or the whole table. Returns how many rows queries lose.
-pub async fn clear(
-    base: &Snapshot,
-    range: Option<&TimeRange>,
-    change: &mut Change,
-    job: &Job,
-) -> Result<u64> {
-    let (mut unused, mut is_changed) = (base.manifest().await?.unused.clone(), false);
+/// Adds to `change` what clears `range`, or the whole table.
+pub async fn clear(base: &Snapshot, range: Option<&TimeRange>, change: &mut Change, job: &Job) -> Result<()> {
+    let mut unused = base.manifest().await?.unused.clone();
+    let mut is_changed = false;
     for Unused { segment, mark } in unused.iter_mut().filter(|each| each.mark.reason != Reason::Replaced) {
         if cut_out(base, segment, Some(*mark), range, change, job).await?.is_some() {
             (mark.reason, is_changed) = (Reason::Replaced, true);
         }
     }
-    let (mut replaced, mut lost_rows) = (Vec::new(), 0);
+    let mut replaced = Vec::new();
     for segment in &base.segments {
         if let Some(rows) = cut_out(base, segment, None, range, change, job).await? {
             replaced.push(segment.clone());
-            lost_rows += rows;
+            change.rows.deleted += rows;
         }
     }
     if is_changed || !replaced.is_empty() {
@@ -72,7 +68,7 @@ pub async fn clear(
         }
         _ => Reads::Everything,
     };
-    Ok(lost_rows)
+    Ok(())
 }
 
 /// How many of a segment's rows lie in the range, or `None` if the range leaves it alone. Any other

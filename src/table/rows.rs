@@ -48,13 +48,6 @@ impl RowSet {
         self.0.entry(row.segment()).or_default().insert(row.position())
     }
 
-    pub fn remove_all(&mut self, other: &Self) {
-        self.0.retain(|segment, rows| {
-            other.0.get(segment).into_iter().for_each(|removed| *rows -= removed);
-            !rows.is_empty()
-        });
-    }
-
     pub fn contains(&self, row: RowId) -> bool {
         self.0.get(&row.segment()).is_some_and(|rows| rows.contains(row.position()))
     }
@@ -80,7 +73,7 @@ impl Snapshot {
 }
 
 /// Adds to `change` the removal of rows from `base`'s used segments. The other rows of a rewritten
-/// segment go to `writer`, which follows `definition`. Returns how many those are.
+/// segment go to `writer`, which follows `definition`.
 pub async fn remove_rows(
     base: &Snapshot,
     definition: &Definition,
@@ -88,10 +81,10 @@ pub async fn remove_rows(
     writer: &mut SegmentWriter,
     change: &mut Change,
     job: &Job,
-) -> Result<u64> {
+) -> Result<()> {
     let allows_vectors =
         definition.is_on("delta.enableDeletionVectors") && definition.protocol.supports("deletionVectors");
-    let (mut vectors, mut copied) = (Vec::new(), 0);
+    let mut vectors = Vec::new();
     job.progress.rows.expect(rows.0.keys().filter_map(|number| base.segments[*number].rows()).sum());
     for (number, removed) in &rows.0 {
         let segment = &base.segments[*number];
@@ -105,7 +98,7 @@ pub async fn remove_rows(
             _ => {
                 let mut kept = base.rows_without(segment, definition, removed).await?;
                 while let Some(batch) = kept.try_next().await? {
-                    copied += batch.num_rows() as u64;
+                    change.rows.copied += batch.num_rows() as u64;
                     writer.push(&batch).await?;
                 }
             }
@@ -115,7 +108,7 @@ pub async fn remove_rows(
     if !vectors.is_empty() {
         change.add.extend(with_vectors(base, vectors, job).await?);
     }
-    Ok(copied)
+    Ok(())
 }
 
 /// Stages one file of deletion vectors, and returns the segments that use them.
@@ -124,7 +117,9 @@ async fn with_vectors(
     hidden: Vec<(&Arc<Segment>, RoaringBitmap)>,
     job: &Job,
 ) -> Result<Vec<Arc<Segment>>> {
-    let (id, mut bytes, mut segments) = (uuid::Uuid::new_v4(), Vec::new(), Vec::new());
+    let id = uuid::Uuid::new_v4();
+    let mut bytes = Vec::new();
+    let mut segments = Vec::new();
     let mut writer = StreamingDeletionVectorWriter::new(&mut bytes);
     for (segment, rows) in hidden {
         let mut vector = KernelDeletionVector::new();

@@ -89,7 +89,8 @@ impl Snapshot {
     /// The latest version, or `None` if the table is gone. When nothing has changed, this costs
     /// two requests.
     pub async fn refresh(self: &Arc<Self>) -> Result<Option<Arc<Self>>> {
-        let (mut version, mut commits) = (self.version, Vec::new());
+        let mut version = self.version;
+        let mut commits = Vec::new();
         while let Some(actions) = log::read_commit(&self.table, version.next()).await? {
             commits.push(actions);
             version = version.next();

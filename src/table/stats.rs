@@ -36,7 +36,8 @@ impl Bounds {
     pub const UNKNOWN: Self = Self { min: None, max: None, may_have_null: true, may_have_value: true };
 
     pub fn exactly(value: ScalarValue) -> Self {
-        let (may_have_null, value) = (value.is_null(), Some(value).filter(|value| !value.is_null()));
+        let may_have_null = value.is_null();
+        let value = Some(value).filter(|value| !value.is_null());
         Self { may_have_null, may_have_value: !may_have_null, min: value.clone(), max: value }
     }
 
@@ -132,7 +133,8 @@ impl ColumnStats {
         if data_type.is_nested() || matches!(data_type, DataType::Binary | DataType::Null) {
             return Ok(None);
         }
-        let (mut min, mut max) = (MinAccumulator::try_new(data_type)?, MaxAccumulator::try_new(data_type)?);
+        let mut min = MinAccumulator::try_new(data_type)?;
+        let mut max = MaxAccumulator::try_new(data_type)?;
         for part in parts {
             min.update_batch(std::slice::from_ref(part))?;
             max.update_batch(std::slice::from_ref(part))?;

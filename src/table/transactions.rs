@@ -79,7 +79,8 @@ pub struct Advance {
 impl Advance {
     /// An offset's action has no time, so that it never expires.
     pub(super) fn actions(&self, now: Instant) -> Vec<Transaction> {
-        let (from, to) = (self.from.by_id(&self.stream), self.to.by_id(&self.stream));
+        let from = self.from.by_id(&self.stream);
+        let to = self.to.by_id(&self.stream);
         let freed = from.keys().filter(|id| !to.contains_key(*id)).map(|id| freeing_action(id, now));
         let moved = to.iter().filter(|(id, offset)| from.get(*id) != Some(offset));
         freed.chain(moved.map(|(id, offset)| Transaction::new_with_last_update(id, offset.0, None))).collect()
@@ -132,10 +133,8 @@ impl Snapshot {
     /// The actions that put labels and offsets back as they were in `earlier`, or with none, free them all.
     pub async fn transactions_back_to(&self, earlier: Option<&Self>) -> Result<Vec<Transaction>> {
         let none = Transactions::new();
-        let (now, then) = (
-            self.transactions().await?,
-            if let Some(earlier) = earlier { earlier.transactions().await? } else { &none },
-        );
+        let now = self.transactions().await?;
+        let then = if let Some(earlier) = earlier { earlier.transactions().await? } else { &none };
         let version =
             |actions: &Transactions, id: &String| actions.get(id).map_or(ABSENT, |action| action.version);
         let ids = now.keys().chain(then.keys().filter(|id| !now.contains_key(*id)));

@@ -8,6 +8,7 @@ mod delta_rs;
 mod erasure;
 mod index_property;
 mod kafka;
+mod layers;
 mod loads;
 mod log_paths;
 mod manual;

@@ -6,7 +6,8 @@ use futures::{StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, OWN_FOLDER};
+use super::lookup::Catalog;
+use super::names::OWN_FOLDER;
 use crate::error::{Context, Error, Result};
 use crate::ingest::Reject;
 use crate::table::{Table, Version};

@@ -1,8 +1,11 @@
 //! Which names a table or schema may have. A name becomes a folder, so it must not lead elsewhere.
 
-use super::{OWN_FOLDER, SCHEMA_SUFFIX};
 use crate::error::{Result, bail};
 use crate::sql::is_top_level;
+
+/// In the lake and in each schema, the folder for what is not a table.
+pub const OWN_FOLDER: &str = "_lakesh";
+pub const SCHEMA_SUFFIX: &str = ".db";
 
 const MAX_BYTES: usize = 200;
 

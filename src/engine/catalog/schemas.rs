@@ -1,7 +1,8 @@
 //! Schemas, each a folder `NAME.db` in the lake.
 
-use super::place::discard;
-use super::{Catalog, OWN_FOLDER, SCHEMA_SUFFIX, names};
+use super::entry::discard;
+use super::lookup::Catalog;
+use super::names::{self, OWN_FOLDER, SCHEMA_SUFFIX};
 use crate::error::{Result, bail, did_you_mean, invalid};
 use crate::job::Job;
 use crate::storage::Folder;

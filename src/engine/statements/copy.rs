@@ -14,7 +14,8 @@ use parquet::file::properties::WriterProperties;
 use sqlparser::ast::Query;
 
 use crate::engine::listing::Listing;
-use crate::engine::{Context, Output};
+use crate::engine::output::Output;
+use crate::engine::session::Context;
 use crate::error::{Context as _, Error, Result, bail, invalid};
 use crate::ingest::{Codec, Format, boolean};
 use crate::job::Job;
@@ -36,7 +37,9 @@ pub async fn run(
     options: Vec<(String, String)>,
 ) -> Result<Output> {
     let (codec, suffix) = Codec::of_file(&path)?;
-    let (mut format, mut separator, mut has_header) = (Format::named(suffix)?, None, true);
+    let mut format = Format::named(suffix)?;
+    let mut separator = None;
+    let mut has_header = true;
     for (name, value) in options {
         match name.to_lowercase().as_str() {
             "format" => format = Format::named(&value)?,
@@ -60,7 +63,8 @@ pub async fn run(
         is_for_terminal: false,
     };
     let export = Export { format, delimited, has_header, job: context.job.clone() };
-    let (stores, location) = (context.catalog().stores().clone(), Location::parse(&path)?);
+    let stores = context.catalog().stores().clone();
+    let location = Location::parse(&path)?;
     check_outside_tables(&location, &stores).await.context(|| format!("cannot write '{path}'"))?;
     let mut rows = context.export(query).await?;
     let runtime = tokio::runtime::Handle::current();

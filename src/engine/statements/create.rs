@@ -2,23 +2,24 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
-
-use super::{Counts, commit_to};
-use crate::engine::catalog::{Entry, Object, Place};
-use crate::engine::context::Target;
-use crate::engine::sink::{Checks, Mapping, Sink, add_files};
-use crate::engine::{Context, Output, losses, properties};
+use super::confirm;
+use crate::engine::catalog::{Entry, Object, ResolvedName};
+use crate::engine::listing;
+use crate::engine::output::Output;
+use crate::engine::session::{Context, Target};
+use crate::engine::write::{
+    ColumnMapping, TableWriter, WriteMode, WriteSchema, commit_to, fields_of, properties, values,
+};
 use crate::error::{Context as _, Error, ErrorKind, Result, bail};
 use crate::sql::{CreateTable, CreateView, IfExists, ObjectKind, TableRef};
-use crate::table::schema::{StructField, delta_field};
-use crate::table::{Change, Chunker, Definition, Lineage, Reads, Snapshot};
+use crate::table::schema::StructField;
+use crate::table::{Definition, RowCounts, Snapshot};
 
 pub async fn table(context: &Context, mut create: CreateTable) -> Result<Output> {
     let mut target = context.target(&create.table).await?;
     match (&target.base, create.if_exists) {
         (Some(base), IfExists::Skip) if create.query.is_some() => {
-            return Counts::default().answer(base.version);
+            return listing::written(base.version, RowCounts::default());
         }
         (Some(_), IfExists::Skip) => return Ok(Output::Nothing),
         (Some(_), IfExists::Fail) => {
@@ -27,10 +28,10 @@ pub async fn table(context: &Context, mut create: CreateTable) -> Result<Output>
         _ => {}
     }
     let Some(location) = create.location.take() else { return define(context, &target, create).await };
-    let Some(place) = target.place.clone() else {
+    let Some(resolved) = target.resolved.clone() else {
         bail!("a table that is named by its path cannot have a LOCATION too")
     };
-    let elsewhere = context.catalog().table_at(&location, Some(&place.name))?;
+    let elsewhere = context.catalog().table_at(&location, Some(&resolved.name))?;
     if let Some(base) = &target.base {
         if base.table.folder.url() != elsewhere.folder.url() {
             bail!(
@@ -42,9 +43,10 @@ pub async fn table(context: &Context, mut create: CreateTable) -> Result<Output>
         return define(context, &target, create).await;
     }
     let entry = Entry::Location(elsewhere.folder.address());
-    let name_it = async || if place.write_entry(&entry, false).await? { Ok(()) } else { Err(taken(&place)) };
+    let name_it =
+        async || if resolved.write_entry(&entry, false).await? { Ok(()) } else { Err(taken(&resolved)) };
     target = context.target_at(elsewhere).await?;
-    place.forget_lost_location().await?;
+    resolved.forget_lost_location().await?;
     let output = match &target.base {
         Some(base)
             if create.if_exists != IfExists::Replace
@@ -59,7 +61,7 @@ pub async fn table(context: &Context, mut create: CreateTable) -> Result<Output>
             name_it().await?;
             let defined = define(context, &target, create).await;
             if defined.is_err() && !context.job.has_committed() {
-                place.delete_entry().await.ok();
+                resolved.delete_entry().await.ok();
             }
             defined?
         }
@@ -68,8 +70,8 @@ pub async fn table(context: &Context, mut create: CreateTable) -> Result<Output>
     name_it().await.map(|()| output)
 }
 
-fn taken(place: &Place) -> Error {
-    Error::new(ErrorKind::Conflict, format!("another writer created {} first", place.name))
+fn taken(resolved: &ResolvedName) -> Error {
+    Error::new(ErrorKind::Conflict, format!("another writer created {} first", resolved.name))
 }
 
 /// Gives a name to a table that is already at a `LOCATION`, if the statement agrees with it.
@@ -95,16 +97,11 @@ fn adopt(base: &Snapshot, create: &CreateTable) -> Result<Output> {
     Ok(Output::Nothing)
 }
 
-/// The columns that would store a query's result.
-pub fn fields_of(schema: &Schema) -> Result<Vec<StructField>> {
-    schema.fields().iter().map(|field| delta_field(field)).collect()
-}
-
 async fn define(context: &Context, target: &Target, create: CreateTable) -> Result<Output> {
     target.check_vacant().await?;
     let rows = match create.query {
         Some(query) if create.columns.is_empty() => Some(context.query(query).await?),
-        Some(query) => Some(super::values::rows_for(context, query).await?),
+        Some(query) => Some(values::rows_for(context, query).await?),
         None if create.columns.is_empty() => {
             bail!("the table {} needs a list of columns, or AS and a query", target.table)
         }
@@ -121,72 +118,65 @@ async fn define(context: &Context, target: &Target, create: CreateTable) -> Resu
         }
         _ => create.columns,
     };
-    let (layout, properties) = (create.layout.unwrap_or_default(), properties::checked(create.properties)?);
+    let layout = create.layout.unwrap_or_default();
+    let properties = properties::checked(create.properties)?;
     let definition = match &target.base {
         Some(base) => base.definition.altered(fields, layout, properties),
         None => Definition::new(fields, layout, properties, context.catalog().clock.now()),
     };
     let definition = Arc::new(definition.context(|| format!("cannot create {}", target.table))?);
     properties::check(context, None, &definition)?;
-    Checks::new(context, &definition)?;
-
-    let mut change = Change::new(match (target.base.is_some(), rows.is_some()) {
+    let has_query = rows.is_some();
+    let mut writer =
+        TableWriter::new(context, target, WriteSchema::defining(definition.clone()), WriteMode::Recreate)?;
+    if let Some(rows) = rows {
+        writer.push_all(rows, &ColumnMapping::identity(&definition)).await?;
+    }
+    let mut change = writer.finish().await?.parameter("layout", &definition.layout);
+    change.operation = match (target.base.is_some(), has_query) {
         (false, false) => "CREATE TABLE",
         (false, true) => "CREATE TABLE AS SELECT",
         (true, false) => "CREATE OR REPLACE TABLE",
         (true, true) => "CREATE OR REPLACE TABLE AS SELECT",
-    })
-    .parameter("layout", &definition.layout);
-    change.definition = Some(definition.clone());
-    let mut counts = Counts::default();
-    if let Some(base) = &target.base {
-        counts.deleted = base.count_rows(&base.segments).await?;
-        change.remove = base.segments.clone();
-        change.unused = (!base.manifest().await?.unused.is_empty()).then(Vec::new);
-        change.rewound = base.transactions_back_to(None).await?;
-        change.reads = Reads::Everything;
-    }
-    let Some(rows) = rows else { return commit_to(context, target, change).await.map(|_| Output::Nothing) };
-    let sink = Sink::new(context, &target.table, &definition, Chunker::default())?;
-    let files = sink.write_all(rows, &Mapping::identity(&definition), |_| Ok(())).await?;
-    counts.inserted =
-        add_files(&mut change, files.into_iter().map(|file| file.with_lineage(Lineage::Fresh)).collect());
-    counts.answer(commit_to(context, target, change).await?)
+    };
+    change.metrics.retain(|_, _| has_query);
+    let committed = commit_to(context, target, change).await?;
+    if has_query { committed.try_into() } else { Ok(Output::Nothing) }
 }
 
 pub async fn view(context: &Context, create: CreateView) -> Result<Output> {
     if create.is_temporary && create.name.schema.is_some() {
         bail!("a temporary view belongs to no schema; name it without one");
     }
-    let (place, found) = context.catalog().find(&create.name).await?;
+    let (resolved, found) = context.catalog().find(&create.name).await?;
     match (&found, create.if_exists) {
         (Some(_), IfExists::Skip) => return Ok(Output::Nothing),
         (Some(Object::Table { .. }), _) => {
-            bail!("{} is a table; choose another name for the view", place.name)
+            bail!("{} is a table; choose another name for the view", resolved.name)
         }
         (Some(Object::View { is_temporary, .. }), _) if *is_temporary != create.is_temporary => {
             bail!(
                 "the view {} already exists, and {} temporary; drop it first",
-                place.name,
+                resolved.name,
                 if *is_temporary { "is" } else { "is not" }
             )
         }
         (Some(_), IfExists::Fail) => {
-            bail!("the view {} already exists; use CREATE OR REPLACE VIEW", place.name)
+            bail!("the view {} already exists; use CREATE OR REPLACE VIEW", resolved.name)
         }
         _ => {}
     }
-    context.view_columns(&place.name.to_string(), &create.text, &[]).await?;
+    context.view_columns(&resolved.name.to_string(), &create.text, &[]).await?;
     if create.is_temporary {
-        context.catalog().set_temporary_view(&place.name.name, Some(create.text));
+        context.catalog().set_temporary_view(&resolved.name.name, Some(create.text));
         return Ok(Output::Nothing);
     }
     context.job.begin_commit()?;
-    place.forget_lost_location().await?;
-    if place.write_entry(&Entry::View(create.text), found.is_some()).await? {
+    resolved.forget_lost_location().await?;
+    if resolved.write_entry(&Entry::View(create.text), found.is_some()).await? {
         Ok(Output::Nothing)
     } else {
-        Err(taken(&place))
+        Err(taken(&resolved))
     }
 }
 
@@ -194,7 +184,7 @@ pub async fn drop(context: &Context, kind: ObjectKind, table: &TableRef, if_exis
     let TableRef::Named(name) = table else {
         bail!("DROP takes a name in the lake; to remove a table elsewhere, delete its folder")
     };
-    let (place, found) = context.catalog().find(name).await?;
+    let (resolved, found) = context.catalog().find(name).await?;
     if let (Some(Object::Table { snapshot, is_external: false }), ObjectKind::Table, true) =
         (&found, kind, context.job.consent.is_needed)
     {
@@ -208,31 +198,33 @@ pub async fn drop(context: &Context, kind: ObjectKind, table: &TableRef, if_exis
         context
             .job
             .consent
-            .ask(format!("This deletes {}, and all of its history.", losses::amount(snapshot, &segments)))
+            .ask(format!("This deletes {}, and all of its history.", confirm::amount(snapshot, &segments)))
             .await?;
     }
     let job = &context.job;
     match (found, kind) {
         (None, ObjectKind::Table) => {
-            let absent = context.catalog().table_in(&place)?;
-            if !place.finish_drop(&absent).await? && !if_exists {
+            let dropped = context.catalog().table_in(&resolved)?;
+            if !resolved.finish_drop(&dropped).await? && !if_exists {
                 return Err(context.not_found(table).await);
             }
-            context.catalog().forget_loads(&absent).await?;
+            context.catalog().forget_loads(&dropped).await?;
         }
         (None, _) if if_exists => {}
         (None, _) => return Err(context.not_found(table).await),
-        (Some(Object::View { .. }), ObjectKind::Table) => bail!("{} is a view; use DROP VIEW", place.name),
-        (Some(Object::Table { .. }), ObjectKind::View) => bail!("{} is a table; use DROP TABLE", place.name),
+        (Some(Object::View { .. }), ObjectKind::Table) => bail!("{} is a view; use DROP VIEW", resolved.name),
+        (Some(Object::Table { .. }), ObjectKind::View) => {
+            bail!("{} is a table; use DROP TABLE", resolved.name)
+        }
         (Some(Object::View { is_temporary: true, .. }), _) => {
             context.catalog().set_temporary_view(&name.name, None)
         }
         (Some(Object::View { .. } | Object::Table { is_external: true, .. }), _) => {
             job.begin_commit()?;
-            place.delete_entry().await?
+            resolved.delete_entry().await?
         }
         (Some(Object::Table { snapshot, .. }), _) => {
-            place.drop_table(&snapshot, job).await?;
+            resolved.drop_table(&snapshot, job).await?;
             context.catalog().forget_loads(&snapshot.table).await?;
         }
     }

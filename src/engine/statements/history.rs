@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
-use super::{Counts, commit};
 use crate::engine::listing::Listing;
-use crate::engine::{Context, Output};
+use crate::engine::output::Output;
+use crate::engine::session::Context;
+use crate::engine::write::commit;
 use crate::error::{Context as _, Result};
 use crate::sql::{TableRef, When};
 use crate::table::History;
@@ -25,8 +26,9 @@ pub async fn history(context: &Context, table: &TableRef, limit: Option<usize>) 
 
 pub async fn detail(context: &Context, table: &TableRef) -> Result<Output> {
     let latest = context.snapshot(table).await?;
-    let (definition, unused, history) =
-        (&latest.definition, &latest.manifest().await?.unused, History::load(&latest).await?);
+    let definition = &latest.definition;
+    let unused = &latest.manifest().await?.unused;
+    let history = History::load(&latest).await?;
     Listing::row()
         .text("format", |()| "delta")
         .text("id", |()| definition.table_id())
@@ -60,11 +62,8 @@ pub async fn detail(context: &Context, table: &TableRef) -> Result<Output> {
 pub async fn restore(context: &Context, table: &TableRef, when: When) -> Result<Output> {
     let base = context.snapshot(table).await?;
     let earlier = context.travel(&base, when).await.context(|| format!("cannot restore {}", base.table))?;
-    let change = restore::plan(&base, &earlier).await?;
-    let counts = Counts {
-        inserted: earlier.count_rows(&change.add).await?,
-        updated: 0,
-        deleted: base.count_rows(&change.remove).await?,
-    };
-    counts.answer(commit(context, &base, change).await?)
+    let mut change = restore::plan(&base, &earlier).await?;
+    change.rows.inserted = earlier.count_rows(&change.add).await?;
+    change.rows.deleted = base.count_rows(&change.remove).await?;
+    commit(context, &base, change).await?.try_into()
 }

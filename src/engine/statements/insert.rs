@@ -1,20 +1,17 @@
 //! `INSERT`, `INSERT OVERWRITE` and `REPLACE`.
 
-use std::sync::Arc;
-
-use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 
-use super::{Counts, commit_to, create, time_test, values};
-use crate::engine::changes::with_columns_of;
-use crate::engine::context::Target;
-use crate::engine::sink::{Mapping, Sink, add_files, describe_row};
-use crate::engine::{Context, Output};
+use crate::engine::output::Output;
+use crate::engine::session::{Context, Target};
+use crate::engine::write::evolve::with_columns_of;
+use crate::engine::write::{
+    ColumnMapping, Overwrite, TableWriter, WriteMode, WriteSchema, commit_to, fields_of, time_range, values,
+};
 use crate::error::{Context as _, Result, bail};
 use crate::sql::{Insert, InsertMode, Matching};
-use crate::table::overwrite::{self, TimeRange};
-use crate::table::schema::{StructField, column_position, find_field};
-use crate::table::{Change, Chunker, Definition, Layout, Lineage, Properties, Snapshot};
+use crate::table::Definition;
+use crate::table::schema::{column_position, find_field};
 
 pub async fn run(context: &Context, insert: Insert) -> Result<Output> {
     let Insert { table, mode, matching, query, layout } = insert;
@@ -30,7 +27,7 @@ pub async fn run(context: &Context, insert: Insert) -> Result<Output> {
     let source = named_as_listed(&rows.schema(), &matching)?;
     let matching = settled(context, matching, &target, &source);
     let replaces_all = matches!(mode, InsertMode::Overwrite(None));
-    let shape = match &target.base {
+    let schema = match &target.base {
         Some(base) => {
             let evolves =
                 context.switches.auto_merge && matches!(matching, Matching::ByName | Matching::Listed(_));
@@ -39,137 +36,23 @@ pub async fn run(context: &Context, insert: Insert) -> Result<Output> {
             } else {
                 base.definition.fields.clone()
             };
-            Shape::of_existing(base, fields, layout, replaces_all).await?
+            WriteSchema::of_existing(base, fields, layout, replaces_all).await?
         }
-        None => Shape::of_new(context, &target, create::fields_of(&source)?, layout).await?,
+        None => WriteSchema::of_new(context, &target, fields_of(&source)?, layout).await?,
     };
-    let mapping = mapping(&shape.written, &source, &matching)
+    let mapping = mapping(&schema.written, &source, &matching)
         .context(|| format!("cannot insert into {}", target.table))?;
 
-    let mut change = shape.change(
-        context,
-        &target,
-        if matches!(mode, InsertMode::Append) { "Append" } else { "Overwrite" },
-    );
-    let (chunker, lineage) = match (&mode, &target.base) {
-        (InsertMode::Append, Some(base)) => (Chunker::continuing(base), Lineage::Continue),
-        (InsertMode::Append, None) => (Chunker::default(), Lineage::Continue),
-        (InsertMode::Overwrite(_), _) => (Chunker::default(), Lineage::Fresh),
-    };
-    let range = match mode {
-        InsertMode::Overwrite(Some(test)) => Some(time_test::range(context, *test, &shape.written)?),
-        _ => None,
-    };
-    let sink = Sink::new(context, &target.table, &shape.written, chunker)?;
-    let files = sink
-        .write_all(rows, &mapping, |batch| range.iter().try_for_each(|range| check_inside(range, batch)))
-        .await?;
-    let mut counts = Counts {
-        inserted: add_files(&mut change, files.into_iter().map(|file| file.with_lineage(lineage)).collect()),
-        ..Counts::default()
-    };
-    change.may_join_creator = lineage == Lineage::Continue;
-    if let (Lineage::Fresh, Some(base)) = (lineage, &target.base) {
-        counts.deleted = overwrite::clear(base, range.as_ref(), &mut change, &context.job).await?;
-    }
-    if target.base.is_some() && change.remove.is_empty() && change.new_files.is_empty() {
-        change.definition = None;
-    }
-    counts.answer(commit_to(context, &target, change).await?)
-}
-
-fn check_inside(range: &TimeRange, batch: &RecordBatch) -> Result<()> {
-    match range.holds(batch)?.iter().position(|is_inside| is_inside != Some(true)) {
-        Some(row) => bail!(
-            "a row with {} lies outside the range to overwrite; filter the query, or widen the range",
-            describe_row(batch, &[range.column], row)
-        ),
-        None => Ok(()),
-    }
-}
-
-/// The definition that a write's files follow, and the one that the table has afterwards.
-pub struct Shape {
-    /// As in Druid, one write may use another grain than the table's own.
-    pub written: Arc<Definition>,
-    /// `None` if the table stays as it is.
-    committed: Option<Arc<Definition>>,
-}
-
-impl Shape {
-    pub async fn of_new(
-        context: &Context,
-        target: &Target,
-        fields: Vec<StructField>,
-        layout: Option<Layout>,
-    ) -> Result<Self> {
-        target.check_vacant().await?;
-        let definition = Definition::new(
-            fields,
-            layout.unwrap_or_default(),
-            Properties::new(),
-            context.catalog().clock.now(),
-        );
-        let written = Arc::new(definition.context(|| format!("cannot create {}", target.table))?);
-        Ok(Self { committed: Some(written.clone()), written })
-    }
-
-    /// `fields` are the table's columns, with any that the write adds. A layout becomes the table's
-    /// own if the write replaces every row, or if the table has neither a layout nor a segment yet.
-    pub async fn of_existing(
-        base: &Snapshot,
-        fields: Vec<StructField>,
-        layout: Option<Layout>,
-        replaces_all: bool,
-    ) -> Result<Self> {
-        let (own, table) = (&base.definition.layout, &base.table);
-        let layout = layout.map_or(Ok(own.clone()), |layout| layout.bound_to(&fields))?;
-        let has_unused = layout != *own && !base.manifest().await?.unused.is_empty();
-        let is_blank = *own == Layout::default() && base.segments.is_empty() && !has_unused;
-        if !is_blank && !layout.cuts_like(own) {
-            bail!(
-                "{table} is {own}, and cannot take a write that is {layout}; leave the layout out, or use CREATE OR REPLACE"
-            );
+    let mode = match mode {
+        InsertMode::Append => WriteMode::Append,
+        InsertMode::Overwrite(None) => WriteMode::Overwrite(Overwrite::All),
+        InsertMode::Overwrite(Some(test)) => {
+            WriteMode::Overwrite(Overwrite::Range(time_range::range(context, *test, &schema.written)?))
         }
-        let define = |layout: &Layout| match fields == base.definition.fields && layout == own {
-            true => Ok(base.definition.clone()),
-            false => base
-                .definition
-                .altered(fields.clone(), layout.clone(), base.definition.properties().clone())
-                .map(Arc::new),
-        };
-        let committed = define(if replaces_all || is_blank { &layout } else { own })?;
-        Ok(Self {
-            written: define(&layout)?,
-            committed: Some(committed).filter(|committed| *committed != base.definition),
-        })
-    }
-
-    /// Also sets a property of the table, or with no value unsets it.
-    pub fn with_property(
-        mut self,
-        base: Option<&Snapshot>,
-        key: &str,
-        value: Option<String>,
-    ) -> Result<Self> {
-        let table = self.committed.as_ref().or(base.map(|base| &base.definition)).unwrap_or(&self.written);
-        let mut properties = table.properties().clone();
-        if properties.remove(key) != value {
-            properties.extend(value.map(|value| (key.to_owned(), value)));
-            self.committed =
-                Some(Arc::new(table.altered(table.fields.clone(), table.layout.clone(), properties)?));
-        }
-        Ok(self)
-    }
-
-    /// The start of the change that the write will commit.
-    pub fn change(&self, context: &Context, target: &Target, mode: &str) -> Change {
-        Change {
-            definition: self.committed.clone(),
-            reads: context.reads_of(&target.table),
-            ..Change::new("WRITE").parameter("mode", mode)
-        }
-    }
+    };
+    let mut writer = TableWriter::new(context, &target, schema, mode)?;
+    writer.push_all(rows, &mapping).await?;
+    commit_to(context, &target, writer.finish().await?).await?.try_into()
 }
 
 /// The query's columns, under the names of the statement's list if it has one.
@@ -207,8 +90,9 @@ fn settled(context: &Context, matching: Matching, target: &Target, source: &Sche
     }
 }
 
-fn mapping(definition: &Definition, source: &Schema, matching: &Matching) -> Result<Mapping> {
-    let (columns, given) = (definition.schema().fields(), source.fields());
+fn mapping(definition: &Definition, source: &Schema, matching: &Matching) -> Result<ColumnMapping> {
+    let columns = definition.schema().fields();
+    let given = source.fields();
 
     if matches!(matching, Matching::ByName | Matching::Listed(_)) {
         let mut sources = vec![None; columns.len()];
@@ -219,7 +103,7 @@ fn mapping(definition: &Definition, source: &Schema, matching: &Matching) -> Res
                 bail!("the column {} is given twice", field.name());
             }
         }
-        return Ok(Mapping(sources));
+        return Ok(ColumnMapping(sources));
     }
     if given.len() != columns.len() {
         bail!(
@@ -228,5 +112,5 @@ fn mapping(definition: &Definition, source: &Schema, matching: &Matching) -> Res
             given.len()
         );
     }
-    Ok(Mapping::identity(definition))
+    Ok(ColumnMapping::identity(definition))
 }

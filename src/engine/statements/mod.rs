@@ -1,33 +1,26 @@
-//! One file for each family of statements.
+//! One thin file for each family of statements. Nothing but the engine itself imports them.
 
 mod alter;
 mod change;
+mod clean;
+mod confirm;
 mod copy;
 mod create;
 mod erase;
-mod fixed_condition;
 mod history;
 mod insert;
 mod lifecycle;
+mod load;
 mod show;
 mod summarize;
 mod task;
-mod time_test;
 mod timeline;
 mod upkeep;
-mod values;
 
-use std::sync::Arc;
-
-pub use insert::Shape;
-pub use lifecycle::kill;
-
-use super::context::Target;
-use super::listing::Listing;
-use super::{Context, Output};
+use super::output::Output;
+use super::session::Context;
 use crate::error::Result;
 use crate::sql::Statement;
-use crate::table::{self, Change, Snapshot, Version};
 
 pub async fn run(context: &Context, statement: Statement) -> Result<Output> {
     match statement {
@@ -45,7 +38,7 @@ pub async fn run(context: &Context, statement: Statement) -> Result<Output> {
         Statement::Copy { query, path, options } => copy::run(context, query, path, options).await,
         Statement::Lifecycle(statement) => lifecycle::run(context, statement).await,
         Statement::SubmitTask(spec) => task::run(context, spec).await,
-        Statement::Load(statement) => super::load::run(context, *statement).await,
+        Statement::Load(statement) => load::run(context, *statement).await,
         Statement::Update(statement) => change::update(context, *statement).await,
         Statement::Merge(statement) => change::merge(context, *statement).await,
         Statement::Erase(statement) => erase::run(context, *statement).await,
@@ -57,47 +50,9 @@ pub async fn run(context: &Context, statement: Statement) -> Result<Output> {
         Statement::Optimize { table, test, layout } => {
             upkeep::optimize(context, &table, test.map(|test| *test), layout).await
         }
-        Statement::Clean { table, dry_run } => super::clean::run(context, table, dry_run).await,
+        Statement::Clean { table, dry_run } => clean::run(context, table, dry_run).await,
         Statement::Vacuum { table, retain_hours, dry_run } => {
             upkeep::vacuum(context, &table, retain_hours, dry_run).await
         }
-    }
-}
-
-/// Commits a change to an existing table, unless it changes nothing. Returns the table's version.
-pub async fn commit(context: &Context, base: &Arc<Snapshot>, change: Change) -> Result<Version> {
-    if change.is_empty() {
-        Ok(base.version)
-    } else {
-        table::commit(&base.table, Some(base), change, &context.job).await
-    }
-}
-
-/// As [`commit`], for a table that the change may create.
-pub async fn commit_to(context: &Context, target: &Target, change: Change) -> Result<Version> {
-    match &target.base {
-        Some(base) => commit(context, base, change).await,
-        None => table::commit(&target.table, None, change, &context.job).await,
-    }
-}
-
-/// The rows that a write changed.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Counts {
-    pub inserted: u64,
-    pub updated: u64,
-    pub deleted: u64,
-}
-
-impl Counts {
-    /// The one row that every write answers.
-    fn answer(self, version: Version) -> Result<Output> {
-        Listing::row()
-            .count("version", version.0)
-            .count("num_affected_rows", self.inserted + self.updated + self.deleted)
-            .count("num_inserted_rows", self.inserted)
-            .count("num_updated_rows", self.updated)
-            .count("num_deleted_rows", self.deleted)
-            .output()
     }
 }

@@ -1,9 +1,10 @@
 //! `SHOW` and `DESCRIBE`.
 
 use crate::engine::catalog::Object;
+use crate::engine::catalog::system::{self, ColumnInfo, SegmentInfo};
 use crate::engine::listing::Listing;
-use crate::engine::system::{self, ColumnInfo, SegmentInfo};
-use crate::engine::{Context, Output};
+use crate::engine::output::Output;
+use crate::engine::session::Context;
 use crate::error::{Result, bail, did_you_mean};
 use crate::sql::TOP_LEVEL;
 use crate::sql::{Show, Source, TableRef};
@@ -18,12 +19,12 @@ pub async fn run(context: &Context, what: Show) -> Result<Output> {
                 .output()
         }
         Show::Tables(schema) => {
-            let places = if schema.is_some() {
-                context.catalog().places_in(schema.as_deref()).await
+            let resolved_names = if schema.is_some() {
+                context.catalog().names_in_schema(schema.as_deref()).await
             } else {
-                context.catalog().all_places().await
+                context.catalog().all_names().await
             };
-            Listing::of(&system::objects_at(context, places?).await)
+            Listing::of(&system::objects_at(context.catalog(), resolved_names?, &context.job).await)
                 .text("table_schema", |(name, _)| name.schema.as_deref().unwrap_or(TOP_LEVEL))
                 .text("table_name", |(name, _)| &name.name)
                 .text("table_type", |(_, object)| system::table_type(object))
@@ -88,14 +89,14 @@ async fn create(context: &Context, table: &TableRef) -> Result<Output> {
         ),
         TableRef::Named(name) => match context.catalog().find(name).await? {
             (_, None) => return Err(context.not_found(table).await),
-            (place, Some(Object::Table { snapshot, is_external })) => {
-                create_table(&place.name.quoted(), &snapshot, is_external)
+            (resolved, Some(Object::Table { snapshot, is_external })) => {
+                create_table(&resolved.name.quoted(), &snapshot, is_external)
             }
-            (place, Some(Object::View { text, is_temporary })) => {
+            (resolved, Some(Object::View { text, is_temporary })) => {
                 format!(
                     "CREATE {}VIEW {} AS {text}",
                     if is_temporary { "TEMPORARY " } else { "" },
-                    place.name.quoted()
+                    resolved.name.quoted()
                 )
             }
         },

@@ -12,7 +12,8 @@ use futures::TryStreamExt;
 use sqlparser::ast::Query;
 
 use crate::engine::listing::Listing;
-use crate::engine::{Context, Output};
+use crate::engine::output::Output;
+use crate::engine::session::Context;
 use crate::error::Result;
 use crate::render::Values;
 use crate::table::schema::sql_type;
@@ -92,7 +93,8 @@ impl Column {
         {
             *self.sum.get_or_insert(0.0) += more;
         }
-        let (mut hashes, nulls) = (vec![0; array.len()], array.logical_nulls());
+        let mut hashes = vec![0; array.len()];
+        let nulls = array.logical_nulls();
         create_hashes([array], &QualityRandomState::with_seed(0), &mut hashes)?;
         let present = hashes
             .into_iter()

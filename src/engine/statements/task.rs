@@ -6,23 +6,24 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{cast, ident, lit};
 
-use super::insert::Shape;
-use super::{commit, commit_to, lifecycle};
+use super::confirm;
 use crate::engine::catalog::TaskRecord;
-use crate::engine::changes::with_columns_of;
-use crate::engine::context::Target;
 use crate::engine::listing::Listing;
-use crate::engine::sink::{Mapping, Sink, add_files};
-use crate::engine::{Context, Output};
+use crate::engine::output::Output;
+use crate::engine::session::{Context, Target};
+use crate::engine::write::evolve::with_columns_of;
+use crate::engine::write::{
+    self, ColumnMapping, Overwrite, TableWriter, WriteMode, WriteSchema, commit, commit_to,
+};
 use crate::error::{Context as _, ErrorKind, Result, bail};
 use crate::ingest::spec::{
     DataSchema, IndexTask, Ingestion, InputSource, KillTask, Mode, Opened, Task, Work,
 };
 use crate::sql::{Spec, TableRef};
 use crate::table::lifecycle::{Kill, Scope, mark_unused, used_in};
-use crate::table::overwrite::{self, TimeRange};
+
 use crate::table::schema::column_position;
-use crate::table::{Chunker, Definition, Grain, Layout, Lineage, Snapshot, Unused};
+use crate::table::{Definition, Grain, Layout, Snapshot, Unused};
 use crate::time::{Instant, Interval, IntervalSet, timestamp_type};
 
 pub async fn run(context: &Context, spec: Spec) -> Result<Output> {
@@ -37,9 +38,10 @@ pub async fn run(context: &Context, spec: Spec) -> Result<Output> {
     {
         bail!("the task {id} has already run; give the spec another id, or none");
     }
-    let (id, target) = (task.id_at(created), context.target(&TableRef::top_level(&task.table)).await?);
+    let id = task.id_at(created);
+    let target = context.target(&TableRef::top_level(&task.table)).await?;
     let result = match &task.work {
-        Work::Index(index) => ingest(context, &target, index, None).await,
+        Work::Index(index) => ingest(context, &target, index, false).await,
         Work::Compact(interval, spec) => compact(context, &target, *interval, spec).await,
         Work::Kill(spec) => kill(context, &task.table, spec).await,
     };
@@ -47,8 +49,8 @@ pub async fn run(context: &Context, spec: Spec) -> Result<Output> {
         .as_ref()
         .is_err_and(|error| matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Interrupted))
     {
-        let (duration_ms, error) =
-            (catalog.clock.now().millis() - created.millis(), result.as_ref().err().map(ToString::to_string));
+        let duration_ms = catalog.clock.now().millis() - created.millis();
+        let error = result.as_ref().err().map(ToString::to_string);
         let record = TaskRecord {
             id: id.clone(),
             kind: task.kind.clone(),
@@ -69,8 +71,9 @@ pub async fn run(context: &Context, spec: Spec) -> Result<Output> {
 }
 
 async fn kill(context: &Context, table: &str, spec: &KillTask) -> Result<()> {
-    let (mut base, scope, job) =
-        (context.snapshot(&TableRef::top_level(table)).await?, Scope::Interval(spec.interval), &context.job);
+    let mut base = context.snapshot(&TableRef::top_level(table)).await?;
+    let scope = Scope::Interval(spec.interval);
+    let job = &context.job;
     let spare = |victims: &mut Vec<&Unused>| {
         victims.retain(|each| spec.unused_by.is_none_or(|time| each.mark.since <= time));
         victims.retain(|each| {
@@ -83,13 +86,13 @@ async fn kill(context: &Context, table: &str, spec: &KillTask) -> Result<()> {
     };
     let mut plan = Kill::plan(&base, &scope, spare, job).await?;
     let used = if spec.marks_first { used_in(&base, &scope, job).await? } else { Vec::new() };
-    lifecycle::confirm_kill(context, &base, &[&plan.victims[..], &used].concat()).await?;
+    confirm::kill(context, &base, &[&plan.victims[..], &used].concat()).await?;
     if !used.is_empty() {
         commit(context, &base, mark_unused(&base, &scope, &used, job).await?).await?;
         base = base.refresh().await?.unwrap_or(base);
         plan = Kill::plan(&base, &scope, spare, job).await?;
     }
-    lifecycle::kill(context, &base, plan).await
+    write::kill(context, &base, plan).await
 }
 
 async fn compact(
@@ -125,16 +128,11 @@ async fn compact(
     if task.clustered_by.is_empty() {
         task.clustered_by = base.definition.layout.clustered_by.clone();
     }
-    ingest(context, target, &Arc::new(task), keeps_chunks.then(|| Chunker::continuing(base))).await
+    ingest(context, target, &Arc::new(task), keeps_chunks).await
 }
 
-/// With no `chunker`, the task's mode decides whether existing chunks keep their width.
-async fn ingest(
-    context: &Context,
-    target: &Target,
-    task: &Arc<IndexTask>,
-    chunker: Option<Chunker>,
-) -> Result<()> {
+/// With `keeps_chunks`, existing chunks keep their width even though the task overwrites them.
+async fn ingest(context: &Context, target: &Target, task: &Arc<IndexTask>, keeps_chunks: bool) -> Result<()> {
     let mut sources = Vec::new();
     for source in task.source.leaves() {
         sources.push(open(context, source, task).await?);
@@ -153,59 +151,40 @@ async fn ingest(
         Some(Layout { grain, partition_columns: Vec::new(), clustered_by: task.clustered_by.clone() });
     // As in Druid, a spec may bring columns that the table has not had.
     let fields = with_columns_of(base.map_or(&[], |base| &base.definition.fields), &rows.schema())?;
-    let mut shape = match base {
-        Some(base) => Shape::of_existing(base, fields, layout, false).await?,
-        None => Shape::of_new(context, target, fields, layout).await?,
+    let mut schema = match base {
+        Some(base) => WriteSchema::of_existing(base, fields, layout, false).await?,
+        None => WriteSchema::of_new(context, target, fields, layout).await?,
     };
     if !task.schema.metrics.is_empty() {
         let mut metrics = base.map(|base| base.definition.metrics()).unwrap_or_default();
         for metric in &task.schema.metrics {
             metrics.insert(
-                shape.written.fields[column_position(&shape.written.fields, &metric.name)?].name.clone(),
+                schema.written.fields[column_position(&schema.written.fields, &metric.name)?].name.clone(),
                 metric.type_name.clone(),
             );
         }
-        shape = shape.with_property(base, Definition::METRICS, Some(serde_json::to_string(&metrics)?))?;
+        schema = schema.with_property(base, Definition::METRICS, Some(serde_json::to_string(&metrics)?))?;
     }
 
-    let appends_to = base.filter(|_| task.mode == Mode::Append);
-    let mut sink = Sink::new(
-        context,
-        &target.table,
-        &shape.written,
-        chunker.or(appends_to.map(Chunker::continuing)).unwrap_or_default(),
-    )?;
+    let mapping = ColumnMapping::by_name(&schema.written, &rows.schema());
+    let intervals = task.schema.intervals.clone().filter(|_| task.mode == Mode::DropExisting);
+    let mode = match task.mode {
+        Mode::Append => WriteMode::Append,
+        _ => WriteMode::Overwrite(Overwrite::Chunks { intervals, keeps_chunks }),
+    };
+    let mut writer = TableWriter::new(context, target, schema, mode)?;
     if let Some(rows) = task.max_rows {
-        sink = sink.with_max_rows(rows as usize);
+        writer = writer.with_max_rows(rows as usize);
     }
-    let mapping = Mapping::by_name(&shape.written, &rows.schema());
-    let files = sink.write_all(rows, &mapping, |_| Ok(())).await?;
+    if task.schema.rolls_up {
+        writer = writer.rolled_up();
+    }
+    writer.push_all(rows, &mapping).await?;
     ingestion.warn_of_faults();
-    if files.is_empty() && (task.mode != Mode::DropExisting || base.is_none()) {
+    let change = writer.finish().await?;
+    if change.rows.inserted == 0 && (task.mode != Mode::DropExisting || base.is_none()) {
         context.job.warn(format!("the task found no row to store, so {} is as it was", target.table));
         return Ok(());
-    }
-
-    let mut change =
-        shape.change(context, target, if task.mode == Mode::Append { "Append" } else { "Overwrite" });
-    change.may_join_creator = task.mode == Mode::Append;
-    let written: IntervalSet = files.iter().map(|file| file.interval).collect();
-    let lineage = if task.mode == Mode::Append { Lineage::Continue } else { Lineage::Fresh };
-    add_files(
-        &mut change,
-        files
-            .into_iter()
-            .map(|file| if task.schema.rolls_up { file.rolled_up() } else { file }.with_lineage(lineage))
-            .collect(),
-    );
-    if let Some(base) = base.filter(|_| task.mode != Mode::Append) {
-        let times =
-            task.schema.intervals.clone().filter(|_| task.mode == Mode::DropExisting).unwrap_or(written);
-        // A table with no grain can only be one that is still blank, or that the task replaces whole.
-        let range = (!times.is_all() && base.definition.layout.grain.is_some()).then(|| {
-            column_position(&base.definition.fields, time_name).map(|column| TimeRange { times, column })
-        });
-        overwrite::clear(base, range.transpose()?.as_ref(), &mut change, &context.job).await?;
     }
     commit_to(context, target, change).await.map(drop)
 }

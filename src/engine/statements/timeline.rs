@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::engine::catalog::system::SegmentInfo;
 use crate::engine::listing::Listing;
-use crate::engine::system::SegmentInfo;
-use crate::engine::{Context, Output};
+use crate::engine::output::Output;
+use crate::engine::session::Context;
 use crate::error::Result;
 use crate::sql::TableRef;
 use crate::time::{Granularity, Interval};

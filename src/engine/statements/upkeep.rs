@@ -7,9 +7,11 @@ use datafusion::common::Column;
 use indicatif::HumanBytes;
 use sqlparser::ast::Expr;
 
-use super::{commit, time_test};
+use super::confirm;
 use crate::engine::listing::Listing;
-use crate::engine::{Context, Output, losses};
+use crate::engine::output::Output;
+use crate::engine::session::Context;
+use crate::engine::write::{commit, time_range};
 use crate::error::{Result, bail, counted, damaged, some_of};
 use crate::sql::TableRef;
 use crate::table::lifecycle::delete_doomed;
@@ -23,7 +25,8 @@ pub async fn optimize(
     test: Option<Expr>,
     layout: Option<Layout>,
 ) -> Result<Output> {
-    let (base, job) = (context.snapshot(table).await?, &context.job);
+    let base = context.snapshot(table).await?;
+    let job = &context.job;
     let own = &base.definition;
     let is_whole = test.is_none();
     let mut segments: Vec<Arc<Segment>> = base.segments.clone();
@@ -31,7 +34,7 @@ pub async fn optimize(
         let planned = context.planner().row_expr(test.clone(), own.schema())?;
         let is_partition = |column: &&Column| own.layout.partition_columns.contains(&column.name);
         if !planned.column_refs().iter().all(is_partition) {
-            time_test::range(context, test, own)?;
+            time_range::range(context, test, own)?;
         }
         let reach = context.scan(&base).reach(&planned, &context.state)?;
         let reached: HashSet<_> = segments
@@ -71,10 +74,10 @@ pub async fn optimize(
         let unused = base.manifest().await?.unused.iter().map(|each| each.segment.clone());
         segments.extend(unused.filter(|segment| segment.expects_index()));
     }
-    let (indexed, added) =
-        (optimize::build_indexes(&base, segments, job).await?, change.new_files.len() as u64);
+    let indexed = optimize::build_indexes(&base, segments, job).await?;
+    let added = change.new_files.len() as u64;
     Listing::row()
-        .count("version", commit(context, &base, change).await?.0)
+        .count("version", commit(context, &base, change).await?.version.0)
         .count("numFilesAdded", added)
         .count("numFilesRemoved", rewritten.len() as u64)
         .count("numIndexesBuilt", indexed)
@@ -91,8 +94,9 @@ pub async fn vacuum(
     let plan = vacuum::plan(&base, retain_hours).await?;
     if !dry_run {
         if !plan.change.doom.is_empty() {
-            let (files, bytes) = (counted(plan.files.len() as u64, "file"), HumanBytes(plan.bytes));
-            let paths = losses::listed(plan.files.iter().map(|file| file.path.clone()));
+            let files = counted(plan.files.len() as u64, "file");
+            let bytes = HumanBytes(plan.bytes);
+            let paths = confirm::listed(plan.files.iter().map(|file| file.path.clone()));
             context.job.consent.ask(format!("This deletes {files} of {} ({bytes}), and with them the earlier versions that need them:{paths}", base.table)).await?;
         }
         commit(context, &base, plan.change).await?;

@@ -7,11 +7,12 @@ use super::IndexTask;
 use super::expression::Expression;
 use super::value::Value;
 use crate::error::{Error, Result, invalid};
-use crate::ingest::text::{Cell, Rows};
+use crate::ingest::text::Rows;
 use crate::render;
 use crate::table::schema::{find_field, same_name};
 use crate::table::{Grain, cast_exactly};
 use crate::time::{Instant, timestamp_type};
+use crate::types::Cell;
 
 pub enum Origin<'a> {
     Text(&'a Rows<'a>),

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float64Array, Int64Array, ListArray, StringArray};
+use arrow::array::{ArrayRef, Float32Array, Float64Array, Int64Array, ListArray, StringArray};
 use arrow::buffer::OffsetBuffer;
-use arrow::compute::cast;
+
 use arrow::datatypes::DataType;
 
 use super::schema::{Dimension, Kind};
 use super::value::Value;
 use crate::error::{Error, Result};
-use crate::table::fit;
 use crate::table::schema::list_of;
+use crate::types::{Converter, Fractions, Notation, Scalar, misfit};
 
 /// What kinds of value a field was seen to hold.
 #[derive(Clone, Copy, Debug, Default)]
@@ -76,6 +76,7 @@ pub fn column(
     values: Vec<Result<Value<'_>>>,
     dimension: &Dimension,
     data_type: &DataType,
+    fractions: Fractions,
     fault: &mut dyn FnMut(usize, Error),
 ) -> Result<ArrayRef> {
     let values: Vec<Value<'_>> = values
@@ -83,7 +84,14 @@ pub fn column(
         .enumerate()
         .map(|(row, value)| value.map_err(|cause| fault(row, cause)).unwrap_or_default())
         .collect();
-    let DataType::List(element) = data_type else { return scalars(&values, dimension, fault) };
+    let converter = Converter {
+        notation: Notation::Plain,
+        fractions,
+        // Discovery stores booleans as longs; a declared number takes none.
+        booleans_are_numbers: dimension.is_discovered,
+        overflows_to_infinity: true,
+    };
+    let DataType::List(element) = data_type else { return scalars(&values, dimension, converter, fault) };
     let elements = |value: &Value<'_>| {
         let mut elements: Vec<Value<'static>> = value
             .elements()
@@ -103,7 +111,7 @@ pub fn column(
     Ok(Arc::new(ListArray::try_new(
         element.clone(),
         offsets,
-        scalars(&lists.concat(), dimension, &mut |_, _| ())?,
+        scalars(&lists.concat(), dimension, converter, &mut |_, _| ())?,
         Some(nulls),
     )?))
 }
@@ -111,21 +119,16 @@ pub fn column(
 fn scalars(
     values: &[Value<'_>],
     dimension: &Dimension,
+    converter: Converter<'_>,
     fault: &mut dyn FnMut(usize, Error),
 ) -> Result<ArrayRef> {
     let data_type = dimension.kind.data_type();
     let is_blank = |value: &Value<'_>| value.text().is_none_or(|text| text.is_empty());
-    // Discovery stores booleans as longs; a declared number takes none.
-    let takes = |value: &Value<'_>| !matches!(value, Value::Bool(_)) || dimension.is_discovered;
+    let long = |value: Scalar<'_>| Ok(converter.whole(value)?.and_then(|whole| i64::try_from(whole).ok()));
     let array: ArrayRef = match dimension.kind {
-        Kind::Long => Arc::new(Int64Array::from_iter(values.iter().map(|value| match value {
-            Value::Text(_) => value.long().filter(|whole| value.double() == Some(*whole as f64)),
-            _ => value.long().filter(|_| takes(value)),
-        }))),
-        Kind::Double | Kind::Float => cast(
-            &Float64Array::from_iter(values.iter().map(|value| value.double().filter(|_| takes(value)))),
-            &data_type,
-        )?,
+        Kind::Long => Arc::new(Int64Array::from(numbers(values, long)?)),
+        Kind::Double => Arc::new(Float64Array::from(numbers(values, |value| converter.double(value))?)),
+        Kind::Float => Arc::new(Float32Array::from(numbers(values, |value| converter.float(value))?)),
         Kind::Json => Arc::new(StringArray::from_iter(
             values.iter().map(|value| (!value.is_null()).then(|| value.json())),
         )),
@@ -134,7 +137,14 @@ fn scalars(
     for (row, value) in
         values.iter().enumerate().filter(|(row, value)| array.is_null(*row) && !is_blank(value))
     {
-        fault(row, fit::misfit(&value.text().unwrap_or_default(), &data_type, &dimension.name));
+        fault(row, misfit(&value.text().unwrap_or_default(), &data_type, &dimension.name));
     }
     Ok(array)
+}
+
+fn numbers<T>(
+    values: &[Value<'_>],
+    read: impl Fn(Scalar<'_>) -> Result<Option<T>>,
+) -> Result<Vec<Option<T>>> {
+    values.iter().map(|value| value.scalar().map_or(Ok(None), &read)).collect()
 }

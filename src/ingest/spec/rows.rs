@@ -32,6 +32,7 @@ use crate::job::Job;
 use crate::table::Table;
 use crate::table::schema::same_name;
 use crate::time::{Instant, Interval, timestamp_type};
+use crate::types::Fractions;
 
 /// One of a task's sources, ready to be read.
 #[derive(Clone, Debug)]
@@ -247,9 +248,13 @@ impl Ingestion {
         for (dimension, field) in self.dimensions.iter().zip(&self.schema.fields()[1..]) {
             arrays.push(match block.array(&dimension.name).filter(|_| dimension.kind == Kind::Stored) {
                 Some(stored) => stored.clone(),
-                None => {
-                    column(block.transformed(&dimension.name)?, dimension, field.data_type(), &mut fault)?
-                }
+                None => column(
+                    block.transformed(&dimension.name)?,
+                    dimension,
+                    field.data_type(),
+                    Fractions::CutNumbers,
+                    &mut fault,
+                )?,
             });
         }
         for metric in &schema.metrics {
@@ -257,6 +262,7 @@ impl Ingestion {
                 metric_values(metric, block)?,
                 &Dimension::new(&metric.name, metric.kind),
                 &metric.kind.data_type(),
+                Fractions::CutNumbersAndText,
                 &mut fault,
             )?);
         }
@@ -311,14 +317,6 @@ fn metric_values<'a>(metric: &Metric, block: &Block<'a>) -> Result<Vec<Result<Va
         Some(expression) => block.evaluate(expression, |name| block.values(name))?,
         None => block.transformed(&metric.field)?,
     };
-    // Unlike a dimension, a long metric takes "1.5" and cuts it.
-    for value in values
-        .iter_mut()
-        .flatten()
-        .filter(|value| metric.kind == Kind::Long && matches!(value, Value::Text(_)))
-    {
-        *value = value.long().map_or(value.clone(), Value::Long);
-    }
     if let Some(filter) = &metric.filter {
         for (value, _) in values
             .iter_mut()

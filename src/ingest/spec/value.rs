@@ -7,10 +7,10 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type, Int64Type, TimestampMicrosecondType};
 
 use crate::error::Result;
-use crate::ingest::text::{self, Cell};
 use crate::render::Values;
 use crate::table::cast_exactly;
 use crate::time::{Instant, timestamp_type};
+use crate::types::{self, Cell, Scalar};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Value<'a> {
@@ -41,7 +41,7 @@ impl<'a> Value<'a> {
                 // Too long for a long: as text it keeps its digits, and is reported if a long is wanted.
                 Err(_) => Self::Text(digits.into()),
             },
-            Cell::Json(json) => match text::elements(json) {
+            Cell::Json(json) => match types::elements(json) {
                 Ok(cells) => {
                     Self::List(cells.into_iter().map(|cell| Self::of_cell(cell, list_delimiter)).collect())
                 }
@@ -119,6 +119,17 @@ impl<'a> Value<'a> {
             Self::Text(text) | Self::Object(text) => text.as_ref().into(),
             Self::List(_) => self.json().into(),
         })
+    }
+
+    /// `None` for NULL, a list or an object.
+    pub fn scalar(&self) -> Option<Scalar<'_>> {
+        match self {
+            Self::Bool(value) => Some(Scalar::Bool(*value)),
+            Self::Long(value) => Some(Scalar::Long(*value)),
+            Self::Double(value) => Some(Scalar::Double(*value)),
+            Self::Text(text) => Some(Scalar::Text(text.trim())),
+            Self::Null | Self::List(_) | Self::Object(_) => None,
+        }
     }
 
     pub fn json(&self) -> String {

@@ -1,6 +1,5 @@
 //! Parsed rows whose values are still text. They borrow from the block that they came from.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use ahash::AHashMap;
@@ -9,34 +8,7 @@ use super::Envelopes;
 use crate::error::{Result, bail};
 use crate::ingest::Reject;
 use crate::table::schema::{self, MAX_COLUMNS};
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Cell<'a> {
-    Null,
-    /// A CSV field, which could be anything.
-    Field(Cow<'a, str>),
-    /// A JSON string.
-    Text(Cow<'a, str>),
-    /// A JSON number, with every digit that it was written with.
-    Number(&'a str),
-    Bool(bool),
-    /// The text of a JSON array or object.
-    Json(&'a str),
-}
-
-impl Cell<'_> {
-    pub fn text(&self) -> Option<&str> {
-        match self {
-            Self::Null => None,
-            Self::Field(text) | Self::Text(text) => Some(text),
-            Self::Number(text) | Self::Json(text) => Some(text),
-            Self::Bool(value) => Some(if *value { "true" } else { "false" }),
-        }
-    }
-}
-
-/// The cells of one column, each with its row, ascending. A row that lacks the column has no entry.
-pub type Column<'a> = Vec<(u32, Cell<'a>)>;
+use crate::types::{Cell, Column};
 
 #[derive(Debug)]
 pub struct Rows<'a> {

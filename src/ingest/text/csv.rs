@@ -9,9 +9,10 @@ use std::ops::Range;
 use memchr::memmem;
 
 use super::cells::NOT_UTF8;
-use super::{Cell, Frame, Rows};
+use super::{Frame, Rows};
 use crate::error::{Result, bail, counted};
 use crate::ingest::ReadOptions;
+use crate::types::Cell;
 
 #[derive(Clone, Debug)]
 pub struct Dialect {

@@ -9,7 +9,9 @@ use std::collections::HashSet;
 use super::sniff::{Row, TITLE_ROWS, usual_width};
 use crate::error::{Result, bail, counted, excerpt};
 use crate::ingest::ReadOptions;
-use crate::ingest::values::{is_date, is_number, is_plainly_data};
+use crate::types::date::is_date;
+use crate::types::is_plainly_data;
+use crate::types::number::is_number;
 
 /// What exports write for a missing value. Such a cell says nothing about its column.
 const MISSING: [&str; 7] = ["", "\\N", "NA", "N/A", "NULL", "NaN", "-"];

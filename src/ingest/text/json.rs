@@ -1,83 +1,19 @@
-//! Parses JSON records into cells, one level at a time. Numbers stay text, so none loses a digit.
+//! Parses JSON records into rows of cells.
 
-use std::borrow::Cow;
-use std::fmt;
-
-use serde::Deserialize;
-use serde::de::{Deserializer, Error as _, MapAccess, Visitor};
 use serde_json::value::RawValue;
+use std::borrow::Cow;
 
 use super::cells::NOT_UTF8;
 use super::json_frames::structure;
-use super::{Cell, Rows, unnamed};
+use super::{Rows, unnamed};
 use crate::error::{Result, bail};
 use crate::ingest::ReadOptions;
+use crate::types::{Cell, each_entry};
 
 pub const MAX_NESTING: usize = 100;
 
 /// The column for a key that is empty, since a column must have a name.
 const EMPTY_KEY: &str = "column0";
-
-/// A string that is borrowed unless it has escapes.
-#[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl<'a> Cell<'a> {
-    /// The cell of a whole JSON text.
-    pub fn parse(json: &'a str) -> serde_json::Result<Self> {
-        Self::of(serde_json::from_str(json)?)
-    }
-
-    fn of(raw: &'a RawValue) -> serde_json::Result<Self> {
-        let json = raw.get();
-        Ok(match json.as_bytes()[0] {
-            b'n' => Self::Null,
-            b't' | b'f' => Self::Bool(json == "true"),
-            b'{' | b'[' => Self::Json(json),
-            b'"' if memchr::memchr(b'\\', json.as_bytes()).is_none() => {
-                Self::Text(json[1..json.len() - 1].into())
-            }
-            b'"' => Self::Text(serde_json::from_str::<Text<'_>>(json)?.0),
-            _ => Self::Number(json),
-        })
-    }
-}
-
-/// Calls a function with each key and cell of an object.
-struct EachEntry<F>(F);
-
-impl<'a, F: FnMut(Cow<'a, str>, Cell<'a>)> Visitor<'a> for EachEntry<F> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<(), A::Error> {
-        while let Some((Text(key), raw)) = map.next_entry()? {
-            self.0(key, Cell::of(raw).map_err(A::Error::custom)?);
-        }
-        Ok(())
-    }
-}
-
-fn each_entry<'a>(json: &'a str, each: impl FnMut(Cow<'a, str>, Cell<'a>)) -> serde_json::Result<()> {
-    let mut parser = serde_json::Deserializer::from_str(json);
-    parser.deserialize_map(EachEntry(each))?;
-    parser.end()
-}
-
-/// The keys and values of an object.
-pub fn entries(json: &str) -> serde_json::Result<Vec<(Cow<'_, str>, Cell<'_>)>> {
-    let mut entries = Vec::new();
-    each_entry(json, |key, cell| entries.push((key, cell)))?;
-    Ok(entries)
-}
-
-/// The elements of an array.
-pub fn elements(json: &str) -> serde_json::Result<Vec<Cell<'_>>> {
-    serde_json::from_str::<Vec<&RawValue>>(json)?.into_iter().map(Cell::of).collect()
-}
 
 /// `in_array` says that the records are already the elements of the outer array.
 pub fn decode<'a>(

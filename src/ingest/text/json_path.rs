@@ -3,9 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::Cell;
-use super::json::{elements, entries};
 use crate::error::{Error, Result, invalid};
+use crate::types::{Cell, elements, entries};
 
 #[derive(Clone, Debug, PartialEq)]
 enum Step {

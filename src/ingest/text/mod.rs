@@ -19,8 +19,7 @@ use std::sync::Arc;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 
-pub use cells::{Cell, Column, Rows};
-pub use json::{elements, entries};
+pub use cells::Rows;
 pub use json_path::JsonPath;
 pub use records::{Envelopes, Records, Stamp};
 pub use sniff::unnamed;

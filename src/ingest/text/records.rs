@@ -14,9 +14,10 @@ use arrow::datatypes::{DataType, Field, Fields};
 use super::{BLOCK_BYTES, MAX_RECORD_BYTES, Rows, json};
 use crate::error::{Error, Result, invalid};
 use crate::ingest::{ReadOptions, Reject};
+use crate::table::Offset;
 use crate::table::schema::find_field;
-use crate::table::{Offset, fit};
 use crate::time::{Instant, timestamp_type};
+use crate::types::Converter;
 
 /// What a record carries besides its value.
 #[derive(Clone, Copy, Debug)]
@@ -163,7 +164,7 @@ impl Envelopes<'_> {
             "_offset" => Arc::new(Int64Array::from_iter_values(stamps.map(|stamp| stamp.offset.0))),
             _ => self.times(),
         };
-        fit::with_reasons(&array, field)
+        Converter::SQL.with_reasons(&array, field)
     }
 
     fn bytes(
@@ -173,7 +174,8 @@ impl Envelopes<'_> {
     ) -> Result<(ArrayRef, Vec<(usize, Error)>)> {
         let values = self.of_row.iter().map(|record| self.records.part(part(record)));
         if field.data_type().is_binary() {
-            return fit::with_reasons(&(Arc::new(BinaryArray::from_iter(values)) as ArrayRef), field);
+            return Converter::SQL
+                .with_reasons(&(Arc::new(BinaryArray::from_iter(values)) as ArrayRef), field);
         }
         let mut faults = Vec::new();
         let texts = values.enumerate().map(|(row, bytes)| {
@@ -183,7 +185,7 @@ impl Envelopes<'_> {
             str::from_utf8(bytes?).map_err(fault).ok()
         });
         let (array, misfits) =
-            fit::with_reasons(&(Arc::new(StringViewArray::from_iter(texts)) as ArrayRef), field)?;
+            Converter::SQL.with_reasons(&(Arc::new(StringViewArray::from_iter(texts)) as ArrayRef), field)?;
         faults.extend(misfits);
         Ok((array, faults))
     }

@@ -8,9 +8,9 @@ use super::csv::Dialect;
 use super::{Frame, header};
 use crate::error::{Result, bail};
 use crate::ingest::options::Header;
-use crate::ingest::values::is_plainly_data;
 use crate::ingest::{Format, ReadOptions};
 use crate::table::schema::{MAX_COLUMNS, same_name};
+use crate::types::is_plainly_data;
 
 const SAMPLE_ROWS: usize = 100;
 

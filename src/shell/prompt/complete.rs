@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::place::{Place, Slot, Source, sources};
+use super::cursor::{CursorContext, Slot, Source, sources};
 use crate::Session;
 use crate::engine::Wanted;
 use crate::render::visible;
@@ -47,7 +47,7 @@ impl Dictionary {
         let (start, mut choices) = if text[..cursor].trim_start().starts_with('\\') {
             self.in_command(&text[..cursor])
         } else {
-            let place = Place::at(text, cursor);
+            let place = CursorContext::at(text, cursor);
             let mut choices = self.in_statement(&place);
             if let Some(quote) = place.quote.filter(|quote| text[cursor..].starts_with(*quote)) {
                 choices
@@ -80,7 +80,7 @@ impl Dictionary {
         (line.len() - typed.len(), choices)
     }
 
-    fn in_statement(&self, place: &Place) -> Vec<String> {
+    fn in_statement(&self, place: &CursorContext) -> Vec<String> {
         let (prefix, quote) = (place.prefix.as_str(), place.quote);
         let names = |wanted| starting(prefix, self.session.names(wanted, PATIENCE));
         let enclosed = |texts: Vec<String>| texts.iter().map(|text| enclose(text, quote)).collect();

@@ -1,9 +1,9 @@
 //! The prompt.
 
 mod complete;
+mod cursor;
 mod highlight;
 mod history;
-mod place;
 
 use std::borrow::Cow;
 use std::cell::RefCell;

@@ -13,9 +13,9 @@ use datafusion::logical_expr::{
 };
 
 use crate::error::{Context, Result, bail};
-use crate::ingest::parse_documents;
 use crate::sql::parse::parse_json_shape;
 use crate::table::schema::arrow_column;
+use crate::types::parse_documents;
 
 const USAGE: &str = "call it as from_json(text, 'name type, …' [, 'FAILFAST'])";
 

@@ -7,8 +7,9 @@ use arrow::array::{ArrayRef, StringBuilder};
 use super::scalar::Kind::{Any, Text};
 use super::scalar::{Arguments, Function};
 use crate::error::{Result, bail, excerpt};
-use crate::ingest::{Cell, JsonPath};
+use crate::ingest::JsonPath;
 use crate::render::{Values, write_json_string};
+use crate::types::Cell;
 
 pub const FUNCTIONS: &[Function] = &[
     Function {

@@ -49,7 +49,8 @@ pub struct Zones<'a> {
 
 impl<'a> Zones<'a> {
     pub async fn of(base: &'a Snapshot, policy: &'a Compaction) -> Result<Self> {
-        let (stored, by) = (&base.manifest().await?.compacted, describe(policy, &base.definition));
+        let stored = &base.manifest().await?.compacted;
+        let by = describe(policy, &base.definition);
         let clean = if stored.by == by { stored.clone() } else { Compacted { by, ..Compacted::default() } };
         Ok(Self { base, policy, now: base.table.clock.now(), clean })
     }

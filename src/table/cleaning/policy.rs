@@ -94,10 +94,12 @@ impl Policy {
         if let Some(word) = words.iter().find(|word| !["delete", "compact"].contains(word)) {
             bail!("the property cleanup.policy must be delete, compact or 'compact,delete', not '{word}'");
         }
-        let (retention, compaction) = (reader.retention()?, reader.compaction()?);
+        let retention = reader.retention()?;
+        let compaction = reader.compaction()?;
         let has_limit =
             retention.millis.is_some() || retention.bytes.is_some() || !retention.rules.is_empty();
-        let (deletes, compacts) = (words.contains(&"delete"), words.contains(&"compact"));
+        let deletes = words.contains(&"delete");
+        let compacts = words.contains(&"compact");
         if has_limit && !deletes {
             reader
                 .remarks

@@ -21,7 +21,8 @@ pub struct Expiry {
 impl Retention {
     /// Oldest first. The rules go first, and the limits apply to what they leave.
     pub fn expired(&self, base: &Snapshot, now: Instant, job: &Job) -> Vec<Expiry> {
-        let (mut dated, mut undated) = (Vec::new(), Vec::new());
+        let mut dated = Vec::new();
+        let mut undated = Vec::new();
         for segment in &base.segments {
             match times_of(segment, &base.definition) {
                 Some(times) => dated.push((*times.end(), segment)),

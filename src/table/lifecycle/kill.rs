@@ -36,7 +36,8 @@ impl Kill {
         spare: impl FnOnce(&mut Vec<&Unused>),
         job: &Job,
     ) -> Result<Self> {
-        let (manifest, folder) = (base.manifest().await?, &base.table.folder);
+        let manifest = base.manifest().await?;
+        let folder = &base.table.folder;
         let killed_before: Vec<&str> =
             manifest.doomed.iter().filter_map(|file| file.segment.as_deref()).collect();
         scope.check_ids(base, &killed_before).await?;

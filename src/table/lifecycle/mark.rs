@@ -120,7 +120,8 @@ impl Revival {
 
         // As in Druid, the newest version wins among those named together.
         replaced.sort_by_key(|each| Reverse(each.segment.id.version));
-        let (mut blocked, mut rolled_back) = (Vec::new(), Vec::new());
+        let mut blocked = Vec::new();
+        let mut rolled_back = Vec::new();
         for each in replaced {
             let mut used = base.segments.iter().chain(chosen.iter().map(|each| &each.segment));
             if used.any(|other| are_rivals(other, &each.segment)) {

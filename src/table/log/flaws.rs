@@ -35,8 +35,8 @@ pub async fn find(folder: &Folder, listing: &[FileInfo]) -> Result<Vec<Flaw>> {
     } else {
         RESTORE
     };
-    let (checkpoints, held) =
-        (&checkpoints, &listing.iter().map(|file| file.path.as_str()).collect::<HashSet<_>>());
+    let checkpoints = &checkpoints;
+    let held = &listing.iter().map(|file| file.path.as_str()).collect::<HashSet<_>>();
     let reads = futures::stream::iter(listing.to_vec()).map(|FileInfo { path, .. }| async move {
         let Some(kind) = Kind::of(&path) else { return Ok(Vec::new()) };
         let Some(bytes) = folder.get(&path).await? else { return Ok(Vec::new()) };

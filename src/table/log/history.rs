@@ -185,7 +185,8 @@ impl History {
 
     /// The manifests of the versions that can still be restored.
     pub async fn manifests_in_use(&self) -> Result<HashSet<String>> {
-        let (readable, earliest) = (self.readable().await?, self.earliest());
+        let readable = self.readable().await?;
+        let earliest = self.earliest();
         let mut path = self.latest.table.at(earliest).await?.and_then(|first| first.manifest_path.clone());
         let mut paths: HashSet<String> =
             path.iter().filter(|_| readable.contains(&earliest)).cloned().collect();

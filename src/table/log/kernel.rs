@@ -91,7 +91,8 @@ async fn with_engine<T: Send + 'static>(
     folder: &Folder,
     call: impl FnOnce(&dyn delta_kernel::Engine, &Url) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let (engine, url) = (log_store(folder)?.engine(None), folder.url().clone());
+    let engine = log_store(folder)?.engine(None);
+    let url = folder.url().clone();
     tokio::task::spawn_blocking(move || call(engine.as_ref(), &url)).await?
 }
 
@@ -113,9 +114,8 @@ pub async fn transactions(folder: &Folder, version: Version) -> Result<Transacti
         for batch in snapshot.log_segment().read_actions(engine, get_commit_schema().project(&["txn"])?)? {
             let data = ArrowEngineData::try_from_engine_data(batch?.actions)?;
             let actions = data.record_batch().column(0).as_struct();
-            let (ids, numbers) = (actions.column(0).as_string::<i32>(), |at: usize| {
-                actions.column(at).as_primitive::<Int64Type>()
-            });
+            let ids = actions.column(0).as_string::<i32>();
+            let numbers = |at: usize| actions.column(at).as_primitive::<Int64Type>();
             for row in (0..actions.len()).filter(|row| actions.is_valid(*row)) {
                 let updated = numbers(2).is_valid(row).then(|| numbers(2).value(row));
                 let action =
@@ -133,11 +133,9 @@ pub async fn read_deletion_vector(
     folder: &Folder,
     vector: &DeletionVectorDescriptor,
 ) -> Result<RoaringBitmap> {
-    let (mut vector, held, root) = (
-        vector.clone(),
-        Arc::new(InMemory::new()),
-        Url::parse("memory:///").map_err(|cause| damaged!("{cause}"))?,
-    );
+    let mut vector = vector.clone();
+    let held = Arc::new(InMemory::new());
+    let root = Url::parse("memory:///").map_err(|cause| damaged!("{cause}"))?;
     // The kernel looks for the file under a wrong name if its URL has an escape, so it is handed the bytes.
     if let Some(path) = deletion_vector_path(folder, &vector) {
         let bytes = folder.get(&path).await?.ok_or_else(|| damaged!("it is missing"))?;
@@ -145,10 +143,8 @@ pub async fn read_deletion_vector(
         (vector.storage_type, vector.path_or_inline_dv) =
             (StorageType::AbsolutePath, format!("{root}vector"));
     }
-    let (vector, engine) = (
-        KernelVector::try_from(vector)?,
-        default_logstore(held.clone(), held, &root, &StorageConfig::default()).engine(None),
-    );
+    let vector = KernelVector::try_from(vector)?;
+    let engine = default_logstore(held.clone(), held, &root, &StorageConfig::default()).engine(None);
     let narrow = |row| u32::try_from(row).map_err(|_| damaged!("it names row {row}, which no segment has"));
     let decoding = tokio::task::spawn_blocking(move || vector.read(engine.storage_handler(), &root));
     let rows = decoding

@@ -61,7 +61,8 @@ const ACTION_COUNT: &str = "numActions";
 
 /// The bytes of a commit, whose first action is its `commitInfo`.
 pub fn encode(mut actions: Vec<Action>) -> Result<Bytes> {
-    let (count, mut bytes) = (actions.len(), Vec::new());
+    let count = actions.len();
+    let mut bytes = Vec::new();
     if let Some(info) = actions.first_mut().and_then(|first| first.commit_info.as_mut()) {
         info[ACTION_COUNT] = count.into();
     }
@@ -95,7 +96,8 @@ fn damaged_commit(folder: &Folder, path: &str, cause: Error) -> Error {
 
 /// The actions of one commit, or `None` if the log does not hold it.
 pub async fn read_commit(table: &Table, version: Version) -> Result<Option<Vec<Action>>> {
-    let (folder, path) = (&table.folder, version.commit_path());
+    let folder = &table.folder;
+    let path = version.commit_path();
     let Some(bytes) = folder.get(&path).await? else { return Ok(None) };
     decode(&bytes).map(Some).map_err(|cause| damaged_commit(folder, &path, cause))
 }

@@ -28,11 +28,12 @@ impl SegmentReader {
         if !self.uses_cache {
             return self.decode_roots(stripe, roots, offsets).await;
         }
-        let (cache, key) = (&self.table.cache, |root: usize| {
-            self.fetcher.key("column", (stripe.rows.start.into(), root as u64))
-        });
+        let cache = &self.table.cache;
+        let key = |root: usize| self.fetcher.key("column", (stripe.rows.start.into(), root as u64));
         let pick = |whole: &ArrayRef| offsets.map_or(Ok(whole.clone()), |offsets| take(whole, offsets, None));
-        let (mut arrays, mut first_reads, mut second_reads) = (Vec::new(), Vec::new(), Vec::new());
+        let mut arrays = Vec::new();
+        let mut first_reads = Vec::new();
+        let mut second_reads = Vec::new();
         for &root in roots {
             match cache.get::<Entry>(&key(root)).as_deref() {
                 Some(Entry::Decoded(whole)) => arrays.push((root, pick(whole)?)),

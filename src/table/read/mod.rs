@@ -115,7 +115,8 @@ impl SegmentReader {
     pub async fn open(table: &Table, columns: &Arc<Columns>, segment: &Arc<Segment>) -> Result<Self> {
         let fetcher = Fetcher::new(table, segment);
         let footer = fetcher.footer().await.map_err(|cause| unreadable(table, segment, cause))?;
-        let (mut stripes, mut group_start) = (Vec::new(), 0u32);
+        let mut stripes = Vec::new();
+        let mut group_start = 0u32;
         for (group, metadata) in footer.metadata().row_groups().iter().enumerate() {
             let end = u32::try_from(metadata.num_rows()).ok().and_then(|rows| group_start.checked_add(rows));
             let end = end
@@ -283,9 +284,11 @@ impl SegmentReader {
         self,
         skipped: Arc<RoaringBitmap>,
     ) -> impl Stream<Item = Result<RecordBatch>> + Send + Unpin {
-        let (stripes, reader) = (self.stripes.clone(), Arc::new(self));
+        let stripes = self.stripes.clone();
+        let reader = Arc::new(self);
         let read = move |stripe: Stripe| {
-            let (reader, skipped) = (reader.clone(), skipped.clone());
+            let reader = reader.clone();
+            let skipped = skipped.clone();
             async move {
                 let mut kept = RoaringBitmap::new();
                 kept.insert_range(stripe.rows.clone());
@@ -306,7 +309,8 @@ impl SegmentReader {
 }
 
 fn unreadable(table: &Table, segment: &Segment, cause: Error) -> Error {
-    let (path, cause) = (segment.path(), cause.to_string());
+    let path = segment.path();
+    let cause = cause.to_string();
     let cause =
         cause.split_once(path).map_or(cause.as_str(), |(_, rest)| rest.trim_start_matches([':', ' ']));
     match table.folder.holds(path) {

@@ -117,7 +117,8 @@ async fn check_version(latest: &Arc<Snapshot>, findings: &mut Vec<Finding>, job:
         }
         Err(refusal) => return Err(refusal),
     }
-    let (count, can_list) = (segments.len() as u64, findings.is_empty());
+    let count = segments.len() as u64;
+    let can_list = findings.is_empty();
     job.progress.rows.expect(segments.iter().filter_map(|(segment, _)| segment.physical_rows()).sum());
     let checks = futures::stream::iter(segments).map(|(segment, is_used)| async move {
         let findings = check_segment(latest, &segment, is_used).await;
@@ -143,7 +144,8 @@ async fn check_version(latest: &Arc<Snapshot>, findings: &mut Vec<Finding>, job:
 }
 
 async fn check_segment(latest: &Snapshot, segment: &Arc<Segment>, is_used: bool) -> Result<Vec<Finding>> {
-    let (table, mut findings) = (&latest.table, Vec::new());
+    let table = &latest.table;
+    let mut findings = Vec::new();
     let named = format!("{} SEGMENTS ('{}')", table.quoted, latest.id_of(segment).replace('\'', "''"));
     // Hiding a segment with a deletion vector reads it, unless one of its files is gone.
     let give_up = match (is_used, &segment.add.deletion_vector) {
@@ -184,7 +186,8 @@ async fn check_segment(latest: &Snapshot, segment: &Arc<Segment>, is_used: bool)
 }
 
 async fn problem_of_data(latest: &Snapshot, segment: &Arc<Segment>) -> Result<Option<String>> {
-    let (folder, path) = (&latest.table.folder, segment.path());
+    let folder = &latest.table.folder;
+    let path = segment.path();
     let file = match folder.head(path).await {
         Err(cause) if !folder.holds(path) => return Ok(Some(cause.to_string())),
         file => file?,
@@ -200,8 +203,9 @@ async fn problem_of_data(latest: &Snapshot, segment: &Arc<Segment>) -> Result<Op
             return Ok(Some("its bytes have changed since it was written".into()));
         }
     }
-    let (table, columns, segment) =
-        (latest.table.clone(), latest.definition.columns.clone(), segment.clone());
+    let table = latest.table.clone();
+    let columns = latest.definition.columns.clone();
+    let segment = segment.clone();
     let decode = async move {
         let reader = SegmentReader::open(&table, &columns, &segment).await?;
         if segment.checksum().is_some() {
@@ -229,8 +233,9 @@ impl Write for Checksum {
 
 /// The files that no version needs. They harm nothing.
 async fn leftovers(latest: &Arc<Snapshot>) -> Result<Vec<Finding>> {
-    let (table, inventory, history) =
-        (&latest.table, Inventory::of(latest).await?, History::load(latest).await?);
+    let table = &latest.table;
+    let inventory = Inventory::of(latest).await?;
+    let history = History::load(latest).await?;
     let mut named: HashSet<String> =
         history.every_file().await?.iter().flat_map(|file| all_paths(&table.folder, file)).collect();
     named.extend(history.manifests_in_use().await?);
@@ -241,7 +246,8 @@ async fn leftovers(latest: &Arc<Snapshot>) -> Result<Vec<Finding>> {
     }
     let doomed: HashSet<&str> =
         latest.manifest().await?.doomed.iter().map(|file| file.path.as_str()).collect();
-    let (vacuum, mut findings) = (format!("VACUUM {}", table.quoted), Vec::new());
+    let vacuum = format!("VACUUM {}", table.quoted);
+    let mut findings = Vec::new();
     if purge::is_unfinished(&history, &inventory) {
         findings.push(Finding::new(
             Status::Unfinished,

@@ -25,7 +25,8 @@ pub async fn rewrite(
     job: &Job,
 ) -> Result<Change> {
     let definition = layout.unwrap_or(&base.definition);
-    let (own, wanted) = (&base.definition.layout, &definition.layout);
+    let own = &base.definition.layout;
+    let wanted = &definition.layout;
     let reorders =
         own.partition_columns != wanted.partition_columns || own.sort_columns().ne(wanted.sort_columns());
     let must_rewrite = |segment: &Segment| {
@@ -103,8 +104,9 @@ pub async fn build_indexes(base: &Snapshot, segments: Vec<Arc<Segment>>, job: &J
 }
 
 async fn build_index(base: &Snapshot, segment: &Arc<Segment>, job: &Job) -> Result<bool> {
-    let (table, columns, policy) =
-        (&base.table, &base.definition.columns, Arc::new(IndexPolicy::of(&base.definition)));
+    let table = &base.table;
+    let columns = &base.definition.columns;
+    let policy = Arc::new(IndexPolicy::of(&base.definition));
     let is_candidate =
         |column: &usize| policy.may_index(columns.schema.field(*column)) && !columns.is_partition(*column);
     let candidates: Vec<usize> = (0..columns.schema.fields().len()).filter(is_candidate).collect();
@@ -119,15 +121,16 @@ async fn build_index(base: &Snapshot, segment: &Arc<Segment>, job: &Job) -> Resu
     {
         return Ok(false);
     }
-    let (reader, mut built) =
-        (SegmentReader::open(table, columns, segment).await?, Vec::<(String, BuiltColumn)>::new());
+    let reader = SegmentReader::open(table, columns, segment).await?;
+    let mut built = Vec::<(String, BuiltColumn)>::new();
     for column in candidates {
         job.check()?;
         let mut parts = Vec::new();
         for stripe in reader.stripes() {
             parts.extend(reader.read(stripe, &[column], None).await?);
         }
-        let (policy, field) = (policy.clone(), columns.schema.field(column).clone());
+        let policy = policy.clone();
+        let field = columns.schema.field(column).clone();
         let column_index = tokio::task::spawn_blocking(move || policy.build(&field, &parts)).await??;
         built.extend(column_index.map(|each| (columns.stored_name(column).to_owned(), each)));
     }

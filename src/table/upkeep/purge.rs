@@ -14,14 +14,12 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use super::Inventory;
 use crate::error::{ErrorKind, Result, damaged};
 use crate::job::Job;
-use crate::table::draft::KEPT_UNTIL;
+
 use crate::table::lifecycle::delete_doomed;
 use crate::table::log::{self, kernel};
-use crate::table::manifest::{self, Doomed};
+use crate::table::manifest::{self, Doomed, KEPT_UNTIL};
 use crate::table::segment::all_paths;
 use crate::table::{Change, History, Reads, Snapshot, Version, commit};
-
-pub const OPERATION: &str = "ERASE";
 
 /// Whether an earlier erasure was cut short: the log still holds something from before it.
 pub fn is_unfinished(history: &History, inventory: &Inventory) -> bool {
@@ -34,7 +32,7 @@ pub fn is_unfinished(history: &History, inventory: &Inventory) -> bool {
     history
         .commits
         .iter()
-        .any(|commit| commit.operation() == Some(OPERATION) && oldest < Some(commit.version))
+        .any(|commit| commit.operation() == Some(Change::ERASE) && oldest < Some(commit.version))
 }
 
 /// Commits `change`, which takes the rows out of `base`, and then deletes all that the table no
@@ -45,7 +43,8 @@ pub async fn purge(
     inventory: Inventory,
     job: &Job,
 ) -> Result<(Arc<Snapshot>, u64)> {
-    let (table, folder) = (&base.table, &base.table.folder);
+    let table = &base.table;
+    let folder = &base.table.folder;
     let still_unused: HashSet<&str> =
         change.unused.iter().flatten().map(|each| each.segment.path()).collect();
     let was_unused = base
@@ -82,11 +81,11 @@ pub async fn purge(
         let closing = Change {
             unused: Some(latest.manifest().await?.unused.clone()),
             metrics: metrics.clone(),
-            ..Change::new(OPERATION)
+            ..Change::new(Change::ERASE)
         };
         match commit(table, Some(&latest), closing, job).await {
             Err(error) if error.kind() == ErrorKind::Conflict => {}
-            closed => break (closed?, past),
+            closed => break (closed?.version, past),
         }
     };
     let closed = table.at(closed).await?.ok_or_else(dropped)?;
@@ -110,13 +109,15 @@ pub async fn purge(
 /// A checkpoint keeps recent tombstones, each with its path and partition values. Only those that
 /// protect unused segments may stay.
 async fn checkpoint_without_tombstones(snapshot: &Snapshot) -> Result<()> {
-    let (folder, version) = (&snapshot.table.folder, snapshot.version);
+    let folder = &snapshot.table.folder;
+    let version = snapshot.version;
     kernel::write_checkpoint(folder, version).await?;
     let path = format!("{}/{:020}.checkpoint.parquet", log::FOLDER, version.0);
     let written =
         folder.get(&path).await?.ok_or_else(|| damaged!("the checkpoint {folder}/{path} is missing"))?;
     let reader = ParquetRecordBatchReaderBuilder::try_new(written)?;
-    let (mut writer, mut size) = (ArrowWriter::try_new(Vec::new(), reader.schema().clone(), None)?, 0);
+    let mut writer = ArrowWriter::try_new(Vec::new(), reader.schema().clone(), None)?;
+    let mut size = 0;
     for batch in reader.build()? {
         let batch = batch?;
         let removes = batch.column_by_name("remove").and_then(|removes| removes.as_struct_opt());

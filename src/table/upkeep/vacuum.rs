@@ -29,8 +29,10 @@ pub async fn plan(base: &Arc<Snapshot>, retain_hours: Option<f64>) -> Result<Vac
         .map(|hours| (hours * HOUR_MICROS as f64) as i64)
         .or(configured)
         .unwrap_or(DEFAULT_RETENTION_MICROS);
-    let (now, history) = (base.table.clock.now(), History::load(base).await?);
-    let (removed, manifests) = (removal_times(base, &history), history.manifests_in_use().await?);
+    let now = base.table.clock.now();
+    let history = History::load(base).await?;
+    let removed = removal_times(base, &history);
+    let manifests = history.manifests_in_use().await?;
     let doomed: HashSet<&str> = base.manifest().await?.doomed.iter().map(|file| file.path.as_str()).collect();
     // A file that the log no longer names may have been in use until the log's first commit.
     let log_start = history
@@ -43,13 +45,14 @@ pub async fn plan(base: &Arc<Snapshot>, retain_hours: Option<f64>) -> Result<Vac
         reads: Reads::Everything,
         ..Change::new("VACUUM").parameter("retentionHours", retention as f64 / HOUR_MICROS as f64)
     };
-    let (mut files, mut bytes) = (Vec::new(), 0);
+    let mut files = Vec::new();
+    let mut bytes = 0;
     for file in Inventory::of(base).await?.spare {
         let spare_since = removed.get(&file.path).copied().unwrap_or(file.modified.max(log_start));
         // A fresh temporary file is being written, and its writer could not recover from losing it.
         let grace = if file.path.ends_with(".tmp") { retention.max(HOUR_MICROS) } else { retention };
-        let (is_doomed, is_due) =
-            (doomed.contains(file.path.as_str()), grace == 0 || spare_since <= now.plus_micros(-grace));
+        let is_doomed = doomed.contains(file.path.as_str());
+        let is_due = grace == 0 || spare_since <= now.plus_micros(-grace);
         if is_doomed || (is_due && !manifests.contains(&file.path)) {
             bytes += file.size;
             let file = Doomed { path: file.path, segment: None };

@@ -15,7 +15,7 @@ use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use parking_lot::Mutex;
 
-use super::place::ChunkNumber;
+use super::partition::ChunkNumber;
 use crate::error::{Context, Result};
 
 /// A chunk of at least this many bytes is written once as many have come for other chunks.
@@ -129,8 +129,8 @@ impl Buffer {
                 if !waiting.batches.last().is_some_and(|last| Arc::ptr_eq(last, &held)) {
                     waiting.batches.push(held.clone());
                 }
-                let (at, taken) =
-                    (waiting.batches.len() as u32 - 1, rows.len().min(self.max_rows - waiting.count));
+                let at = waiting.batches.len() as u32 - 1;
+                let taken = rows.len().min(self.max_rows - waiting.count);
                 waiting.rows.extend(rows.by_ref().take(taken).map(|row| (at, row as u32)));
                 waiting.count += taken;
                 waiting.bytes += taken * row_bytes;
@@ -189,7 +189,8 @@ impl Buffer {
         };
         let mut file = file.lock();
         for waiting in self.chunks.iter_mut().filter(|waiting| !waiting.rows.is_empty()) {
-            let (held, rows) = (std::mem::take(&mut waiting.batches), std::mem::take(&mut waiting.rows));
+            let held = std::mem::take(&mut waiting.batches);
+            let rows = std::mem::take(&mut waiting.rows);
             let batches: Vec<&RecordBatch> = held.iter().map(|held| &held.batch).collect();
             let start = file.seek(SeekFrom::End(0))?;
             let mut writer = StreamWriter::try_new(BufWriter::new(&mut *file), &batches[0].schema())?;

@@ -198,7 +198,8 @@ impl Encoder {
         writers: Vec<Vec<ArrowColumnWriter>>,
     ) -> Result<EncodedColumn> {
         let field = self.schema.field(column);
-        let (mut parts, mut chunks) = (Vec::new(), Vec::new());
+        let mut parts = Vec::new();
+        let mut chunks = Vec::new();
         for (rows, writers) in rows.chunks(STRIPE_ROWS).zip(writers) {
             self.job.check()?;
             let part = gather(batches, column, rows)?;

@@ -6,8 +6,8 @@
 
 mod buffer;
 mod encode;
-pub mod fit;
-mod place;
+
+mod partition;
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ use roaring::RoaringBitmap;
 use self::buffer::{Buffer, Rows};
 use self::encode::Encoder;
 pub(super) use self::encode::IndexPolicy;
-use self::place::{Place, Placer};
+use self::partition::{Destination, Partitioner};
 use super::{Add, Chunker, Definition, Lineage, LogPath, NewFile, Segment, Snapshot, Table, protocol};
 use crate::error::Result;
 use crate::index;
@@ -35,9 +35,8 @@ const MAX_SEGMENT_BYTES: usize = 256 << 20;
 pub struct SegmentWriter {
     table: Table,
     job: Job,
-    definition: Arc<Definition>,
     encoder: Arc<Encoder>,
-    placer: Placer,
+    partitioner: Partitioner,
     prefix: String,
     buffer: Buffer,
     /// Segments being encoded. Each gives its number, its bytes in memory, and its file.
@@ -53,9 +52,8 @@ impl SegmentWriter {
         Ok(Self {
             table: table.clone(),
             job: job.clone(),
-            definition: definition.clone(),
             encoder: Arc::new(Encoder::new(definition, job)),
-            placer: Placer::new(definition, chunker)?,
+            partitioner: Partitioner::new(definition, chunker)?,
             buffer: Buffer::new(MAX_SEGMENT_ROWS, max_bytes),
             running: JoinSet::new(),
             running_bytes: 0,
@@ -75,13 +73,12 @@ impl SegmentWriter {
         self
     }
 
-    /// Adds rows that have the table's columns and types.
+    /// Adds rows that have the table's columns and types, and that are valid for it.
     pub async fn push(&mut self, batch: &RecordBatch) -> Result<()> {
-        fit::check(batch, &self.definition.fields)?;
         // A small step keeps a segment from overshooting its size by much.
         for start in (0..batch.num_rows()).step_by(16_384) {
             let batch = batch.slice(start, 16_384.min(batch.num_rows() - start));
-            let runs = self.placer.runs(&batch)?;
+            let runs = self.partitioner.runs(&batch)?;
             let mut ready = self.buffer.push(self.encoder.stored_form(&batch)?, &runs);
             ready.extend(self.buffer.take_passed());
             for rows in ready {
@@ -121,13 +118,16 @@ impl SegmentWriter {
             || self.running_bytes + rows.bytes > budget.write_buffer / 2)
             && self.join_one().await?
         {}
-        let (number, bytes) = (self.finished.len() + self.running.len(), rows.bytes);
-        let mut place = self.placer.place(rows.chunk).clone();
-        place.folder.insert_str(0, &self.prefix);
-        let (table, encoder, job) = (self.table.clone(), self.encoder.clone(), self.job.clone());
+        let number = self.finished.len() + self.running.len();
+        let bytes = rows.bytes;
+        let mut destination = self.partitioner.destination(rows.chunk).clone();
+        destination.folder.insert_str(0, &self.prefix);
+        let table = self.table.clone();
+        let encoder = self.encoder.clone();
+        let job = self.job.clone();
         self.running_bytes += bytes;
         self.running
-            .spawn(async move { Ok((number, bytes, store(table, encoder, place, rows, job).await?)) });
+            .spawn(async move { Ok((number, bytes, store(table, encoder, destination, rows, job).await?)) });
         Ok(())
     }
 
@@ -140,14 +140,21 @@ impl SegmentWriter {
     }
 }
 
-async fn store(table: Table, encoder: Arc<Encoder>, place: Place, rows: Rows, job: Job) -> Result<NewFile> {
-    let path = format!("{}part-{}.parquet", place.folder, uuid::Uuid::new_v4());
+async fn store(
+    table: Table,
+    encoder: Arc<Encoder>,
+    destination: Destination,
+    rows: Rows,
+    job: Job,
+) -> Result<NewFile> {
+    let path = format!("{}part-{}.parquet", destination.folder, uuid::Uuid::new_v4());
     let encoded = tokio::task::spawn_blocking({
         let path = path.clone();
         move || encoder.encode(rows, path)
     });
     let encoded = encoded.await??;
-    let (size, is_indexed) = (encoded.data.len() as i64, encoded.index.is_some());
+    let size = encoded.data.len() as i64;
+    let is_indexed = encoded.index.is_some();
     for (path, bytes) in [(path.clone(), encoded.data)]
         .into_iter()
         .chain(encoded.index.map(|bytes| (index::path_for(&path), bytes)))
@@ -158,7 +165,7 @@ async fn store(table: Table, encoder: Arc<Encoder>, place: Place, rows: Rows, jo
     let add = Add {
         path: LogPath::of_new_file(&path),
         size,
-        partition_values: place.partition_values,
+        partition_values: destination.partition_values,
         modification_time: table.clock.now().millis(),
         stats: Some(encoded.stats),
         tags: Some([(super::segment::CHECKSUM_TAG.to_owned(), Some(encoded.checksum.to_string()))].into()),
@@ -166,7 +173,7 @@ async fn store(table: Table, encoder: Arc<Encoder>, place: Place, rows: Rows, jo
     };
     Ok(NewFile {
         add,
-        interval: place.interval,
+        interval: destination.interval,
         rows: encoded.rows as u64,
         is_indexed,
         lineage: Lineage::Continue,

@@ -175,3 +175,42 @@ fn compaction_fails_rather_than_drop_a_row_with_no_time() {
     assert!(error.to_string().contains("no time"), "{error}");
     assert_eq!(lake.rows("SELECT count(*) FROM t"), ["2"]);
 }
+
+/// Each JSON value, and what a long, a double and a float dimension and a `longSum` make of it.
+const TYPING: &[(&str, &str)] = &[
+    ("7", "7 7.0 7.0 7"),
+    ("-1.75", "-1 -1.75 -1.75 -1"),
+    (r#""1.5""#, "NULL 1.5 1.5 1"),
+    (r#"" 12 ""#, "12 12.0 12.0 12"),
+    (r#""+1e3""#, "1000 1000.0 1000.0 1000"),
+    (r#""2.""#, "2 2.0 2.0 2"),
+    (r#""1,234""#, "NULL NULL NULL NULL"),
+    (r#""""#, "NULL NULL NULL NULL"),
+    (r#""NaN""#, "NULL NaN NaN NULL"),
+    (r#""-infinity""#, "NULL -inf -inf NULL"),
+    ("true", "NULL NULL NULL NULL"),
+    ("1e300", "NULL 1e300 inf NULL"),
+    ("9007199254740993", "9007199254740993 9007199254740992.0 9007199000000000.0 9007199254740993"),
+    ("99999999999999999999", "NULL 1e20 1e20 NULL"),
+    ("[1]", "NULL NULL NULL NULL"),
+];
+
+#[test]
+fn a_spec_types_each_value_as_druid_does() {
+    let row = |(at, (value, _)): (usize, &(&str, &str))| {
+        format!(r#"{{"t":{at},"l":{value},"d":{value},"f":{value},"m":{value}}}"#)
+    };
+    let data: Vec<String> = TYPING.iter().enumerate().map(row).collect();
+    let dimension = |name: &str, kind: &str| json!({"name": name, "type": kind});
+    let dimensions = json!([dimension("l", "long"), dimension("d", "double"), dimension("f", "float")]);
+    let lake = Lake::new();
+    lake.submit(&spec(
+        &data.join("\n"),
+        &[
+            ("dataSchema.dimensionsSpec.dimensions", dimensions),
+            ("dataSchema.metricsSpec", json!([{"type": "longSum", "name": "m", "fieldName": "m"}])),
+        ],
+    ));
+    let expected: Vec<&str> = TYPING.iter().map(|(_, stored)| *stored).collect();
+    assert_eq!(lake.session.rows("SELECT l, d, f, m FROM t ORDER BY __time"), expected);
+}

@@ -7,8 +7,9 @@ use regex::Regex;
 use crate::error::{Result, bail, invalid};
 use crate::ingest::spec::filter::{like_regex, regex};
 use crate::ingest::spec::value::Value;
-use crate::ingest::text::{Cell, JsonPath, MAX_RECORD_BYTES};
+use crate::ingest::text::{JsonPath, MAX_RECORD_BYTES};
 use crate::time::{Granularity, Instant, Pattern, Period, TimeFormat, Unit, parse_zone};
+use crate::types::Cell;
 
 /// Evaluates an argument when it is needed.
 type Argument<'r, 'a> = &'r dyn Fn(usize) -> Result<Value<'a>>;

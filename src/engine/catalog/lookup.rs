@@ -1,0 +1,247 @@
+//! Finds the table or view that a name stands for.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::entry::{Entry, ResolvedName};
+use super::names::{self, OWN_FOLDER};
+use crate::error::{Result, bail, did_you_mean, invalid};
+use crate::sql::{Name, TableRef};
+use crate::storage::{Cache, Folder, Stores};
+use crate::table::schema::position_of;
+use crate::table::{Snapshot, Table};
+use crate::time::Clock;
+
+/// What a name stands for.
+#[derive(Clone, Debug)]
+pub enum Object {
+    Table { snapshot: Arc<Snapshot>, is_external: bool },
+    View { text: String, is_temporary: bool },
+}
+
+/// A table's folder and name.
+type TableKey = (url::Url, Arc<str>);
+
+pub struct Catalog {
+    pub(super) lake: Folder,
+    cache: Cache,
+    pub clock: Clock,
+    /// The last version seen of each table. It is refreshed before each use.
+    snapshots: Arc<Mutex<HashMap<TableKey, Arc<Snapshot>>>>,
+    /// Where tables in the lake's own folders were last found, by name as typed.
+    resolved_names: Arc<Mutex<HashMap<Name, ResolvedName>>>,
+    /// The name and text of each temporary view, by name in lower case.
+    temporary_views: Mutex<HashMap<String, (String, String)>>,
+}
+
+impl Catalog {
+    pub fn new(lake: Folder, cache: Cache, clock: Clock) -> Self {
+        Self {
+            lake,
+            cache,
+            clock,
+            snapshots: Arc::default(),
+            resolved_names: Arc::default(),
+            temporary_views: Mutex::default(),
+        }
+    }
+
+    /// The same lake and caches, without the temporary views.
+    pub fn fork(&self) -> Self {
+        let snapshots = self.snapshots.clone();
+        let resolved_names = self.resolved_names.clone();
+        Self {
+            snapshots,
+            resolved_names,
+            ..Self::new(self.lake.clone(), self.cache.clone(), self.clock.clone())
+        }
+    }
+
+    /// The name and text of each.
+    pub fn temporary_views(&self) -> Vec<(String, String)> {
+        self.temporary_views.lock().values().cloned().collect()
+    }
+
+    pub fn stores(&self) -> &Arc<Stores> {
+        self.lake.stores()
+    }
+
+    /// With no `name`, it is called after its folder.
+    fn table(&self, name: Option<&Name>, folder: Folder) -> Table {
+        let (name, quoted) = match name {
+            Some(name) => (name.to_string(), name.quoted()),
+            None => (folder.name().to_owned(), format!("delta.`{}`", folder.to_string().replace('`', "``"))),
+        };
+        Table {
+            name: name.into(),
+            quoted: quoted.into(),
+            folder,
+            cache: self.cache.clone(),
+            clock: self.clock.clone(),
+        }
+    }
+
+    /// The table in the lake's own folder for a name.
+    pub fn table_in(&self, resolved: &ResolvedName) -> Result<Table> {
+        let folder = resolved.folder.child(&resolved.name.name)?;
+        names::check_path(&folder.to_string())?;
+        Ok(self.table(Some(&resolved.name), folder))
+    }
+
+    /// The table at any path.
+    pub fn table_at(&self, location: &str, name: Option<&Name>) -> Result<Table> {
+        let folder = self.stores().folder(location)?;
+        names::check_path(&folder.to_string())?;
+        Ok(self.table(name, folder))
+    }
+
+    /// A handle that lends the store and the cache to files that are in no table.
+    pub fn host(&self) -> Table {
+        self.table(None, self.lake.clone())
+    }
+
+    pub async fn latest(&self, table: &Table) -> Result<Option<Arc<Snapshot>>> {
+        let key = (table.folder.url().clone(), table.name.clone());
+        let known = self.snapshots.lock().get(&key).cloned();
+        let latest = match known {
+            Some(known) => known.refresh().await?,
+            None => table.load().await?,
+        };
+        match &latest {
+            Some(latest) => self.snapshots.lock().insert(key, latest.clone()),
+            None => self.snapshots.lock().remove(&key),
+        };
+        Ok(latest)
+    }
+
+    pub fn is_temporary(&self, table: &TableRef) -> bool {
+        matches!(table, TableRef::Named(Name { schema: None, name }) if self.temporary_views.lock().contains_key(&name.to_lowercase()))
+    }
+
+    /// With no text, drops the view.
+    pub fn set_temporary_view(&self, name: &str, text: Option<String>) {
+        let mut views = self.temporary_views.lock();
+        views.remove(&name.to_lowercase());
+        views.extend(text.map(|text| (name.to_lowercase(), (name.to_owned(), text))));
+    }
+
+    /// Where a name is or would be, and what is there.
+    pub async fn find(&self, typed: &Name) -> Result<(ResolvedName, Option<Object>)> {
+        let temporary = self.temporary_views.lock().get(&typed.name.to_lowercase()).cloned();
+        if let Some((name, text)) = temporary.filter(|_| typed.schema.is_none()) {
+            let resolved = ResolvedName { name: Name { schema: None, name }, folder: self.lake.clone() };
+            return Ok((resolved, Some(Object::View { text, is_temporary: true })));
+        }
+        let known = self.resolved_names.lock().get(typed).cloned();
+        if let Some(resolved) = known
+            && let Some(snapshot) = self.latest(&self.table_in(&resolved)?).await?
+        {
+            return Ok((resolved, Some(Object::Table { snapshot, is_external: false })));
+        }
+        let (resolved, is_listed) = self.resolve(typed).await?;
+        let object = if is_listed { self.object_at(&resolved).await? } else { None };
+        if let Some(Object::Table { is_external: false, .. }) = object {
+            self.resolved_names.lock().insert(typed.clone(), resolved.clone());
+        }
+        Ok((resolved, object))
+    }
+
+    /// Also returns whether the lake lists the name.
+    async fn resolve(&self, typed: &Name) -> Result<(ResolvedName, bool)> {
+        names::check(&typed.name)?;
+        let (schema, folder) = self.schema(typed.schema.as_deref()).await?;
+        let names = self.names_in(&folder).await?;
+        let spelt = position_of(names.iter().map(String::as_str), &typed.name).map(|at| &names[at]);
+        Ok((
+            ResolvedName { name: Name { schema, name: spelt.unwrap_or(&typed.name).clone() }, folder },
+            spelt.is_some(),
+        ))
+    }
+
+    /// Where a table is or would be, without reading its log.
+    pub async fn locate(&self, table: &TableRef) -> Result<Table> {
+        let resolved = match table {
+            TableRef::Path(path) => return self.table_at(path, None),
+            TableRef::Named(name) => self.resolve(name).await?.0,
+        };
+        match resolved.read_entry().await? {
+            None if !self.is_temporary(table) => self.table_in(&resolved),
+            Some(Entry::Location(address)) => self.table_at(&address, Some(&resolved.name)),
+            _ => bail!("{} is a view, and this needs a table", resolved.name),
+        }
+    }
+
+    async fn object_at(&self, resolved: &ResolvedName) -> Result<Option<Object>> {
+        let (table, is_external) = match resolved.read_entry().await? {
+            Some(Entry::View(text)) => return Ok(Some(Object::View { text, is_temporary: false })),
+            Some(Entry::Location(address)) => (self.table_at(&address, Some(&resolved.name))?, true),
+            None => (self.table_in(resolved)?, false),
+        };
+        // A table whose files are gone counts as dropped, so that its name is free again.
+        Ok(self.latest(&table).await?.map(|snapshot| Object::Table { snapshot, is_external }))
+    }
+
+    /// The names that may be tables or views in a schema's folder, sorted.
+    pub(super) async fn names_in(&self, folder: &Folder) -> Result<Vec<String>> {
+        let (mut names, _) = folder.children().await?;
+        if names.iter().any(|name| name == OWN_FOLDER) {
+            let (_, entries) = folder.child(OWN_FOLDER)?.child("catalog")?.children().await?;
+            names.extend(entries.iter().filter_map(|file| Some(file.strip_suffix(".json")?.to_owned())));
+        }
+        names.retain(|name| names::check(name).is_ok());
+        names.sort();
+        names.dedup();
+        Ok(names)
+    }
+
+    /// The names in one schema that may hold a table or view.
+    pub async fn names_in_schema(&self, schema: Option<&str>) -> Result<Vec<ResolvedName>> {
+        let (schema, folder) = self.schema(schema).await?;
+        let mut names = self.names_in(&folder).await?;
+        if schema.is_none() {
+            let temporary = self.temporary_views.lock();
+            names.retain(|name| !temporary.contains_key(&name.to_lowercase()));
+            names.extend(temporary.values().map(|(name, _)| name.clone()));
+            names.sort();
+        }
+        Ok(names
+            .into_iter()
+            .map(|name| ResolvedName { name: Name { schema: schema.clone(), name }, folder: folder.clone() })
+            .collect())
+    }
+
+    pub async fn all_names(&self) -> Result<Vec<ResolvedName>> {
+        let mut resolved_names = self.names_in_schema(None).await?;
+        for schema in self.schemas().await? {
+            resolved_names.extend(self.names_in_schema(Some(&schema)).await?);
+        }
+        Ok(resolved_names)
+    }
+
+    /// What one of the names that this catalog listed stands for.
+    pub async fn object(&self, resolved: &ResolvedName) -> Result<Option<Object>> {
+        if self.is_temporary(&TableRef::Named(resolved.name.clone())) {
+            return Ok(self.find(&resolved.name).await?.1);
+        }
+        self.object_at(resolved).await
+    }
+
+    /// The error for a name that means nothing.
+    pub async fn not_found(&self, name: &Name) -> crate::Error {
+        let resolved_names = self.names_in_schema(name.schema.as_deref()).await.unwrap_or_default();
+        let mut hint = did_you_mean(
+            &name.name,
+            resolved_names.iter().map(|resolved| &resolved.name.name).filter(|other| **other != name.name),
+        );
+        if self.stores().fence().is_none() && std::path::Path::new(&name.name).is_file() {
+            hint = format!(". To read the file, put its name in single quotes: '{}'", name.name);
+        } else if hint.is_empty() {
+            hint = "; SHOW TABLES lists those there are".into();
+        }
+        invalid!("there is no table {name} in the lake {}{hint}", self.lake)
+            .about(&name.name)
+            .blame(|culprit| culprit.is_table = true)
+    }
+}

@@ -1,0 +1,70 @@
+//! The system tables that list tasks, loads and rejected rows.
+
+use arrow::array::RecordBatch;
+
+use super::lake::Lake;
+use crate::engine::catalog::journal::{LoadRecord, Record, TaskRecord};
+use crate::engine::listing::Listing;
+use crate::error::Result;
+use crate::time::Instant;
+
+async fn oldest_first<R: Record>(lake: Option<&dyn Lake>, created: fn(&R) -> Instant) -> Result<Vec<R>> {
+    let Some(lake) = lake else { return Ok(Vec::new()) };
+    let mut records: Vec<R> = lake.catalog().records().await?.into_iter().map(|(_, record)| record).collect();
+    records.sort_by_key(created);
+    Ok(records)
+}
+
+pub async fn loads(lake: Option<&dyn Lake>) -> Result<RecordBatch> {
+    Listing::of(&oldest_first(lake, |load: &LoadRecord| load.created).await?)
+        .text("datasource", |load| &load.table)
+        .text("label", |load| &load.label)
+        .text("status", |load| if load.error.is_none() { "Success" } else { "Fail" })
+        .number("version", |load| load.version.map(i64::from))
+        .text("source", |load| &load.source)
+        .time("created_time", |load| load.created)
+        .number("duration", |load| load.duration_ms)
+        .number("total_rows", |load| (load.loaded + load.filtered + load.unselected) as i64)
+        .number("loaded_rows", |load| load.loaded as i64)
+        .number("filtered_rows", |load| load.filtered as i64)
+        .number("unselected_rows", |load| load.unselected as i64)
+        .number("load_bytes", |load| load.bytes as i64)
+        .text("message", |load| load.error.as_deref().unwrap_or("OK"))
+        .batch()
+}
+
+pub async fn load_errors(lake: Option<&dyn Lake>) -> Result<RecordBatch> {
+    let loads = oldest_first(lake, |load: &LoadRecord| load.created).await?;
+    Listing::of(
+        &loads
+            .iter()
+            .flat_map(|load| load.rejects.iter().map(move |reject| (load, reject)))
+            .collect::<Vec<_>>(),
+    )
+    .text("datasource", |(load, _)| &load.table)
+    .text("label", |(load, _)| &load.label)
+    .text("source", |(_, reject)| &reject.source)
+    .number("line", |(_, reject)| reject.line as i64)
+    .text("reason", |(_, reject)| &reject.reason)
+    .text("text", |(_, reject)| &reject.text)
+    .batch()
+}
+
+pub async fn tasks(lake: Option<&dyn Lake>) -> Result<RecordBatch> {
+    Listing::of(&oldest_first(lake, |task: &TaskRecord| task.created).await?)
+        .text("task_id", |task| &task.id)
+        .text("group_id", |task| &task.id)
+        .text("type", |task| &task.kind)
+        .text("datasource", |task| &task.table)
+        .time("created_time", |task| task.created)
+        .time("queue_insertion_time", |task| task.created)
+        .text("status", |task| if task.error.is_none() { "SUCCESS" } else { "FAILED" })
+        .text("runner_status", |_| "NONE")
+        .number("duration", |task| task.duration_ms)
+        .maybe_text("location", |_| None::<&str>)
+        .maybe_text("host", |_| None::<&str>)
+        .number("plaintext_port", |_| -1)
+        .number("tls_port", |_| -1)
+        .maybe_text("error_msg", |task| task.error.as_ref())
+        .batch()
+}

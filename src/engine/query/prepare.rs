@@ -1,0 +1,227 @@
+//! Plans and runs queries, and the constants inside other statements.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
+use datafusion::catalog::TableProvider;
+use datafusion::common::DFSchema;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::logical_expr::{ExprSchemable, LogicalPlan};
+use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::{StreamExt, TryStreamExt};
+use sqlparser::ast::{Expr, Query, SelectItem, Value};
+
+use super::physical::PhysicalPlan;
+use crate::cluster::Shipment;
+use crate::engine::listing::Listing;
+use crate::engine::output::Output;
+use crate::engine::session::Context;
+use crate::error::{Result, bail, invalid};
+use crate::render::Values;
+use crate::scan::Predicate;
+use crate::sql::{self, Input, Planner, Purpose, QueryPlan, build};
+use crate::time::{Instant, is_local_time};
+
+impl Context {
+    pub async fn plan(&self, query: Box<Query>) -> Result<QueryPlan> {
+        self.plan_within(query, Vec::new(), Purpose::Result).await
+    }
+
+    /// `tables` are already open, and the query names them by placeholder.
+    pub async fn plan_within(
+        &self,
+        query: Box<Query>,
+        tables: Vec<Arc<dyn TableProvider>>,
+        purpose: Purpose,
+    ) -> Result<QueryPlan> {
+        let open = self.open_query(query, tables.into_iter().map(Input::Table).collect(), &[]).await?;
+        self.planner().query(&open, purpose)
+    }
+
+    pub fn planner(&self) -> Planner<'_> {
+        Planner { state: &self.state, job: &self.job }
+    }
+
+    fn optimize(&self, plan: &QueryPlan) -> Result<QueryPlan> {
+        sql::optimize(plan, &self.state, self.switches.use_optimizer)
+    }
+
+    async fn physical(&self, plan: &QueryPlan, will_run: bool) -> Result<PhysicalPlan> {
+        // With one partition, rows come in the order in which they are stored.
+        let in_order = only_passes_rows(&plan.root)
+            .then(|| self.with_options(|options| options.execution.target_partitions = 1));
+        PhysicalPlan::new(self.optimize(plan)?, &in_order.as_ref().unwrap_or(self).state, &self.job, will_run)
+            .await
+    }
+
+    /// The rows of a plan, under the names that a user should see.
+    pub async fn run(&self, plan: &QueryPlan) -> Result<SendableRecordBatchStream> {
+        Ok(as_shown(plan, execute_stream(self.physical(plan, true).await?.root, self.state.task_ctx())?))
+    }
+
+    /// With a cluster, the plan that it would run, or why it cannot.
+    async fn shipment(&self, plan: &QueryPlan) -> Result<Option<Result<Shipment, String>>> {
+        let Some(cluster) = &self.engine.cluster else { return Ok(None) };
+        cluster.prepare(self.optimize(plan)?.root, &self.state).await.map(Some)
+    }
+
+    pub async fn query(&self, query: Box<Query>) -> Result<SendableRecordBatchStream> {
+        let plan = self.plan(query).await?;
+        match self.shipment(&plan).await? {
+            Some(Ok(shipment)) => Ok(as_shown(&plan, shipment.run().await?)),
+            _ => self.run(&plan).await,
+        }
+    }
+
+    /// The rows of a query for a reader outside the lake, to whom a local time is a plain `TIMESTAMP_NTZ`.
+    pub async fn export(&self, query: Box<Query>) -> Result<SendableRecordBatchStream> {
+        let rows = self.query(query).await?;
+        let schema = rows.schema();
+        let fields: Fields = schema.fields().iter().map(without_local_times).collect();
+        if fields == *schema.fields() {
+            return Ok(rows);
+        }
+        let schema = Arc::new(Schema::new(fields));
+        let convert = {
+            let schema = schema.clone();
+            move |batch: RecordBatch| {
+                let columns = batch
+                    .columns()
+                    .iter()
+                    .zip(schema.fields())
+                    .map(|(it, field)| cast(it, field.data_type()));
+                Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)?)
+            }
+        };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows.map(move |batch| batch.and_then(&convert)))))
+    }
+
+    pub async fn explain(&self, query: Box<Query>, analyze: bool) -> Result<Output> {
+        let logical = self.plan(query).await?;
+        let text = match self.shipment(&logical).await? {
+            None => self.explain_here(&logical, analyze).await?,
+            Some(Err(why)) => format!(
+                "Runs locally, not on the cluster: {why}\n{}",
+                self.explain_here(&logical, analyze).await?
+            ),
+            Some(Ok(shipment)) if analyze => {
+                let text = shipment.to_string();
+                let rows = shipment
+                    .run()
+                    .await?
+                    .try_fold(0, async |rows, batch| Ok(rows + batch.num_rows()))
+                    .await?;
+                format!("{text}output_rows={rows}")
+            }
+            Some(Ok(shipment)) => shipment.to_string(),
+        };
+        Listing::of(&text.lines().collect::<Vec<_>>()).text("plan", |line| line).output()
+    }
+
+    async fn explain_here(&self, plan: &QueryPlan, analyze: bool) -> Result<String> {
+        let plan = self.physical(plan, analyze).await?;
+        if analyze {
+            let mut rows = execute_stream(plan.root.clone(), self.state.task_ctx())?;
+            while rows.try_next().await?.is_some() {}
+        }
+        Ok(plan.describe(analyze))
+    }
+
+    /// The one value of an expression that needs no row. It may hold a subquery.
+    pub async fn constant(&self, expr: Expr) -> Result<ArrayRef> {
+        let batches: Vec<RecordBatch> = self
+            .query(build::select(vec![SelectItem::UnnamedExpr(expr)], Vec::new(), None))
+            .await?
+            .try_collect()
+            .await?;
+        match batches.as_slice() {
+            [batch] if batch.num_rows() == 1 => Ok(batch.column(0).clone()),
+            _ => bail!("one value is needed here, and the expression gives several or none"),
+        }
+    }
+
+    /// Compiles a condition on one row of `columns`.
+    pub fn predicate(&self, expr: Expr, columns: &SchemaRef) -> Result<Predicate> {
+        let typed = expr.to_string();
+        let planned = self.planner().row_expr(expr, columns)?;
+        let data_type = planned.get_type(&DFSchema::try_from(columns.clone())?)?;
+        if data_type != DataType::Boolean && !data_type.is_null() {
+            bail!("{typed} is not a condition: it must be true or false");
+        }
+        Ok(Predicate::new(&planned, columns, &self.state)?)
+    }
+
+    pub async fn text(&self, expr: Expr) -> Result<String> {
+        if let Expr::Value(literal) = &expr
+            && let Value::SingleQuotedString(text) | Value::Number(text, _) = &literal.value
+        {
+            return Ok(text.clone());
+        }
+        let typed = expr.to_string();
+        let array = self.constant(expr).await?;
+        let mut text = String::new();
+        let values = Values::new(&array)?;
+        if values.is_null(0) {
+            bail!("{typed} is NULL, and a value is needed here");
+        }
+        values.write_text(0, &mut text).map(|()| text)
+    }
+
+    pub async fn instant(&self, expr: Expr) -> Result<Instant> {
+        let text = self.text(expr).await?;
+        Instant::parse(&text)
+            .ok_or_else(|| invalid!("'{text}' is not a time; write one like '2026-01-05 14:30:00'"))
+    }
+}
+
+fn without_local_times(field: &FieldRef) -> FieldRef {
+    let data_type = match field.data_type() {
+        local if is_local_time(local) => DataType::Timestamp(TimeUnit::Microsecond, None),
+        DataType::List(element) => DataType::List(without_local_times(element)),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(without_local_times).collect()),
+        DataType::Map(entry, is_sorted) => DataType::Map(without_local_times(entry), *is_sorted),
+        _ => return field.clone(),
+    };
+    Arc::new(Field::clone(field).with_data_type(data_type))
+}
+
+fn only_passes_rows(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::TableScan(_) | LogicalPlan::Values(_) => true,
+        LogicalPlan::Projection(_)
+        | LogicalPlan::Filter(_)
+        | LogicalPlan::Limit(_)
+        | LogicalPlan::Unnest(_)
+        | LogicalPlan::SubqueryAlias(_) => plan.inputs().into_iter().all(only_passes_rows),
+        _ => false,
+    }
+}
+
+fn as_shown(plan: &QueryPlan, rows: SendableRecordBatchStream) -> SendableRecordBatchStream {
+    let schema = shown_schema(plan, &rows.schema());
+    let rename = {
+        let schema = schema.clone();
+        move |batch: RecordBatch| {
+            let options = RecordBatchOptions::new()
+                .with_row_count(Some(batch.num_rows()))
+                .with_match_field_names(false);
+            Ok(RecordBatch::try_new_with_options(schema.clone(), batch.columns().to_vec(), &options)?)
+        }
+    };
+    Box::pin(RecordBatchStreamAdapter::new(schema, rows.map(move |batch| batch.and_then(&rename))))
+}
+
+/// The names come from the logical plan, because the physical one numbers those that repeat.
+fn shown_schema(plan: &QueryPlan, physical: &Schema) -> SchemaRef {
+    let fields = plan.schema().fields().iter().zip(physical.fields());
+    Arc::new(Schema::new(
+        fields
+            .map(|(named, typed)| {
+                Field::new(sql::display_name(named.name()), typed.data_type().clone(), true)
+            })
+            .collect::<Vec<_>>(),
+    ))
+}

@@ -1,0 +1,195 @@
+//! One try at one statement.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use datafusion::common::config::ConfigOptions;
+use datafusion::execution::SessionState;
+use parking_lot::Mutex;
+use url::Url;
+
+use super::engine::Engine;
+use super::settings::Switches;
+use crate::engine::catalog::{Catalog, Object, ResolvedName};
+use crate::error::{Result, bail, invalid, some_of};
+use crate::job::Job;
+use crate::scan::SegmentTable;
+use crate::sql::TableRef;
+use crate::table::{Reads, Snapshot, Table, dropping};
+
+#[derive(Clone)]
+pub struct Context {
+    pub engine: Arc<Engine>,
+    pub job: Job,
+    pub switches: Switches,
+    pub state: SessionState,
+    /// The version of each table that this statement sees, however often it names the table.
+    pinned: Arc<Mutex<HashMap<Url, Arc<Snapshot>>>>,
+    /// The tables whose latest version its queries read.
+    queried: Arc<Mutex<HashSet<Url>>>,
+    pub views_opened: Arc<AtomicUsize>,
+}
+
+/// A table to write to, which may not exist yet.
+pub struct Target {
+    pub table: Table,
+    pub base: Option<Arc<Snapshot>>,
+    /// `None` for a table named by its path.
+    pub resolved: Option<ResolvedName>,
+}
+
+impl Context {
+    pub fn new(engine: &Arc<Engine>, job: &Job) -> Self {
+        let settings = engine.settings.lock().clone();
+        let mut state = settings.state;
+        state.mark_start_execution();
+        Self {
+            engine: engine.clone(),
+            job: job.clone(),
+            switches: settings.switches,
+            state,
+            pinned: Arc::default(),
+            queried: Arc::default(),
+            views_opened: Arc::default(),
+        }
+    }
+
+    /// The same statement, free to see newer versions.
+    pub fn afresh(&self) -> Self {
+        Self::new(&self.engine, &self.job)
+    }
+
+    /// The same statement, with some of DataFusion's options changed.
+    pub fn with_options(&self, change: impl FnOnce(&mut ConfigOptions)) -> Self {
+        let mut context = self.clone();
+        change(context.state.config_mut().options_mut());
+        context
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        self.engine.catalog()
+    }
+
+    pub fn pin(&self, snapshot: Arc<Snapshot>) -> Arc<Snapshot> {
+        self.pinned.lock().entry(snapshot.table.folder.url().clone()).or_insert(snapshot).clone()
+    }
+
+    /// Whether any table that the statement has seen has changed since.
+    pub async fn is_outdated(&self) -> bool {
+        let pinned: Vec<Arc<Snapshot>> = self.pinned.lock().values().cloned().collect();
+        for snapshot in pinned {
+            if snapshot
+                .refresh()
+                .await
+                .is_ok_and(|latest| latest.is_none_or(|latest| latest.version != snapshot.version))
+            {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Notes that what the statement writes may depend on this table's rows.
+    pub fn note_queried(&self, snapshot: &Snapshot) {
+        self.queried.lock().insert(snapshot.table.folder.url().clone());
+    }
+
+    /// What a write to `table` has relied on through its queries.
+    pub fn reads_of(&self, table: &Table) -> Reads {
+        if self.queried.lock().contains(table.folder.url()) { Reads::Everything } else { Reads::Nothing }
+    }
+
+    pub fn scan(&self, snapshot: &Snapshot) -> SegmentTable {
+        SegmentTable::of(snapshot, self.switches.scan, &self.job)
+    }
+
+    pub async fn target(&self, table: &TableRef) -> Result<Target> {
+        let name = match table {
+            TableRef::Path(path) => return self.target_at(self.catalog().table_at(path, None)?).await,
+            TableRef::Named(name) => name,
+        };
+        match self.catalog().find(name).await? {
+            (resolved, Some(Object::View { .. })) => {
+                bail!("{} is a view, and this needs a table", resolved.name)
+            }
+            (resolved, Some(Object::Table { snapshot, .. })) => {
+                let base = self.pin(snapshot);
+                Ok(Target { table: base.table.clone(), base: Some(base), resolved: Some(resolved) })
+            }
+            (resolved, None) => Ok(Target {
+                table: self.catalog().table_in(&resolved)?,
+                base: None,
+                resolved: Some(resolved),
+            }),
+        }
+    }
+
+    pub async fn target_at(&self, table: Table) -> Result<Target> {
+        let base = self.catalog().latest(&table).await?.map(|snapshot| self.pin(snapshot));
+        Ok(Target { table, base, resolved: None })
+    }
+
+    /// The latest version of a table that must exist.
+    pub async fn snapshot(&self, table: &TableRef) -> Result<Arc<Snapshot>> {
+        match self.target(table).await?.base {
+            Some(base) => Ok(base),
+            None => Err(self.not_found(table).await),
+        }
+    }
+
+    pub async fn not_found(&self, table: &TableRef) -> crate::Error {
+        match table {
+            TableRef::Named(name) => self.catalog().not_found(name).await,
+            TableRef::Path(path) => {
+                invalid!("there is no Delta table at '{path}': it has no _delta_log with a commit")
+            }
+        }
+    }
+}
+
+impl Target {
+    pub fn of(base: &Arc<Snapshot>) -> Self {
+        Self { table: base.table.clone(), base: Some(base.clone()), resolved: None }
+    }
+    /// Refuses to start a table in a folder that holds other things: `DROP TABLE` and `VACUUM`
+    /// would take them. What a failed or racing write leaves behind is no obstacle.
+    pub async fn check_vacant(&self) -> Result<()> {
+        if self.base.is_some() {
+            return Ok(());
+        }
+        let is_ours = |path: &str| {
+            let name = path.rsplit('/').next().unwrap_or(path);
+            ["_delta_log/", "_lakesh/index/", "_lakesh/manifests/", "_change_data/"]
+                .iter()
+                .any(|folder| path.starts_with(folder))
+                || name
+                    .strip_prefix("part-")
+                    .and_then(|name| name.strip_suffix(".parquet"))
+                    .is_some_and(|id| uuid::Uuid::try_parse(id).is_ok())
+                || (name.starts_with('.') && name.ends_with(".tmp"))
+        };
+        let files = self.table.folder.list("").await?;
+        if self.table.folder.is_remote() && dropping::mark_in(&self.table, &files).await?.is_some() {
+            bail!(
+                "{0} is still being dropped; if that was cut short, run DROP TABLE {0} again",
+                self.table.quoted
+            );
+        }
+        let foreign: Vec<&str> =
+            files.iter().map(|file| file.path.as_str()).filter(|path| !is_ours(path)).collect();
+        if !foreign.is_empty() {
+            bail!(
+                "cannot create {} in {}, which holds other files ({}); choose another name or place",
+                self.table,
+                self.table.folder,
+                some_of(foreign)
+            );
+        }
+        // A name whose LOCATION has vanished is free, and its entry must not shadow the new table.
+        match &self.resolved {
+            Some(resolved) => resolved.forget_lost_location().await,
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! What lasts from one of a session's statements to the next.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+
+use super::settings::{Resources, Settings};
+use crate::cluster::Cluster;
+use crate::engine::catalog::Catalog;
+use crate::error::{Result, bail};
+use crate::storage::{Cache, Folder};
+use crate::time::Clock;
+
+pub struct Engine {
+    catalog: Catalog,
+    pub(in crate::engine) settings: Mutex<Settings>,
+    is_read_only: bool,
+    pub(in crate::engine) cluster: Option<Arc<Cluster>>,
+    /// Whether `LOAD STDIN` may read standard input.
+    is_stdin_free: AtomicBool,
+}
+
+impl Engine {
+    pub fn new(
+        lake: Folder,
+        resources: Resources,
+        is_read_only: bool,
+        clock: Clock,
+        cluster: Option<Cluster>,
+    ) -> Result<Self> {
+        Ok(Self {
+            catalog: Catalog::new(lake, Cache::new(resources.cache_bytes()), clock),
+            settings: Mutex::new(Settings::new(resources)?),
+            is_read_only,
+            cluster: cluster.map(Arc::new),
+            is_stdin_free: AtomicBool::new(false),
+        })
+    }
+
+    /// An engine for one of a server's requests. It shares the caches, and nothing that it sets reaches another.
+    pub fn fork(&self) -> Self {
+        Self {
+            catalog: self.catalog.fork(),
+            settings: Mutex::new(self.settings.lock().fork()),
+            is_read_only: self.is_read_only,
+            cluster: self.cluster.clone(),
+            is_stdin_free: AtomicBool::new(false),
+        }
+    }
+
+    /// Makes `information_schema` name its schemas as Druid's clients expect.
+    pub fn speak_druid(&self) {
+        self.settings.lock().switches.speaks_druid = true;
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        if self.is_read_only {
+            bail!("the statement writes, and the lake is open read-only; start lakesh without --read-only");
+        }
+        Ok(())
+    }
+
+    /// Lets one `LOAD STDIN` read standard input.
+    pub fn offer_stdin(&self) {
+        self.is_stdin_free.store(true, Ordering::Relaxed);
+    }
+
+    pub fn take_stdin(&self) -> Result<()> {
+        if !self.is_stdin_free.swap(false, Ordering::Relaxed) {
+            bail!(
+                "standard input holds the statements, has been read already, or was not sent; pipe the data to lakesh -e \"LOAD STDIN …\""
+            );
+        }
+        Ok(())
+    }
+
+    pub fn set(&self, key: &str, value: Option<&str>) -> Result<()> {
+        self.settings.lock().set(key, value)
+    }
+
+    pub fn escapes_formulas(&self) -> bool {
+        self.settings.lock().switches.escape_formulas
+    }
+}

@@ -1,0 +1,221 @@
+//! `CLEAN`: applies a table's retention and compaction properties once.
+//!
+//! It compacts, then expires, then kills, each in a commit of its own. Compaction is first so that a
+//! tombstone has done its work before retention takes it. No step conflicts with an append.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::confirm;
+use crate::engine::catalog::Object;
+use crate::engine::listing::Listing;
+use crate::engine::output::Output;
+use crate::engine::session::Context;
+use crate::engine::write::{commit, compaction, kill, retry_on_conflict};
+use crate::error::{Context as _, Error, ErrorKind, Result, counted, some_of};
+use crate::sql::TableRef;
+use crate::table::cleaning::{Expiry, Policy, Zones};
+use crate::table::lifecycle::{self, Kill, Scope};
+use crate::table::{Segment, Snapshot, Unused};
+
+/// How many segments a dry run names, for each table and step.
+const MAX_LISTED: usize = 100;
+
+#[derive(Default)]
+struct Counts {
+    expired: u64,
+    killed: u64,
+    compacted: u64,
+}
+
+pub async fn run(context: &Context, table: Option<TableRef>, is_dry: bool) -> Result<Output> {
+    if context.job.consent.is_needed && !is_dry {
+        confirm_kills(context, table.clone()).await?;
+    }
+    let mut counts = Counts::default();
+    match table {
+        Some(table) => clean(context, &table, is_dry, &mut counts).await?,
+        None => clean_all(context, is_dry, &mut counts).await?,
+    }
+    Listing::row()
+        .count("numExpiredSegments", counts.expired)
+        .count("numKilledSegments", counts.killed)
+        .count("numCompactedRows", counts.compacted)
+        .output()
+}
+
+/// Asks once for all that would be killed, before any step commits.
+async fn confirm_kills(context: &Context, table: Option<TableRef>) -> Result<()> {
+    let tables = match table {
+        Some(table) => vec![table],
+        None => context
+            .catalog()
+            .all_names()
+            .await?
+            .into_iter()
+            .map(|resolved| TableRef::Named(resolved.name))
+            .collect(),
+    };
+    let mut questions = Vec::new();
+    for table in tables {
+        // A table that cannot be opened fails later, and loses nothing.
+        let Ok(cleaner) = Cleaner::open(context.afresh(), &table, true).await else { continue };
+        let Ok(due) = cleaner.due().await else { continue };
+        let at_once = if cleaner.policy.kill_delay == 0 { cleaner.expiring() } else { Vec::new() };
+        let victims: Vec<&Segment> =
+            due.iter().map(|each| &*each.segment).chain(at_once.iter().map(|each| &*each.segment)).collect();
+        questions.extend((!victims.is_empty()).then(|| confirm::of_kill(&cleaner.base, &victims)));
+    }
+    if questions.is_empty() { Ok(()) } else { context.job.consent.ask(questions.join("\n")).await }
+}
+
+/// A table that fails makes the statement fail, once the others are clean.
+async fn clean_all(context: &Context, is_dry: bool, counts: &mut Counts) -> Result<()> {
+    let mut failures = Vec::<Error>::new();
+    let mut cleaned = 0;
+    for resolved in context.catalog().all_names().await? {
+        let result = match context.catalog().object(&resolved).await {
+            Ok(Some(Object::Table { .. })) => {
+                clean(context, &TableRef::Named(resolved.name), is_dry, counts).await
+            }
+            Ok(_) => continue,
+            Err(cause) => Err(cause),
+        };
+        context.job.end_step();
+        match result {
+            Ok(()) => cleaned += 1,
+            Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
+            Err(error) => failures.push(error),
+        }
+    }
+    let Some(first) = failures.first() else { return Ok(()) };
+    let (causes, Counts { expired, killed, compacted }) =
+        (failures.iter().map(|error| format!("\n  {error}")), counts);
+    let message = format!(
+        "CLEAN ALL failed on {} and went through {cleaned} more (numExpiredSegments {expired}, numKilledSegments {killed}, numCompactedRows {compacted}):{}",
+        counted(failures.len() as u64, "table"),
+        causes.collect::<String>()
+    );
+    Err(Error::new(first.kind(), message))
+}
+
+async fn clean(context: &Context, table: &TableRef, is_dry: bool, counts: &mut Counts) -> Result<()> {
+    let job = &context.job;
+    let open = async |context: Context| Cleaner::open(context, table, is_dry).await;
+    let steps = async {
+        let compacted =
+            retry_on_conflict(context.afresh(), async |context| open(context).await?.compact().await).await?;
+        counts.compacted += compacted.removed;
+        job.end_step();
+        let (expired, dry_kills) = retry_on_conflict(context.afresh(), async |context| {
+            open(context).await?.expire(&compacted).await
+        })
+        .await?;
+        counts.expired += expired;
+        job.end_step();
+        counts.killed += dry_kills
+            + retry_on_conflict(context.afresh(), async |context| open(context).await?.kill().await).await?;
+        Ok::<_, Error>(())
+    };
+    steps.await.context(|| format!("cannot clean {table}"))
+}
+
+/// One try at one step.
+struct Cleaner {
+    context: Context,
+    base: Arc<Snapshot>,
+    policy: Policy,
+    is_dry: bool,
+}
+
+impl Cleaner {
+    async fn open(context: Context, table: &TableRef, is_dry: bool) -> Result<Self> {
+        let base = context.snapshot(table).await?;
+        Ok(Self { policy: Policy::of(&base.definition)?, context, base, is_dry })
+    }
+
+    fn expiring(&self) -> Vec<Expiry> {
+        let now = self.base.table.clock.now();
+        let retention = self.policy.retention.as_ref();
+        retention.map(|retention| retention.expired(&self.base, now, &self.context.job)).unwrap_or_default()
+    }
+
+    async fn compact(self) -> Result<compaction::Outcome> {
+        let Some(policy) = &self.policy.compaction else { return Ok(compaction::Outcome::default()) };
+        let zones = Zones::of(&self.base, policy).await?;
+        if !zones.is_due() && !self.expiring().iter().any(|each| zones.may_guard_a_key(&each.segment)) {
+            return Ok(compaction::Outcome::default());
+        }
+        let pass = compaction::Pass::decide(&self.context, &self.base, policy, zones).await?;
+        if self.is_dry {
+            return Ok(pass.outcome());
+        }
+        let (change, outcome) = pass.stage(&self.context).await?;
+        commit(&self.context, &self.base, change).await.map(|_| outcome)
+    }
+
+    /// Returns how many segments expire, and in a dry run how many of them would be killed at once.
+    async fn expire(self, compacted: &compaction::Outcome) -> Result<(u64, u64)> {
+        let base = &self.base;
+        let job = &self.context.job;
+        let mut expiring = self.expiring();
+        expiring.retain(|each| !compacted.emptied.contains(each.segment.path()));
+        let guards: Vec<Expiry> =
+            expiring.extract_if(.., |each| compacted.guards.contains(each.segment.path())).collect();
+        if !guards.is_empty() {
+            job.warn(format!(
+                "these segments outlive their retention, because their tombstones delete rows that are too recent to compact: {}",
+                some_of(guards.iter().map(|each| base.id_of(&each.segment)))
+            ));
+        }
+        let count = expiring.len() as u64;
+        if self.is_dry {
+            self.list(
+                "expire",
+                expiring.iter().map(|each| format!("{}: {}", base.id_of(&each.segment), each.why)),
+            );
+            return Ok((count, if self.policy.kill_delay == 0 { count } else { 0 }));
+        }
+        let segments: Vec<_> = expiring.into_iter().map(|each| each.segment).collect();
+        commit(&self.context, base, lifecycle::expire(base, &segments, job).await?).await.map(|_| (count, 0))
+    }
+
+    /// The expired segments whose delay has passed.
+    async fn due(&self) -> Result<Vec<&Unused>> {
+        let now = self.base.table.clock.now();
+        Ok(self.base.manifest().await?.unused.iter().filter(|each| self.policy.kills(each, now)).collect())
+    }
+
+    async fn kill(self) -> Result<u64> {
+        let base = &self.base;
+        let due = self.due().await?;
+        let paths: HashSet<&str> = due.iter().map(|each| each.segment.path()).collect();
+        let spare = |victims: &mut Vec<&Unused>| victims.retain(|each| paths.contains(each.segment.path()));
+        let mut plan = Kill::plan(base, &Scope::All, spare, &self.context.job).await?;
+        let count = plan.segments;
+        if self.is_dry {
+            let why = |each: &&Unused| {
+                format!(
+                    "{}: it expired at {}, and file.delete.delay.ms has passed",
+                    base.id_of(&each.segment),
+                    each.mark.since
+                )
+            };
+            self.list("kill", due.iter().map(why));
+            return Ok(count);
+        }
+        (plan.change.operation, plan.change.parameters) = ("CLEAN", [("step", "kill".to_owned())].into());
+        kill(&self.context, base, plan).await.map(|()| count)
+    }
+
+    /// A dry run's account of one step.
+    fn list(&self, verb: &str, mut lines: impl ExactSizeIterator<Item = String>) {
+        let heading =
+            format!("CLEAN would {verb} {} of {}:", counted(lines.len() as u64, "segment"), self.base.table);
+        let shown: Vec<String> = lines.by_ref().take(MAX_LISTED).collect();
+        if !shown.is_empty() {
+            let more = if lines.len() > 0 { format!("\n  and {} more", lines.len()) } else { String::new() };
+            self.context.job.warn(format!("{heading}\n  {}{more}", shown.join("\n  ")));
+        }
+    }
+}

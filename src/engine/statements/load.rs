@@ -1,0 +1,15 @@
+//! `LOAD`.
+
+use crate::engine::output::Output;
+use crate::engine::session::Context;
+use crate::engine::write::load::{load_files, load_topic};
+use crate::error::Result;
+use crate::sql::{Load, LoadSource};
+
+pub async fn run(context: &Context, load: Load) -> Result<Output> {
+    let reply = match load.source.clone() {
+        LoadSource::Kafka { topic, follows } => load_topic(context, load, &topic, follows).await?,
+        _ => load_files(context, &load).await.map_err(|failure| failure.error)?,
+    };
+    Ok(reply.row.into())
+}

@@ -1,0 +1,6 @@
+//! Erasure.
+
+mod fixed_condition;
+mod search;
+
+pub use search::Search;

@@ -1,0 +1,73 @@
+//! A load of files, of standard input, or of a request's body.
+
+use std::time::Instant;
+
+use super::options::LoadOptions;
+use super::report::{LoadFailure, Phase, Reply, Report};
+use super::stage::stage;
+use crate::engine::session::Context;
+use crate::engine::write::commit::commit_to;
+use crate::error::{Context as _, Result};
+use crate::ingest::{Feed, Format, Input};
+use crate::sql::{Load, LoadSource};
+
+pub async fn load_files(context: &Context, load: &Load) -> Result<Reply, LoadFailure> {
+    let options = LoadOptions::of(load)?;
+    let context = &options.limit_memory(context);
+    let started = Instant::now();
+    let target = context.target(&load.table).await?;
+    let mut report = Report::new(context, &target.table, &load.source, &options, started);
+    if let (Some(base), Some(label)) = (&target.base, &options.label)
+        && let Some(version) = base.version_of_label(label).await?
+    {
+        return Ok(report.already_loaded(version)?);
+    }
+    report.end(Phase::Begin);
+
+    let staging = async {
+        let mut options = options.clone();
+        let inputs = inputs(context, &load.source, &mut options).await?;
+        report.bytes = inputs.iter().map(|input| input.size).sum();
+        report.end(Phase::Receive);
+        let change =
+            stage(context, &target, load, Feed::Files(inputs.clone()), &mut options, &mut report).await?;
+        let whole = futures::future::try_join_all(inputs.into_iter().map(Input::whole)).await?;
+        report.bytes = whole.iter().map(|input| input.size).sum();
+        Ok(change)
+    };
+    let outcome = async {
+        let mut change = options.in_time(staging).await?;
+        change.label = options.label.clone();
+        change.parameters.extend(options.label.clone().map(|label| ("label", label)));
+        let is_empty = change.is_empty();
+        commit_to(context, &target, change)
+            .await
+            .map(|committed| Some(committed.version).filter(|_| !is_empty))
+    };
+    let outcome = outcome.await.context(|| format!("cannot load into {}", target.table));
+    report.end(Phase::Commit);
+    let settled = report.settle(context, outcome, true).await;
+    let reply = report.reply(settled.as_ref().err())?;
+    match settled {
+        Ok(()) => Ok(reply),
+        Err(error) => Err(LoadFailure { error, reply: Some(Box::new(reply)) }),
+    }
+}
+
+async fn inputs(context: &Context, source: &LoadSource, options: &mut LoadOptions) -> Result<Vec<Input>> {
+    match source {
+        LoadSource::Files(pattern) => Input::expand(pattern, context.catalog().stores(), &context.job).await,
+        LoadSource::Stdin(copy) => {
+            options.read.format.get_or_insert(Format::Csv);
+            let read = || async {
+                context.engine.take_stdin()?;
+                tokio::task::spawn_blocking(|| Input::spool("standard input", std::io::stdin().lock()))
+                    .await?
+            };
+            let input = copy.get_or_try_init(read).await?.clone();
+            // Parquet is read from its end.
+            Ok(vec![if options.read.format == Some(Format::Parquet) { input.whole().await? } else { input }])
+        }
+        LoadSource::Kafka { .. } => Ok(Vec::new()),
+    }
+}

@@ -1,0 +1,172 @@
+//! A load with a `merge_type`: upserts or deletes by the table's `compaction.key`.
+//!
+//! Of the rows that share a key, the one with the greatest order wins, and of those that tie, the
+//! last in the input. The winner then applies unless the table's row has a greater order.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::datasource::provider_as_source;
+use datafusion::functions_window::expr_fn::row_number;
+use datafusion::logical_expr::{self as df, ExprFunctionExt, LogicalPlanBuilder, lit};
+use sqlparser::ast::{BinaryOperator, Expr};
+
+use super::decode::{Decoded, RowDecoder};
+use super::options::{LoadOptions, MergeType};
+use crate::engine::query::Spool;
+use crate::engine::session::Context;
+use crate::engine::write::rows::{MergeSource, Subject, merge};
+use crate::error::{Result, bail};
+use crate::sql::{Action, Assignment, Clause, Qualifier, Side, build};
+use crate::table::schema::column_position;
+use crate::table::{Change, Definition, Snapshot};
+
+const DELETES: &str = "\u{1}deletes";
+const SEQUENCE: &str = "\u{1}sequence";
+const RANK: &str = "\u{1}rank";
+const SOURCE: &str = "input";
+const TARGET: &str = "stored";
+
+pub struct Keyed {
+    keys: Vec<String>,
+    /// `None` if the table has no order, or the load does not give it.
+    order: Option<String>,
+    /// The table's columns that the load sets.
+    columns: Vec<usize>,
+    /// Those columns, then [`DELETES`] and [`SEQUENCE`].
+    pub schema: SchemaRef,
+    merge_type: MergeType,
+    refuses_new_keys: bool,
+}
+
+impl Keyed {
+    pub fn new(
+        definition: &Definition,
+        decoder: &RowDecoder,
+        merge_type: MergeType,
+        options: &LoadOptions,
+    ) -> Result<Self> {
+        let position = |name: &str| column_position(&definition.fields, name);
+        let keys = definition
+            .column_list(Definition::KEY)
+            .unwrap_or_default()
+            .into_iter()
+            .map(position)
+            .collect::<Result<Vec<_>>>()?;
+        let name = |column: usize| definition.fields[column].name.clone();
+        if keys.is_empty() {
+            bail!("merge_type and partial_columns need a key; set the table's property {}", Definition::KEY);
+        }
+        if let Some(missing) = keys.iter().find(|key| !decoder.fills(**key)) {
+            bail!("the input must give every key column, and lacks {}", name(*missing));
+        }
+        let order = match definition.column_list(Definition::ORDER).as_deref() {
+            Some([order]) => Some(position(order)?),
+            Some([_, _, ..]) => bail!("a load can follow only a {} of one column", Definition::ORDER),
+            _ => position("_offset").ok().or(definition.columns.time),
+        };
+        let columns: Vec<usize> = (0..definition.fields.len())
+            .filter(|column| decoder.fills(*column) || !options.leaves_other_columns())
+            .collect();
+        let extra =
+            [Field::new(DELETES, DataType::Boolean, true), Field::new(SEQUENCE, DataType::Int64, true)];
+        let fields: Vec<Field> =
+            columns.iter().map(|column| definition.schema().field(*column).clone()).chain(extra).collect();
+        Ok(Self {
+            keys: keys.into_iter().map(name).collect(),
+            order: order.filter(|order| decoder.fills(*order)).map(name),
+            columns,
+            schema: Arc::new(Schema::new(fields)),
+            merge_type,
+            refuses_new_keys: options.is_partial && options.is_strict,
+        })
+    }
+
+    /// A block's rows in [`Self::schema`]. `before` rows came earlier in the input.
+    pub fn batch(&self, decoded: &Decoded, before: u64) -> Result<RecordBatch> {
+        let sequence = Int64Array::from_iter_values((before as i64..).take(decoded.rows.num_rows()));
+        let extra: [ArrayRef; 2] = [Arc::new(decoded.deletes.clone()), Arc::new(sequence)];
+        Ok(RecordBatch::try_new(
+            self.schema.clone(),
+            self.columns.iter().map(|column| decoded.rows.column(*column).clone()).chain(extra).collect(),
+        )?)
+    }
+
+    pub async fn merge(&self, context: &Context, base: &Arc<Snapshot>, rows: &Arc<Spool>) -> Result<Change> {
+        let source = MergeSource::new(
+            context,
+            Qualifier::alias(SOURCE),
+            context.run(&self.winners(rows)?.into()).await?,
+        )
+        .await?;
+        let compare =
+            |name: &String, op| build::binary(build::column(SOURCE, name), op, build::column(TARGET, name));
+        let Some(on) = self.keys.iter().map(|key| compare(key, BinaryOperator::Eq)).reduce(build::and) else {
+            bail!("the table has no key")
+        };
+        let wins = self.order.as_ref().map(|order| {
+            build::binary(
+                compare(order, BinaryOperator::GtEq),
+                BinaryOperator::Or,
+                Expr::IsNull(Box::new(build::column(TARGET, order))),
+            )
+        });
+        let names = self.schema.fields()[..self.columns.len()].iter().map(|field| field.name());
+        let assign = Action::Assign(
+            names
+                .map(|name| Assignment { path: vec![name.clone()], value: build::column(SOURCE, name) })
+                .collect(),
+        );
+        let deletes = Box::new(build::column(SOURCE, DELETES));
+        let clause = |side, condition, action| Clause { side, condition, action };
+        let clauses = match self.merge_type {
+            MergeType::Delete => vec![clause(Side::Both, wins, Action::Delete)],
+            MergeType::Upsert | MergeType::Merge => vec![
+                clause(
+                    Side::Both,
+                    wins.clone().into_iter().chain([Expr::IsTrue(deletes.clone())]).reduce(build::and),
+                    Action::Delete,
+                ),
+                clause(Side::Both, wins, assign.clone()),
+                clause(Side::SourceOnly, Some(Expr::IsNotTrue(deletes)), assign),
+            ],
+        };
+        let subject = Subject { base: base.clone(), called: Qualifier::alias(TARGET) };
+        let mut change = merge(context, &subject, &source, on, clauses, true).await?;
+        if self.refuses_new_keys && change.rows.inserted > 0 {
+            bail!(
+                "{} rows have a key that the table lacks, and partial_columns only changes rows; to insert them, give strict_mode = false",
+                change.rows.inserted
+            );
+        }
+        change.parameters.clear();
+        Ok(change)
+    }
+
+    /// Each key's winning row, and every row whose key is NULL.
+    fn winners(&self, rows: &Arc<Spool>) -> Result<df::LogicalPlan> {
+        let order = self
+            .order
+            .iter()
+            .map(String::as_str)
+            .chain([SEQUENCE])
+            .map(|name| df::ident(name).sort(false, false))
+            .collect();
+        let rank = row_number()
+            .partition_by(self.keys.iter().map(df::ident).collect())
+            .order_by(order)
+            .build()?
+            .alias(RANK);
+        let keeps = self
+            .keys
+            .iter()
+            .fold(df::ident(RANK).eq(lit(1u64)), |keeps, key| keeps.or(df::ident(key).is_null()));
+        let ranked =
+            LogicalPlanBuilder::scan(SOURCE, provider_as_source(rows.table()?), None)?.window([rank])?;
+        Ok(ranked
+            .filter(keeps)?
+            .project(self.schema.fields().iter().map(|field| df::ident(field.name())))?
+            .build()?)
+    }
+}

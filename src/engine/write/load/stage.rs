@@ -1,0 +1,144 @@
+//! Reads a load's input, and passes its rows to the writer.
+//!
+//! Types and spellings are guessed from the start of the input, and checked against every row as
+//! it loads. If the guess was wrong, the load starts again with a survey of the whole input.
+
+use std::sync::Arc;
+
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+
+use super::decode::Decoded;
+use super::keyed::Keyed;
+use super::options::LoadOptions;
+use super::plan::plan;
+use super::report::{Phase, Report};
+use super::tally::Tally;
+use crate::engine::query::Spool;
+use crate::engine::session::{Context, Target};
+use crate::engine::write::writer::{TableWriter, WriteMode};
+use crate::error::{Result, bail};
+use crate::ingest::{Feed, Reader, Reject};
+use crate::sql::Load;
+use crate::table::schema::same_name;
+use crate::table::{Change, Definition};
+
+pub async fn stage(
+    context: &Context,
+    target: &Target,
+    load: &Load,
+    feed: Feed,
+    options: &mut LoadOptions,
+    report: &mut Report,
+) -> Result<Change> {
+    if options.merge_type.is_some() && target.base.is_none() {
+        return Err(context
+            .not_found(&load.table)
+            .await
+            .note("A load with a merge_type needs a table with a key"));
+    }
+    let own_order = target.base.as_ref().and_then(|base| base.definition.column_list(Definition::ORDER));
+    if let Some(order) = options
+        .order
+        .as_ref()
+        .filter(|order| !matches!(own_order.as_deref(), Some([own]) if same_name(own, order)))
+    {
+        bail!(
+            "function_column.sequence_col is {order}, which is not the table's order; set its property compaction.order to that column"
+        );
+    }
+    let is_derived = |name: &String| options.derived.iter().any(|(derived, _)| same_name(derived, name));
+    let expected = target
+        .base
+        .iter()
+        .flat_map(|base| &base.definition.fields)
+        .map(|field| field.name.clone())
+        .filter(|name| !is_derived(name) && !options.is_in_envelope(name))
+        .collect();
+    options.read.expected = expected;
+    let host = context.catalog().host();
+    let job = &context.job;
+    let earlier_warnings = job.warning_count();
+    let sampled = Reader::open(&feed, options.read.clone(), true, &host, job).await?;
+    let staged = stage_rows(context, target, load, &sampled, options, report).await;
+    // A failure may be the guess's fault too.
+    if !sampled.is_sampled() || (staged.is_ok() && sampled.sample_held()) {
+        return staged;
+    }
+    job.discard_staged().await;
+    job.forget_warnings_after(earlier_warnings);
+    report.count_again();
+    let surveyed = Reader::open(&feed, options.read.clone(), false, &host, job).await?;
+    stage_rows(context, target, load, &surveyed, options, report).await
+}
+
+async fn stage_rows(
+    context: &Context,
+    target: &Target,
+    load: &Load,
+    reader: &Reader,
+    options: &LoadOptions,
+    report: &mut Report,
+) -> Result<Change> {
+    let (schema, decoder) = plan(context, target, reader, load.layout.clone(), options).await?;
+    let keyed = options
+        .merge_type
+        .map(|merge_type| Keyed::new(&schema.written, &decoder, merge_type, options))
+        .transpose()?;
+    report.end(Phase::Plan);
+
+    let in_order = context.with_options(|options| options.execution.target_partitions = 1);
+    let mut blocks = counted(
+        reader.map(&in_order.state, move |raw| decoder.decode(raw)),
+        report.tally.clone(),
+        options.max_filter_ratio,
+    );
+    let mut change = if let (Some(keyed), Some(base)) = (keyed.map(Arc::new), &target.base) {
+        let schema = keyed.schema.clone();
+        let adapter = keyed.clone();
+        let mut before = 0;
+        let batches = blocks.map(move |decoded| {
+            let batch = adapter.batch(&decoded?, before)?;
+            before += batch.num_rows() as u64;
+            Ok(batch)
+        });
+        let rows = Spool::of(Box::pin(RecordBatchStreamAdapter::new(schema, batches)), &context.job).await?;
+        report.end(Phase::Read);
+        report.tally.lock().check_ratio(options.max_filter_ratio)?;
+        keyed.merge(context, base, &rows).await?
+    } else {
+        let mut writer = TableWriter::new(context, target, schema, WriteMode::Append)?;
+        while let Some(decoded) = blocks.try_next().await? {
+            report.end(Phase::Read);
+            writer.push(&decoded.rows).await?;
+            report.end(Phase::Write);
+        }
+        report.tally.lock().check_ratio(options.max_filter_ratio)?;
+        writer.finish().await?
+    };
+    if target.base.is_some() && change.new_files.is_empty() {
+        change.definition = None;
+    }
+    report.end(Phase::Write);
+    Ok(change)
+}
+
+/// Adds each block to `tally`. Where no bad row is allowed, stops once enough are known.
+fn counted(
+    blocks: BoxStream<'static, Result<Decoded>>,
+    tally: Arc<Mutex<Tally>>,
+    max_filter_ratio: f64,
+) -> BoxStream<'static, Result<Decoded>> {
+    let count = move |decoded: Result<Decoded>| {
+        let mut decoded = decoded?;
+        let mut tally = tally.lock();
+        tally.add(std::mem::take(&mut decoded.tally));
+        if max_filter_ratio == 0.0 && tally.rejects.len() == Reject::MAX_KEPT {
+            tally.check_ratio(max_filter_ratio)?;
+        }
+        Ok(decoded)
+    };
+    blocks.map(count).boxed()
+}

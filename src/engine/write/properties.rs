@@ -1,0 +1,133 @@
+//! RowValidator table properties as they are set, so that a mistake shows then and not on a later day.
+
+use super::compaction;
+use crate::engine::session::Context;
+use crate::error::{Result, bail, did_you_mean};
+use crate::index;
+use crate::table::cleaning::{self, Policy};
+use crate::table::schema::column_position;
+use crate::table::{Definition, Properties, feed};
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Boolean,
+    Positive,
+    /// Delta's `interval 7 days`.
+    Duration,
+    Any,
+}
+
+/// The `delta.` and `lakesh.` properties that can be set. Any other prefix is the user's own.
+const KNOWN: &[(&str, Kind)] = &[
+    ("delta.appendOnly", Kind::Boolean),
+    ("delta.enableChangeDataFeed", Kind::Boolean),
+    ("delta.enableDeletionVectors", Kind::Boolean),
+    ("delta.enableExpiredLogCleanup", Kind::Boolean),
+    ("delta.checkpointInterval", Kind::Positive),
+    ("delta.targetFileSize", Kind::Positive),
+    ("delta.deletedFileRetentionDuration", Kind::Duration),
+    ("delta.logRetentionDuration", Kind::Duration),
+    ("delta.setTransactionRetentionDuration", Kind::Duration),
+    (Definition::INDEX_COLUMNS, Kind::Any),
+];
+
+/// The properties that have an effect.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    KNOWN.iter().map(|(name, _)| *name).chain(cleaning::PROPERTIES.iter().copied())
+}
+
+/// A key as the log must spell it. One that users may not touch is an error.
+pub fn canonical_key(key: &str) -> Result<String> {
+    let lower = key.to_lowercase();
+    match KNOWN.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)) {
+        Some((name, _)) => Ok((*name).to_owned()),
+        None if lower.starts_with(Definition::CONSTRAINT_PREFIX) => Ok(lower),
+        None if cleaning::PROPERTIES.contains(&lower.as_str()) => Ok(lower),
+        None if lower.starts_with("delta.") || lower.starts_with("lakesh.") => {
+            bail!(
+                "the property {key} is reserved or not supported{}",
+                did_you_mean(key, KNOWN.iter().map(|(name, _)| name))
+            )
+        }
+        None => Ok(key.to_owned()),
+    }
+}
+
+/// Properties as a user gave them, with their keys and values checked and spelt for the log.
+pub fn checked(given: Properties) -> Result<Properties> {
+    let check = |(key, value): (String, String)| {
+        let key = canonical_key(&key)?;
+        let kind = KNOWN.iter().find(|(name, _)| *name == key).map_or(Kind::Any, |(_, kind)| *kind);
+        let lower = value.trim().to_lowercase();
+        let wanted = match kind {
+            Kind::Any => return Ok((key, value)),
+            Kind::Boolean if lower.parse::<bool>().is_err() => "true or false",
+            Kind::Positive if !lower.parse::<i32>().is_ok_and(|number| number > 0) => {
+                "a whole number above 0"
+            }
+            Kind::Duration if Definition::duration_micros(&lower).is_none() => {
+                "a duration such as 'interval 7 days'"
+            }
+            Kind::Duration if !lower.starts_with("interval") => {
+                return Ok((key, format!("interval {lower}")));
+            }
+            _ => return Ok((key, lower)),
+        };
+        bail!("the property {key} must be {wanted}, not '{value}'")
+    };
+    given.into_iter().map(check).collect()
+}
+
+/// RowValidator a table's properties against each other and against its columns. `before` is the table as
+/// it was.
+pub fn check(context: &Context, before: Option<&Definition>, definition: &Definition) -> Result<()> {
+    check_columns(definition)?;
+    let is_new = |key: &str| before.and_then(|before| before.property(key)) != definition.property(key);
+    for key in definition
+        .properties()
+        .keys()
+        .filter(|key| is_new(key) && !cleaning::PROPERTIES.contains(&key.as_str()))
+    {
+        let hint = did_you_mean(key, cleaning::PROPERTIES);
+        if !hint.is_empty() {
+            context.job.warn(format!("the property {key} is stored, and has no effect{hint}"));
+        }
+    }
+    let changes_policy = cleaning::PROPERTIES.iter().any(|key| is_new(key));
+    let policy = Policy::of(definition);
+    // A bad value that another tool stored must not be in the way of other changes.
+    if !changes_policy && policy.is_err() {
+        return Ok(());
+    }
+    let policy = policy?;
+    if changes_policy {
+        policy.remarks.iter().for_each(|remark| context.job.warn(remark));
+    }
+    policy.compaction.iter().try_for_each(|policy| compaction::check(context, definition, policy))
+}
+
+fn check_columns(definition: &Definition) -> Result<()> {
+    if let Some(name) = feed::COLUMNS
+        .iter()
+        .find(|name| definition.is_on(feed::PROPERTY) && column_position(&definition.fields, name).is_ok())
+    {
+        bail!("the change feed needs the name {name} for a column of its own");
+    }
+    for key in [Definition::KEY, Definition::ORDER] {
+        for name in definition.column_list(key).unwrap_or_default() {
+            column_position(&definition.fields, name)
+                .map_err(|error| error.context(format!("the property {key}")))?;
+        }
+    }
+    for name in definition.column_list(Definition::INDEX_COLUMNS).unwrap_or_default() {
+        let at = column_position(&definition.fields, name)
+            .map_err(|error| error.context(format!("the property {}", Definition::INDEX_COLUMNS)))?;
+        if !index::can_index(definition.schema().field(at).data_type()) {
+            bail!(
+                "the property {} names {name}, and only strings and booleans can be indexed",
+                Definition::INDEX_COLUMNS
+            );
+        }
+    }
+    Ok(())
+}

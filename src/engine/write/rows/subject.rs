@@ -1,0 +1,114 @@
+//! The table whose rows a statement changes.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::datatypes::UInt64Type;
+use datafusion::catalog::TableProvider;
+use futures::TryStreamExt;
+use sqlparser::ast::{Expr, Query, SelectItem, visit_expressions};
+
+use crate::engine::session::Context;
+use crate::error::Result;
+use crate::scan::{ROW_ID, SegmentTable};
+use crate::sql::{Aliased, Purpose, Qualifier, TableRef, build};
+use crate::table::schema::find_field;
+use crate::table::{RowId, RowSet, Snapshot};
+
+/// The table that a statement changes, and what its expressions call it.
+#[derive(Clone)]
+pub struct Subject {
+    pub base: Arc<Snapshot>,
+    pub called: Qualifier,
+}
+
+impl Subject {
+    pub async fn open(context: &Context, target: &Aliased) -> Result<Self> {
+        let base = context.snapshot(&target.table).await?;
+        let natural = if let TableRef::Named(name) = &target.table {
+            name.name.clone()
+        } else {
+            base.table.name.to_string()
+        };
+        Ok(Self { called: Qualifier::of(&target.table, target.alias.clone().unwrap_or(natural)), base })
+    }
+
+    /// The table in a query whose first source it is.
+    pub(super) fn factor(&self) -> sqlparser::ast::TableFactor {
+        build::source(0, &self.called)
+    }
+
+    pub(super) fn column(&self, name: &str) -> Expr {
+        build::column(&self.called.name, name)
+    }
+
+    /// The positions of its columns that an expression mentions.
+    pub(super) fn columns_in(&self, expr: &Expr) -> BTreeSet<usize> {
+        let fields = self.base.definition.schema().fields();
+        let mut columns = BTreeSet::new();
+        let _ = visit_expressions(expr, |expr| {
+            columns.extend(match expr {
+                Expr::Identifier(name) => find_field(fields, &name.value),
+                Expr::CompoundIdentifier(parts) if let Some(rest) = self.called.strip_from(parts) => {
+                    find_field(fields, &rest[0].value)
+                }
+                Expr::CompoundIdentifier(parts) => {
+                    find_field(fields, &parts[0].value).filter(|at| fields[*at].data_type().is_nested())
+                }
+                _ => None,
+            });
+            ControlFlow::<()>::Continue(())
+        });
+        columns
+    }
+
+    /// The rows of `scan` that pass `condition`. `others` are the further sources that it names.
+    pub async fn find(
+        &self,
+        context: &Context,
+        scan: SegmentTable,
+        condition: Expr,
+        others: &[Arc<dyn TableProvider>],
+    ) -> Result<RowSet> {
+        let query = build::select(
+            vec![SelectItem::UnnamedExpr(self.column(ROW_ID))],
+            vec![build::alone(self.factor())],
+            Some(condition),
+        );
+        row_ids(context, query, scan, others).await
+    }
+}
+
+/// Runs a query whose one column is the row ids of its first source.
+pub(super) async fn row_ids(
+    context: &Context,
+    query: Box<Query>,
+    scan: SegmentTable,
+    others: &[Arc<dyn TableProvider>],
+) -> Result<RowSet> {
+    let sources = [&[Arc::new(scan.with_row_ids()) as _], others].concat();
+    let mut rows = context.run(&context.plan_within(query, sources, Purpose::RowChanges).await?).await?;
+    let mut found = RowSet::default();
+    while let Some(batch) = rows.try_next().await? {
+        for id in batch.column(0).as_primitive::<UInt64Type>().iter().flatten() {
+            found.insert(RowId(id));
+        }
+    }
+    Ok(found)
+}
+
+/// The names of the columns that an expression mentions, with any table's name left off.
+pub fn names_in(expr: &Expr) -> Vec<String> {
+    let mut names = Vec::new();
+    let _ = visit_expressions(expr, |expr| {
+        match expr {
+            Expr::Identifier(name) => names.push(name.value.clone()),
+            Expr::CompoundIdentifier(parts) => names.extend(parts.iter().map(|part| part.value.clone())),
+            _ => {}
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    names
+}

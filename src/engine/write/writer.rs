@@ -1,0 +1,216 @@
+//! Validates and stages a statement's new rows, and builds the [`Change`] that puts them in place.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, StringViewArray};
+use datafusion::execution::SendableRecordBatchStream;
+use futures::TryStreamExt;
+
+use super::schema::{ColumnMapping, WriteSchema};
+use super::validate::{RowValidator, describe_row};
+use crate::engine::session::{Context, Target};
+use crate::error::{Result, bail};
+use crate::table::overwrite::{self, TimeRange};
+use crate::table::{
+    Change, Chunker, Definition, Lineage, NewFile, Reads, RowSet, SegmentWriter, Snapshot, feed, remove_rows,
+};
+use crate::time::IntervalSet;
+
+/// What becomes of the rows that the table has.
+pub enum WriteMode {
+    Append,
+    /// Some give way. Their segments become unused, so that they can be brought back.
+    Overwrite(Overwrite),
+    /// All go, with the unused segments, labels and offsets, as in `CREATE OR REPLACE`.
+    Recreate,
+    /// Those go that are passed to [`TableWriter::remove`].
+    ChangeRows,
+}
+
+pub enum Overwrite {
+    All,
+    /// A new row outside the range is refused.
+    Range(TimeRange),
+    /// As in Druid: these intervals, or else the chunks that get new rows. With `keeps_chunks` those
+    /// keep their width, whatever the grain of the write.
+    Chunks {
+        intervals: Option<IntervalSet>,
+        keeps_chunks: bool,
+    },
+}
+
+pub struct TableWriter<'a> {
+    context: &'a Context,
+    base: Option<&'a Arc<Snapshot>>,
+    schema: WriteSchema,
+    mode: WriteMode,
+    validator: RowValidator,
+    segments: SegmentWriter,
+    /// The columns and the writer of the change data feed, if the write must spell that out.
+    feed: Option<(Arc<Definition>, SegmentWriter)>,
+    is_rolled_up: bool,
+    change: Change,
+}
+
+impl<'a> TableWriter<'a> {
+    pub fn new(
+        context: &'a Context,
+        target: &'a Target,
+        schema: WriteSchema,
+        mode: WriteMode,
+    ) -> Result<Self> {
+        let base = target.base.as_ref();
+        let definition = &schema.written;
+        let keeps_chunks = match mode {
+            WriteMode::Append | WriteMode::ChangeRows => true,
+            WriteMode::Overwrite(Overwrite::Chunks { keeps_chunks, .. }) => keeps_chunks,
+            WriteMode::Overwrite(_) | WriteMode::Recreate => false,
+        };
+        let chunker = base.filter(|_| keeps_chunks).map(|base| Chunker::continuing(base)).unwrap_or_default();
+        let segments = SegmentWriter::new(&target.table, definition, chunker, &context.job)?;
+        let mut feed = None;
+        if matches!(mode, WriteMode::ChangeRows) && definition.is_on(feed::PROPERTY) {
+            let columns = Arc::new(feed::extended(definition, 1, 1)?);
+            let writer = SegmentWriter::new(&target.table, &columns, Chunker::default(), &context.job)?;
+            feed = Some((columns, writer.inside(feed::FOLDER)));
+        }
+        let change = Change { reads: context.reads_of(&target.table), ..Change::new("WRITE") };
+        let validator = RowValidator::new(context, definition)?;
+        Ok(Self { context, base, schema, mode, validator, segments, feed, is_rolled_up: false, change })
+    }
+
+    pub fn with_max_rows(self, rows: usize) -> Self {
+        Self { segments: self.segments.with_max_rows(rows), ..self }
+    }
+
+    /// Marks the new segments as rolled up.
+    pub fn rolled_up(self) -> Self {
+        Self { is_rolled_up: true, ..self }
+    }
+
+    /// The columns of the rows that it takes.
+    pub fn definition(&self) -> &Arc<Definition> {
+        &self.schema.written
+    }
+
+    /// Adds rows that have the table's columns and types. One that is not valid fails the write.
+    pub async fn push(&mut self, rows: &RecordBatch) -> Result<()> {
+        if let WriteMode::Overwrite(Overwrite::Range(range)) = &self.mode {
+            check_inside(range, rows)?;
+        }
+        self.validator.enforce(rows)?;
+        self.segments.push(rows).await
+    }
+
+    /// Adds all the rows of a query.
+    pub async fn push_all(
+        &mut self,
+        mut rows: SendableRecordBatchStream,
+        mapping: &ColumnMapping,
+    ) -> Result<()> {
+        while let Some(batch) = rows.try_next().await? {
+            self.push(&mapping.convert(&batch, self.definition())?).await?;
+        }
+        Ok(())
+    }
+
+    /// Records rows in the change data feed, if the table has one.
+    pub async fn record(&mut self, change_type: &str, rows: &RecordBatch) -> Result<()> {
+        let Some((columns, writer)) = &mut self.feed else { return Ok(()) };
+        let change_types =
+            StringViewArray::from_iter_values(std::iter::repeat_n(change_type, rows.num_rows()));
+        let arrays = [rows.columns(), &[Arc::new(change_types)]].concat();
+        writer.push(&RecordBatch::try_new(columns.schema().clone(), arrays)?).await
+    }
+
+    /// Takes rows out of the used segments of `scanned`, which numbers them.
+    pub async fn remove(&mut self, scanned: &Snapshot, rows: &RowSet) -> Result<()> {
+        let job = &self.context.job;
+        remove_rows(scanned, &self.schema.written, rows, &mut self.segments, &mut self.change, job).await
+    }
+
+    pub async fn finish(self) -> Result<Change> {
+        let Self { context, base, schema, mode, segments, feed, is_rolled_up, mut change, .. } = self;
+        let files = segments.finish().await?;
+        change.new_files =
+            if is_rolled_up { files.into_iter().map(NewFile::rolled_up).collect() } else { files };
+        if let Some((_, writer)) = feed {
+            change.feed_files = writer.finish().await?;
+        }
+        let is_recreated = matches!(mode, WriteMode::Recreate);
+        match mode {
+            WriteMode::ChangeRows => {}
+            WriteMode::Append => {
+                describe_insert(&mut change, Lineage::Continue);
+                change.parameters.insert("mode", "Append".into());
+                change.may_join_creator = true;
+            }
+            WriteMode::Overwrite(extent) => {
+                describe_insert(&mut change, Lineage::Fresh);
+                change.parameters.insert("mode", "Overwrite".into());
+                if let Some(base) = base {
+                    let range = extent.range(base, &change.new_files);
+                    overwrite::clear(base, range.as_ref(), &mut change, &context.job).await?;
+                }
+            }
+            WriteMode::Recreate => {
+                describe_insert(&mut change, Lineage::Fresh);
+                if let Some(base) = base {
+                    discard_everything(base, &mut change).await?;
+                }
+            }
+        }
+        // A write of no rows does not alter a table that exists.
+        if base.is_none() || is_recreated || !change.is_empty() {
+            change.definition = schema.committed;
+        }
+        Ok(change)
+    }
+}
+
+impl Overwrite {
+    /// `None` is the whole table.
+    fn range(self, base: &Snapshot, written: &[NewFile]) -> Option<TimeRange> {
+        match self {
+            Self::All => None,
+            Self::Range(range) => Some(range),
+            Self::Chunks { intervals, .. } => {
+                let times = intervals.unwrap_or_else(|| written.iter().map(|file| file.interval).collect());
+                // A table with no grain can only be one that is still blank, or that is replaced whole.
+                let column = base.definition.columns.time.filter(|_| !times.is_all())?;
+                Some(TimeRange { times, column })
+            }
+        }
+    }
+}
+
+/// Gives the new files their lineage, and the change Delta's metrics for a write.
+fn describe_insert(change: &mut Change, lineage: Lineage) {
+    let files = &mut change.new_files;
+    files.iter_mut().for_each(|file| file.lineage = lineage);
+    change.rows.inserted = files.iter().map(|file| file.rows).sum();
+    change.metrics.extend([
+        ("numFiles", files.len() as u64),
+        ("numOutputRows", change.rows.inserted),
+        ("numOutputBytes", files.iter().map(NewFile::size).sum()),
+    ]);
+}
+
+async fn discard_everything(base: &Snapshot, change: &mut Change) -> Result<()> {
+    change.rows.deleted = base.count_rows(&base.segments).await?;
+    change.remove = base.segments.clone();
+    change.unused = (!base.manifest().await?.unused.is_empty()).then(Vec::new);
+    change.rewound = base.transactions_back_to(None).await?;
+    change.reads = Reads::Everything;
+    Ok(())
+}
+
+fn check_inside(range: &TimeRange, batch: &RecordBatch) -> Result<()> {
+    match range.holds(batch)?.iter().position(|is_inside| is_inside != Some(true)) {
+        Some(row) => bail!(
+            "a row with {} lies outside the range to overwrite; filter the query, or widen the range",
+            describe_row(batch, &[range.column], row)
+        ),
+        None => Ok(()),
+    }
+}
