@@ -22,7 +22,7 @@ mod write;
 
 use std::sync::Arc;
 
-pub use catalog::{RecordId, TaskRecord};
+pub use catalog::{Owner, RecordId, TaskRecord};
 pub use output::Output;
 pub use query::compact;
 pub use session::{Engine, Resources, SessionVariables};

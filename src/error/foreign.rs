@@ -1,5 +1,7 @@
 //! Libraries' errors in lakesh's words, so that no chain of prefixes and no debug output reaches a user.
 
+use std::io;
+
 use arrow::error::ArrowError;
 use datafusion::common::DataFusionError;
 use parquet::errors::ParquetError;
@@ -20,7 +22,11 @@ impl Error {
             match cause.source() {
                 Some(source) => cause = source,
                 None => {
-                    return Self { is_foreign: true, ..Self::new(kind, in_own_words(&cause.to_string())) };
+                    let is_disk_full = cause.downcast_ref::<io::Error>().is_some_and(|cause| {
+                        matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+                    });
+                    let message = in_own_words(&cause.to_string());
+                    return Self { is_foreign: true, is_disk_full, ..Self::new(kind, message) };
                 }
             }
         }

@@ -36,6 +36,7 @@ pub struct Error {
     culprit: Option<Box<Culprit>>,
     /// Whether the message is a library's, which a caller that knows more may replace.
     is_foreign: bool,
+    is_disk_full: bool,
 }
 
 /// What in the statement an error is about.
@@ -57,7 +58,7 @@ impl Error {
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self { kind, message, culprit: None, is_foreign: false }
+        Self { kind, message, culprit: None, is_foreign: false, is_disk_full: false }
     }
 
     pub(crate) fn of_kind(self, kind: ErrorKind) -> Self {
@@ -92,6 +93,10 @@ impl Error {
 
     pub(crate) fn is_foreign(&self) -> bool {
         self.is_foreign
+    }
+
+    pub(crate) fn is_disk_full(&self) -> bool {
+        self.is_disk_full
     }
 
     /// Puts what was being done in front of the cause.

@@ -29,6 +29,7 @@ pub use upload::Upload;
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, excerpt, invalid};
@@ -55,10 +56,20 @@ impl Reject {
         let text = String::from_utf8_lossy(&text[..text.len().min(Self::TEXT_BYTES)]).into_owned();
         Self { source: source.clone(), line, reason: reason.to_string(), text, is_record: false }
     }
+
+    /// A row that came typed, whose text is its JSON. `line` is 0 if its place is not known.
+    fn of_typed_row(source: &Arc<str>, line: u64, batch: &RecordBatch, row: usize, reason: impl ToString) -> Self {
+        let mut json = Vec::new();
+ crate::render::write_json_lines(&batch.slice(row, 1), &mut json).ok();
+Self::new(source, line, json.trim_ascii(), reason)
+    }
 }
 
 impl From<&Reject> for Error {
     fn from(reject: &Reject) -> Self {
+        if reject.line == 0 && !reject.is_record {
+            return invalid!("{}", reject.reason);
+        }
         invalid!(
             "{}, {} {}: {} (the row is: {})",
             reject.source,

@@ -268,10 +268,8 @@ impl RawRows<'_> {
         match self.block {
             Block::Text(rows, _) => rows.reject(row, reason),
             Block::Parquet { batch, source, rows_before } => {
-                let mut json = Vec::new();
-                render::write_json_lines(&batch.slice(row, 1), &mut json).ok();
-                Reject::new(source, rows_before + row as u64 + 1, json.trim_ascii(), reason)
-            }
+                Reject::of_typed_row(source, rows_before + row as u64 + 1, batch, row, reason)
+}
         }
     }
 }

@@ -8,6 +8,7 @@ mod consent;
 mod progress;
 mod receipt;
 mod threads;
+mod turn;
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ pub use consent::{Consent, Question};
 pub use progress::{Metered, Progress};
 pub use receipt::{Receipt, Undo};
 pub use threads::{ThreadPool, run_on_threads};
+pub use turn::Turn;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::storage::Folder;
@@ -70,6 +72,7 @@ pub struct Job {
     pub budget: Budget,
     pub progress: Arc<Progress>,
     pub consent: Arc<Consent>,
+    pub turn: Arc<Turn>,
     state: Arc<Mutex<State>>,
 }
 
@@ -81,7 +84,7 @@ impl std::fmt::Debug for Job {
 
 impl Job {
     pub fn new(budget: Budget) -> Self {
-        Self { budget, progress: Arc::default(), consent: Arc::default(), state: Arc::default() }
+        Self { budget, progress: Arc::default(), consent: Arc::default(), turn: Arc::default(), state: Arc::default() }
     }
 
     /// Keeps something alive for as long as the statement, such as a temporary file that a plan reads.
@@ -250,10 +253,21 @@ impl Job {
 
     /// Deletes the staged files. One that cannot be deleted is an orphan, which no version reads.
     pub async fn discard_staged(&self) {
-        let staged = std::mem::take(&mut self.state.lock().staged);
-        for (folder, path) in staged {
+        self.withdraw(|_| true).await;
+    }
+
+    /// Deletes some of the staged files.
+    pub async fn withdraw(&self, is_withdrawn: impl Fn(&str) -> bool) {
+        let withdrawn: Vec<_> = self.state.lock().staged.extract_if(.., |(_, path)| is_withdrawn(path)).collect();
+        for (folder, path) in withdrawn {
             folder.delete(&path).await.ok();
         }
+    }
+
+    /// Ends a try at a write, however it went.
+    pub async fn clean_up(&self) {
+        self.turn.release().await;
+        self.discard_staged().await;
     }
 
     fn refuse_if_cancelled(state: &State) -> Result<()> {

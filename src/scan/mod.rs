@@ -18,6 +18,7 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
+use parking_lot::Mutex;
 
 pub use filter::Predicate;
 
@@ -52,6 +53,27 @@ impl Default for ScanOptions {
     }
 }
 
+/// The segments that some scans of one table would read, whichever version they ran on.
+#[derive(Clone, Default)]
+pub struct ReadLog(Arc<Mutex<Vec<Reach>>>);
+
+impl ReadLog {
+    /// With no scan on record, that is any segment.
+    pub fn reach(&self) -> Reach {
+        let scans = self.0.clone();
+        Arc::new(move |segment| {
+            let scans = scans.lock();
+            scans.is_empty() || scans.iter().any(|reaches| reaches(segment))
+        })
+    }
+}
+
+impl std::fmt::Debug for ReadLog {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ReadLog").finish_non_exhaustive()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct SegmentTable {
     pub table: Table,
@@ -61,6 +83,7 @@ pub struct SegmentTable {
     pub job: Job,
     /// Of the segments that it lists, only these rows are scanned.
     narrowed: Arc<RowSet>,
+    read_log: Option<ReadLog>,
     /// The columns, and [`ROW_ID`] after them if that is wanted.
     schema: SchemaRef,
 }
@@ -80,7 +103,7 @@ impl SegmentTable {
             segments,
             options,
             job: job.clone(),
-            narrowed: Arc::default(),
+            narrowed: Arc::default(), read_log: None,
             schema,
         }
     }
@@ -116,10 +139,15 @@ impl SegmentTable {
         self.narrowed(rows)
     }
 
-    /// Tells by their statistics which segments could hold a row that passes `filter`.
-    pub fn reach(&self, filter: &Expr, state: &dyn Session) -> Result<Reach> {
-        let (filter, columns) =
-            (Filter::new(std::slice::from_ref(filter), &self.columns.schema, state)?, self.columns.clone());
+    /// Has each of its scans recorded in `log`.
+    pub fn logged_in(self, log: ReadLog) -> Self {
+        Self { read_log: Some(log), ..self }
+    }
+
+    /// Tells by their statistics which segments could hold a row that passes `filters`.
+    pub fn reach(&self, filters: &[Expr], state: &dyn Session) -> Result<Reach> {
+        let filter = Filter::new(filters, &self.columns.schema, state)?;
+        let columns = self.columns.clone();
         Ok(Arc::new(move |segment| filter.open_conditions(segment, &columns).is_some()))
     }
 
@@ -161,6 +189,9 @@ impl TableProvider for SegmentTable {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        if let Some(log) = &self.read_log {
+            log.0.lock().push(self.reach(filters, state)?);
+        }
         let filter = Filter::new(filters, &self.columns.schema, state)?;
         Ok(Arc::new(SegmentScanExec::new(self, projection, filter, limit, state.config())?))
     }

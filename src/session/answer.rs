@@ -93,7 +93,7 @@ impl<'a> Answer<'a> {
                 // Not on a worker, all of which may still be busy.
                 let (job, handle) = (self.job.clone(), runtime.clone());
                 futures::executor::block_on(
-                    runtime.spawn_blocking(move || handle.block_on(job.discard_staged())),
+                    runtime.spawn_blocking(move || handle.block_on(job.clean_up())),
                 )
                 .ok();
                 break Err(Error::new(ErrorKind::Interrupted, reason));

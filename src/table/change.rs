@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use deltalake_core::kernel::Transaction;
 
 use super::cleaning::Compacted;
 use super::manifest::{Doomed, Mark, Unused};
 use super::segment::SegmentId;
-use super::{Add, Advance, Definition, Segment};
+use super::{Add, Advance, Definition, Movement, Segment};
+use crate::error::Result;
 use crate::time::{Instant, Interval};
 
 /// Which version of its chunk a new segment belongs to.
@@ -46,6 +48,11 @@ impl NewFile {
         self
     }
 
+    /// Makes it unused from the start, if there is a mark.
+    pub fn marked(self, mark: Option<Mark>) -> Self {
+        Self { mark, ..self }
+    }
+
     pub fn path(&self) -> &str {
         self.add.path.decoded()
     }
@@ -58,15 +65,36 @@ impl NewFile {
 /// Tells whether a segment could hold rows of interest.
 pub type Reach = Arc<dyn Fn(&Segment) -> bool + Send + Sync>;
 
-/// What a statement relied on, beyond the segments that it removes. If another writer has added or
-/// removed such a segment meanwhile, the statement must run again.
+/// What a statement relied on, beyond the segments that it removes, and cannot [`Amend`] its change for.
+/// If another writer has added or removed such a segment meanwhile, the statement must run again.
 #[derive(Clone, Default)]
 pub enum Reads {
-    /// A blind append.
     #[default]
     Nothing,
     Segments(Reach),
     Everything,
+}
+
+impl Reads {
+    pub fn covers(&self, segment: &Segment) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::Segments(was_read) => was_read(segment),
+            Self::Everything => true,
+        }
+    }
+}
+
+/// Brings a change up to date with other writers' commits, so that the work done so far is kept.
+#[async_trait]
+pub trait Amend: Send + Sync {
+    fn is_needed(&self, movement: &Movement) -> bool {
+        !movement.arrived.is_empty()
+    }
+
+    /// `change` is right for `movement.before`. Makes it what the statement would have planned on
+    /// `movement.now`. None of the segments that it removes has departed.
+    async fn amend(&mut self, change: &mut Change, movement: &Movement) -> Result<()>;
 }
 
 /// How many rows a change affects.
@@ -87,6 +115,9 @@ pub struct Change {
     pub metrics: BTreeMap<&'static str, u64>,
     pub rows: RowCounts,
     pub reads: Reads,
+    /// Whether it also relied on which segments are unused, even if it leaves them as they are.
+    pub reads_unused: bool,
+    pub amender: Option<Box<dyn Amend>>,
     /// Set to create the table or alter it.
     pub definition: Option<Arc<Definition>>,
     /// If another writer creates a table of the same shape first, append to that.
@@ -136,6 +167,24 @@ impl Change {
             && self.remove.is_empty()
             && self.add.is_empty()
             && self.new_files.is_empty()
+    }
+
+    /// Whether it only adds, whatever the table holds.
+    pub fn is_blind_append(&self) -> bool {
+        matches!(self.reads, Reads::Nothing) && self.amender.is_none() && self.remove.is_empty()
+    }
+
+    /// Adds the files and rows of another part of the same statement's work.
+    pub fn absorb(&mut self, part: Self) {
+        self.definition = self.definition.take().or(part.definition);
+        self.remove.extend(part.remove);
+        self.add.extend(part.add);
+        self.new_files.extend(part.new_files);
+        self.feed_files.extend(part.feed_files);
+        self.rows.inserted += part.rows.inserted;
+        self.rows.updated += part.rows.updated;
+        self.rows.deleted += part.rows.deleted;
+        self.rows.copied += part.rows.copied;
     }
 
     pub(super) fn touches_manifest(&self) -> bool {

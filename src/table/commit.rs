@@ -1,27 +1,46 @@
 //! The one function that writes the log.
 //!
-//! A commit is a compare-and-swap: it creates the next commit file, or finds it taken. Before each
-//! try it catches up with the table and checks that the [`Change`] still holds. If it does not,
-//! the error is an [`ErrorKind::Conflict`] and the statement runs again from the start.
+//! A commit is a compare-and-swap: it creates the next commit file, or finds it taken. It goes in rounds:
 //!
-//! Data is durable before the commit, and the commit before the answer or any deletion.
+//! 1. Wait, if another writer has claimed its [`Turn`].
+//! 2. Catch up with the log, and look only at what came and went since the last round.
+//! 3. If that upsets what the [`Change`] relied on, fail with a conflict. The statement starts again.
+//! 4. If the change can be [amended](super::Amend) for it, do so and go round again. Each round has
+//!    only the commits of the round before to deal with, so it is shorter.
+//! 5. Create the commit file. If it is taken, go round again.
+//!
+//! A writer that is still going round after a few rounds claims its turn, so that it finishes beside
+//! any rate of appends. Data is durable before the commit, and the commit before the answer or any deletion.
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
 
+use super::conflict;
 use super::draft::Draft;
-use super::segment::FileKey;
-use super::{Change, Reads, Segment, Snapshot, Table, Version};
-use crate::error::{Error, ErrorKind, Result};
-use crate::job::{Job, Receipt};
+use super::{Change, Movement, Snapshot, Table, Version};
+use crate::error::Result;
+use crate::job::{Job, Receipt, Turn};
 use crate::storage::CacheKey;
+
+/// The rounds that a writer goes before it claims its turn. An append's rounds are short, and seldom need that.
+const PATIENCE: u32 = 3;
+const PATIENCE_OF_APPEND: u32 = 10;
 
 pub struct Committed {
     pub version: Version,
+    /// As it was committed, with any amendments.
     pub change: Change,
+    /// The version that the change applies to. `None` if it created the table.
+    pub parent: Option<Arc<Snapshot>>,
+}
+
+impl Committed {
+    /// The outcome of a change that leaves `latest` as it is.
+    pub fn nothing(latest: &Arc<Snapshot>, change: Change) -> Self {
+        Self { version: latest.version, change, parent: Some(latest.clone()) }
+    }
 }
 
 /// Commits `change`, which was planned on `base`; with no base it creates the table.
@@ -31,28 +50,67 @@ pub async fn commit(
     mut change: Change,
     job: &Job,
 ) -> Result<Committed> {
-    let mut current = base.cloned();
-    let turn = queue_of(table).lock_owned().await;
-    for lost_races in 0.. {
-        current = match &current {
-            Some(current) => current.refresh().await?,
+    let is_blind_append = change.is_blind_append();
+ let patience = if is_blind_append { PATIENCE_OF_APPEND } else { PATIENCE };
+    let mut amender = change.amender.take();
+    // The version that the change is right for.
+    let mut seen = base.cloned();
+    let mut last_round = Duration::ZERO;
+    let mut round = 0;
+    loop {
+        if round >= patience {
+            job.turn.claim(&table.folder, last_round).await;
+        }
+        round += 1;
+        let mut place_in_queue = None;
+        if !job.turn.is_claimed(&table.folder) {
+            place_in_queue = Some(queue_of(table).lock_owned().await);
+            Turn::wait_for_others(&table.folder).await;
+        }
+        let started = Instant::now();
+        let latest = match &seen {
+            Some(seen) => seen.refresh().await?,
             None => table.load().await?,
         };
-        revalidate(table, base.map(Arc::as_ref), current.as_deref(), &mut change, job).await?;
+        conflict::check_identity(table, seen.as_deref(), latest.as_deref(), &change, job).await?;
+
+        if let (Some(before), Some(now)) = (&seen, &latest)
+            && before.version != now.version
+        {
+            job.turn.note_rival(&table.folder);
+let movement = Movement::between(before, now);
+            conflict::check_movement(&movement, &change, job).await?;
+            seen = latest.clone();
+            if let Some(amender) = amender.as_mut().filter(|amender| amender.is_needed(&movement)) {
+                drop(place_in_queue);
+                amender.amend(&mut change, &movement).await?;
+                if change.is_empty() {
+                    return Ok(Committed::nothing(now, change));
+                }
+                last_round = started.elapsed();
+                continue;
+            }
+        }
+
         job.begin_commit()?;
-        let draft = Draft::new(table, current.as_deref(), &change).await?;
+        let draft = Draft::new(table, latest.as_deref(), &change, is_blind_append).await?;
         if draft.publish(job).await? {
-            drop(turn);
+            drop(place_in_queue);
+            // An erasure commits more than once, and gives up its turn itself.
+            if change.operation != Change::ERASE {
+                job.turn.release().await;
+            }
+            let version = draft.version;
             if change.operation != Change::DROP_TABLE {
-                job.add_receipt(Receipt::new(&table.quoted, draft.version.0, draft.undo(&change)));
+                job.add_receipt(Receipt::new(&table.quoted, version.0, draft.undo(&change)));
                 draft.checkpoint_if_due(job).await;
             }
-            return Ok(Committed { version: draft.version, change });
+            return Ok(Committed { version, change, parent: latest });
         }
         job.abandon_commit();
-        back_off(lost_races).await;
+        last_round = started.elapsed();
+        back_off(round - 1).await;
     }
-    Err(conflict(table, "kept committing first"))
 }
 
 /// Lets the writers in one process commit one by one, rather than all race for each version. Nothing
@@ -66,84 +124,4 @@ fn queue_of(table: &Table) -> Arc<Mutex<()>> {
 pub async fn back_off(lost_races: u32) {
     let ceiling = 2000u64 << lost_races.min(7);
     tokio::time::sleep(Duration::from_micros(uuid::Uuid::new_v4().as_u64_pair().1 % ceiling)).await;
-}
-
-fn conflict(table: &Table, what: &str) -> Error {
-    Error::new(
-        ErrorKind::Conflict,
-        format!("cannot write to {table}: another writer {what}; run the statement again"),
-    )
-}
-
-/// Checks that what was planned on `base` means the same on `current`.
-async fn revalidate(
-    table: &Table,
-    base: Option<&Snapshot>,
-    current: Option<&Snapshot>,
-    change: &mut Change,
-    job: &Job,
-) -> Result<()> {
-    if let (Some(current), Some(label)) = (current, &change.label)
-        && current.version_of_label(label).await?.is_some()
-    {
-        return Err(conflict(table, &format!("used the label {label}")));
-    }
-    if let (Some(current), Some(advance)) = (current, &change.advance)
-        && current.offsets(&advance.stream).await? != advance.from
-    {
-        return Err(conflict(table, &format!("moved its offsets in the topic {}", advance.stream.topic)));
-    }
-    let (base, current) = match (base, current) {
-        (None, None) => return Ok(()),
-        (Some(base), Some(current)) if base.definition.table_id() == current.definition.table_id() => {
-            (base, current)
-        }
-        (Some(_), _) => return Err(conflict(table, "dropped it")),
-        (None, Some(current)) => {
-            let planned = change.definition.as_ref().filter(|_| change.may_join_creator);
-            if !planned.is_some_and(|planned| current.definition.has_shape_of(planned)) {
-                return Err(conflict(table, "created it first"));
-            }
-            return check_staged_files(current, job).await;
-        }
-    };
-    if base.version == current.version {
-        return Ok(());
-    }
-    if base.definition != current.definition {
-        return Err(conflict(table, "altered it"));
-    }
-    if base.manifest_path != current.manifest_path {
-        if change.touches_manifest() || matches!(change.reads, Reads::Everything) {
-            return Err(conflict(table, "changed its unused segments"));
-        }
-        check_staged_files(current, job).await?;
-    }
-    let by_key = |snapshot: &Snapshot| -> HashMap<FileKey, Arc<Segment>> {
-        snapshot.segments.iter().map(|segment| (segment.key(), segment.clone())).collect()
-    };
-    let before = by_key(base);
-    let now = by_key(current);
-    let mut moved = (before.iter().filter(|(key, _)| !now.contains_key(key)))
-        .chain(now.iter().filter(|(key, _)| !before.contains_key(key)));
-    let read_moved = match &change.reads {
-        Reads::Nothing => false,
-        Reads::Segments(was_read) => moved.any(|(_, segment)| was_read(segment)),
-        Reads::Everything => moved.next().is_some(),
-    };
-    if read_moved
-        || change.remove.iter().any(|segment| !now.contains_key(&segment.key()))
-        || change.add.iter().any(|segment| now.contains_key(&segment.key()))
-    {
-        return Err(conflict(table, &format!("changed the same rows by version {}", current.version)));
-    }
-    Ok(())
-}
-
-/// A `VACUUM` may have taken this writer's files for orphans.
-async fn check_staged_files(current: &Snapshot, job: &Job) -> Result<()> {
-    if current.manifest_path.is_none() || current.missing_paths(job.staged_paths()).await?.is_empty() {
-        return Ok(());
-    }
-    Err(conflict(&current.table, "vacuumed the files of this write"))
 }

@@ -35,6 +35,7 @@ impl Definition {
     pub const ORDER: &str = "compaction.order";
     /// Set on a table that a stream created before any record had shown it the columns.
     pub const AWAITS_COLUMNS: &str = "lakesh.awaits.columns";
+    pub const LOG_RETENTION: &str = "lakesh.logRetentionDuration";
     pub const INDEX_COLUMNS: &str = "lakesh.index.columns";
 
     /// The definition of a new table.

@@ -10,7 +10,7 @@ use super::manifest::{self, KEPT_UNTIL, Manifest};
 use super::numbering::Numbering;
 use super::segment::FileKey;
 use super::transactions::label_action;
-use super::{Change, Definition, NewFile, Reads, Segment, Snapshot, Table, Unused, Version, protocol};
+use super::{Change, Definition, NewFile, Segment, Snapshot, Table, Unused, Version, protocol};
 use crate::error::{Error, ErrorKind, Result, bail, damaged};
 use crate::job::{Job, Undo};
 use crate::time::Instant;
@@ -30,7 +30,7 @@ pub struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    pub async fn new(table: &'a Table, current: Option<&'a Snapshot>, change: &Change) -> Result<Self> {
+    pub async fn new(table: &'a Table, current: Option<&'a Snapshot>, change: &Change, is_blind_append: bool) -> Result<Self> {
         let existing = current.map(|current| &current.definition);
         let joins_creator = |planned: &&Arc<Definition>| {
             existing.is_some_and(|existing| existing.table_id() != planned.table_id())
@@ -48,7 +48,14 @@ impl<'a> Draft<'a> {
                 );
             }
         }
-        let now = commit_time(table, current).await?;
+        let clock = table.clock.now();
+        // Recorded times rise with versions, so that one commit tells its time without those before it.
+        let previous = match current {
+            Some(current) => current.recorded_time().await?,
+            None => None,
+        };
+        let recorded = previous.map_or(clock, |previous| clock.max(previous.plus_micros(1000)));
+        let now = if definition.is_on("delta.enableInCommitTimestamps") { recorded } else { clock };
         let no_manifest = Manifest::default();
         let old = match current {
             Some(current) => current.manifest().await?,
@@ -91,7 +98,7 @@ impl<'a> Draft<'a> {
         }
 
         let mut actions = vec![Action {
-            commit_info: Some(commit_info(change, current, &definition, now)),
+            commit_info: Some(commit_info(change, is_blind_append, current, &definition, recorded)),
             ..Action::default()
         }];
         if existing.is_none_or(|existing| existing.protocol != definition.protocol) {
@@ -209,13 +216,23 @@ impl<'a> Draft<'a> {
             self.definition.property("delta.checkpointInterval").and_then(|text| text.parse().ok());
         if self.version != Version::FIRST
             && self.version.0.is_multiple_of(interval.unwrap_or(DEFAULT_CHECKPOINT_INTERVAL))
-            && let Err(cause) = kernel::write_checkpoint(&self.table.folder, self.version).await
+            && let Err(cause) = self.checkpoint().await
         {
             job.warn(format!(
                 "version {} of {} is committed, but its checkpoint failed: {cause}",
                 self.version, self.table
             ));
         }
+    }
+
+    async fn checkpoint(&self) -> Result<()> {
+        let folder = &self.table.folder;
+        let written = kernel::write_checkpoint(folder, self.version).await;
+        // An `ERASE` may have cut the log meanwhile, and this checkpoint would keep what that removed.
+        if folder.head(&self.version.commit_path()).await?.is_none() {
+            return folder.delete(&self.version.checkpoint_path()).await.map(drop);
+        }
+        written
     }
 }
 
@@ -230,21 +247,8 @@ fn used_after<'a>(
     before.filter(|path| !removed.contains(path)).chain(added.iter().map(|segment| segment.path())).collect()
 }
 
-/// Now, or later if the table promises that its commit times rise.
-async fn commit_time(table: &Table, current: Option<&Snapshot>) -> Result<Instant> {
-    let now = table.clock.now();
-    let Some(current) = current.filter(|current| current.definition.is_on("delta.enableInCommitTimestamps"))
-    else {
-        return Ok(now);
-    };
-    let previous = log::read_commit(table, current.version).await?.unwrap_or_default();
-    let millis =
-        previous.iter().find_map(|action| action.commit_info.as_ref()?["inCommitTimestamp"].as_i64());
-    Ok(millis.map_or(now, |millis| now.max(Instant::from_millis(millis + 1))))
-}
-
 fn commit_info(
-    change: &Change,
+    change: &Change, is_blind_append: bool,
     current: Option<&Snapshot>,
     definition: &Definition,
     now: Instant,
@@ -256,7 +260,7 @@ fn commit_info(
         "operation": change.operation,
         "operationParameters": change.parameters,
         "operationMetrics": metrics,
-        "isBlindAppend": matches!(change.reads, Reads::Nothing) && change.remove.is_empty(),
+        "isBlindAppend": is_blind_append,
         "engineInfo": concat!("lakesh/", env!("CARGO_PKG_VERSION")),
         "txnId": uuid::Uuid::new_v4().to_string(),
     });

@@ -4,8 +4,10 @@
 //! describes what it did as a [`Change`], and hands that to [`commit`], the only writer of the log.
 
 mod change;
+mod checksum;
 pub mod cleaning;
 mod commit;
+mod conflict;
 mod definition;
 mod draft;
 pub mod dropping;
@@ -14,6 +16,7 @@ mod layout;
 pub mod lifecycle;
 mod log;
 pub mod manifest;
+mod movement;
 mod numbering;
 pub mod overwrite;
 mod protocol;
@@ -27,15 +30,16 @@ mod transactions;
 pub mod upkeep;
 mod write;
 
-pub use change::{Change, Lineage, NewFile, Reach, Reads, RowCounts};
+pub use change::{Amend, Change, Lineage, NewFile, Reach, Reads, RowCounts};
 pub use commit::{Committed, back_off, commit};
 pub use definition::{Definition, Properties};
 pub use layout::{Chunker, Grain, Layout};
 pub use log::{Add, History, LogPath, Version};
 pub use manifest::{Reason, Unused};
+pub use movement::Movement;
 pub use read::{Columns, STRIPE_ROWS, SegmentReader, Stripe, cast_exactly};
 pub use rows::{RowId, RowSet, remove_rows};
-pub use segment::Segment;
+pub use segment::{Segment, all_paths};
 pub use snapshot::Snapshot;
 pub use stats::Bounds;
 pub use transactions::{Advance, Offset, Offsets, Stream, TopicIdentity};

@@ -9,12 +9,13 @@ use std::sync::Arc;
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::TimestampMicrosecondType;
+use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 
-use super::lifecycle::{hide, mark_now};
+use super::lifecycle::hide;
 use super::manifest::Mark;
 use super::read::cast_exactly;
-use super::{Change, Lineage, Reads, Reason, Segment, Snapshot, Unused};
+use super::{Amend, Change, Lineage, Movement, Reason, Segment, Snapshot, Unused};
 use crate::error::Result;
 use crate::job::Job;
 use crate::time::{Instant, IntervalSet, timestamp_type};
@@ -51,24 +52,45 @@ pub async fn clear(base: &Snapshot, range: Option<&TimeRange>, change: &mut Chan
             (mark.reason, is_changed) = (Reason::Replaced, true);
         }
     }
-    let mut replaced = Vec::new();
-    for segment in &base.segments {
-        if let Some(rows) = cut_out(base, segment, None, range, change, job).await? {
-            replaced.push(segment.clone());
-            change.rows.deleted += rows;
-        }
-    }
-    if is_changed || !replaced.is_empty() {
-        hide(base, &replaced, mark_now(base, Reason::Replaced), &mut unused, change, job).await?;
-        change.unused = Some(unused);
-    }
-    change.reads = match (range.cloned(), &change.reads) {
-        (Some(range), Reads::Nothing) => {
-            Reads::Segments(Arc::new(move |segment| range.times.overlaps(segment.id.interval)))
-        }
-        _ => Reads::Everything,
-    };
+    change.unused = is_changed.then_some(unused);
+    let clearing = Clearing { range: range.cloned(), job: job.clone() };
+    clearing.replace(base, &base.segments, change).await?;
+    change.reads_unused = true;
+    change.amender = Some(Box::new(clearing));
     Ok(())
+}
+
+struct Clearing {
+    range: Option<TimeRange>,
+    job: Job,
+}
+
+impl Clearing {
+    /// Clears the range in some of the used segments of `base`.
+    async fn replace(&self, base: &Snapshot, segments: &[Arc<Segment>], change: &mut Change) -> Result<()> {
+        let mut replaced = Vec::new();
+        for segment in segments {
+            if let Some(rows) = cut_out(base, segment, None, self.range.as_ref(), change, &self.job).await? {
+                replaced.push(segment.clone());
+                change.rows.deleted += rows;
+            }
+        }
+        hide(base, &replaced, Reason::Replaced, change, &self.job).await
+    }
+}
+
+#[async_trait]
+impl Amend for Clearing {
+    fn is_needed(&self, movement: &Movement) -> bool {
+        let is_in_range = |segment: &Arc<Segment>| {
+            self.range.as_ref().is_none_or(|range| range.times.overlaps(segment.id.interval))
+        };
+        movement.arrived.iter().any(is_in_range)
+    }
+
+    async fn amend(&mut self, change: &mut Change, movement: &Movement) -> Result<()> {
+        self.replace(&movement.now, &movement.arrived, change).await
+    }
 }
 
 /// How many of a segment's rows lie in the range, or `None` if the range leaves it alone. Any other

@@ -10,7 +10,7 @@ use arrow::array::RecordBatch;
 use delta_kernel::actions::deletion_vector_writer::{KernelDeletionVector, StreamingDeletionVectorWriter};
 use deltalake_core::kernel::{DeletionVectorDescriptor, StorageType};
 use futures::TryStreamExt;
-use roaring::RoaringBitmap;
+use roaring::{RoaringBitmap, RoaringTreemap};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::{Change, Definition, Segment, SegmentReader, SegmentWriter, Snapshot};
@@ -57,14 +57,22 @@ impl RowSet {
     }
 }
 
+/// From a set of [`RowId`]s.
+impl From<RoaringTreemap> for RowSet {
+    fn from(ids: RoaringTreemap) -> Self {
+        Self(ids.bitmaps().map(|(segment, positions)| (segment as usize, positions.clone())).collect())
+    }
+}
+
 impl Snapshot {
-    /// The rows of a segment that queries see, less those at `removed`.
+    /// The rows of a segment that queries see, less those at `removed`, for copying to a new file.
     pub async fn rows_without(
         &self,
         segment: &Arc<Segment>,
         definition: &Definition,
         removed: &RoaringBitmap,
     ) -> Result<impl futures::Stream<Item = Result<RecordBatch>> + Send + Unpin + use<>> {
+        self.table.verify(segment).await?;
         let skipped = self.table.deleted_rows(segment).await?.as_ref() | removed;
         Ok(SegmentReader::open(&self.table, &definition.columns, segment)
             .await?
@@ -73,11 +81,12 @@ impl Snapshot {
 }
 
 /// Adds to `change` the removal of rows from `base`'s used segments. The other rows of a rewritten
-/// segment go to `writer`, which follows `definition`.
+/// segment go to `writer`, which follows `definition`. `updated` are those of `rows` whose values live on.
 pub async fn remove_rows(
     base: &Snapshot,
     definition: &Definition,
     rows: &RowSet,
+    updated: &RowSet,
     writer: &mut SegmentWriter,
     change: &mut Change,
     job: &Job,
@@ -90,18 +99,20 @@ pub async fn remove_rows(
         let segment = &base.segments[*number];
         change.remove.push(segment.clone());
         let hidden = base.table.deleted_rows(segment).await?.as_ref() | removed;
-        match segment.physical_rows() {
-            Some(all) if hidden.len() == all => {}
-            Some(all) if allows_vectors && hidden.len() * 100 <= all * MAX_HIDDEN_PERCENT => {
-                vectors.push((segment, hidden))
+        let is_emptied = segment.physical_rows() == Some(hidden.len());
+        let takes_vector = allows_vectors
+            && segment.physical_rows().is_some_and(|all| hidden.len() * 100 <= all * MAX_HIDDEN_PERCENT);
+        if !is_emptied && !takes_vector {
+            let mut kept = base.rows_without(segment, definition, removed).await?;
+            while let Some(batch) = kept.try_next().await? {
+                change.rows.copied += batch.num_rows() as u64;
+                writer.push(&batch).await?;
             }
-            _ => {
-                let mut kept = base.rows_without(segment, definition, removed).await?;
-                while let Some(batch) = kept.try_next().await? {
-                    change.rows.copied += batch.num_rows() as u64;
-                    writer.push(&batch).await?;
-                }
-            }
+        } else if updated.0.contains_key(number) {
+            base.table.verify(segment).await?;
+        }
+        if takes_vector && !is_emptied {
+            vectors.push((segment, hidden));
         }
         job.progress.rows.advance(segment.rows().unwrap_or(0));
     }

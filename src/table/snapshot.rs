@@ -13,6 +13,7 @@ use super::transactions::Transactions;
 use super::{Definition, History, Reads, Segment, Table, Version, dropping};
 use crate::error::{Context, Result, bail, damaged};
 use crate::storage::FileInfo;
+use crate::time::Instant;
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
@@ -26,6 +27,7 @@ pub struct Snapshot {
     pub(super) transactions: Arc<OnceCell<Transactions>>,
     /// The commit file as it was when read. If it differs later, the table was dropped or replaced.
     pub(super) commit_file: Option<FileInfo>,
+    recorded_time: OnceCell<Option<Instant>>,
 }
 
 impl Table {
@@ -57,8 +59,12 @@ impl Table {
     }
 
     /// One version, whether or not its files are still there.
-    pub(super) async fn at(&self, version: Version) -> Result<Option<Arc<Snapshot>>> {
-        self.replay(Some(version)).await
+    pub async fn at(&self, version: Version) -> Result<Option<Arc<Snapshot>>> {
+        match self.replay(Some(version)).await {
+            // The checkpoint that it chose may just have been thinned out.
+            Err(_) => self.replay(Some(version)).await,
+            replayed => replayed,
+        }
     }
 
     async fn replay(&self, version: Option<Version>) -> Result<Option<Arc<Snapshot>>> {
@@ -75,7 +81,7 @@ impl Table {
             segments,
             manifest_path,
             manifest: Arc::default(),
-            transactions: Arc::default(),
+            transactions: Arc::default(), recorded_time: OnceCell::new(),
             commit_file: self.folder.head(&replayed.version.commit_path()).await?,
         })))
     }
@@ -112,6 +118,15 @@ impl Snapshot {
         }
     }
 
+    /// The time that this version's commit gives for itself.
+    pub(super) async fn recorded_time(&self) -> Result<Option<Instant>> {
+        let read = || async {
+            let actions = log::read_commit(&self.table, self.version).await?;
+            Ok(actions.and_then(|actions| log::recorded_time(&actions)))
+        };
+        self.recorded_time.get_or_try_init(read).await.copied()
+    }
+
     /// Whether the log still has the very commit that this version was read from.
     pub(super) async fn is_in_log(&self) -> Result<bool> {
         Ok(self.table.folder.head(&self.version.commit_path()).await? == self.commit_file)
@@ -121,6 +136,7 @@ impl Snapshot {
     /// must vet a new protocol, and untagged segments depend on the layout.
     fn after(&self, commits: Vec<Vec<Action>>) -> Result<Option<Self>> {
         let mut next = self.clone();
+        next.recorded_time = OnceCell::from(commits.last().and_then(|last| log::recorded_time(last)));
         let mut changed: HashMap<FileKey, Option<Segment>> = HashMap::new();
         let newer: Vec<_> = commits.iter().flatten().filter_map(|action| action.txn.clone()).collect();
         if !newer.is_empty() {
@@ -176,6 +192,11 @@ impl Snapshot {
     /// The same segments, read as if the table had another definition.
     pub fn with_definition(&self, definition: Arc<Definition>) -> Self {
         Self { definition, ..self.clone() }
+    }
+
+    /// The same version, as if it had only these used segments.
+    pub fn with_segments(&self, segments: Vec<Arc<Segment>>) -> Arc<Self> {
+        Arc::new(Self { segments, ..self.clone() })
     }
 
     /// The used segments that another version lacks.

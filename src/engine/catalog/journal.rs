@@ -1,91 +1,173 @@
-//! The records of tasks and loads, one small file each under the lake's `_lakesh/`.
+//! Keeps the records of tasks and loads, one small file each under the lake's `_lakesh/`.
 //!
-//! They are not in a table's log because a failed one commits nothing, and may have no table.
+//! They are not in a table's log because a failed one commits nothing, and may have no table. Each
+//! table has a folder of its own, `loads/<hash of its name>.<its id>/`, so that its records are found
+//! without reading any others. Format 1 put them straight into `loads/`; those are read for every table.
 
 use futures::{StreamExt, TryStreamExt};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use super::lookup::Catalog;
 use super::names::OWN_FOLDER;
-use crate::error::{Context, Error, Result};
-use crate::ingest::Reject;
-use crate::table::{Table, Version};
-use crate::time::Instant;
+use super::record::{LoadRecord, Record, RecordId, TaskRecord};
+use crate::error::{Error, Result};
+use crate::job::Job;
+use crate::storage::Folder;
+use crate::table::Table;
 
 const ERASED: &str = "(removed by ERASE)";
 
-#[derive(Clone, Copy, Debug)]
-pub struct RecordId(uuid::Uuid);
+/// The table that a record is filed under.
+pub struct Owner {
+    name: String,
+    /// `None` if there is no such table, as when its first load failed.
+    id: Option<String>,
+}
 
-impl RecordId {
-    pub fn parse(text: &str) -> Option<Self> {
-        text.parse().ok().map(Self)
+impl Owner {
+    pub fn named(name: &str) -> Self {
+        Self { name: name.to_owned(), id: None }
+    }
+
+    fn folder_name(&self) -> String {
+        let hash = hash_of(&self.name);
+        self.id.as_ref().map_or(hash.clone(), |id| format!("{hash}.{id}"))
     }
 }
 
-impl std::fmt::Display for RecordId {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.fmt(f)
+fn hash_of(name: &str) -> String {
+    format!("{:08x}", crc32fast::hash(name.to_lowercase().as_bytes()))
+}
+
+/// Another tool may have put anything in a table's id.
+fn as_file_name(table_id: &str) -> String {
+    table_id.parse::<uuid::Uuid>().map_or_else(|_| hash_of(table_id), |id| id.to_string())
+}
+
+pub struct DamagedRecord {
+    pub path: String,
+    pub problem: String,
+}
+
+/// The file of a record.
+struct Stored<R> {
+    folder: Folder,
+    path: String,
+    /// Whether it is filed under the id of the table that was asked about.
+    has_same_id: bool,
+    record: Result<R, DamagedRecord>,
+}
+
+impl Catalog {
+    pub async fn owner(&self, table: &Table) -> Owner {
+        let latest = self.latest(table).await.ok().flatten();
+        let id = latest.map(|latest| as_file_name(latest.definition.table_id()));
+        Owner { name: table.folder.name().to_owned(), id }
     }
-}
 
-pub trait Record: Serialize + DeserializeOwned {
-    const FOLDER: &str;
-}
+    pub async fn record<R: Record>(&self, owner: &Owner, record: &R) -> Result<RecordId> {
+        let id = RecordId::random();
+        let path = format!("{}/{id}.json", owner.folder_name());
+        self.folder_of::<R>()?.put(&path, serde_json::to_vec(record)?).await.map(|()| id)
+    }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct TaskRecord {
-    pub id: String,
-    pub kind: String,
-    pub table: String,
-    pub created: Instant,
-    pub duration_ms: i64,
-    pub error: Option<String>,
-}
-
-impl Record for TaskRecord {
-    const FOLDER: &str = "tasks";
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct LoadRecord {
-    pub table: String,
-    pub label: String,
-    pub source: String,
-    pub created: Instant,
-    pub duration_ms: i64,
-    /// `None` if nothing was committed.
-    pub version: Option<Version>,
-    pub loaded: u64,
-    pub filtered: u64,
-    pub unselected: u64,
-    pub bytes: u64,
-    pub error: Option<String>,
-    pub rejects: Vec<Reject>,
-}
-
-impl LoadRecord {
-    pub fn new(table: String, label: String, source: String, created: Instant) -> Self {
-        Self {
-            table,
-            label,
-            source,
-            created,
-            duration_ms: 0,
-            version: None,
-            loaded: 0,
-            filtered: 0,
-            unselected: 0,
-            bytes: 0,
-            error: None,
-            rejects: Vec::new(),
+    pub async fn load_record(&self, id: RecordId) -> Result<Option<LoadRecord>> {
+        let folder = self.folder_of::<LoadRecord>()?;
+        let (owners, _) = folder.children().await?;
+        let paths = owners.iter().map(|owner| format!("{owner}/{id}.json")).chain([format!("{id}.json")]);
+        for path in paths.collect::<Vec<_>>() {
+            if let Some(bytes) = folder.get(&path).await? {
+                return Ok(Some(serde_json::from_slice(&bytes)?));
+            }
         }
+        Ok(None)
     }
-}
 
-impl Record for LoadRecord {
-    const FOLDER: &str = "loads";
+    /// The latest run of a task.
+    pub async fn task(&self, id: &str) -> Result<Option<TaskRecord>> {
+        let runs = self.read_all::<TaskRecord>().await?.into_iter().filter_map(|stored| stored.record.ok());
+        Ok(runs.filter(|run| run.id == id).max_by_key(|run| run.created))
+    }
+
+    /// Every record of one kind. A damaged one is left out, with a warning.
+    pub async fn records<R: Record>(&self, job: &Job) -> Result<Vec<R>> {
+        let mut records = Vec::new();
+        for stored in self.read_all().await? {
+            match stored.record {
+                Ok(record) => records.push(record),
+                Err(DamagedRecord { path, .. }) => {
+                    job.warn(format!("the record {path} is damaged, and is left out; delete it"))
+                }
+            }
+        }
+        Ok(records)
+    }
+
+    pub async fn damaged_records_of(&self, table: &Table) -> Result<Vec<DamagedRecord>> {
+        let owner = self.owner(table).await;
+        let loads = self.read_own::<LoadRecord>(table, &owner).await?;
+        let tasks = self.read_own::<TaskRecord>(table, &owner).await?;
+        let of_loads = loads.into_iter().filter_map(|stored| stored.record.err());
+        Ok(of_loads.chain(tasks.into_iter().filter_map(|stored| stored.record.err())).collect())
+    }
+
+    /// Deletes the records of a dropped table's loads, and the rows that its tasks rejected. `owner`
+    /// is from before the drop.
+    pub async fn forget_table(&self, table: &Table, owner: &Owner) -> Result<()> {
+        for stored in self.read_own::<LoadRecord>(table, owner).await? {
+            if stored.has_same_id || stored.record.is_ok_and(|load| load.table == *table.name) {
+                stored.folder.delete(&stored.path).await?;
+            }
+        }
+        for stored in self.read_own::<TaskRecord>(table, owner).await? {
+            if let Ok(task) = stored.record
+                && !task.rejects.is_empty()
+                && (stored.has_same_id || task.table == *table.name)
+            {
+                let task = TaskRecord { rejects: Vec::new(), ..task };
+                stored.folder.put(&stored.path, serde_json::to_vec(&task)?).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes from a table's records the texts that could quote its rows: all of them, or only
+    /// those that hold one of `mentioning`.
+    pub async fn forget_rows(&self, table: &Table, mentioning: Option<&[String]>, job: &Job) -> Result<()> {
+        let is_suspect = |text: &str| {
+            mentioning.is_none_or(|words| {
+                words.iter().any(|word| text.to_lowercase().contains(&word.to_lowercase()))
+            })
+        };
+        let owner = self.owner(table).await;
+        scrub(self.read_own::<LoadRecord>(table, &owner).await?, is_suspect, job).await?;
+        scrub(self.read_own::<TaskRecord>(table, &owner).await?, is_suspect, job).await
+    }
+
+    fn folder_of<R: Record>(&self) -> Result<Folder> {
+        self.lake.child(OWN_FOLDER)?.child(R::FOLDER)
+    }
+
+    async fn read_all<R: Record>(&self) -> Result<Vec<Stored<R>>> {
+        let folder = self.folder_of::<R>()?;
+        let paths = folder.list("").await?.into_iter().map(|file| (file.path, false)).collect();
+        read(&folder, paths, |_| true).await
+    }
+
+    /// The records that may be about `table`: those under its id, and those that give its name.
+    async fn read_own<R: Record>(&self, table: &Table, owner: &Owner) -> Result<Vec<Stored<R>>> {
+        let folder = self.folder_of::<R>()?;
+        let (owners, of_format_1) = folder.children().await?;
+        let mut paths: Vec<(String, bool)> = of_format_1.into_iter().map(|path| (path, false)).collect();
+        let own_hashes = [hash_of(&owner.name), hash_of(&table.name)];
+        for name in owners {
+            let (hash, id) = name.split_once('.').unwrap_or((&name, ""));
+            let has_same_id = owner.id.as_deref() == Some(id);
+            if has_same_id || own_hashes.iter().any(|own| own == hash) {
+                paths.extend(folder.list(&name).await?.into_iter().map(|file| (file.path, has_same_id)));
+            }
+        }
+        read(&folder, paths, |recorded| may_concern(recorded, table)).await
+    }
 }
 
 /// Whether a record may be about `table`. One that is named by its path goes by its folder's name.
@@ -95,84 +177,56 @@ fn may_concern(recorded: &str, table: &Table) -> bool {
         || recorded.ends_with(&format!(".{}", table.name))
 }
 
-impl Catalog {
-    /// Deletes the records of a dropped table's loads.
-    pub async fn forget_loads(&self, table: &Table) -> Result<()> {
-        for (path, _) in
-            self.records::<LoadRecord>().await?.iter().filter(|(_, load)| load.table == *table.name)
-        {
-            self.lake.child(OWN_FOLDER)?.delete(path).await?;
+/// Reads the files that are known to have the same id, and of the others those whose table `is_wanted`.
+async fn read<R: Record>(
+    folder: &Folder,
+    mut paths: Vec<(String, bool)>,
+    is_wanted: impl Fn(&str) -> bool + Sync,
+) -> Result<Vec<Stored<R>>> {
+    paths.retain(|(path, _)| path.ends_with(".json"));
+    let is_wanted = &is_wanted;
+    let reads = futures::stream::iter(paths).map(|(path, has_same_id)| async move {
+        let Some(bytes) = folder.get(&path).await? else { return Ok::<_, Error>(None) };
+        let record = serde_json::from_slice::<R>(&bytes);
+        let table = record.as_ref().map_or_else(|_| table_in_damaged(&bytes), |it| Some(it.table().to_owned()));
+        if !has_same_id && table.is_some_and(|table| !is_wanted(&table)) {
+            return Ok(None);
         }
-        Ok(())
-    }
-
-    pub async fn record<R: Record>(&self, record: &R) -> Result<RecordId> {
-        let id = RecordId(uuid::Uuid::new_v4());
-        self.lake
-            .child(OWN_FOLDER)?
-            .put(&format!("{}/{id}.json", R::FOLDER), serde_json::to_vec(record)?)
-            .await
-            .map(|()| id)
-    }
-
-    pub async fn load_record(&self, id: RecordId) -> Result<Option<LoadRecord>> {
-        let bytes = self.lake.child(OWN_FOLDER)?.get(&format!("{}/{id}.json", LoadRecord::FOLDER)).await?;
-        Ok(bytes.map(|bytes| serde_json::from_slice(&bytes)).transpose()?)
-    }
-
-    /// The latest run of a task.
-    pub async fn task(&self, id: &str) -> Result<Option<TaskRecord>> {
-        let runs = self.records::<TaskRecord>().await?.into_iter().map(|(_, run)| run);
-        Ok(runs.filter(|run| run.id == id).max_by_key(|run| run.created))
-    }
-
-    /// Removes from a table's records the texts that could quote its rows: all of them, or only
-    /// those that hold one of `mentioning`.
-    pub async fn forget_rows(&self, table: &Table, mentioning: Option<&[String]>) -> Result<()> {
-        let is_suspect = |text: &str| {
-            mentioning.is_none_or(|words| {
-                words.iter().any(|word| text.to_lowercase().contains(&word.to_lowercase()))
-            })
-        };
-        for (path, mut load) in self
-            .records::<LoadRecord>()
-            .await?
-            .into_iter()
-            .filter(|(_, load)| may_concern(&load.table, table))
-        {
-            let before = (load.rejects.len(), load.error.clone());
-            load.rejects.retain(|reject| !is_suspect(&reject.text) && !is_suspect(&reject.reason));
-            load.error = load.error.map(|error| if is_suspect(&error) { ERASED.into() } else { error });
-            if before != (load.rejects.len(), load.error.clone()) {
-                self.lake.child(OWN_FOLDER)?.put(&path, serde_json::to_vec(&load)?).await?;
-            }
-        }
-        for (path, mut task) in self.records::<TaskRecord>().await? {
-            if may_concern(&task.table, table)
-                && task.error.as_deref().is_some_and(|error| error != ERASED && is_suspect(error))
-            {
-                task.error = Some(ERASED.into());
-                self.lake.child(OWN_FOLDER)?.put(&path, serde_json::to_vec(&task)?).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Every record of one kind, with its path.
-    pub async fn records<R: Record>(&self) -> Result<Vec<(String, R)>> {
-        let folder = &self.lake.child(OWN_FOLDER)?;
-        let paths = folder
-            .list(R::FOLDER)
-            .await?
-            .into_iter()
-            .map(|file| file.path)
-            .filter(|path| path.ends_with(".json"));
-        let reads = futures::stream::iter(paths.collect::<Vec<_>>()).map(|path| async move {
-            let Some(bytes) = folder.get(&path).await? else { return Ok::<_, Error>(None) };
-            let record = serde_json::from_slice(&bytes)
-                .context(|| format!("the record {folder}/{path} is damaged; delete it"))?;
-            Ok(Some((path, record)))
+        let record = record.map_err(|cause| DamagedRecord {
+            path: format!("{folder}/{path}"),
+            problem: format!("it is {}", if cause.is_eof() { "cut short" } else { "malformed" }),
         });
-        Ok(reads.buffered(16).try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+        Ok(Some(Stored { folder: folder.clone(), path, has_same_id, record }))
+    });
+    Ok(reads.buffered(16).try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+}
+
+/// A record names its table near its start, which a cut leaves whole.
+fn table_in_damaged(bytes: &[u8]) -> Option<String> {
+    const KEY: &[u8] = br#""table":"#;
+    let value = &bytes[memchr::memmem::find(bytes, KEY)? + KEY.len()..];
+    serde_json::Deserializer::from_slice(value).into_iter().next()?.ok()
+}
+
+/// A damaged record cannot be searched, so it is deleted.
+async fn scrub<R: Record>(records: Vec<Stored<R>>, is_suspect: impl Fn(&str) -> bool, job: &Job) -> Result<()> {
+    for Stored { folder, path, record, .. } in records {
+        let Ok(mut record) = record else {
+            folder.delete(&path).await?;
+            job.warn(format!("the record {folder}/{path} was damaged and could hold rows, so it is deleted"));
+            continue;
+        };
+        let (error, rejects) = record.quotations();
+        let count = rejects.len();
+        rejects.retain(|reject| !is_suspect(&reject.text) && !is_suspect(&reject.reason));
+        let quotes_rows = error.as_deref().is_some_and(|error| error != ERASED && is_suspect(error));
+        if quotes_rows {
+            *error = Some(ERASED.into());
+        }
+        if quotes_rows || rejects.len() < count {
+            let bytes = serde_json::to_vec(&record)?;
+            folder.put(&path, bytes).await?;
+        }
     }
+    Ok(())
 }

@@ -7,9 +7,11 @@ mod entry;
 mod journal;
 mod lookup;
 mod names;
+mod record;
 mod schemas;
 pub mod system;
 
 pub use entry::{Entry, ResolvedName};
-pub use journal::{LoadRecord, RecordId, TaskRecord};
+pub use journal::{DamagedRecord, Owner};
+pub use record::{LoadRecord, RecordId, TaskRecord};
 pub use lookup::{Catalog, Object};

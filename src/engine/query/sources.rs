@@ -112,8 +112,7 @@ impl Context {
                 }
             },
         };
-        self.note_queried(&snapshot);
-        Ok(Input::Table(Arc::new(self.scan(&snapshot))))
+        Ok(Input::Table(Arc::new(self.scan_for_query(&snapshot))))
     }
 
     /// The columns of a view whose query is `text`, or why that is wrong.

@@ -103,6 +103,12 @@ impl PartitionStream for Spool {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        self.read()
+    }
+}
+
+impl Spool {
+    pub fn read(&self) -> SendableRecordBatchStream {
         let (overflow, failure) = match self
             .overflow
             .as_ref()

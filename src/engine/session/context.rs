@@ -1,6 +1,6 @@
 //! One try at one statement.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
@@ -13,8 +13,8 @@ use super::engine::Engine;
 use super::settings::Switches;
 use crate::engine::catalog::{Catalog, Object, ResolvedName};
 use crate::error::{Result, bail, invalid, some_of};
-use crate::job::Job;
-use crate::scan::SegmentTable;
+use crate::job::{Job, Turn};
+use crate::scan::{ReadLog, SegmentTable};
 use crate::sql::TableRef;
 use crate::table::{Reads, Snapshot, Table, dropping};
 
@@ -26,8 +26,8 @@ pub struct Context {
     pub state: SessionState,
     /// The version of each table that this statement sees, however often it names the table.
     pinned: Arc<Mutex<HashMap<Url, Arc<Snapshot>>>>,
-    /// The tables whose latest version its queries read.
-    queried: Arc<Mutex<HashSet<Url>>>,
+    /// What its queries read of the latest version of each table. `None` is anything, unused segments too.
+    queried: Arc<Mutex<HashMap<Url, Option<ReadLog>>>>,
     pub views_opened: Arc<AtomicUsize>,
 }
 
@@ -90,14 +90,26 @@ impl Context {
         false
     }
 
-    /// Notes that what the statement writes may depend on this table's rows.
+    /// Notes that what the statement writes may depend on any of this table's segments.
     pub fn note_queried(&self, snapshot: &Snapshot) {
-        self.queried.lock().insert(snapshot.table.folder.url().clone());
+        self.queried.lock().insert(snapshot.table.folder.url().clone(), None);
+    }
+
+    /// The latest version of a table, for a query whose rows the statement may write.
+    pub fn scan_for_query(&self, latest: &Snapshot) -> SegmentTable {
+        let url = latest.table.folder.url().clone();
+        let fresh = self.engine.cluster.is_none().then(ReadLog::default);
+        let log = self.queried.lock().entry(url).or_insert(fresh).clone();
+        self.scan(latest).logged_in(log.unwrap_or_default())
     }
 
     /// What a write to `table` has relied on through its queries.
     pub fn reads_of(&self, table: &Table) -> Reads {
-        if self.queried.lock().contains(table.folder.url()) { Reads::Everything } else { Reads::Nothing }
+        match self.queried.lock().get(table.folder.url()) {
+            None => Reads::Nothing,
+            Some(Some(log)) => Reads::Segments(log.reach()),
+            Some(None) => Reads::Everything,
+        }
     }
 
     pub fn scan(&self, snapshot: &Snapshot) -> SegmentTable {
@@ -160,7 +172,7 @@ impl Target {
         }
         let is_ours = |path: &str| {
             let name = path.rsplit('/').next().unwrap_or(path);
-            ["_delta_log/", "_lakesh/index/", "_lakesh/manifests/", "_change_data/"]
+            ["_delta_log/", "_lakesh/index/", "_lakesh/manifests/", "_change_data/", Turn::PATH]
                 .iter()
                 .any(|folder| path.starts_with(folder))
                 || name

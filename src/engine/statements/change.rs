@@ -19,6 +19,6 @@ pub async fn merge(context: &Context, statement: Merge) -> Result<Output> {
     let called = qualifier_of(&source).unwrap_or_else(|| Qualifier::alias("source"));
     let source = MergeSource::new(context, called, context.query(build::select_all(source)).await?).await?;
     let evolves = evolves || context.switches.auto_merge;
-    let change = rows::merge(context, &subject, &source, on, clauses, evolves).await?;
+    let change = rows::merge(context, &subject, source, on, clauses, evolves).await?;
     commit(context, &subject.base, change).await?.try_into()
 }

@@ -15,6 +15,7 @@ use crate::engine::write::{commit, compaction, kill, retry_on_conflict};
 use crate::error::{Context as _, Error, ErrorKind, Result, counted, some_of};
 use crate::sql::TableRef;
 use crate::table::cleaning::{Expiry, Policy, Zones};
+use crate::table::upkeep::thin_log;
 use crate::table::lifecycle::{self, Kill, Scope};
 use crate::table::{Segment, Snapshot, Unused};
 
@@ -115,6 +116,9 @@ async fn clean(context: &Context, table: &TableRef, is_dry: bool, counts: &mut C
         job.end_step();
         counts.killed += dry_kills
             + retry_on_conflict(context.afresh(), async |context| open(context).await?.kill().await).await?;
+        if !is_dry {
+            thin_log(&context.afresh().snapshot(table).await?).await?;
+        }
         Ok::<_, Error>(())
     };
     steps.await.context(|| format!("cannot clean {table}"))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::confirm;
-use crate::engine::catalog::{Entry, Object, ResolvedName};
+use crate::engine::catalog::{Owner, Entry, Object, ResolvedName};
 use crate::engine::listing;
 use crate::engine::output::Output;
 use crate::engine::session::{Context, Target};
@@ -208,7 +208,7 @@ pub async fn drop(context: &Context, kind: ObjectKind, table: &TableRef, if_exis
             if !resolved.finish_drop(&dropped).await? && !if_exists {
                 return Err(context.not_found(table).await);
             }
-            context.catalog().forget_loads(&dropped).await?;
+            context.catalog().forget_table(&dropped, &Owner::named(dropped.folder.name())).await?;
         }
         (None, _) if if_exists => {}
         (None, _) => return Err(context.not_found(table).await),
@@ -224,8 +224,9 @@ pub async fn drop(context: &Context, kind: ObjectKind, table: &TableRef, if_exis
             resolved.delete_entry().await?
         }
         (Some(Object::Table { snapshot, .. }), _) => {
+            let owner = context.catalog().owner(&snapshot.table).await;
             resolved.drop_table(&snapshot, job).await?;
-            context.catalog().forget_loads(&snapshot.table).await?;
+            context.catalog().forget_table(&snapshot.table, &owner).await?;
         }
     }
     Ok(Output::Nothing)

@@ -12,9 +12,9 @@ use crate::table::History;
 use crate::table::upkeep::restore;
 
 pub async fn history(context: &Context, table: &TableRef, limit: Option<usize>) -> Result<Output> {
-    let history = History::load(&context.snapshot(table).await?).await?;
+    let history = History::recent(&context.snapshot(table).await?, limit.unwrap_or(usize::MAX)).await?;
     let readable = history.readable().await?;
-    Listing::of(&history.commits.iter().rev().take(limit.unwrap_or(usize::MAX)).collect::<Vec<_>>())
+    Listing::of(&history.commits.iter().rev().collect::<Vec<_>>())
         .number("version", |commit| i64::from(commit.version))
         .time("timestamp", |commit| commit.timestamp)
         .maybe_text("operation", |commit| commit.operation())
@@ -28,7 +28,7 @@ pub async fn detail(context: &Context, table: &TableRef) -> Result<Output> {
     let latest = context.snapshot(table).await?;
     let definition = &latest.definition;
     let unused = &latest.manifest().await?.unused;
-    let history = History::load(&latest).await?;
+    let history = History::recent(&latest, 1).await?;
     Listing::row()
         .text("format", |()| "delta")
         .text("id", |()| definition.table_id())

@@ -8,15 +8,16 @@ use indicatif::HumanBytes;
 use sqlparser::ast::Expr;
 
 use super::confirm;
+use crate::engine::catalog::DamagedRecord;
 use crate::engine::listing::Listing;
 use crate::engine::output::Output;
 use crate::engine::session::Context;
-use crate::engine::write::{commit, time_range};
+use crate::engine::write::{commit, commit_deletion, time_range};
 use crate::error::{Result, bail, counted, damaged, some_of};
 use crate::sql::TableRef;
 use crate::table::lifecycle::delete_doomed;
-use crate::table::upkeep::check::{self, Status};
-use crate::table::upkeep::{optimize, vacuum};
+use crate::table::upkeep::check::{self, Finding, Status};
+use crate::table::upkeep::{optimize, thin_log, vacuum};
 use crate::table::{Change, Layout, Segment};
 
 pub async fn optimize(
@@ -36,7 +37,7 @@ pub async fn optimize(
         if !planned.column_refs().iter().all(is_partition) {
             time_range::range(context, test, own)?;
         }
-        let reach = context.scan(&base).reach(&planned, &context.state)?;
+        let reach = context.scan(&base).reach(&[planned], &context.state)?;
         let reached: HashSet<_> = segments
             .iter()
             .filter(|segment| reach(segment))
@@ -75,11 +76,11 @@ pub async fn optimize(
         segments.extend(unused.filter(|segment| segment.expects_index()));
     }
     let indexed = optimize::build_indexes(&base, segments, job).await?;
-    let added = change.new_files.len() as u64;
+    let committed = commit(context, &base, change).await?;
     Listing::row()
-        .count("version", commit(context, &base, change).await?.version.0)
-        .count("numFilesAdded", added)
-        .count("numFilesRemoved", rewritten.len() as u64)
+        .count("version", committed.version.0)
+        .count("numFilesAdded", committed.change.new_files.len() as u64)
+        .count("numFilesRemoved", committed.change.remove.len() as u64)
         .count("numIndexesBuilt", indexed)
         .output()
 }
@@ -91,25 +92,35 @@ pub async fn vacuum(
     dry_run: bool,
 ) -> Result<Output> {
     let base = context.snapshot(table).await?;
-    let plan = vacuum::plan(&base, retain_hours).await?;
+    let (plan, mut change) = vacuum::plan(&base, retain_hours).await?;
     if !dry_run {
-        if !plan.change.doom.is_empty() {
-            let files = counted(plan.files.len() as u64, "file");
-            let bytes = HumanBytes(plan.bytes);
-            let paths = confirm::listed(plan.files.iter().map(|file| file.path.clone()));
+        if !change.doom.is_empty() {
+            let doomed = plan.files(&change);
+            let files = counted(doomed.len() as u64, "file");
+            let bytes = HumanBytes(plan.bytes(&change));
+            let paths = confirm::listed(doomed.into_iter().map(|file| file.path));
             context.job.consent.ask(format!("This deletes {files} of {} ({bytes}), and with them the earlier versions that need them:{paths}", base.table)).await?;
         }
-        commit(context, &base, plan.change).await?;
-        delete_doomed(&base.table.folder, &plan.files).await?;
+        change = commit_deletion(context, &base, change).await?;
+        delete_doomed(&base.table.folder, &plan.files(&change)).await?;
+        thin_log(&base).await?;
     }
-    Listing::row().count("numDeletedFiles", plan.files.len() as u64).count("bytesFreed", plan.bytes).output()
+    Listing::row()
+        .count("numDeletedFiles", plan.files(&change).len() as u64)
+        .count("bytesFreed", plan.bytes(&change))
+        .output()
 }
 
 pub async fn check(context: &Context, name: &TableRef) -> Result<Output> {
     let table = context.catalog().locate(name).await?;
-    let Some(findings) = check::check(&table, &context.job).await? else {
+    let Some(mut findings) = check::check(&table, &context.job).await? else {
         return Err(context.not_found(name).await);
     };
+    for DamagedRecord { path, problem } in context.catalog().damaged_records_of(&table).await? {
+        let remedy = "delete it: no row is lost, only a line of sys.loads or sys.tasks";
+        findings.retain(|each| each.status != Status::Sound);
+        findings.insert(0, Finding::new(Status::Damaged, "record", &path, problem, remedy));
+    }
     let broken: BTreeSet<&str> = findings
         .iter()
         .filter(|each| each.status == Status::Damaged)

@@ -2,15 +2,19 @@
 
 use std::sync::Arc;
 
+use indicatif::HumanBytes;
+
 use crate::engine::session::{Context, Target};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
+use crate::index;
 use crate::table::lifecycle::{self, Kill};
+use crate::table::upkeep::{make_room, room_for_commit};
 use crate::table::{self, Change, Committed, Snapshot};
 
 /// Commits a change to an existing table. One that changes nothing leaves it at the version of `base`.
 pub async fn commit(context: &Context, base: &Arc<Snapshot>, change: Change) -> Result<Committed> {
     if change.is_empty() {
-        return Ok(Committed { version: base.version, change });
+        return Ok(Committed::nothing(base, change));
     }
     table::commit(&base.table, Some(base), change, &context.job).await
 }
@@ -23,9 +27,30 @@ pub async fn commit_to(context: &Context, target: &Target, change: Change) -> Re
     }
 }
 
+/// Commits a change that dooms files, and returns it as committed.
+///
+/// A full disk has no room even for that commit. So what can go without one goes first, and the
+/// statement starts again.
+pub async fn commit_deletion(context: &Context, base: &Arc<Snapshot>, change: Change) -> Result<Change> {
+    let doomed = change.doom.clone();
+    let error = match commit(context, base, change).await {
+        Err(error) if error.is_disk_full() && !context.job.has_committed() => error,
+        committed => return Ok(committed?.change),
+    };
+    if make_room(base, &doomed).await? {
+        return Err(error.of_kind(ErrorKind::Conflict));
+    }
+    Err(error.note(format!(
+        "The deletion must be committed first, which takes about {}. Free that much, for instance by deleting files in {}/{}, which OPTIMIZE builds again, and run the statement again",
+        HumanBytes(room_for_commit(base, &doomed).await?),
+        base.table.folder,
+        index::FOLDER
+    )))
+}
+
 /// Commits a kill, and then deletes its files.
 pub async fn kill(context: &Context, base: &Arc<Snapshot>, plan: Kill) -> Result<()> {
-    commit(context, base, plan.change).await?;
+    commit_deletion(context, base, plan.change).await?;
     if !plan.files.is_empty() {
         lifecycle::warn_of_versioning(&base.table.folder, &context.job);
     }

@@ -7,7 +7,8 @@
 //! 1. [`WriteSchema`] settles the columns and layout, and [`ColumnMapping`] converts the rows to them.
 //! 2. [`TableWriter`] has each row pass the [`RowValidator`], and stages it in a new segment.
 //! 3. By its [`WriteMode`], the writer finds the rows that give way, and builds the `Change`.
-//! 4. [`commit`] hands that to the log, and [`retry_on_conflict`] starts again if it no longer holds.
+//! 4. [`commit`] hands that to the log, which has it amended for what other writers did
+//!    meanwhile. Where it cannot be, [`retry_on_conflict`] starts again.
 //!
 //! A rule for the values of a column belongs in step 1 or 2, and then holds for every statement.
 
@@ -21,12 +22,13 @@ pub mod properties;
 mod retry;
 pub mod rows;
 mod schema;
+pub mod spec;
 pub mod time_range;
 mod validate;
 pub mod values;
 mod writer;
 
-pub use commit::{commit, commit_to, kill};
+pub use commit::{commit, commit_deletion, commit_to, kill};
 pub use retry::retry_on_conflict;
 pub use schema::{ColumnMapping, WriteSchema, fields_of};
 pub use validate::RowValidator;

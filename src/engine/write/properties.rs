@@ -28,7 +28,8 @@ const KNOWN: &[(&str, Kind)] = &[
     ("delta.deletedFileRetentionDuration", Kind::Duration),
     ("delta.logRetentionDuration", Kind::Duration),
     ("delta.setTransactionRetentionDuration", Kind::Duration),
-    (Definition::INDEX_COLUMNS, Kind::Any),
+    (Definition::LOG_RETENTION, Kind::Duration),
+(Definition::INDEX_COLUMNS, Kind::Any),
 ];
 
 /// The properties that have an effect.

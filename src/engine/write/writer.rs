@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, StringViewArray};
+use async_trait::async_trait;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 
@@ -12,7 +13,7 @@ use crate::engine::session::{Context, Target};
 use crate::error::{Result, bail};
 use crate::table::overwrite::{self, TimeRange};
 use crate::table::{
-    Change, Chunker, Definition, Lineage, NewFile, Reads, RowSet, SegmentWriter, Snapshot, feed, remove_rows,
+    Amend, Change, Chunker, Definition, Lineage, Movement, NewFile, RowSet, SegmentWriter, Snapshot, feed, remove_rows,
 };
 use crate::time::IntervalSet;
 
@@ -123,10 +124,10 @@ impl<'a> TableWriter<'a> {
         writer.push(&RecordBatch::try_new(columns.schema().clone(), arrays)?).await
     }
 
-    /// Takes rows out of the used segments of `scanned`, which numbers them.
-    pub async fn remove(&mut self, scanned: &Snapshot, rows: &RowSet) -> Result<()> {
-        let job = &self.context.job;
-        remove_rows(scanned, &self.schema.written, rows, &mut self.segments, &mut self.change, job).await
+    /// Takes rows out of the used segments of `scanned`, which numbers them. Those in `updated` have a new form.
+    pub async fn remove(&mut self, scanned: &Snapshot, rows: &RowSet, updated: &RowSet) -> Result<()> {
+        let Self { context, schema, segments, change, .. } = self;
+        remove_rows(scanned, &schema.written, rows, updated, segments, change, &context.job).await
     }
 
     pub async fn finish(self) -> Result<Change> {
@@ -138,6 +139,12 @@ impl<'a> TableWriter<'a> {
             change.feed_files = writer.finish().await?;
         }
         let is_recreated = matches!(mode, WriteMode::Recreate);
+        if let (Some(base), WriteMode::Overwrite(_) | WriteMode::Recreate) = (base, &mode) {
+            // Rows that it read from the table itself take the place of their own files.
+            for segment in base.segments.iter().filter(|segment| change.reads.covers(segment)) {
+                base.table.verify(segment).await?;
+            }
+        }
         match mode {
             WriteMode::ChangeRows => {}
             WriteMode::Append => {
@@ -157,6 +164,7 @@ impl<'a> TableWriter<'a> {
                 describe_insert(&mut change, Lineage::Fresh);
                 if let Some(base) = base {
                     discard_everything(base, &mut change).await?;
+change.amender = Some(Box::new(Recreation));
                 }
             }
         }
@@ -201,8 +209,21 @@ async fn discard_everything(base: &Snapshot, change: &mut Change) -> Result<()> 
     change.remove = base.segments.clone();
     change.unused = (!base.manifest().await?.unused.is_empty()).then(Vec::new);
     change.rewound = base.transactions_back_to(None).await?;
-    change.reads = Reads::Everything;
     Ok(())
+}
+
+/// Discards whatever other writers add, too.
+struct Recreation;
+
+#[async_trait]
+impl Amend for Recreation {
+    fn is_needed(&self, _: &Movement) -> bool {
+        true
+    }
+
+    async fn amend(&mut self, change: &mut Change, movement: &Movement) -> Result<()> {
+        discard_everything(&movement.now, change).await
+    }
 }
 
 fn check_inside(range: &TimeRange, batch: &RecordBatch) -> Result<()> {

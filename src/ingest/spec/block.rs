@@ -6,6 +6,7 @@ use arrow::datatypes::{DataType, TimestampMicrosecondType};
 use super::IndexTask;
 use super::expression::Expression;
 use super::value::Value;
+use crate::ingest::Reject;
 use crate::error::{Error, Result, invalid};
 use crate::ingest::text::Rows;
 use crate::render;
@@ -43,14 +44,17 @@ impl<'a> Block<'a> {
     }
 
     /// The records that gave no row.
-    pub fn rejects(&self) -> impl Iterator<Item = Error> {
-        let rejects = if let Origin::Text(rows) = self.origin { rows.rejects.as_slice() } else { &[] };
-        rejects.iter().map(Error::from)
+    pub fn rejects(&self) -> &[Reject] {
+        if let Origin::Text(rows) = self.origin { &rows.rejects } else { &[] }
     }
 
     /// Says which row a fault is in.
-    pub fn locate(&self, row: usize, fault: Error) -> Error {
-        if let Origin::Text(rows) = self.origin { Error::from(&rows.reject(row, fault)) } else { fault }
+    pub fn locate(&self, row: usize, fault: Error) -> Reject {
+        match self.origin {
+            Origin::Text(rows) => rows.reject(row, fault),
+            Origin::Parquet(batch) => Reject::of_typed_row(&"Parquet".into(), 0, batch, row, fault),
+            Origin::Table(batch, _) => Reject::of_typed_row(&"table".into(), 0, batch, row, fault),
+        }
     }
 
     /// The fields that discovery may see.

@@ -27,7 +27,7 @@ use super::schema::{Aggregate, Dimension, Kind, Metric};
 use super::value::Value;
 use super::{IndexTask, rollup};
 use crate::error::{Error, Result, counted, invalid};
-use crate::ingest::{Input, files, parquet, text};
+use crate::ingest::{Input, Reject, files, parquet, text};
 use crate::job::Job;
 use crate::table::Table;
 use crate::table::schema::same_name;
@@ -66,6 +66,8 @@ struct Faults {
     dropped_rows: u64,
     nulled_values: u64,
     first: Option<Error>,
+    /// The first of the dropped rows.
+    rejects: Vec<Reject>,
 }
 
 #[derive(Clone, Debug)]
@@ -159,8 +161,15 @@ impl Ingestion {
 
     /// Tells the user of the rows that could not be read in full.
     pub fn warn_of_faults(&self) {
-        let Faults { dropped_rows, nulled_values, first: Some(first) } = &*self.faults.lock() else { return };
+        let Faults { dropped_rows, nulled_values, first: Some(first), .. } = &*self.faults.lock() else { return };
         self.job.warn(format!("skipped {} that could not be read, and stored NULL for {} that did not fit. For example: {first}", counted(*dropped_rows, "row"), counted(*nulled_values, "value")));
+    }
+
+    /// The rows that were skipped, in the order of the input.
+    pub fn take_rejects(&self) -> Vec<Reject> {
+        let mut rejects = std::mem::take(&mut self.faults.lock().rejects);
+        rejects.sort_by_key(|reject| (reject.source.clone(), reject.line));
+        rejects
     }
 
     fn map_blocks<T: Send + 'static>(
@@ -225,7 +234,7 @@ impl Ingestion {
         let mut keeps = schema.filter.as_ref().map_or(Ok(vec![true; block.len()]), |filter| {
             filter.matches(block.len(), &|name| block.values(name))
         })?;
-        let mut dropped: Vec<Error> = block.rejects().collect();
+        let mut dropped = block.rejects().to_vec();
         let mut times = Vec::new();
         for (row, time) in block.times()?.into_iter().enumerate() {
             let time = time.map_err(|fault| dropped.push(block.locate(row, fault))).ok();
@@ -283,11 +292,13 @@ impl Ingestion {
         start(query).max(start(&self.task.schema.segment_granularity)).max(Instant::FIRST)
     }
 
-    fn count_faults(&self, dropped: Vec<Error>, nulled: Vec<Error>) -> Result<()> {
+    fn count_faults(&self, dropped: Vec<Reject>, nulled: Vec<Reject>) -> Result<()> {
         let mut faults = self.faults.lock();
         faults.dropped_rows += dropped.len() as u64;
         faults.nulled_values += nulled.len() as u64;
-        faults.first = faults.first.take().or(dropped.into_iter().chain(nulled).next());
+        faults.first = faults.first.take().or(dropped.iter().chain(&nulled).next().map(Error::from));
+        let room = Reject::MAX_KEPT - faults.rejects.len();
+        faults.rejects.extend(dropped.into_iter().take(room));
         match (self.task.max_parse_exceptions, &faults.first) {
             (Some(0), Some(first)) => Err(first.clone().context("this task may skip no row or value")),
             (Some(most), Some(first)) if faults.dropped_rows + faults.nulled_values > most => Err(invalid!(

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use super::with_slashes;
-use crate::engine::TaskRecord;
+use crate::engine::{Owner, TaskRecord};
 use crate::error::{Context, Error, Result, bail, invalid};
 use crate::ingest::spec::Task;
 use crate::render::visible;
@@ -109,7 +109,7 @@ pub async fn start(
             table,
             created: engine.catalog().clock.now(),
             duration_ms: -1,
-            error: None,
+            error: None, rejects: Vec::new(),
         };
         let running = Run { record: record.clone(), is_running: true, warnings: Vec::new() };
         match tasks.lock() {
@@ -123,7 +123,10 @@ pub async fn start(
         // A spec leaves its own record, unless it was stopped. This must also work on an interrupted session.
         let catalog = engine.catalog();
         let keep = async {
-            if catalog.task(&id).await?.is_none() { catalog.record(&record).await.map(drop) } else { Ok(()) }
+            if catalog.task(&id).await?.is_none() {
+                catalog.record(&Owner::named(&record.table), &record).await?;
+            }
+            Ok::<_, crate::Error>(())
         };
         warnings.extend(
             tokio::runtime::Handle::current()

@@ -10,7 +10,7 @@ use crate::job::Job;
 use crate::table::log::read_commit;
 use crate::table::manifest::Mark;
 use crate::table::segment::required_paths;
-use crate::table::{Change, NewFile, Reads, Reason, Segment, Snapshot, Unused, Version};
+use crate::table::{Change, Reads, Reason, Segment, Snapshot, Unused, Version};
 
 /// The metrics by which an operation admits to deleting or changing rows.
 const DELETION_METRICS: &[&str] = &[
@@ -23,10 +23,6 @@ const DELETION_METRICS: &[&str] = &[
     "num_target_rows_deleted",
     "num_target_rows_updated",
 ];
-
-pub fn mark_now(base: &Snapshot, reason: Reason) -> Mark {
-    Mark { reason, since: base.table.clock.now(), after: base.version }
-}
 
 /// The used segments in `scope`.
 pub async fn used_in(base: &Snapshot, scope: &Scope, job: &Job) -> Result<Vec<Arc<Segment>>> {
@@ -42,12 +38,8 @@ pub async fn mark_unused(
     job: &Job,
 ) -> Result<Change> {
     let mut change = Change::new("MARK UNUSED").parameter("segments", scope);
-    if !segments.is_empty() {
-        let mut unused = base.manifest().await?.unused.clone();
-        hide(base, segments, mark_now(base, Reason::Marked), &mut unused, &mut change, job).await?;
-        change.unused = Some(unused);
-    }
-    change.metrics.insert("numChangedSegments", segments.len() as u64);
+    hide(base, segments, Reason::Marked, &mut change, job).await?;
+change.metrics.insert("numChangedSegments", segments.len() as u64);
     change.reads = match *scope {
         Scope::All => Reads::Everything,
         Scope::Interval(interval) => {
@@ -61,28 +53,29 @@ pub async fn mark_unused(
 /// The change that hides the segments that retention has found.
 pub async fn expire(base: &Snapshot, segments: &[Arc<Segment>], job: &Job) -> Result<Change> {
     let mut change = Change::new("CLEAN").parameter("step", "expire");
-    if !segments.is_empty() {
-        let mut unused = base.manifest().await?.unused.clone();
-        hide(base, segments, mark_now(base, Reason::Expired), &mut unused, &mut change, job).await?;
-        change.unused = Some(unused);
-    }
-    change.metrics.insert("numExpiredSegments", segments.len() as u64);
+    hide(base, segments, Reason::Expired, &mut change, job).await?;
+change.metrics.insert("numExpiredSegments", segments.len() as u64);
     change.reads = base.reads_only_these().await?;
     Ok(change)
 }
 
-/// Moves used segments to `unused`.
+/// Adds to `change` that used segments become unused.
 ///
 /// One with a deletion vector is rewritten first: a tombstone would keep other tools' `VACUUM` off
 /// its data file, but not off its vector. One that has lost a file cannot be, and can only be killed.
 pub async fn hide(
     base: &Snapshot,
     segments: &[Arc<Segment>],
-    mark: Mark,
-    unused: &mut Vec<Unused>,
+    reason: Reason,
     change: &mut Change,
     job: &Job,
 ) -> Result<()> {
+    if segments.is_empty() {
+        return Ok(());
+    }
+    let mark = Mark { reason, since: base.table.clock.now(), after: base.version };
+    let were_unused = &base.manifest().await?.unused;
+    let unused = change.unused.get_or_insert_with(|| were_unused.clone());
     for segment in segments {
         change.remove.push(segment.clone());
         let files = || required_paths(&base.table.folder, &segment.add).collect();
@@ -90,7 +83,7 @@ pub async fn hide(
             unused.push(Unused { segment: segment.clone(), mark });
         } else {
             let files = base.stand_in(segment, &base.definition, base.rows_of(segment).await?, job).await?;
-            change.new_files.extend(files.into_iter().map(|file| NewFile { mark: Some(mark), ..file }));
+            change.new_files.extend(files.into_iter().map(|file| file.marked(Some(mark))));
         }
     }
     Ok(())

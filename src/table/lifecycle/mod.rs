@@ -1,5 +1,15 @@
 //! Druid's segment lifecycle: a used segment is hidden, and then brought back or killed.
 //!
+//! | Step | The log | The [manifest](super::manifest) | The files |
+//! |---|---|---|---|
+//! | `MARK UNUSED`, expiry, an overwrite | Removes it, with a tombstone that never expires | Lists it as unused | Stay |
+//! | `MARK USED` | Adds it again | Drops it | Stay |
+//! | `KILL` | Dates its tombstone today | Lists its files as doomed | Are deleted after the commit |
+//!
+//! The log and the manifest change in one commit, and two commits that both change the manifest
+//! conflict. So a segment is never both revived and killed. A doomed file counts as gone from that
+//! commit on, and whichever `KILL` or `VACUUM` comes next finishes a deletion that was cut short.
+//!
 //! Each step is planned as a [`Change`](super::Change) on one snapshot, so a dry run is the same
 //! plan, not committed.
 
@@ -11,7 +21,7 @@ use std::fmt;
 
 pub use kill::{Kill, delete_doomed, warn_of_versioning};
 pub use mark::{Revival, expire, mark_unused, used_in};
-pub(super) use mark::{hide, mark_now};
+pub(super) use mark::hide;
 
 use super::{Segment, Snapshot};
 use crate::error::{Result, invalid, some_of};

@@ -56,6 +56,11 @@ pub struct History {
 
 impl History {
     pub async fn load(latest: &Arc<Snapshot>) -> Result<Self> {
+        Self::recent(latest, usize::MAX).await
+    }
+
+    /// As if the log held only its last `count` commits. It reads no others.
+    pub async fn recent(latest: &Arc<Snapshot>, count: usize) -> Result<Self> {
         let table = &latest.table;
         let listing = table.folder.list(super::FOLDER).await?;
         let files = || listing.iter().filter_map(|file| Some((Version::of_log_file(&file.path)?, file)));
@@ -64,27 +69,27 @@ impl History {
             .map(|((version, _), file)| (version, file.modified))
             .collect();
         let newest_first = (0..=latest.version.0).rev().map(Version);
-        let held: Vec<Version> = newest_first.take_while(|version| written.contains_key(version)).collect();
+        let mut held: Vec<Version> = newest_first.take_while(|version| written.contains_key(version)).collect();
         let first = held.last().copied().unwrap_or(latest.version.next());
         let checkpoints =
             files().filter(|((_, rest), _)| rest.starts_with(".checkpoint")).map(|((version, _), _)| version);
-        let base = (first != Version::FIRST)
+        let mut base = (first != Version::FIRST)
             .then(|| checkpoints.filter(|version| version.next() >= first).min().unwrap_or(latest.version));
+
+        if held.len() > count {
+            held.truncate(count);
+            base = base.max(held.last().copied());
+        }
 
         let reads = futures::stream::iter(held.into_iter().rev())
             .map(|version| async move { Ok::<_, Error>((version, read_commit(table, version).await?)) });
         let mut commits: Vec<Commit> = Vec::new();
         for (version, actions) in reads.buffered(16).try_collect::<Vec<_>>().await? {
-            let mut commit =
-                Commit { version, timestamp: written[&version], actions: actions.unwrap_or_default() };
-            let recorded =
-                ["inCommitTimestamp", "timestamp"].iter().find_map(|key| commit.info(key)?.as_i64());
-            let earliest =
-                commits.last().map_or(Instant::MIN, |previous| previous.timestamp.plus_micros(1000));
-            commit.timestamp =
-                Instant::from_millis(recorded.unwrap_or(commit.timestamp.millis())).max(earliest);
-            commits.push(commit);
-        }
+            let actions = actions.unwrap_or_default();
+            let recorded = super::recorded_time(&actions).unwrap_or(Instant::from_millis(written[&version].millis()));
+            let earliest = commits.last().map_or(Instant::MIN, |previous| previous.timestamp.plus_micros(1000));
+            commits.push(Commit { version, timestamp: recorded.max(earliest), actions });
+}
         Ok(Self { latest: latest.clone(), commits, base })
     }
 
@@ -117,6 +122,9 @@ impl History {
 
     async fn base_files(&self) -> Result<Vec<Add>> {
         let Some(version) = self.base else { return Ok(Vec::new()) };
+        if version == self.latest.version {
+            return Ok(self.latest.segments.iter().map(|segment| segment.add.clone()).collect());
+        }
         let replayed = super::kernel::replay(&self.latest.table.folder, Some(version)).await?;
         Ok(replayed.map(|replayed| replayed.files).unwrap_or_default())
     }

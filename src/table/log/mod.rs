@@ -19,6 +19,7 @@ pub use path::LogPath;
 use super::Table;
 use crate::error::{Error, Result, damaged};
 use crate::storage::{FileInfo, Folder};
+use crate::time::Instant;
 
 pub const FOLDER: &str = "_delta_log";
 
@@ -35,6 +36,10 @@ impl Version {
 
     pub fn commit_path(self) -> String {
         format!("{FOLDER}/{:020}.json", self.0)
+    }
+
+    pub fn checkpoint_path(self) -> String {
+        format!("{FOLDER}/{:020}.checkpoint.parquet", self.0)
     }
 
     /// The version that a file in the log belongs to, and the rest of its name (`.json`).
@@ -102,6 +107,12 @@ pub async fn read_commit(table: &Table, version: Version) -> Result<Option<Vec<A
     decode(&bytes).map(Some).map_err(|cause| damaged_commit(folder, &path, cause))
 }
 
+/// The time that a commit gives for itself.
+pub fn recorded_time(actions: &[Action]) -> Option<Instant> {
+    let info = actions.iter().find_map(|action| action.commit_info.as_ref())?;
+    ["inCommitTimestamp", "timestamp"].iter().find_map(|key| info[key].as_i64()).map(Instant::from_millis)
+}
+
 /// The commits in a listing of the log, oldest first.
 pub fn commits_in(listing: &[FileInfo]) -> impl DoubleEndedIterator<Item = Version> {
     listing
@@ -109,4 +120,19 @@ pub fn commits_in(listing: &[FileInfo]) -> impl DoubleEndedIterator<Item = Versi
         .filter_map(|file| Version::of_log_file(&file.path))
         .filter(|(_, rest)| *rest == ".json")
         .map(|(version, _)| version)
+}
+
+/// Deletes the log's files of the versions before `first`, which must have a checkpoint. They go
+/// oldest first, so that no reader ever finds a gap. Returns how many there were.
+pub async fn cut_before(folder: &Folder, first: Version) -> Result<u64> {
+    let mut count = 0;
+    // The second look finds a checkpoint that a slow writer finished meanwhile.
+    for _ in 0..2 {
+        for file in folder.list(FOLDER).await? {
+            if Version::of_log_file(&file.path).is_some_and(|(version, _)| version < first) {
+                count += u64::from(folder.delete(&file.path).await?);
+            }
+        }
+    }
+    Ok(count)
 }

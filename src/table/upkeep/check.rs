@@ -1,7 +1,6 @@
 //! `CHECK TABLE`: reads all that the latest version needs, trusting no cache, and changes nothing.
 
 use std::collections::HashSet;
-use std::io::{self, Write};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
@@ -50,7 +49,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    fn new(
+    pub fn new(
         status: Status,
         part: &'static str,
         path: &str,
@@ -196,12 +195,8 @@ async fn problem_of_data(latest: &Snapshot, segment: &Arc<Segment>) -> Result<Op
     if file.size != segment.size() {
         return Ok(Some(format!("it has {} bytes, and the log says {}", file.size, segment.size())));
     }
-    if let Some(expected) = segment.checksum() {
-        let mut checksum = Checksum(crc32fast::Hasher::new());
-        folder.copy_to(path, &mut checksum).await?;
-        if checksum.0.finalize() != expected {
-            return Ok(Some("its bytes have changed since it was written".into()));
-        }
+    if !latest.table.is_intact(segment).await? {
+        return Ok(Some("its bytes have changed since it was written".into()));
     }
     let table = latest.table.clone();
     let columns = latest.definition.columns.clone();
@@ -216,19 +211,6 @@ async fn problem_of_data(latest: &Snapshot, segment: &Arc<Segment>) -> Result<Op
     // On a task of its own, so that a decoder which gives way is a finding too.
     let decoded = tokio::spawn(decode).await.map_err(|_| damaged!("it cannot be decoded")).flatten();
     Ok(decoded.err().as_ref().map(Error::to_string))
-}
-
-struct Checksum(crc32fast::Hasher);
-
-impl Write for Checksum {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.update(bytes);
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }
 
 /// The files that no version needs. They harm nothing.
@@ -248,7 +230,7 @@ async fn leftovers(latest: &Arc<Snapshot>) -> Result<Vec<Finding>> {
         latest.manifest().await?.doomed.iter().map(|file| file.path.as_str()).collect();
     let vacuum = format!("VACUUM {}", table.quoted);
     let mut findings = Vec::new();
-    if purge::is_unfinished(&history, &inventory) {
+    if purge::is_unfinished(&history, &inventory.log) {
         findings.push(Finding::new(
             Status::Unfinished,
             "log",

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use crate::error::Result;
 use crate::index;
+use crate::job::Turn;
 use crate::storage::FileInfo;
 use crate::table::segment::all_paths;
 use crate::table::{Snapshot, feed, log, manifest};
@@ -22,7 +23,7 @@ impl Inventory {
         let files = folder.list("").await?;
 
         let paths = latest.used_and_unused().await?.flat_map(|segment| all_paths(folder, segment));
-        let needed: HashSet<String> = paths.chain(latest.manifest_path.clone()).collect();
+        let needed: HashSet<String> = paths.chain(latest.manifest_path.clone()).chain([Turn::PATH.to_owned()]).collect();
         let inner_tables: HashSet<String> = files
             .iter()
             .filter_map(|file| Some(format!("{}/", file.path.split_once("/_delta_log/")?.0)))

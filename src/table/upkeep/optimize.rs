@@ -4,13 +4,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 
 use crate::error::Result;
 use crate::index::{self, BuiltColumn};
 use crate::job::Job;
 use crate::table::write::IndexPolicy;
-use crate::table::{Change, Chunker, Definition, Reads, Segment, SegmentReader, SegmentWriter, Snapshot};
+use crate::table::{Amend, Change, Chunker, Definition, Movement, Reads, Segment, SegmentReader, SegmentWriter, Snapshot};
 use crate::time::Interval;
 
 /// A file smaller than this is worth merging, unless `delta.targetFileSize` says otherwise.
@@ -64,7 +65,11 @@ pub async fn rewrite(
     chosen.sort_by_key(|segment| segment.id);
 
     let mut change = Change::new("OPTIMIZE").parameter("layout", wanted);
-    change.reads = if reorders { Reads::Everything } else { Reads::Segments(Arc::new(|_| false)) };
+    change.reads = Reads::Segments(Arc::new(|_| false));
+    if reorders && segments.len() == base.segments.len() {
+        change.reads_unused = true;
+ change.amender = Some(Box::new(Reordering { layout: definition.clone(), job: job.clone() }));
+    }
     change.only_rearranges = own.partition_columns == wanted.partition_columns;
     if !chosen.is_empty() {
         let chunker = if layout.is_some() { Chunker::default() } else { Chunker::continuing(base) };
@@ -85,11 +90,28 @@ pub async fn rewrite(
             change.remove = chosen.into_iter().cloned().collect();
         }
     }
-    change.metrics.extend([
-        ("numAddedFiles", change.new_files.len() as u64),
-        ("numRemovedFiles", change.remove.len() as u64),
-    ]);
+    measure(&mut change);
     Ok(change)
+}
+
+fn measure(change: &mut Change) {
+    change.metrics.insert("numAddedFiles", change.new_files.len() as u64);
+    change.metrics.insert("numRemovedFiles", change.remove.len() as u64);
+}
+
+/// Gives the segments that arrive the order that the whole table is about to have.
+struct Reordering {
+    layout: Arc<Definition>,
+    job: Job,
+}
+
+#[async_trait]
+impl Amend for Reordering {
+    async fn amend(&mut self, change: &mut Change, movement: &Movement) -> Result<()> {
+        change.absorb(rewrite(&movement.now, &movement.arrived, Some(&self.layout), &self.job).await?);
+        measure(change);
+        Ok(())
+    }
 }
 
 /// Builds the indexes that are missing, damaged or out of date, and returns how many. An index
@@ -121,6 +143,7 @@ async fn build_index(base: &Snapshot, segment: &Arc<Segment>, job: &Job) -> Resu
     {
         return Ok(false);
     }
+    table.verify(segment).await?;
     let reader = SegmentReader::open(table, columns, segment).await?;
     let mut built = Vec::<(String, BuiltColumn)>::new();
     for column in candidates {

@@ -1,109 +1,51 @@
-//! The second half of `ERASE`: gives up a table's past, so that only its latest version is left.
-//!
-//! The erasing commit names the files that it removes, and a path can hold a partition value. So it
-//! is followed by one that names nothing, and the log is cut there. Every step can be repeated.
-
-use std::collections::HashSet;
-use std::sync::Arc;
+//! The last step of `ERASE`: gives up a table's past, so that its log starts at one version.
 
 use arrow::array::{Array, AsArray, BooleanArray};
 use arrow::compute::filter_record_batch;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
-use super::Inventory;
-use crate::error::{ErrorKind, Result, damaged};
+use crate::error::{Result, damaged};
 use crate::job::Job;
-
-use crate::table::lifecycle::delete_doomed;
+use crate::storage::FileInfo;
 use crate::table::log::{self, kernel};
-use crate::table::manifest::{self, Doomed, KEPT_UNTIL};
-use crate::table::segment::all_paths;
-use crate::table::{Change, History, Reads, Snapshot, Version, commit};
+use crate::table::manifest::{self, KEPT_UNTIL};
+use crate::table::{Change, History, Snapshot, Table, Version};
 
-/// Whether an earlier erasure was cut short: the log still holds something from before it.
-pub fn is_unfinished(history: &History, inventory: &Inventory) -> bool {
-    let oldest = inventory
-        .log
-        .iter()
-        .filter_map(|file| Version::of_log_file(&file.path))
-        .map(|(version, _)| version)
-        .min();
-    history
-        .commits
-        .iter()
-        .any(|commit| commit.operation() == Some(Change::ERASE) && oldest < Some(commit.version))
+/// Whether an earlier erasure was cut short: `log_files` still hold something from before it.
+pub fn is_unfinished(history: &History, log_files: &[FileInfo]) -> bool {
+    let versions = log_files.iter().filter_map(|file| Version::of_log_file(&file.path));
+    let oldest = versions.map(|(version, _)| version).min();
+    let mut erasures = history.commits.iter().filter(|commit| commit.operation() == Some(Change::ERASE));
+    erasures.any(|commit| oldest < Some(commit.version))
 }
 
-/// Commits `change`, which takes the rows out of `base`, and then deletes all that the table no
-/// longer needs. Returns the version that is left, and how many files went.
-pub async fn purge(
-    base: &Arc<Snapshot>,
-    mut change: Change,
-    inventory: Inventory,
-    job: &Job,
-) -> Result<(Arc<Snapshot>, u64)> {
-    let table = &base.table;
-    let folder = &base.table.folder;
-    let still_unused: HashSet<&str> =
-        change.unused.iter().flatten().map(|each| each.segment.path()).collect();
-    let was_unused = base
-        .manifest()
-        .await?
-        .unused
-        .iter()
-        .map(|each| &each.segment)
-        .filter(|segment| !still_unused.contains(segment.path()));
-    let removed: HashSet<_> = change.remove.iter().map(|segment| segment.key()).collect();
-    let kept = base.segments.iter().filter(|segment| !removed.contains(&segment.key()));
-    let shared: HashSet<String> = kept.flat_map(|segment| all_paths(folder, segment)).collect();
-    let rewritten = change.remove.iter().chain(was_unused).flat_map(|segment| all_paths(folder, segment));
-    let paths: HashSet<String> = rewritten
-        .filter(|path| !shared.contains(path))
-        .chain(inventory.spare.into_iter().map(|file| file.path))
-        .collect();
-    if let Some(outside) = paths.iter().find(|path| !folder.can_delete(path)) {
-        return Err(damaged!(
-            "matching rows are in {outside}, which is outside {table} and cannot be deleted from here; erase them in the table that owns that file"
-        ));
-    }
-    let doomed: Vec<Doomed> = paths.into_iter().map(|path| Doomed { path, segment: None }).collect();
-    let metrics = change.metrics.clone();
-    (change.doom, change.reads) = (doomed.clone(), Reads::Everything);
-    commit(table, Some(base), change, job).await?;
-    delete_doomed(folder, &doomed).await?;
+/// The manifests, and the files in the log that belong to no version. They must be listed before the
+/// closing commit, because any that come later are in use.
+pub struct Past(Vec<String>);
 
-    let dropped = || damaged!("{table} was dropped during the erasure");
-    let (closed, past) = loop {
-        let latest = base.refresh().await?.ok_or_else(dropped)?;
-        let past = [folder.list(manifest::FOLDER).await?, folder.list(log::FOLDER).await?].concat();
-        // A manifest is rewritten without the doomed files that are gone.
-        let closing = Change {
-            unused: Some(latest.manifest().await?.unused.clone()),
-            metrics: metrics.clone(),
-            ..Change::new(Change::ERASE)
-        };
-        match commit(table, Some(&latest), closing, job).await {
-            Err(error) if error.kind() == ErrorKind::Conflict => {}
-            closed => break (closed?.version, past),
-        }
-    };
-    let closed = table.at(closed).await?.ok_or_else(dropped)?;
-    checkpoint_without_tombstones(&closed).await?;
-    let is_versioned = |path: &String| Version::of_log_file(path).is_some();
-    let others = past
-        .into_iter()
-        .map(|file| file.path)
-        .filter(|path| !is_versioned(path) && !path.ends_with("_last_checkpoint"));
-    let is_earlier =
-        |path: &String| Version::of_log_file(path).is_some_and(|(version, _)| version < closed.version);
-    // Last and in order, so that a log which still has a past shows that the work is unfinished.
-    let earlier = folder.list(log::FOLDER).await?.into_iter().map(|file| file.path).filter(is_earlier);
-    let mut count = doomed.len() as u64;
-    for path in others.chain(earlier).collect::<Vec<_>>() {
-        count += u64::from(folder.delete(&path).await?);
+impl Past {
+    pub async fn of(table: &Table) -> Result<Self> {
+        let manifests = table.folder.list(manifest::FOLDER).await?;
+        let log_files = table.folder.list(log::FOLDER).await?;
+        let paths = manifests.into_iter().chain(log_files).map(|file| file.path);
+        let is_loose = |path: &String| Version::of_log_file(path).is_none() && !path.ends_with("_last_checkpoint");
+        Ok(Self(paths.filter(is_loose).collect()))
     }
-    Ok((closed, count))
+
+    /// Makes the log start at `closed`, and returns how many files went.
+    pub async fn give_up(self, closed: &Snapshot, job: &Job) -> Result<u64> {
+        let folder = &closed.table.folder;
+        checkpoint_without_tombstones(closed).await?;
+        // Only now: another writer's checkpoint would have been built on one with the tombstones.
+        job.turn.release().await;
+        let mut count = 0;
+        for path in &self.0 {
+            count += u64::from(folder.delete(path).await?);
+        }
+        // Last, so that a log which still has a past shows that the work is unfinished.
+        Ok(count + log::cut_before(folder, closed.version).await?)
+    }
 }
 
 /// A checkpoint keeps recent tombstones, each with its path and partition values. Only those that
@@ -112,7 +54,7 @@ async fn checkpoint_without_tombstones(snapshot: &Snapshot) -> Result<()> {
     let folder = &snapshot.table.folder;
     let version = snapshot.version;
     kernel::write_checkpoint(folder, version).await?;
-    let path = format!("{}/{:020}.checkpoint.parquet", log::FOLDER, version.0);
+    let path = version.checkpoint_path();
     let written =
         folder.get(&path).await?.ok_or_else(|| damaged!("the checkpoint {folder}/{path} is missing"))?;
     let reader = ParquetRecordBatchReaderBuilder::try_new(written)?;

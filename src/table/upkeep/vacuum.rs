@@ -3,26 +3,60 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use async_trait::async_trait;
+
 use super::Inventory;
 use crate::error::Result;
 use crate::index;
 use crate::table::log::kernel::deletion_vector_path;
 use crate::table::manifest::Doomed;
-use crate::table::{Change, Definition, History, Reads, Snapshot};
+use crate::table::{Amend, Change, Definition, History, Movement, Snapshot};
 use crate::time::Instant;
 
 const HOUR_MICROS: i64 = 3_600_000_000;
 const DEFAULT_RETENTION_MICROS: i64 = 7 * 24 * HOUR_MICROS;
 
+/// The files that a `VACUUM` deletes.
+#[derive(Clone)]
 pub struct Vacuum {
-    pub change: Change,
-    /// Every file to delete, those that an earlier statement doomed and left included.
-    pub files: Vec<Doomed>,
-    pub bytes: u64,
+    /// Those that an earlier statement doomed and left.
+    left_over: Vec<Doomed>,
+    sizes: Arc<HashMap<String, u64>>,
+}
+
+impl Vacuum {
+    /// Every file to delete, once `change` is committed.
+    pub fn files(&self, change: &Change) -> Vec<Doomed> {
+        [&change.doom[..], &self.left_over].concat()
+    }
+
+    pub fn bytes(&self, change: &Change) -> u64 {
+        change.doom.iter().chain(&self.left_over).filter_map(|file| self.sizes.get(&file.path)).sum()
+    }
+
+    fn measure(&self, change: &mut Change) {
+        change.metrics.insert("numDeletedFiles", (change.doom.len() + self.left_over.len()) as u64);
+        change.metrics.insert("sizeOfDataToDelete", self.bytes(change));
+    }
+}
+
+/// What looked like an orphan may have been the staged file of a write that has since committed.
+#[async_trait]
+impl Amend for Vacuum {
+    fn is_needed(&self, _: &Movement) -> bool {
+        true
+    }
+
+    async fn amend(&mut self, change: &mut Change, movement: &Movement) -> Result<()> {
+        let named = movement.now.paths_named_after(movement.before.version).await?;
+        change.doom.retain(|file| !named.contains(&file.path));
+        self.measure(change);
+        Ok(())
+    }
 }
 
 /// Takes the files that have been spare for longer than `retain_hours`, or the table's own setting.
-pub async fn plan(base: &Arc<Snapshot>, retain_hours: Option<f64>) -> Result<Vacuum> {
+pub async fn plan(base: &Arc<Snapshot>, retain_hours: Option<f64>) -> Result<(Vacuum, Change)> {
     let configured =
         base.definition.property("delta.deletedFileRetentionDuration").and_then(Definition::duration_micros);
     let retention = retain_hours
@@ -41,12 +75,9 @@ pub async fn plan(base: &Arc<Snapshot>, retain_hours: Option<f64>) -> Result<Vac
         .filter(|_| history.earliest().0 > 0)
         .map_or(Instant::MIN, |commit| commit.timestamp);
 
-    let mut change = Change {
-        reads: Reads::Everything,
-        ..Change::new("VACUUM").parameter("retentionHours", retention as f64 / HOUR_MICROS as f64)
-    };
-    let mut files = Vec::new();
-    let mut bytes = 0;
+    let mut change = Change::new("VACUUM").parameter("retentionHours", retention as f64 / HOUR_MICROS as f64);
+    let mut left_over = Vec::new();
+    let mut sizes = HashMap::new();
     for file in Inventory::of(base).await?.spare {
         let spare_since = removed.get(&file.path).copied().unwrap_or(file.modified.max(log_start));
         // A fresh temporary file is being written, and its writer could not recover from losing it.
@@ -54,14 +85,15 @@ pub async fn plan(base: &Arc<Snapshot>, retain_hours: Option<f64>) -> Result<Vac
         let is_doomed = doomed.contains(file.path.as_str());
         let is_due = grace == 0 || spare_since <= now.plus_micros(-grace);
         if is_doomed || (is_due && !manifests.contains(&file.path)) {
-            bytes += file.size;
-            let file = Doomed { path: file.path, segment: None };
-            change.doom.extend((!is_doomed).then(|| file.clone()));
-            files.push(file);
+            sizes.insert(file.path.clone(), file.size);
+            let list = if is_doomed { &mut left_over } else { &mut change.doom };
+            list.push(Doomed { path: file.path, segment: None });
         }
     }
-    change.metrics.extend([("numDeletedFiles", files.len() as u64), ("sizeOfDataToDelete", bytes)]);
-    Ok(Vacuum { change, files, bytes })
+    let vacuum = Vacuum { left_over, sizes: Arc::new(sizes) };
+    vacuum.measure(&mut change);
+    change.amender = Some(Box::new(vacuum.clone()));
+    Ok((vacuum, change))
 }
 
 /// When each file, with its deletion vector and index, last stopped being used or unused.

@@ -3,14 +3,14 @@
 use arrow::array::RecordBatch;
 
 use super::lake::Lake;
-use crate::engine::catalog::journal::{LoadRecord, Record, TaskRecord};
+use crate::engine::catalog::record::{LoadRecord, Record, TaskRecord};
 use crate::engine::listing::Listing;
 use crate::error::Result;
 use crate::time::Instant;
 
 async fn oldest_first<R: Record>(lake: Option<&dyn Lake>, created: fn(&R) -> Instant) -> Result<Vec<R>> {
     let Some(lake) = lake else { return Ok(Vec::new()) };
-    let mut records: Vec<R> = lake.catalog().records().await?.into_iter().map(|(_, record)| record).collect();
+    let mut records: Vec<R> = lake.catalog().records(lake.job()).await?;
     records.sort_by_key(created);
     Ok(records)
 }
@@ -35,19 +35,23 @@ pub async fn loads(lake: Option<&dyn Lake>) -> Result<RecordBatch> {
 
 pub async fn load_errors(lake: Option<&dyn Lake>) -> Result<RecordBatch> {
     let loads = oldest_first(lake, |load: &LoadRecord| load.created).await?;
-    Listing::of(
-        &loads
-            .iter()
-            .flat_map(|load| load.rejects.iter().map(move |reject| (load, reject)))
-            .collect::<Vec<_>>(),
-    )
-    .text("datasource", |(load, _)| &load.table)
-    .text("label", |(load, _)| &load.label)
-    .text("source", |(_, reject)| &reject.source)
-    .number("line", |(_, reject)| reject.line as i64)
-    .text("reason", |(_, reject)| &reject.reason)
-    .text("text", |(_, reject)| &reject.text)
-    .batch()
+    let tasks = oldest_first(lake, |task: &TaskRecord| task.created).await?;
+    let of_loads = loads.iter().map(|load| (load.created, &load.table, &load.label, &load.rejects));
+    let of_tasks = tasks.iter().map(|task| (task.created, &task.table, &task.id, &task.rejects));
+    let mut runs: Vec<_> = of_loads.chain(of_tasks).collect();
+    runs.sort_by_key(|(created, ..)| *created);
+    let mut rows = Vec::new();
+    for (_, table, label, rejects) in runs {
+        rows.extend(rejects.iter().map(|reject| (table, label, reject)));
+    }
+    Listing::of(&rows)
+        .text("datasource", |(table, _, _)| table)
+        .text("label", |(_, label, _)| label)
+        .text("source", |(_, _, reject)| &reject.source)
+        .number("line", |(_, _, reject)| reject.line as i64)
+        .text("reason", |(_, _, reject)| &reject.reason)
+        .text("text", |(_, _, reject)| &reject.text)
+        .batch()
 }
 
 pub async fn tasks(lake: Option<&dyn Lake>) -> Result<RecordBatch> {

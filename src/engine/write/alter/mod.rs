@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StructArray};
 use arrow::datatypes::Fields;
+use async_trait::async_trait;
 use futures::StreamExt;
 
 use self::edit::{DefinitionEdit, Move};
@@ -22,7 +23,7 @@ use crate::job::Job;
 use crate::sql::Alteration;
 use crate::table::manifest::Mark;
 use crate::table::schema::find_field;
-use crate::table::{Change, Definition, Reads, Segment, Snapshot};
+use crate::table::{Amend, Change, Definition, Movement, Segment, Snapshot};
 
 pub async fn plan(context: &Context, base: &Snapshot, alteration: Alteration) -> Result<Change> {
     let own = &base.definition;
@@ -50,9 +51,10 @@ pub async fn plan(context: &Context, base: &Snapshot, alteration: Alteration) ->
         for each in unused {
             migration.rewrite(base, &each.segment, Some(each.mark), &mut change).await?;
         }
-        change.unused = (!unused.is_empty()).then(Vec::new);
+        change.reads_unused = true;
+ change.unused = (!unused.is_empty()).then(Vec::new);
     }
-    change.reads = Reads::Everything;
+    change.amender = Some(Box::new(migration));
     Ok(change)
 }
 
@@ -64,6 +66,14 @@ struct Migration {
     /// If not, the rows only need to be checked.
     rewrites: bool,
     job: Job,
+}
+
+#[async_trait]
+impl Amend for Migration {
+    async fn amend(&mut self, change: &mut Change, movement: &Movement) -> Result<()> {
+        let now = &movement.now;
+        self.apply(now, &movement.arrived, change).await.context(|| format!("cannot alter {}", now.table))
+    }
 }
 
 impl Migration {

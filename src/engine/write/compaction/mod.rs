@@ -130,17 +130,14 @@ impl<'a> Pass<'a> {
             }
         }
         let mut change = Change::new("CLEAN").parameter("step", "compact");
-        let subject = Subject { base: self.base.clone(), called: Qualifier::alias("compacted") };
+        let subject = Subject::new(&self.base, Qualifier::alias("compacted"));
         for ((seen, is_guard), rows) in groups {
             let part = rows::delete(context, &subject, rows).await?;
             let paths = || part.new_files.iter().map(|file| file.path().to_owned());
             clean.segments.extend(paths().map(|path| (path, seen)));
             outcome.guards.extend(paths().filter(|_| is_guard));
-            change.remove.extend(part.remove);
-            change.add.extend(part.add);
-            change.new_files.extend(part.new_files);
-            change.feed_files.extend(part.feed_files);
-        }
+            change.absorb(part);
+}
         change.compacted = (outcome.removed > 0 || clean != self.zones.clean).then_some(clean);
         change.reads = self.base.reads_only_these().await?;
         change.metrics.insert("numCompactedRows", outcome.removed);

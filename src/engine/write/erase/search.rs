@@ -15,6 +15,7 @@ use crate::table::schema::only_adds_to;
 use crate::table::upkeep::{Inventory, purge};
 use crate::table::{Add, History, LogPath, RowSet, Segment, Snapshot, manifest};
 
+#[derive(Clone)]
 pub struct Search {
     pub context: Context,
     pub subject: Subject,
@@ -48,7 +49,7 @@ impl Search {
         let folder = &self.subject.base.table.folder;
         let history = History::load(base).await?;
         let definitions = history.definitions(history.earliest(), base.version).await?;
-        if purge::is_unfinished(&history, inventory)
+        if purge::is_unfinished(&history, &inventory.log)
             || definitions.windows(2).any(|pair| !only_adds_to(&pair[0].1.fields, &pair[1].1.fields))
         {
             return Ok(false);
@@ -91,25 +92,36 @@ impl Search {
         Ok(self.in_files(base, files.iter()).await.is_ok_and(|found| found.0.is_empty()))
     }
 
-    /// Decodes every data file that is left, and returns how many there are.
-    pub async fn verify(&self, snapshot: &Arc<Snapshot>) -> Result<usize> {
-        let mut files: Vec<Add> =
-            snapshot.used_and_unused().await?.map(|segment| segment.add.clone()).collect();
-        // These can only be the files of a write that is under way.
-        let spare = Inventory::of(snapshot).await?.spare.into_iter().filter(|file| {
-            file.path.ends_with(".parquet") && snapshot.definition.layout.partition_columns.is_empty()
-        });
-        files.extend(spare.map(|file| Add {
-            path: LogPath::of_new_file(&file.path),
-            size: file.size as i64,
-            ..Add::default()
-        }));
-        let found = self.in_files(snapshot, files.iter()).await?;
+    /// Decodes every data file of the version that the erasure left, and returns how many there are.
+    pub async fn verify(&self, closed: &Arc<Snapshot>) -> Result<usize> {
+        let files: Vec<&Add> = closed.used_and_unused().await?.map(|segment| &segment.add).collect();
+        let found = self.in_files(closed, files.iter().copied()).await?;
         if found.len() > 0 {
             let paths = some_of(found.0.keys().map(|number| files[*number].path.decoded()));
             return Err(damaged!(
-                "the check after the erasure found {} matching rows, in {paths}. Stop whatever writes them, and run it again",
+                "the check after the erasure found {} matching rows, in {paths}; run it again",
                 found.len()
+            ));
+        }
+        Ok(files.len() + self.warn_of_later_files(closed).await?)
+    }
+
+    /// Searches the files of writes that commit after the erasure, or never, and returns how many there are.
+    async fn warn_of_later_files(&self, closed: &Arc<Snapshot>) -> Result<usize> {
+        // The values of partition columns are not in the files.
+        if !closed.definition.layout.partition_columns.is_empty() {
+            return Ok(0);
+        }
+        let spare = Inventory::of(closed).await?.spare;
+        let files: Vec<Add> = (spare.iter().filter(|file| file.path.ends_with(".parquet")))
+            .map(|file| Add { path: LogPath::of_new_file(&file.path), size: file.size as i64, ..Add::default() })
+            .collect();
+        // A write that is under way may take its files back at any moment.
+        let Ok(found) = self.in_files(closed, files.iter()).await else { return Ok(0) };
+        if found.len() > 0 {
+            self.context.job.warn(format!(
+                "matching rows are still being written to {}, after version {}. Stop whatever writes them, and run the statement again",
+                closed.table, closed.version
             ));
         }
         Ok(files.len())

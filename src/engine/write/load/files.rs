@@ -46,7 +46,7 @@ pub async fn load_files(context: &Context, load: &Load) -> Result<Reply, LoadFai
     };
     let outcome = outcome.await.context(|| format!("cannot load into {}", target.table));
     report.end(Phase::Commit);
-    let settled = report.settle(context, outcome, true).await;
+    let settled = report.settle(context, &target.table, outcome, true).await;
     let reply = report.reply(settled.as_ref().err())?;
     match settled {
         Ok(()) => Ok(reply),

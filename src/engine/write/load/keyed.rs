@@ -132,8 +132,8 @@ impl Keyed {
                 clause(Side::SourceOnly, Some(Expr::IsNotTrue(deletes)), assign),
             ],
         };
-        let subject = Subject { base: base.clone(), called: Qualifier::alias(TARGET) };
-        let mut change = merge(context, &subject, &source, on, clauses, true).await?;
+        let subject = Subject::new(base, Qualifier::alias(TARGET));
+        let mut change = merge(context, &subject, source, on, clauses, true).await?;
         if self.refuses_new_keys && change.rows.inserted > 0 {
             bail!(
                 "{} rows have a key that the table lacks, and partial_columns only changes rows; to insert them, give strict_mode = false",

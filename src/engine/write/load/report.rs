@@ -162,6 +162,7 @@ impl Report {
     pub async fn settle(
         &mut self,
         context: &Context,
+        table: &Table,
         outcome: Result<Option<Version>>,
         records: bool,
     ) -> Result<()> {
@@ -181,7 +182,8 @@ impl Report {
         (record.version, record.error) =
             (outcome.clone().ok().flatten(), outcome.as_ref().err().map(ToString::to_string));
         if records {
-            match context.catalog().record(record).await {
+            let owner = context.catalog().owner(table).await;
+match context.catalog().record(&owner, record).await {
                 Ok(id) => self.rejects = (!record.rejects.is_empty()).then_some(id),
                 Err(cause) => job.warn(format!("the load is missing from sys.loads: {cause}")),
             }

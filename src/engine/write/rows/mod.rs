@@ -7,6 +7,7 @@
 mod assign;
 mod merge;
 mod plan;
+mod repeatable;
 mod staging;
 mod subject;
 mod update;

@@ -1,19 +1,18 @@
 //! Builds the query that gives a statement's changes.
 //!
-//! Its columns are the row id, the number of the rule that applies, each rule's values in their own
-//! types, and then those of the row's old values that are needed.
+//! Its columns are the row id, the number of the rule that applies, the number of the source row, each
+//! rule's values in their own types, and then those of the row's old values that are needed.
 
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use datafusion::execution::SendableRecordBatchStream;
 use sqlparser::ast::{BinaryOperator, CaseWhen, Expr, Query, SelectItem, TableWithJoins};
 
 use super::subject::Subject;
 use crate::engine::session::Context;
 use crate::error::{Result, bail};
 use crate::scan::{ROW_ID, SegmentTable};
-use crate::sql::{Assignment, Purpose, build};
+use crate::sql::{Assignment, Purpose, QueryPlan, build};
 use crate::table::feed;
 use crate::table::schema::{column_position, same_name};
 
@@ -78,6 +77,8 @@ pub struct Plan {
     pub condition: Option<Expr>,
     /// The expression whose columns identify a row in a message.
     pub keys: Option<Expr>,
+    /// The number of the source row, in a `MERGE`.
+    pub source_row: Option<Expr>,
     pub evolves: bool,
 }
 
@@ -85,7 +86,8 @@ impl Plan {
     /// The positions of the query's first columns.
     pub const ROW_ID: usize = 0;
     pub const RULE_NUMBER: usize = 1;
-    pub const FIRST_VALUE: usize = 2;
+    pub const SOURCE_ROW: usize = 2;
+    pub const FIRST_VALUE: usize = 3;
 
     /// A plan with no rule yet.
     pub fn on(subject: &Subject) -> Self {
@@ -94,7 +96,7 @@ impl Plan {
             rules: Vec::new(),
             choice: None,
             condition: None,
-            keys: None,
+            keys: None, source_row: None,
             evolves: false,
         }
     }
@@ -119,16 +121,16 @@ impl Plan {
         (0..definition.fields.len()).filter(is_needed).collect()
     }
 
-    /// Runs the query on `from`, whose first source is `scan` and whose further ones are `others`.
-    pub async fn run(
+    /// The query on `from`, whose first source is `scan` and whose further ones are `others`.
+    pub async fn prepare(
         &self,
         context: &Context,
         from: Vec<TableWithJoins>,
         scan: SegmentTable,
         others: &[Arc<dyn TableProvider>],
-    ) -> Result<SendableRecordBatchStream> {
+    ) -> Result<QueryPlan> {
         let tables = [&[Arc::new(scan.with_row_ids()) as _], others].concat();
-        context.run(&context.plan_within(self.query(from), tables, Purpose::RowChanges).await?).await
+        context.plan_within(self.query(from), tables, Purpose::RowChanges).await
     }
 
     fn query(&self, mut from: Vec<TableWithJoins>) -> Box<Query> {
@@ -142,7 +144,8 @@ impl Plan {
             let applies = Expr::IsNotNull(Box::new(rule_number.clone()));
             condition = condition.into_iter().chain([applies]).reduce(build::and);
         }
-        let mut exprs = vec![self.subject.column(ROW_ID), rule_number.clone()];
+        let source_row = self.source_row.clone().unwrap_or(build::number(0));
+        let mut exprs = vec![self.subject.column(ROW_ID), rule_number.clone(), source_row];
         for (number, rule) in (0..).zip(&self.rules) {
             // A value is computed only for its own rule's rows: in the others it might fail.
             let applies = build::binary(rule_number.clone(), BinaryOperator::Eq, build::number(number));

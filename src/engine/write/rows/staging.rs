@@ -1,4 +1,4 @@
-//! Takes the result of a [`Plan`]'s query, and stages the changes that it lists.
+//! Runs a [`Plan`]'s query, and stages the changes that it lists.
 
 use std::sync::Arc;
 
@@ -6,8 +6,8 @@ use arrow::array::{AsArray, BooleanArray, Int64Array, RecordBatch, UInt32Array};
 use arrow::compute::filter_record_batch;
 use arrow::compute::kernels::cmp::eq;
 use arrow::datatypes::{Field, Schema, UInt64Type};
-use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
+use roaring::RoaringTreemap;
 
 use super::assign::old_rows;
 use super::plan::{Effect, Plan};
@@ -17,11 +17,19 @@ use crate::engine::write::schema::WriteSchema;
 use crate::engine::write::validate::describe_row;
 use crate::engine::write::writer::{TableWriter, WriteMode};
 use crate::error::{Error, Result, invalid};
+use crate::sql::QueryPlan;
 use crate::table::schema::{column_position, same_name};
 use crate::table::{Change, Definition, RowCounts, RowId, RowSet, SegmentReader};
 
-/// `rows` is the result of the plan's query.
-pub async fn stage(context: &Context, plan: &Plan, mut rows: SendableRecordBatchStream) -> Result<Change> {
+pub struct Staged {
+    pub change: Change,
+    /// The numbers of the source rows that it inserts.
+    pub inserted: RoaringTreemap,
+}
+
+/// Runs `query`, which is the plan's.
+pub async fn stage(context: &Context, plan: &Plan, query: &QueryPlan) -> Result<Staged> {
+    let mut rows = context.run(query).await?;
     let base = &plan.subject.base;
     let written = plan.definition(&rows.schema())?;
     let committed = (written != base.definition).then(|| written.clone());
@@ -34,16 +42,16 @@ pub async fn stage(context: &Context, plan: &Plan, mut rows: SendableRecordBatch
         old_columns: plan.old_columns(),
         counts: RowCounts::default(),
         removed: RowSet::default(),
-        updated: RowSet::default(),
+        updated: RowSet::default(), inserted: RoaringTreemap::new(),
     };
     while let Some(batch) = rows.try_next().await? {
         staging.push(&batch).await?;
     }
-    let Staging { mut writer, counts, removed, .. } = staging;
-    writer.remove(base, &removed).await?;
+    let Staging { mut writer, counts, removed, updated, inserted, .. } = staging;
+    writer.remove(&plan.subject.scanned, &removed, &updated).await?;
     let mut change = writer.finish().await?;
     change.rows = RowCounts { copied: change.rows.copied, ..counts };
-    Ok(change)
+    Ok(Staged { change, inserted })
 }
 
 struct Staging<'a> {
@@ -54,6 +62,7 @@ struct Staging<'a> {
     /// The rows that are updated or deleted.
     removed: RowSet,
     updated: RowSet,
+    inserted: RoaringTreemap,
 }
 
 impl Staging<'_> {
@@ -80,6 +89,7 @@ impl Staging<'_> {
                     self.writer.push(&new).await?;
                     self.writer.record("insert", &new).await?;
                     self.counts.inserted += count;
+self.inserted.extend(rows.column(Plan::SOURCE_ROW).as_primitive::<UInt64Type>().values());
                 }
                 Effect::Update => {
                     let new = new()?;
@@ -145,7 +155,7 @@ impl Plan {
 
     /// The error for a row that two source rows would change.
     async fn changed_twice(&self, id: RowId) -> Result<Error> {
-        let base = &self.subject.base;
+        let base = &self.subject.scanned;
         let schema = self.subject.base.definition.schema();
         let mut columns: Vec<usize> =
             self.keys.iter().flat_map(|keys| self.subject.columns_in(keys)).collect();

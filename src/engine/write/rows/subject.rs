@@ -8,6 +8,7 @@ use arrow::array::AsArray;
 use arrow::datatypes::UInt64Type;
 use datafusion::catalog::TableProvider;
 use futures::TryStreamExt;
+use roaring::RoaringTreemap;
 use sqlparser::ast::{Expr, Query, SelectItem, visit_expressions};
 
 use crate::engine::session::Context;
@@ -15,16 +16,27 @@ use crate::error::Result;
 use crate::scan::{ROW_ID, SegmentTable};
 use crate::sql::{Aliased, Purpose, Qualifier, TableRef, build};
 use crate::table::schema::find_field;
-use crate::table::{RowId, RowSet, Snapshot};
+use crate::table::{RowSet, Segment, Snapshot};
 
 /// The table that a statement changes, and what its expressions call it.
 #[derive(Clone)]
 pub struct Subject {
     pub base: Arc<Snapshot>,
+    /// The segments whose rows may change: those of `base`, or only some that have just arrived.
+    pub scanned: Arc<Snapshot>,
     pub called: Qualifier,
 }
 
 impl Subject {
+    pub fn new(base: &Arc<Snapshot>, called: Qualifier) -> Self {
+        Self { base: base.clone(), scanned: base.clone(), called }
+    }
+
+    /// The table as it is `now`, of which only `segments` are scanned.
+    pub fn among(&self, now: &Arc<Snapshot>, segments: &[Arc<Segment>]) -> Self {
+        Self { base: now.clone(), scanned: now.with_segments(segments.to_vec()), called: self.called.clone() }
+    }
+
     pub async fn open(context: &Context, target: &Aliased) -> Result<Self> {
         let base = context.snapshot(&target.table).await?;
         let natural = if let TableRef::Named(name) = &target.table {
@@ -32,7 +44,7 @@ impl Subject {
         } else {
             base.table.name.to_string()
         };
-        Ok(Self { called: Qualifier::of(&target.table, target.alias.clone().unwrap_or(natural)), base })
+        Ok(Self::new(&base, Qualifier::of(&target.table, target.alias.clone().unwrap_or(natural))))
     }
 
     /// The table in a query whose first source it is.
@@ -77,26 +89,24 @@ impl Subject {
             vec![build::alone(self.factor())],
             Some(condition),
         );
-        row_ids(context, query, scan, others).await
+        Ok(numbers(context, query, scan, others).await?.into())
     }
 }
 
-/// Runs a query whose one column is the row ids of its first source.
-pub(super) async fn row_ids(
+/// Runs a query whose one column is numbers of rows, and whose first source is `scan`.
+pub(super) async fn numbers(
     context: &Context,
     query: Box<Query>,
     scan: SegmentTable,
     others: &[Arc<dyn TableProvider>],
-) -> Result<RowSet> {
+) -> Result<RoaringTreemap> {
     let sources = [&[Arc::new(scan.with_row_ids()) as _], others].concat();
     let mut rows = context.run(&context.plan_within(query, sources, Purpose::RowChanges).await?).await?;
-    let mut found = RowSet::default();
+    let mut found = RoaringTreemap::new();
     while let Some(batch) = rows.try_next().await? {
-        for id in batch.column(0).as_primitive::<UInt64Type>().iter().flatten() {
-            found.insert(RowId(id));
-        }
+        found.extend(batch.column(0).as_primitive::<UInt64Type>().iter().flatten());
     }
-    Ok(found)
+Ok(found)
 }
 
 /// The names of the columns that an expression mentions, with any table's name left off.

@@ -1,12 +1,16 @@
 //! `UPDATE` and `DELETE`: one rule, for every row that passes the condition.
 
+use async_trait::async_trait;
+use sqlparser::ast::TableWithJoins;
+
 use super::plan::{Effect, Plan, Rule};
+use super::repeatable::is_repeatable;
 use super::staging::stage;
 use super::subject::Subject;
 use crate::engine::session::Context;
 use crate::error::Result;
 use crate::sql::{Update, build};
-use crate::table::{Change, Reads, RowSet};
+use crate::table::{Amend, Change, Movement, Reach, Reads, RowSet};
 
 /// Stages an `UPDATE`, or with no assignments a `DELETE`.
 pub async fn update(context: &Context, subject: &Subject, statement: Update) -> Result<Change> {
@@ -16,7 +20,7 @@ pub async fn update(context: &Context, subject: &Subject, statement: Update) -> 
     let scan = context.scan(&subject.base);
     let reach = condition.clone().filter(|_| from.is_empty()).and_then(|condition| {
         let planned = context.planner().row_expr(condition, subject.base.definition.schema()).ok()?;
-        scan.reach(&planned, &context.state).ok()
+        scan.reach(&[planned], &context.state).ok()
     });
     let plan = Plan {
         rules: vec![Rule::new(effect, subject, assignments.unwrap_or_default())?],
@@ -26,15 +30,43 @@ pub async fn update(context: &Context, subject: &Subject, statement: Update) -> 
         ..Plan::on(subject)
     };
     let from = [vec![build::alone(subject.factor())], from].concat();
-    let mut change = stage(context, &plan, plan.run(context, from, scan, &[]).await?).await?;
+    let query = plan.prepare(context, from.clone(), scan, &[]).await?;
+    let mut change = stage(context, &plan, &query).await?.change;
     change.operation = if is_update { "UPDATE" } else { "DELETE" };
     change.parameters.extend(plan.condition.iter().map(|condition| ("predicate", condition.to_string())));
-    change.reads = match (context.reads_of(&subject.base.table), reach) {
-        (Reads::Nothing, Some(reach)) => Reads::Segments(reach),
-        _ => Reads::Everything,
-    };
     measure(&mut change);
+    if is_repeatable(&query)? {
+        change.amender = Some(Box::new(Rerun { context: context.clone(), plan, from, reach }));
+    } else {
+        change.reads = Reads::Everything;
+    }
     Ok(change)
+}
+
+/// Runs the statement on the segments that have arrived. Each row's fate depends on that row alone,
+/// so the rows of the other segments need no second look.
+struct Rerun {
+    context: Context,
+    plan: Plan,
+    from: Vec<TableWithJoins>,
+    /// The segments that could hold a row which passes the condition, if statistics can tell.
+    reach: Option<Reach>,
+}
+
+#[async_trait]
+impl Amend for Rerun {
+    fn is_needed(&self, movement: &Movement) -> bool {
+        movement.arrived.iter().any(|segment| self.reach.as_ref().is_none_or(|reaches| reaches(segment)))
+    }
+
+    async fn amend(&mut self, change: &mut Change, movement: &Movement) -> Result<()> {
+        let Self { context, plan, from, .. } = self;
+        plan.subject = plan.subject.among(&movement.now, &movement.arrived);
+        let query = plan.prepare(context, from.clone(), context.scan(&plan.subject.scanned), &[]).await?;
+        change.absorb(stage(context, plan, &query).await?.change);
+        measure(change);
+        Ok(())
+    }
 }
 
 /// Gives the change Delta's metrics.
@@ -57,6 +89,6 @@ fn measure(change: &mut Change) {
 pub async fn delete(context: &Context, subject: &Subject, rows: RowSet) -> Result<Change> {
     let plan = Plan { rules: vec![Rule::new(Effect::Delete, subject, Vec::new())?], ..Plan::on(subject) };
     let scan = context.scan(&subject.base).only_rows(rows);
-    let rows = plan.run(context, vec![build::alone(subject.factor())], scan, &[]).await?;
-    stage(context, &plan, rows).await
+    let query = plan.prepare(context, vec![build::alone(subject.factor())], scan, &[]).await?;
+    Ok(stage(context, &plan, &query).await?.change)
 }

@@ -234,6 +234,6 @@ impl Loader {
         report.end(Phase::Commit);
         // A load that follows would leave a record every few seconds.
         let is_notable = !self.follows || outcome.is_err() || report.tally.lock().filtered > 0;
-        report.settle(context, outcome, is_notable).await.map(|()| Some(report))
+        report.settle(context, &target.table, outcome, is_notable).await.map(|()| Some(report))
     }
 }

@@ -2,7 +2,7 @@
 
 use sqlparser::ast::{CaseWhen, Expr};
 
-use super::source::{MergeSource, PRESENT};
+use super::source::MergeSource;
 use crate::engine::session::Context;
 use crate::engine::write::rows::plan::{Effect, Rule};
 use crate::engine::write::rows::subject::Subject;
@@ -23,7 +23,7 @@ pub fn rules(
     let mut conditions = Vec::new();
     for (number, clause) in (0..).zip(clauses) {
         let in_target = Box::new(subject.column(ROW_ID));
-        let in_source = Box::new(build::column(&source.called.name, PRESENT));
+        let in_source = Box::new(source.row_number());
         let (applies, hidden_table) = match clause.side {
             Side::Both => (build::and(Expr::IsNotNull(in_target), Expr::IsNotNull(in_source)), None),
             Side::SourceOnly => (Expr::IsNull(in_target), Some(subject.called.name.clone())),

@@ -1,28 +1,36 @@
 //! `MERGE`: joins a source to the table, and gives each row the first clause that applies.
 //!
-//! The source is evaluated once, and kept. Where old values are needed, a first join on the keys
-//! alone finds the matching rows, so that the other columns are read for those rows only.
+//! The source is evaluated once, and kept. What becomes of a row of the table depends only on that row
+//! and the source, so segments that arrive meanwhile are merged on their own. An insert depends on the
+//! whole table, and is withdrawn if a row that matches it arrives.
+
 mod clauses;
+mod join;
 mod source;
 
-use sqlparser::ast::{Expr, Join, JoinConstraint, JoinOperator, SelectItem, TableWithJoins};
+use std::collections::HashSet;
+
+use async_trait::async_trait;
+use roaring::RoaringTreemap;
+use sqlparser::ast::Expr;
 
 pub use source::MergeSource;
 
+use self::join::{Join, Unmatched};
 use super::plan::Plan;
-use super::staging::stage;
-use super::subject::{Subject, row_ids};
+use super::repeatable::is_repeatable;
+use super::staging::{Staged, stage};
+use super::subject::Subject;
 use crate::engine::session::Context;
 use crate::error::{Result, bail};
-use crate::scan::ROW_ID;
-use crate::sql::{Clause, Side, build};
+use crate::sql::{Clause, Side};
 use crate::table::schema::same_name;
-use crate::table::{Change, Reads};
+use crate::table::{Amend, Change, Movement, Reads, RowCounts};
 
 pub async fn merge(
     context: &Context,
     subject: &Subject,
-    source: &MergeSource,
+    source: MergeSource,
     on: Expr,
     clauses: Vec<Clause>,
     evolves: bool,
@@ -30,48 +38,115 @@ pub async fn merge(
     if same_name(&source.called.name, &subject.called.name) {
         bail!("the source and the target are both called {}; give one of them an alias", source.called.name);
     }
-    let context = &context.with_options(|options| {
-        options.optimizer.prefer_hash_join = true;
-        options.optimizer.join_reordering = false;
-    });
     let has = |side| clauses.iter().any(|clause| clause.side == side);
-    let keeps_source = has(Side::SourceOnly);
-    let keeps_target = has(Side::TargetOnly);
-    let joined = |kind: fn(JoinConstraint) -> JoinOperator| {
-        let join = Join {
-            relation: subject.factor(),
-            global: false,
-            join_operator: kind(JoinConstraint::On(on.clone())),
-        };
-        vec![TableWithJoins { relation: build::source(1, &source.called), joins: vec![join] }]
+    let unmatched = Unmatched { source: has(Side::SourceOnly), target: has(Side::TargetOnly) };
+    let (rules, choice) = clauses::rules(context, subject, &source, clauses, evolves)?;
+    let plan = Plan {
+        rules,
+        choice: Some(choice),
+        keys: Some(on.clone()),
+        source_row: Some(source.row_number()),
+        evolves,
+        ..Plan::on(subject)
     };
-    let from = |keeps_target| {
-        joined(match (keeps_source, keeps_target) {
-            (false, false) => JoinOperator::Inner,
-            (true, false) => JoinOperator::LeftOuter,
-            (false, true) => JoinOperator::RightOuter,
-            (true, true) => JoinOperator::FullOuter,
-        })
-    };
-
-    let (rules, choice) = clauses::rules(context, subject, source, clauses, evolves)?;
-    let plan = Plan { rules, choice: Some(choice), keys: Some(on.clone()), evolves, ..Plan::on(subject) };
-    let mut scan = context.scan(&subject.base);
-    let others = [source.rows.table()?];
-    if !keeps_target && !plan.old_columns().is_empty() {
-        let ids = build::select(
-            vec![SelectItem::UnnamedExpr(subject.column(ROW_ID))],
-            joined(JoinOperator::Inner),
-            None,
-        );
-        scan = scan.clone().only_rows(row_ids(context, ids, scan, &others).await?);
-    }
-    let mut change =
-        stage(context, &plan, plan.run(context, from(keeps_target), scan, &others).await?).await?;
+    let join = Join::new(context, source, on.clone());
+    let query = join.prepare(&plan, unmatched).await?;
+    let Staged { mut change, inserted } = stage(&join.context, &plan, &query).await?;
     change.operation = "MERGE";
-    change.reads = Reads::Everything;
     measure(&mut change);
+    if is_repeatable(&query)? {
+        let only_inserts = change.remove.is_empty();
+        let insert_files = only_inserts.then(|| staged_paths(&change));
+        change.amender = Some(Box::new(Remerge { join, plan, unmatched, inserted, insert_files }));
+    } else {
+        change.reads = Reads::Everything;
+    }
     Ok(change.parameter("predicate", &on))
+}
+
+struct Remerge {
+    join: Join,
+    plan: Plan,
+    unmatched: Unmatched,
+    /// The numbers of the source rows that are inserted.
+    inserted: RoaringTreemap,
+    /// The files that hold them, unless those hold other rows too.
+    insert_files: Option<HashSet<String>>,
+}
+
+#[async_trait]
+impl Amend for Remerge {
+    fn is_needed(&self, movement: &Movement) -> bool {
+        !movement.arrived.is_empty() || (self.unmatched.source && !movement.departed.is_empty())
+    }
+
+    async fn amend(&mut self, change: &mut Change, movement: &Movement) -> Result<()> {
+        let Movement { now, arrived, departed, .. } = movement;
+        let among = |segments| self.plan.subject.among(now, segments);
+        let mut to_merge = among(arrived);
+        let mut withdrawn = RoaringTreemap::new();
+        if self.unmatched.source {
+            let newly_matched = self.join.source_rows_matching(&to_merge).await?;
+            if !self.join.source_rows_matching(&among(departed)).await?.is_subset(&newly_matched) {
+                return Err(movement.conflict("deleted rows that this MERGE had matched"));
+            }
+            withdrawn = newly_matched & &self.inserted;
+        }
+        if !withdrawn.is_empty() {
+            // The first time, the inserts share their files with other rows, so those are staged again too.
+            if self.insert_files.is_none() {
+                to_merge = among(&now.segments);
+            }
+            self.inserted -= withdrawn;
+            self.withdraw_inserts(change).await;
+            self.stage_inserts(change, self.plan.subject.among(now, &[])).await?;
+        }
+        let unmatched = Unmatched { source: false, ..self.unmatched };
+        change.absorb(self.stage(&self.join, to_merge, unmatched).await?);
+        measure(change);
+        Ok(())
+    }
+}
+
+impl Remerge {
+    async fn stage(&self, join: &Join, subject: Subject, unmatched: Unmatched) -> Result<Change> {
+        let plan = Plan { subject, ..self.plan.clone() };
+        let query = join.prepare(&plan, unmatched).await?;
+        Ok(stage(&join.context, &plan, &query).await?.change)
+    }
+
+    /// Takes the inserts out of `change`, and all else too if they have no files of their own.
+    async fn withdraw_inserts(&self, change: &mut Change) {
+        let job = &self.join.context.job;
+        let Some(files) = &self.insert_files else {
+            job.discard_staged().await;
+            change.remove.clear();
+            change.add.clear();
+            change.new_files.clear();
+            change.feed_files.clear();
+            change.rows = RowCounts::default();
+            return;
+        };
+        job.withdraw(|path| files.contains(path)).await;
+        change.new_files.retain(|file| !files.contains(file.path()));
+        change.feed_files.retain(|file| !files.contains(file.path()));
+        change.rows.inserted = 0;
+    }
+
+    /// Stages the inserts in files of their own. `empty` is the table with none of its segments.
+    async fn stage_inserts(&mut self, change: &mut Change, empty: Subject) -> Result<()> {
+        let join = self.join.of_source_rows(&self.inserted).await?;
+        let inserts = self.stage(&join, empty, Unmatched { source: true, target: false }).await?;
+        self.insert_files = Some(staged_paths(&inserts));
+        change.absorb(inserts);
+        Ok(())
+    }
+}
+
+/// The new files of a change, with their indexes.
+fn staged_paths(change: &Change) -> HashSet<String> {
+    let files = change.new_files.iter().chain(&change.feed_files);
+    files.flat_map(|file| [file.path().to_owned(), crate::index::path_for(file.path())]).collect()
 }
 
 /// Gives the change Delta's metrics.

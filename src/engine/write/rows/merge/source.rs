@@ -2,22 +2,23 @@
 
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, RecordBatch};
-use arrow::datatypes::{DataType, Field, Fields, Schema};
-
+use arrow::array::{AsArray, BooleanArray, RecordBatch, UInt64Array};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{DataType, Field, Fields, Schema, UInt64Type};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-
 use futures::StreamExt;
+use roaring::RoaringTreemap;
+use sqlparser::ast::Expr;
 
 use crate::engine::query::Spool;
 use crate::engine::session::Context;
 use crate::error::Result;
-use crate::sql::Qualifier;
-use crate::table::schema::{StructField, struct_of};
+use crate::sql::{Qualifier, build};
+use crate::table::schema::{self, StructField};
 
-/// A column that is true in every source row, and so NULL where an outer join found none.
-pub const PRESENT: &str = "\u{1}present";
+/// The last column, which numbers the rows. No source can have one of this name.
+const ROW_NUMBER: &str = "\u{1}source row";
 
 pub struct MergeSource {
     pub(super) called: Qualifier,
@@ -28,29 +29,42 @@ pub struct MergeSource {
 impl MergeSource {
     pub async fn new(context: &Context, called: Qualifier, rows: SendableRecordBatchStream) -> Result<Self> {
         let fields = rows.schema().fields().clone();
-        struct_of(
-            fields
-                .iter()
-                .map(|field| StructField::nullable(field.name(), crate::table::schema::DataType::STRING))
-                .collect(),
-        )?;
-        let schema = Arc::new(Schema::new(
-            [&fields[..], &[Arc::new(Field::new(PRESENT, DataType::Boolean, true))]].concat(),
-        ));
-        let marked = rows.map({
+        // This refuses two columns of one name.
+        let names = fields.iter().map(|field| StructField::nullable(field.name(), schema::DataType::STRING));
+        schema::struct_of(names.collect())?;
+
+        let row_number = Arc::new(Field::new(ROW_NUMBER, DataType::UInt64, true));
+        let schema = Arc::new(Schema::new([&fields[..], &[row_number]].concat()));
+        let mut next = 0..;
+        let numbered = rows.map({
             let schema = schema.clone();
             move |batch| {
                 let batch = batch?;
-                Ok(RecordBatch::try_new(
-                    schema.clone(),
-                    [batch.columns(), &[Arc::new(BooleanArray::from(vec![true; batch.num_rows()]))]].concat(),
-                )?)
+                let numbers = UInt64Array::from(Vec::from_iter(next.by_ref().take(batch.num_rows())));
+                Ok(RecordBatch::try_new(schema.clone(), [batch.columns(), &[Arc::new(numbers)]].concat())?)
             }
         });
-        Ok(Self {
-            called,
-            fields,
-            rows: Spool::of(Box::pin(RecordBatchStreamAdapter::new(schema, marked)), &context.job).await?,
-        })
+        let rows = Spool::of(Box::pin(RecordBatchStreamAdapter::new(schema, numbered)), &context.job).await?;
+        Ok(Self { called, fields, rows })
+    }
+
+    /// A row's number. It is NULL where an outer join found no source row.
+    pub(super) fn row_number(&self) -> Expr {
+        build::column(&self.called.name, ROW_NUMBER)
+    }
+
+    /// The rows with these numbers.
+    pub(super) async fn only(&self, context: &Context, numbers: &RoaringTreemap) -> Result<Self> {
+        let rows = self.rows.read();
+        let schema = rows.schema();
+        let numbers = numbers.clone();
+        let position = self.fields.len();
+        let chosen = rows.map(move |batch| {
+            let batch = batch?;
+            let own = batch.column(position).as_primitive::<UInt64Type>();
+            Ok(filter_record_batch(&batch, &BooleanArray::from_unary(own, |number| numbers.contains(number)))?)
+        });
+        let rows = Spool::of(Box::pin(RecordBatchStreamAdapter::new(schema, chosen)), &context.job).await?;
+        Ok(Self { called: self.called.clone(), fields: self.fields.clone(), rows })
     }
 }

@@ -1,0 +1,141 @@
+//! Builds one commit of an erasure, and remembers which files are known to hold no match.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use roaring::RoaringBitmap;
+
+use super::search::Search;
+use crate::error::{Result, damaged};
+use crate::table::manifest::{Doomed, Mark};
+use crate::table::{Amend, Change, Committed, Movement, Segment, Snapshot, Version, all_paths};
+
+#[derive(Default)]
+pub struct Matches {
+    /// Each with its mark if it is unused, and the positions of its matching rows.
+    pub segments: Vec<(Arc<Segment>, Option<Mark>, RoaringBitmap)>,
+    /// How many of those rows no deletion vector hides.
+    pub visible_rows: u64,
+}
+
+#[derive(Clone)]
+pub struct Sweep {
+    search: Search,
+    /// The data files that have been searched, or written without the matches.
+    searched: HashSet<String>,
+    /// The last version whose files have been dealt with.
+    seen: Version,
+    /// The rows that earlier commits of this statement erased.
+    erased_before: u64,
+}
+
+impl Sweep {
+    /// The metric that counts the segments which held a match.
+    pub const REWRITTEN: &str = "numRewrittenSegments";
+
+    pub fn new(search: &Search) -> Self {
+        let seen = search.subject.base.version;
+        Self { search: search.clone(), searched: HashSet::new(), seen, erased_before: 0 }
+    }
+
+    /// Goes on from a commit of the erasure, whose version holds no match.
+    pub async fn after(search: &Search, committed: &Committed, erased_before: u64) -> Result<Self> {
+        let Committed { version, change, parent } = committed;
+        let mut searched: HashSet<String> = change.new_files.iter().map(|file| file.path().to_owned()).collect();
+        if let Some(parent) = parent {
+            searched.extend(parent.used_and_unused().await?.map(|segment| segment.path().to_owned()));
+        }
+        let erased_before = erased_before + change.rows.deleted;
+        Ok(Self { search: search.clone(), searched, seen: *version, erased_before })
+    }
+
+    /// Searches the segments of `now` that have not been searched.
+    pub async fn find(&self, now: &Snapshot) -> Result<Matches> {
+        let used = now.segments.iter().map(|segment| (segment, None));
+        let unused = now.manifest().await?.unused.iter().map(|each| (&each.segment, Some(each.mark)));
+        let fresh: Vec<_> = used.chain(unused).filter(|(segment, _)| !self.searched.contains(segment.path())).collect();
+        let mut matches = Matches::default();
+        // The first search is made even of no file, because it also checks the condition.
+        if fresh.is_empty() && now.version != self.search.subject.base.version {
+            return Ok(matches);
+        }
+        let files: Vec<_> = fresh.iter().map(|(segment, _)| &segment.add).collect();
+        for (number, rows) in self.search.in_files(now, files.into_iter()).await?.0 {
+            let (segment, mark) = fresh[number];
+            matches.visible_rows += rows.difference_len(&*now.table.deleted_rows(segment).await?);
+            matches.segments.push((segment.clone(), mark, rows));
+        }
+        Ok(matches)
+    }
+
+    /// Adds to `change` what other writers have committed since the last look.
+    pub async fn catch_up(&mut self, now: &Snapshot, change: &mut Change) -> Result<()> {
+        let matches = self.find(now).await?;
+        let named = now.paths_named_after(self.seen).await?;
+        self.stage(now, &matches, named, change).await
+    }
+
+    /// Adds to `change` the stand-ins of the segments in `matches`. It dooms their files, and those of
+    /// `suspects` that the table will not need.
+    pub async fn stage(
+        &mut self,
+        now: &Snapshot,
+        matches: &Matches,
+        mut suspects: HashSet<String>,
+        change: &mut Change,
+    ) -> Result<()> {
+        let job = &self.search.context.job;
+        let folder = &now.table.folder;
+        // Set even if none changes, so that the manifest is rewritten without the doomed files that are gone.
+        let were_unused = &now.manifest().await?.unused;
+        let unused = change.unused.get_or_insert_with(|| were_unused.clone());
+        job.progress.rows.expect(matches.segments.iter().filter_map(|(segment, ..)| segment.rows()).sum());
+        for (segment, mark, rows) in &matches.segments {
+            match mark {
+                Some(_) => unused.retain(|each| each.segment.path() != segment.path()),
+                None => change.remove.push(segment.clone()),
+            }
+            let kept = now.rows_without(segment, &now.definition, rows).await?;
+            let stand_ins = now.stand_in(segment, &now.definition, kept, job).await?;
+            change.new_files.extend(stand_ins.into_iter().map(|file| file.marked(*mark)));
+            suspects.extend(all_paths(folder, segment));
+            job.progress.rows.advance(segment.rows().unwrap_or(0));
+        }
+
+        suspects.extend(change.doom.drain(..).map(|file| file.path));
+        let removed: HashSet<&str> = change.remove.iter().map(|segment| segment.path()).collect();
+        let still_used = now.segments.iter().filter(|segment| !removed.contains(segment.path()));
+        for segment in still_used.chain(unused.iter().map(|each| &each.segment)) {
+            all_paths(folder, segment).for_each(|path| drop(suspects.remove(&path)));
+        }
+        if let Some(outside) = suspects.iter().find(|path| !folder.can_delete(path)) {
+            return Err(damaged!(
+                "matching rows are in {outside}, which is outside {} and cannot be deleted from here; erase them in the table that owns that file",
+                now.table
+            ));
+        }
+        change.doom = suspects.into_iter().map(|path| Doomed { path, segment: None }).collect();
+
+        change.rows.deleted += matches.visible_rows;
+        change.metrics.insert("numErasedRows", self.erased_before + change.rows.deleted);
+        if !matches.segments.is_empty() {
+            *change.metrics.entry(Self::REWRITTEN).or_default() += matches.segments.len() as u64;
+        }
+        self.searched.extend(now.used_and_unused().await?.map(|segment| segment.path().to_owned()));
+        self.seen = now.version;
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Amend for Sweep {
+    /// Also if nothing has arrived: a file may have come and gone again.
+    fn is_needed(&self, _: &Movement) -> bool {
+        true
+    }
+
+    async fn amend(&mut self, change: &mut Change, movement: &Movement) -> Result<()> {
+        self.catch_up(&movement.now, change).await
+    }
+}

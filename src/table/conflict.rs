@@ -1,0 +1,85 @@
+//! Tells when another writer's commit means that a change cannot be kept, and its statement must start again.
+
+use std::collections::HashSet;
+
+use super::segment::FileKey;
+use super::{Change, Movement, Reads, Segment, Snapshot, Table};
+use crate::error::{Error, ErrorKind, Result};
+use crate::job::Job;
+
+/// Checks that the table is still the one that `change` was planned on, and its label and offsets still free.
+pub async fn check_identity(
+    table: &Table,
+    seen: Option<&Snapshot>,
+    latest: Option<&Snapshot>,
+    change: &Change,
+    job: &Job,
+) -> Result<()> {
+    let conflict = |what: &str| {
+        let message = format!("cannot write to {table}: another writer {what}; run the statement again");
+        Err(Error::new(ErrorKind::Conflict, message))
+    };
+    let Some(latest) = latest else {
+        return if seen.is_some() { conflict("dropped it") } else { Ok(()) };
+    };
+    if let Some(label) = &change.label
+        && latest.version_of_label(label).await?.is_some()
+    {
+        return conflict(&format!("used the label {label}"));
+    }
+    if let Some(advance) = &change.advance
+        && latest.offsets(&advance.stream).await? != advance.from
+    {
+        return conflict(&format!("moved its offsets in the topic {}", advance.stream.topic));
+    }
+    if let Some(seen) = seen {
+        let is_same_table = seen.definition.table_id() == latest.definition.table_id();
+        return if is_same_table { Ok(()) } else { conflict("dropped it") };
+    }
+    let planned = change.definition.as_ref().filter(|_| change.may_join_creator);
+    if !planned.is_some_and(|planned| latest.definition.has_shape_of(planned)) {
+        return conflict("created it first");
+    }
+    if has_lost_staged_files(latest, job).await? {
+        return conflict(VACUUMED);
+    }
+    Ok(())
+}
+
+const VACUUMED: &str = "took the files of this write for orphans, and deleted them";
+
+/// Checks that `movement` leaves alone all that `change` cannot be amended for.
+pub async fn check_movement(movement: &Movement, change: &Change, job: &Job) -> Result<()> {
+    cause_of_conflict(movement, change, job).await?.map_or(Ok(()), |cause| Err(movement.conflict(&cause)))
+}
+
+async fn cause_of_conflict(movement: &Movement, change: &Change, job: &Job) -> Result<Option<String>> {
+    let Movement { before, now, arrived, departed } = movement;
+    if before.definition != now.definition {
+        return Ok(Some("altered it".into()));
+    }
+    if before.manifest_path != now.manifest_path {
+        if change.touches_manifest() || change.reads_unused || matches!(change.reads, Reads::Everything) {
+            return Ok(Some("marked, killed or vacuumed segments of it".into()));
+        }
+        if has_lost_staged_files(now, job).await? {
+            return Ok(Some(VACUUMED.into()));
+        }
+    }
+    let moved: HashSet<FileKey> = arrived.iter().chain(departed).map(|segment| segment.key()).collect();
+    let mut changed = change.remove.iter().chain(&change.add);
+    if let Some(segment) = changed.find(|segment| moved.contains(&segment.key())) {
+        return Ok(Some(format!("changed the segment {}, as this statement does", now.id_of(segment))));
+    }
+    let was_read = |segment: &Segment| change.reads.covers(segment);
+    if let Some(segment) = departed.iter().find(|segment| was_read(segment)) {
+        return Ok(Some(format!("changed the segment {}, which this statement read", now.id_of(segment))));
+    }
+    let unread = arrived.iter().find(|segment| was_read(segment));
+    Ok(unread.map(|segment| format!("added the segment {}, which this statement must read too", now.id_of(segment))))
+}
+
+/// A `VACUUM` or an `ERASE` cannot tell a staged file from an orphan.
+async fn has_lost_staged_files(latest: &Snapshot, job: &Job) -> Result<bool> {
+    Ok(latest.manifest_path.is_some() && !latest.missing_paths(job.staged_paths()).await?.is_empty())
+}
