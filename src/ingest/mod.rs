@@ -58,10 +58,16 @@ impl Reject {
     }
 
     /// A row that came typed, whose text is its JSON. `line` is 0 if its place is not known.
-    fn of_typed_row(source: &Arc<str>, line: u64, batch: &RecordBatch, row: usize, reason: impl ToString) -> Self {
+    fn of_typed_row(
+        source: &Arc<str>,
+        line: u64,
+        batch: &RecordBatch,
+        row: usize,
+        reason: impl ToString,
+    ) -> Self {
         let mut json = Vec::new();
- crate::render::write_json_lines(&batch.slice(row, 1), &mut json).ok();
-Self::new(source, line, json.trim_ascii(), reason)
+        crate::render::write_json_lines(&batch.slice(row, 1), &mut json).ok();
+        Self::new(source, line, json.trim_ascii(), reason)
     }
 }
 

@@ -269,7 +269,7 @@ impl RawRows<'_> {
             Block::Text(rows, _) => rows.reject(row, reason),
             Block::Parquet { batch, source, rows_before } => {
                 Reject::of_typed_row(source, rows_before + row as u64 + 1, batch, row, reason)
-}
+            }
         }
     }
 }

@@ -84,7 +84,13 @@ impl std::fmt::Debug for Job {
 
 impl Job {
     pub fn new(budget: Budget) -> Self {
-        Self { budget, progress: Arc::default(), consent: Arc::default(), turn: Arc::default(), state: Arc::default() }
+        Self {
+            budget,
+            progress: Arc::default(),
+            consent: Arc::default(),
+            turn: Arc::default(),
+            state: Arc::default(),
+        }
     }
 
     /// Keeps something alive for as long as the statement, such as a temporary file that a plan reads.
@@ -258,7 +264,8 @@ impl Job {
 
     /// Deletes some of the staged files.
     pub async fn withdraw(&self, is_withdrawn: impl Fn(&str) -> bool) {
-        let withdrawn: Vec<_> = self.state.lock().staged.extract_if(.., |(_, path)| is_withdrawn(path)).collect();
+        let withdrawn: Vec<_> =
+            self.state.lock().staged.extract_if(.., |(_, path)| is_withdrawn(path)).collect();
         for (folder, path) in withdrawn {
             folder.delete(&path).await.ok();
         }

@@ -103,7 +103,8 @@ impl SegmentTable {
             segments,
             options,
             job: job.clone(),
-            narrowed: Arc::default(), read_log: None,
+            narrowed: Arc::default(),
+            read_log: None,
             schema,
         }
     }

@@ -92,10 +92,8 @@ impl<'a> Answer<'a> {
                 task.abort();
                 // Not on a worker, all of which may still be busy.
                 let (job, handle) = (self.job.clone(), runtime.clone());
-                futures::executor::block_on(
-                    runtime.spawn_blocking(move || handle.block_on(job.clean_up())),
-                )
-                .ok();
+                futures::executor::block_on(runtime.spawn_blocking(move || handle.block_on(job.clean_up())))
+                    .ok();
                 break Err(Error::new(ErrorKind::Interrupted, reason));
             }
             match receiver.recv_timeout(Duration::from_millis(20)) {

@@ -51,7 +51,7 @@ pub async fn commit(
     job: &Job,
 ) -> Result<Committed> {
     let is_blind_append = change.is_blind_append();
- let patience = if is_blind_append { PATIENCE_OF_APPEND } else { PATIENCE };
+    let patience = if is_blind_append { PATIENCE_OF_APPEND } else { PATIENCE };
     let mut amender = change.amender.take();
     // The version that the change is right for.
     let mut seen = base.cloned();
@@ -78,7 +78,7 @@ pub async fn commit(
             && before.version != now.version
         {
             job.turn.note_rival(&table.folder);
-let movement = Movement::between(before, now);
+            let movement = Movement::between(before, now);
             conflict::check_movement(&movement, &change, job).await?;
             seen = latest.clone();
             if let Some(amender) = amender.as_mut().filter(|amender| amender.is_needed(&movement)) {

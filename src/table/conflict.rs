@@ -76,7 +76,9 @@ async fn cause_of_conflict(movement: &Movement, change: &Change, job: &Job) -> R
         return Ok(Some(format!("changed the segment {}, which this statement read", now.id_of(segment))));
     }
     let unread = arrived.iter().find(|segment| was_read(segment));
-    Ok(unread.map(|segment| format!("added the segment {}, which this statement must read too", now.id_of(segment))))
+    Ok(unread.map(|segment| {
+        format!("added the segment {}, which this statement must read too", now.id_of(segment))
+    }))
 }
 
 /// A `VACUUM` or an `ERASE` cannot tell a staged file from an orphan.

@@ -30,7 +30,12 @@ pub struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    pub async fn new(table: &'a Table, current: Option<&'a Snapshot>, change: &Change, is_blind_append: bool) -> Result<Self> {
+    pub async fn new(
+        table: &'a Table,
+        current: Option<&'a Snapshot>,
+        change: &Change,
+        is_blind_append: bool,
+    ) -> Result<Self> {
         let existing = current.map(|current| &current.definition);
         let joins_creator = |planned: &&Arc<Definition>| {
             existing.is_some_and(|existing| existing.table_id() != planned.table_id())
@@ -248,7 +253,8 @@ fn used_after<'a>(
 }
 
 fn commit_info(
-    change: &Change, is_blind_append: bool,
+    change: &Change,
+    is_blind_append: bool,
     current: Option<&Snapshot>,
     definition: &Definition,
     now: Instant,

@@ -32,8 +32,9 @@ impl Movement {
     /// The error that makes a statement start again, because another writer did `what`.
     pub fn conflict(&self, what: &str) -> Error {
         let Snapshot { table, version, .. } = self.now.as_ref();
-        let message =
-            format!("cannot write to {table}: by version {version} another writer {what}; run the statement again");
+        let message = format!(
+            "cannot write to {table}: by version {version} another writer {what}; run the statement again"
+        );
         Error::new(ErrorKind::Conflict, message)
     }
 }
@@ -45,7 +46,10 @@ impl Snapshot {
         let mut paths = HashSet::new();
         for version in (seen.next().0..=self.version.0).map(Version) {
             let Some(actions) = read_commit(&self.table, version).await? else {
-                let message = format!("cannot write to {}: another writer cut its log; run the statement again", self.table);
+                let message = format!(
+                    "cannot write to {}: another writer cut its log; run the statement again",
+                    self.table
+                );
                 return Err(Error::new(ErrorKind::Conflict, message));
             };
             for action in &actions {

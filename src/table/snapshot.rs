@@ -81,7 +81,8 @@ impl Table {
             segments,
             manifest_path,
             manifest: Arc::default(),
-            transactions: Arc::default(), recorded_time: OnceCell::new(),
+            transactions: Arc::default(),
+            recorded_time: OnceCell::new(),
             commit_file: self.folder.head(&replayed.version.commit_path()).await?,
         })))
     }

@@ -188,7 +188,8 @@ async fn read<R: Record>(
     let reads = futures::stream::iter(paths).map(|(path, has_same_id)| async move {
         let Some(bytes) = folder.get(&path).await? else { return Ok::<_, Error>(None) };
         let record = serde_json::from_slice::<R>(&bytes);
-        let table = record.as_ref().map_or_else(|_| table_in_damaged(&bytes), |it| Some(it.table().to_owned()));
+        let table =
+            record.as_ref().map_or_else(|_| table_in_damaged(&bytes), |it| Some(it.table().to_owned()));
         if !has_same_id && table.is_some_and(|table| !is_wanted(&table)) {
             return Ok(None);
         }
@@ -209,7 +210,11 @@ fn table_in_damaged(bytes: &[u8]) -> Option<String> {
 }
 
 /// A damaged record cannot be searched, so it is deleted.
-async fn scrub<R: Record>(records: Vec<Stored<R>>, is_suspect: impl Fn(&str) -> bool, job: &Job) -> Result<()> {
+async fn scrub<R: Record>(
+    records: Vec<Stored<R>>,
+    is_suspect: impl Fn(&str) -> bool,
+    job: &Job,
+) -> Result<()> {
     for Stored { folder, path, record, .. } in records {
         let Ok(mut record) = record else {
             folder.delete(&path).await?;

@@ -13,5 +13,5 @@ pub mod system;
 
 pub use entry::{Entry, ResolvedName};
 pub use journal::{DamagedRecord, Owner};
-pub use record::{LoadRecord, RecordId, TaskRecord};
 pub use lookup::{Catalog, Object};
+pub use record::{LoadRecord, RecordId, TaskRecord};

@@ -107,4 +107,3 @@ impl Record for LoadRecord {
         (&mut self.error, &mut self.rejects)
     }
 }
-

@@ -15,8 +15,8 @@ use crate::engine::write::{commit, compaction, kill, retry_on_conflict};
 use crate::error::{Context as _, Error, ErrorKind, Result, counted, some_of};
 use crate::sql::TableRef;
 use crate::table::cleaning::{Expiry, Policy, Zones};
-use crate::table::upkeep::thin_log;
 use crate::table::lifecycle::{self, Kill, Scope};
+use crate::table::upkeep::thin_log;
 use crate::table::{Segment, Snapshot, Unused};
 
 /// How many segments a dry run names, for each table and step.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::confirm;
-use crate::engine::catalog::{Owner, Entry, Object, ResolvedName};
+use crate::engine::catalog::{Entry, Object, Owner, ResolvedName};
 use crate::engine::listing;
 use crate::engine::output::Output;
 use crate::engine::session::{Context, Target};

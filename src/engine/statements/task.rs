@@ -30,7 +30,7 @@ pub async fn run(context: &Context, spec: Spec) -> Result<Output> {
     let id = task.id_at(created);
     let target = context.target(&TableRef::top_level(&task.table)).await?;
     let mut rejects = Vec::new();
-let result = match &task.work {
+    let result = match &task.work {
         Work::Index(index) => ingest(context, &target, index, false, &mut rejects).await,
         Work::Compact(interval, spec) => compact(context, &target, *interval, spec, &mut rejects).await,
         Work::Kill(spec) => kill(context, &task.table, spec).await,
@@ -47,7 +47,8 @@ let result = match &task.work {
             table: target.table.to_string(),
             created,
             duration_ms,
-            error, rejects,
+            error,
+            rejects,
         };
         if let Err(cause) = catalog.record(&catalog.owner(&target.table).await, &record).await {
             context.job.warn(format!("the task is missing from sys.tasks: {cause}"));

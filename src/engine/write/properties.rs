@@ -29,7 +29,7 @@ const KNOWN: &[(&str, Kind)] = &[
     ("delta.logRetentionDuration", Kind::Duration),
     ("delta.setTransactionRetentionDuration", Kind::Duration),
     (Definition::LOG_RETENTION, Kind::Duration),
-(Definition::INDEX_COLUMNS, Kind::Any),
+    (Definition::INDEX_COLUMNS, Kind::Any),
 ];
 
 /// The properties that have an effect.

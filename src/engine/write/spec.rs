@@ -58,7 +58,13 @@ pub async fn compact(
 
 /// With `keeps_chunks`, existing chunks keep their width even though the task overwrites them.
 /// `rejects` gets the rows that it skips, also if it fails.
-pub async fn ingest(context: &Context, target: &Target, task: &Arc<IndexTask>, keeps_chunks: bool, rejects: &mut Vec<Reject>) -> Result<()> {
+pub async fn ingest(
+    context: &Context,
+    target: &Target,
+    task: &Arc<IndexTask>,
+    keeps_chunks: bool,
+    rejects: &mut Vec<Reject>,
+) -> Result<()> {
     let mut sources = Vec::new();
     for source in task.source.leaves() {
         sources.push(open(context, source, task).await?);
@@ -106,8 +112,8 @@ pub async fn ingest(context: &Context, target: &Target, task: &Arc<IndexTask>, k
         writer = writer.rolled_up();
     }
     let pushed = writer.push_all(rows, &mapping).await;
-*rejects = ingestion.take_rejects();
-pushed?;
+    *rejects = ingestion.take_rejects();
+    pushed?;
     ingestion.warn_of_faults();
     let change = writer.finish().await?;
     if change.rows.inserted == 0 && (task.mode != Mode::DropExisting || base.is_none()) {

@@ -13,7 +13,8 @@ use crate::engine::session::{Context, Target};
 use crate::error::{Result, bail};
 use crate::table::overwrite::{self, TimeRange};
 use crate::table::{
-    Amend, Change, Chunker, Definition, Lineage, Movement, NewFile, RowSet, SegmentWriter, Snapshot, feed, remove_rows,
+    Amend, Change, Chunker, Definition, Lineage, Movement, NewFile, RowSet, SegmentWriter, Snapshot, feed,
+    remove_rows,
 };
 use crate::time::IntervalSet;
 
@@ -164,7 +165,7 @@ impl<'a> TableWriter<'a> {
                 describe_insert(&mut change, Lineage::Fresh);
                 if let Some(base) = base {
                     discard_everything(base, &mut change).await?;
-change.amender = Some(Box::new(Recreation));
+                    change.amender = Some(Box::new(Recreation));
                 }
             }
         }

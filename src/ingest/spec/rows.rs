@@ -161,7 +161,9 @@ impl Ingestion {
 
     /// Tells the user of the rows that could not be read in full.
     pub fn warn_of_faults(&self) {
-        let Faults { dropped_rows, nulled_values, first: Some(first), .. } = &*self.faults.lock() else { return };
+        let Faults { dropped_rows, nulled_values, first: Some(first), .. } = &*self.faults.lock() else {
+            return;
+        };
         self.job.warn(format!("skipped {} that could not be read, and stored NULL for {} that did not fit. For example: {first}", counted(*dropped_rows, "row"), counted(*nulled_values, "value")));
     }
 

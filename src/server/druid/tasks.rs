@@ -109,7 +109,8 @@ pub async fn start(
             table,
             created: engine.catalog().clock.now(),
             duration_ms: -1,
-            error: None, rejects: Vec::new(),
+            error: None,
+            rejects: Vec::new(),
         };
         let running = Run { record: record.clone(), is_running: true, warnings: Vec::new() };
         match tasks.lock() {

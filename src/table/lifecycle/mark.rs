@@ -39,7 +39,7 @@ pub async fn mark_unused(
 ) -> Result<Change> {
     let mut change = Change::new("MARK UNUSED").parameter("segments", scope);
     hide(base, segments, Reason::Marked, &mut change, job).await?;
-change.metrics.insert("numChangedSegments", segments.len() as u64);
+    change.metrics.insert("numChangedSegments", segments.len() as u64);
     change.reads = match *scope {
         Scope::All => Reads::Everything,
         Scope::Interval(interval) => {
@@ -54,7 +54,7 @@ change.metrics.insert("numChangedSegments", segments.len() as u64);
 pub async fn expire(base: &Snapshot, segments: &[Arc<Segment>], job: &Job) -> Result<Change> {
     let mut change = Change::new("CLEAN").parameter("step", "expire");
     hide(base, segments, Reason::Expired, &mut change, job).await?;
-change.metrics.insert("numExpiredSegments", segments.len() as u64);
+    change.metrics.insert("numExpiredSegments", segments.len() as u64);
     change.reads = base.reads_only_these().await?;
     Ok(change)
 }

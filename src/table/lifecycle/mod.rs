@@ -20,8 +20,8 @@ use std::collections::HashSet;
 use std::fmt;
 
 pub use kill::{Kill, delete_doomed, warn_of_versioning};
-pub use mark::{Revival, expire, mark_unused, used_in};
 pub(super) use mark::hide;
+pub use mark::{Revival, expire, mark_unused, used_in};
 
 use super::{Segment, Snapshot};
 use crate::error::{Result, invalid, some_of};

@@ -69,7 +69,8 @@ impl History {
             .map(|((version, _), file)| (version, file.modified))
             .collect();
         let newest_first = (0..=latest.version.0).rev().map(Version);
-        let mut held: Vec<Version> = newest_first.take_while(|version| written.contains_key(version)).collect();
+        let mut held: Vec<Version> =
+            newest_first.take_while(|version| written.contains_key(version)).collect();
         let first = held.last().copied().unwrap_or(latest.version.next());
         let checkpoints =
             files().filter(|((_, rest), _)| rest.starts_with(".checkpoint")).map(|((version, _), _)| version);
@@ -86,10 +87,12 @@ impl History {
         let mut commits: Vec<Commit> = Vec::new();
         for (version, actions) in reads.buffered(16).try_collect::<Vec<_>>().await? {
             let actions = actions.unwrap_or_default();
-            let recorded = super::recorded_time(&actions).unwrap_or(Instant::from_millis(written[&version].millis()));
-            let earliest = commits.last().map_or(Instant::MIN, |previous| previous.timestamp.plus_micros(1000));
+            let recorded =
+                super::recorded_time(&actions).unwrap_or(Instant::from_millis(written[&version].millis()));
+            let earliest =
+                commits.last().map_or(Instant::MIN, |previous| previous.timestamp.plus_micros(1000));
             commits.push(Commit { version, timestamp: recorded.max(earliest), actions });
-}
+        }
         Ok(Self { latest: latest.clone(), commits, base })
     }
 

@@ -11,7 +11,9 @@ use crate::error::Result;
 use crate::index::{self, BuiltColumn};
 use crate::job::Job;
 use crate::table::write::IndexPolicy;
-use crate::table::{Amend, Change, Chunker, Definition, Movement, Reads, Segment, SegmentReader, SegmentWriter, Snapshot};
+use crate::table::{
+    Amend, Change, Chunker, Definition, Movement, Reads, Segment, SegmentReader, SegmentWriter, Snapshot,
+};
 use crate::time::Interval;
 
 /// A file smaller than this is worth merging, unless `delta.targetFileSize` says otherwise.
@@ -68,7 +70,7 @@ pub async fn rewrite(
     change.reads = Reads::Segments(Arc::new(|_| false));
     if reorders && segments.len() == base.segments.len() {
         change.reads_unused = true;
- change.amender = Some(Box::new(Reordering { layout: definition.clone(), job: job.clone() }));
+        change.amender = Some(Box::new(Reordering { layout: definition.clone(), job: job.clone() }));
     }
     change.only_rearranges = own.partition_columns == wanted.partition_columns;
     if !chosen.is_empty() {

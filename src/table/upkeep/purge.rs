@@ -29,7 +29,8 @@ impl Past {
         let manifests = table.folder.list(manifest::FOLDER).await?;
         let log_files = table.folder.list(log::FOLDER).await?;
         let paths = manifests.into_iter().chain(log_files).map(|file| file.path);
-        let is_loose = |path: &String| Version::of_log_file(path).is_none() && !path.ends_with("_last_checkpoint");
+        let is_loose =
+            |path: &String| Version::of_log_file(path).is_none() && !path.ends_with("_last_checkpoint");
         Ok(Self(paths.filter(is_loose).collect()))
     }
 

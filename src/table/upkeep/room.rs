@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::thinning::thin_checkpoints;
 use crate::error::Result;
 use crate::index;
+use crate::table::Snapshot;
 use crate::table::manifest::Doomed;
 use crate::table::segment::all_paths;
-use crate::table::Snapshot;
 
 /// A generous size for an entry of the manifest or the log, and the size of a disk's block.
 const ENTRY_BYTES: u64 = 2048;
@@ -19,8 +19,10 @@ const BLOCK_BYTES: u64 = 4096;
 pub async fn make_room(base: &Arc<Snapshot>, to_doom: &[Doomed]) -> Result<bool> {
     let folder = &base.table.folder;
     let latest = base.refresh().await?.unwrap_or(base.clone());
-    let used: HashSet<String> = latest.segments.iter().flat_map(|segment| all_paths(folder, segment)).collect();
-    let indexes = to_doom.iter().filter(|file| file.path.starts_with(index::FOLDER) && !used.contains(&file.path));
+    let used: HashSet<String> =
+        latest.segments.iter().flat_map(|segment| all_paths(folder, segment)).collect();
+    let indexes =
+        to_doom.iter().filter(|file| file.path.starts_with(index::FOLDER) && !used.contains(&file.path));
     let mut has_freed = thin_checkpoints(&latest).await? > 0;
     for file in indexes.chain(&latest.manifest().await?.doomed) {
         has_freed |= folder.head(&file.path).await?.is_some() && folder.delete(&file.path).await?;

@@ -203,7 +203,7 @@ fn a_spec_types_each_value_as_druid_does() {
     let data: Vec<String> = TYPING.iter().enumerate().map(row).collect();
     let dimension = |name: &str, kind: &str| json!({"name": name, "type": kind});
     let dimensions = json!([dimension("l", "long"), dimension("d", "double"), dimension("f", "float")]);
-    let lake = Lake::new();
+    let lake = Lake::with(&[]);
     lake.submit(&spec(
         &data.join("\n"),
         &[

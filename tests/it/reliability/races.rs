@@ -26,6 +26,7 @@ const PAIRS: &[(&[&str], [&str; 2])] = &[
     (&[TABLE], [UPDATE, HIDE]),
     (&[TABLE], [INSERT, "ERASE FROM t WHERE id = 2"]),
     (&[TABLE], [INSERT, "DROP TABLE t"]),
+    //NEW
 ];
 
 /// Runs one statement whole, just before each storage call of the other. What comes of it must be
@@ -236,7 +237,6 @@ fn racing_rewrites_lose_no_update() {
     let scratch = Scratch::new();
     scratch.csv("CREATE TABLE t AS SELECT 0 AS n");
     let runs = race(&scratch, (0..4).map(|_| "INSERT OVERWRITE t SELECT n + 1 FROM t".to_owned()));
-    let landed = runs.iter().filter(|run| run.code == Some(0)).count();
-    assert!(landed > 0, "{runs:?}");
-    assert_eq!(scratch.csv("SELECT n FROM t"), format!("{landed}\n"));
+    runs.into_iter().for_each(|run| drop(run.success()));
+    assert_eq!(scratch.csv("SELECT n FROM t"), "4\n");
 }

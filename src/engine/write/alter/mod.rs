@@ -52,7 +52,7 @@ pub async fn plan(context: &Context, base: &Snapshot, alteration: Alteration) ->
             migration.rewrite(base, &each.segment, Some(each.mark), &mut change).await?;
         }
         change.reads_unused = true;
- change.unused = (!unused.is_empty()).then(Vec::new);
+        change.unused = (!unused.is_empty()).then(Vec::new);
     }
     change.amender = Some(Box::new(migration));
     Ok(change)

@@ -137,7 +137,7 @@ impl<'a> Pass<'a> {
             clean.segments.extend(paths().map(|path| (path, seen)));
             outcome.guards.extend(paths().filter(|_| is_guard));
             change.absorb(part);
-}
+        }
         change.compacted = (outcome.removed > 0 || clean != self.zones.clean).then_some(clean);
         change.reads = self.base.reads_only_these().await?;
         change.metrics.insert("numCompactedRows", outcome.removed);

@@ -154,7 +154,9 @@ impl Erasure {
             }
             sweep = self.settle(committed).await?;
         }
-        Err(damaged!("another tool keeps writing matching rows to {table}, or rewriting its files; stop that first"))
+        Err(damaged!(
+            "another tool keeps writing matching rows to {table}, or rewriting its files; stop that first"
+        ))
     }
 
     /// Step 3. Returns the sweep that goes on from this commit.

@@ -114,7 +114,11 @@ impl Search {
         }
         let spare = Inventory::of(closed).await?.spare;
         let files: Vec<Add> = (spare.iter().filter(|file| file.path.ends_with(".parquet")))
-            .map(|file| Add { path: LogPath::of_new_file(&file.path), size: file.size as i64, ..Add::default() })
+            .map(|file| Add {
+                path: LogPath::of_new_file(&file.path),
+                size: file.size as i64,
+                ..Add::default()
+            })
             .collect();
         // A write that is under way may take its files back at any moment.
         let Ok(found) = self.in_files(closed, files.iter()).await else { return Ok(0) };

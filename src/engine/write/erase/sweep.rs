@@ -42,7 +42,8 @@ impl Sweep {
     /// Goes on from a commit of the erasure, whose version holds no match.
     pub async fn after(search: &Search, committed: &Committed, erased_before: u64) -> Result<Self> {
         let Committed { version, change, parent } = committed;
-        let mut searched: HashSet<String> = change.new_files.iter().map(|file| file.path().to_owned()).collect();
+        let mut searched: HashSet<String> =
+            change.new_files.iter().map(|file| file.path().to_owned()).collect();
         if let Some(parent) = parent {
             searched.extend(parent.used_and_unused().await?.map(|segment| segment.path().to_owned()));
         }
@@ -54,7 +55,8 @@ impl Sweep {
     pub async fn find(&self, now: &Snapshot) -> Result<Matches> {
         let used = now.segments.iter().map(|segment| (segment, None));
         let unused = now.manifest().await?.unused.iter().map(|each| (&each.segment, Some(each.mark)));
-        let fresh: Vec<_> = used.chain(unused).filter(|(segment, _)| !self.searched.contains(segment.path())).collect();
+        let fresh: Vec<_> =
+            used.chain(unused).filter(|(segment, _)| !self.searched.contains(segment.path())).collect();
         let mut matches = Matches::default();
         // The first search is made even of no file, because it also checks the condition.
         if fresh.is_empty() && now.version != self.search.subject.base.version {
@@ -107,7 +109,9 @@ impl Sweep {
         let removed: HashSet<&str> = change.remove.iter().map(|segment| segment.path()).collect();
         let still_used = now.segments.iter().filter(|segment| !removed.contains(segment.path()));
         for segment in still_used.chain(unused.iter().map(|each| &each.segment)) {
-            all_paths(folder, segment).for_each(|path| drop(suspects.remove(&path)));
+            for path in all_paths(folder, segment) {
+                suspects.remove(&path);
+            }
         }
         if let Some(outside) = suspects.iter().find(|path| !folder.can_delete(path)) {
             return Err(damaged!(

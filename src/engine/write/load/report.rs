@@ -183,7 +183,7 @@ impl Report {
             (outcome.clone().ok().flatten(), outcome.as_ref().err().map(ToString::to_string));
         if records {
             let owner = context.catalog().owner(table).await;
-match context.catalog().record(&owner, record).await {
+            match context.catalog().record(&owner, record).await {
                 Ok(id) => self.rejects = (!record.rejects.is_empty()).then_some(id),
                 Err(cause) => job.warn(format!("the load is missing from sys.loads: {cause}")),
             }

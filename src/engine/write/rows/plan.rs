@@ -96,7 +96,8 @@ impl Plan {
             rules: Vec::new(),
             choice: None,
             condition: None,
-            keys: None, source_row: None,
+            keys: None,
+            source_row: None,
             evolves: false,
         }
     }

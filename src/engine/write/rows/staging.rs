@@ -42,7 +42,8 @@ pub async fn stage(context: &Context, plan: &Plan, query: &QueryPlan) -> Result<
         old_columns: plan.old_columns(),
         counts: RowCounts::default(),
         removed: RowSet::default(),
-        updated: RowSet::default(), inserted: RoaringTreemap::new(),
+        updated: RowSet::default(),
+        inserted: RoaringTreemap::new(),
     };
     while let Some(batch) = rows.try_next().await? {
         staging.push(&batch).await?;
@@ -89,7 +90,7 @@ impl Staging<'_> {
                     self.writer.push(&new).await?;
                     self.writer.record("insert", &new).await?;
                     self.counts.inserted += count;
-self.inserted.extend(rows.column(Plan::SOURCE_ROW).as_primitive::<UInt64Type>().values());
+                    self.inserted.extend(rows.column(Plan::SOURCE_ROW).as_primitive::<UInt64Type>().values());
                 }
                 Effect::Update => {
                     let new = new()?;

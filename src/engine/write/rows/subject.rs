@@ -106,7 +106,7 @@ pub(super) async fn numbers(
     while let Some(batch) = rows.try_next().await? {
         found.extend(batch.column(0).as_primitive::<UInt64Type>().iter().flatten());
     }
-Ok(found)
+    Ok(found)
 }
 
 /// The names of the columns that an expression mentions, with any table's name left off.

@@ -62,7 +62,10 @@ impl MergeSource {
         let chosen = rows.map(move |batch| {
             let batch = batch?;
             let own = batch.column(position).as_primitive::<UInt64Type>();
-            Ok(filter_record_batch(&batch, &BooleanArray::from_unary(own, |number| numbers.contains(number)))?)
+            Ok(filter_record_batch(
+                &batch,
+                &BooleanArray::from_unary(own, |number| numbers.contains(number)),
+            )?)
         });
         let rows = Spool::of(Box::pin(RecordBatchStreamAdapter::new(schema, chosen)), &context.job).await?;
         Ok(Self { called: self.called.clone(), fields: self.fields.clone(), rows })
