@@ -34,6 +34,8 @@ mod index;
 
 mod job;
 
+mod memory;
+
 mod storage;
 
 mod time;

@@ -5,12 +5,13 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::UNIX_EPOCH;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use futures::{StreamExt, TryStreamExt};
-use tempfile::{NamedTempFile, TempPath};
 
+use super::copy::TemporaryCopy;
 use super::upload::{Arrival, Upload};
 use super::{Codec, Format, ReadOptions};
 use crate::error::{Context, Result, bail, invalid, some_of};
@@ -27,7 +28,7 @@ pub struct Input {
     /// Changes whenever the file does, for the cache's sake.
     pub stamp: i64,
     /// Keeps alive the copy of a stream.
-    _spooled: Option<Arc<TempPath>>,
+    _spooled: Option<Arc<TemporaryCopy>>,
     /// Set while the file may still grow.
     arrival: Option<Arrival>,
 }
@@ -100,8 +101,8 @@ impl Input {
                 arrival: None,
             });
         }
-        let mut copy = NamedTempFile::new()?;
-        folder.copy_to(&file.path, &mut copy).await?;
+        let mut copy = TemporaryCopy::new()?;
+        folder.copy_to(&file.path, &mut copy.file).await?;
         Self::of_copy(&name, copy)
     }
 
@@ -165,27 +166,29 @@ impl Input {
 
     /// Copies a stream to a temporary file.
     pub fn spool(name: &str, mut stream: impl Read) -> Result<Self> {
-        let copy = NamedTempFile::new().and_then(|mut copy| io::copy(&mut stream, &mut copy).map(|_| copy));
+        let copy =
+            TemporaryCopy::new().and_then(|mut copy| io::copy(&mut stream, &mut copy.file).map(|_| copy));
         Self::of_copy(name, copy.context(|| format!("cannot copy {name} to a temporary file"))?)
     }
 
     /// A temporary file, which lasts as long as the input does.
-    pub fn of_copy(name: &str, copy: NamedTempFile) -> Result<Self> {
-        let (size, path) = (copy.as_file().metadata()?.len(), copy.into_temp_path());
+    fn of_copy(name: &str, copy: TemporaryCopy) -> Result<Self> {
+        // A later copy may get the same path.
+        static COPIES: AtomicI64 = AtomicI64::new(1);
         Ok(Self {
             name: name.into(),
-            location: Location::of_path(&path)?,
-            size,
-            stamp: 0,
-            _spooled: Some(Arc::new(path)),
+            location: Location::Disk(copy.path.clone()),
+            size: copy.file.metadata()?.len(),
+            stamp: COPIES.fetch_add(1, Ordering::Relaxed),
+            _spooled: Some(Arc::new(copy)),
             arrival: None,
         })
     }
 
     /// A file that can be read while the returned [`Upload`] is still filling it.
     pub fn arriving(name: &str) -> Result<(Self, Upload)> {
-        let copy = NamedTempFile::new()?;
-        let (upload, arrival) = Upload::to(copy.reopen()?);
+        let copy = TemporaryCopy::new()?;
+        let (upload, arrival) = Upload::to(copy.file.try_clone()?);
         Ok((Self { arrival: Some(arrival), ..Self::of_copy(name, copy)? }, upload))
     }
 

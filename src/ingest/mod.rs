@@ -5,6 +5,7 @@
 //! with the rows that were rejected on the way.
 
 mod codec;
+mod copy;
 mod files;
 mod hive;
 mod input;

@@ -19,7 +19,6 @@ use super::text::{self, Envelopes, Feed, Rows};
 use super::{Input, ReadOptions, Reject, files, parquet};
 use crate::error::{Error, Result};
 use crate::job::Job;
-use crate::render;
 use crate::scan::SegmentTable;
 use crate::table::Table;
 use crate::table::schema::find_field;

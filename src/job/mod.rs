@@ -4,6 +4,7 @@
 //! so that the answer always agrees with the log. One that commits in steps can be cancelled again
 //! between them.
 
+mod budget;
 mod consent;
 mod progress;
 mod receipt;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+pub use budget::Budget;
 pub use consent::{Consent, Question};
 pub use progress::{Metered, Progress};
 pub use receipt::{Receipt, Undo};
@@ -57,14 +59,6 @@ struct State {
 trait KeptAlive: Send {}
 
 impl<T: Send> KeptAlive for T {}
-
-/// The share of the machine that one statement may use.
-#[derive(Clone, Copy, Debug)]
-pub struct Budget {
-    pub threads: usize,
-    /// Bytes of rows that a write may hold before it spills them.
-    pub write_buffer: usize,
-}
 
 /// A handle on one running statement.
 #[derive(Clone)]

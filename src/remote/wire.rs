@@ -12,9 +12,10 @@ use arrow::ipc::writer::StreamWriter;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::engine::{SessionVariables, Wanted, compact};
+use crate::engine::{SessionVariables, Wanted};
 use crate::error::{Error, ErrorKind, Result, damaged};
 use crate::job::Receipt;
+use crate::memory::compact;
 
 pub const STATEMENT_ROUTE: &str = "/lakesh/v1/statement";
 pub const NAMES_ROUTE: &str = "/lakesh/v1/names";

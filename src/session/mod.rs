@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 pub use answer::Answer;
 
 use crate::cluster::Cluster;
-use crate::engine::{Engine, Output, Resources, Wanted};
+use crate::engine::{Engine, Output, Wanted};
 use crate::error::{Error, Result, bail};
 use crate::job::{Budget, Consent, Job, Question, ThreadPool};
 use crate::remote::Client;
@@ -45,13 +45,17 @@ pub struct Options {
 }
 
 impl Options {
-    pub(crate) fn resources(&self) -> Result<Resources> {
+    pub(crate) fn thread_count(&self) -> usize {
         let threads = self.threads.or_else(|| std::thread::available_parallelism().ok());
+        threads.map_or(1, NonZeroUsize::get).min(MAX_THREADS)
+    }
+
+    pub(crate) fn budget(&self) -> Result<Budget> {
         let memory_bytes = self.memory_limit.unwrap_or_else(default_memory_limit);
         if memory_bytes < MIN_MEMORY_BYTES {
             bail!("the memory limit must be at least {} MB", MIN_MEMORY_BYTES >> 20);
         }
-        Ok(Resources { threads: threads.map_or(1, NonZeroUsize::get).min(MAX_THREADS), memory_bytes })
+        Ok(Budget::new(self.thread_count(), memory_bytes))
     }
 }
 
@@ -122,16 +126,16 @@ impl Session {
         fence: Option<Arc<Fence>>,
         cluster: Option<Cluster>,
     ) -> Result<Self> {
-        let (resources, Surroundings { clock, store, on_sync, variables }) =
-            (options.resources()?, surroundings);
+        let budget = options.budget()?;
+        let Surroundings { clock, store, on_sync, variables } = surroundings;
         let folder = Stores::new(Hooks { fence, wrap: store, on_sync, variables }).folder(lake)?;
         let clock = clock.map(|now| Clock::new(move || time::Instant::from_micros(now())));
-        let engine = Engine::new(folder, resources, options.read_only, clock.unwrap_or_default(), cluster)?;
+        let engine = Engine::new(folder, &budget, options.read_only, clock.unwrap_or_default(), cluster)?;
         Ok(Self::on(
             Backend::Here(Arc::new(engine)),
-            Arc::new(ThreadPool::start(resources.threads, STACK_BYTES)?),
+            Arc::new(ThreadPool::start(options.thread_count(), STACK_BYTES)?),
             options.timeout,
-            resources.budget(),
+            budget,
         ))
     }
 
@@ -141,7 +145,7 @@ impl Session {
             Backend::Server(Arc::new(client)),
             Arc::new(ThreadPool::start(1, STACK_BYTES)?),
             options.timeout,
-            options.resources()?.budget(),
+            options.budget()?,
         ))
     }
 
@@ -159,7 +163,12 @@ impl Session {
     /// A session for one of a server's requests, on the same threads and caches.
     pub(crate) fn fork(&self) -> Result<Self> {
         let engine = Arc::new(self.engine()?.fork());
-        Ok(Self::on(Backend::Here(engine), self.threads.clone(), self.timeout, self.last_job().budget))
+        Ok(Self::on(
+            Backend::Here(engine),
+            self.threads.clone(),
+            self.timeout,
+            self.last_job().budget.clone(),
+        ))
     }
 
     /// Runs one statement. A write has committed when this returns; a query runs as its answer is read.
@@ -199,7 +208,7 @@ impl Session {
     }
 
     fn start_job(&self) -> Job {
-        let mut job = Job::new(self.last_job().budget);
+        let mut job = Job::new(self.last_job().budget.clone());
         job.consent = Arc::new(Consent::new(self.watcher.as_ref().is_some_and(|watcher| watcher.asks())));
         *self.last_job.lock() = job.clone();
         job
@@ -212,7 +221,7 @@ impl Session {
 
     /// Names for completion, or none if finding them takes longer than `patience`.
     pub(crate) fn names(&self, wanted: Wanted, patience: Duration) -> Vec<String> {
-        let (job, (sender, receiver)) = (Job::new(self.last_job().budget), channel());
+        let (job, (sender, receiver)) = (Job::new(self.last_job().budget.clone()), channel());
         let lookup = match &self.backend {
             Backend::Here(engine) => engine.clone().names(wanted, job.clone()).boxed(),
             Backend::Server(client) => client.clone().names(wanted, job.clone()).boxed(),

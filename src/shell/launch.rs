@@ -53,8 +53,9 @@ fn prepare<'a>(command: &'a Command, flags: &Flags) -> Result<Box<dyn FnOnce() -
     if flags.is_for_shell() {
         bail!("-e, -f and --host are for the shell, and cannot go with a subcommand");
     }
-    let resources = flags.options().resources()?;
-    let threads = move || ThreadPool::start(resources.threads, STACK_BYTES);
+    let memory_limit = flags.options().budget()?.memory.limit();
+    let thread_count = flags.options().thread_count();
+    let threads = move || ThreadPool::start(thread_count, STACK_BYTES);
     Ok(match command {
         Command::Completions { shell } => Box::new(|| {
             // The generator panics on a closed pipe, so it gets a buffer.
@@ -70,12 +71,7 @@ fn prepare<'a>(command: &'a Command, flags: &Flags) -> Result<Box<dyn FnOnce() -
             Box::new(move || threads()?.handle.block_on(cluster::run_scheduler(*listen)))
         }
         Command::Executor { listen, scheduler } => Box::new(move || {
-            threads()?.handle.block_on(cluster::run_executor(
-                *listen,
-                scheduler,
-                resources.threads,
-                resources.memory_bytes,
-            ))
+            threads()?.handle.block_on(cluster::run_executor(*listen, scheduler, thread_count, memory_limit))
         }),
     })
 }

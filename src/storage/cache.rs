@@ -1,4 +1,4 @@
-//! One memory budget for everything decoded from files: footers, indexes and columns.
+//! Keeps what has been decoded from files: footers, indexes and columns.
 //!
 //! Data files never change, so an entry cannot go stale. The least recently used go first.
 
@@ -24,12 +24,22 @@ type Entry = (Arc<dyn Any + Send + Sync>, usize);
 struct Entries {
     by_key: LruCache<CacheKey, Entry>,
     bytes: usize,
+    capacity: usize,
+}
+
+impl Entries {
+    fn evict(&mut self) {
+        while self.bytes > self.capacity
+            && let Some((_, (_, freed))) = self.by_key.pop_lru()
+        {
+            self.bytes -= freed;
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct Cache {
     entries: Arc<Mutex<Entries>>,
-    capacity: usize,
 }
 
 impl Cache {
@@ -37,8 +47,13 @@ impl Cache {
     const OVERHEAD: usize = 160;
 
     pub fn new(capacity: usize) -> Self {
-        let entries = Arc::new(Mutex::new(Entries { by_key: LruCache::unbounded(), bytes: 0 }));
-        Self { entries, capacity }
+        Self { entries: Arc::new(Mutex::new(Entries { by_key: LruCache::unbounded(), bytes: 0, capacity })) }
+    }
+
+    pub fn resize(&self, capacity: usize) {
+        let mut entries = self.entries.lock();
+        entries.capacity = capacity;
+        entries.evict();
     }
 
     pub fn get<T: Any + Send + Sync>(&self, key: &CacheKey) -> Option<Arc<T>> {
@@ -47,15 +62,11 @@ impl Cache {
 
     pub fn insert<T: Any + Send + Sync>(&self, key: CacheKey, value: T, bytes: usize) -> Arc<T> {
         let (value, bytes) = (Arc::new(value), bytes + Self::OVERHEAD);
-        if bytes <= self.capacity {
-            let mut entries = self.entries.lock();
+        let mut entries = self.entries.lock();
+        if bytes <= entries.capacity {
             entries.bytes += bytes;
             entries.bytes -= entries.by_key.put(key, (value.clone(), bytes)).map_or(0, |old| old.1);
-            while entries.bytes > self.capacity
-                && let Some((_, (_, freed))) = entries.by_key.pop_lru()
-            {
-                entries.bytes -= freed;
-            }
+            entries.evict();
         }
         value
     }

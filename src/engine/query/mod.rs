@@ -9,4 +9,4 @@ mod spool;
 mod versions;
 
 pub use sources::TABLE_FUNCTIONS;
-pub use spool::{Spool, compact};
+pub use spool::Spool;

@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-use super::settings::{Resources, Settings};
+use super::settings::Settings;
 use crate::cluster::Cluster;
 use crate::engine::catalog::Catalog;
 use crate::error::{Result, bail};
-use crate::storage::{Cache, Folder};
+use crate::job::Budget;
+use crate::storage::Folder;
 use crate::time::Clock;
 
 pub struct Engine {
@@ -24,14 +25,14 @@ pub struct Engine {
 impl Engine {
     pub fn new(
         lake: Folder,
-        resources: Resources,
+        budget: &Budget,
         is_read_only: bool,
         clock: Clock,
         cluster: Option<Cluster>,
     ) -> Result<Self> {
         Ok(Self {
-            catalog: Catalog::new(lake, Cache::new(resources.cache_bytes()), clock),
-            settings: Mutex::new(Settings::new(resources)?),
+            catalog: Catalog::new(lake, budget.memory.cache().clone(), clock),
+            settings: Mutex::new(Settings::new(budget)?),
             is_read_only,
             cluster: cluster.map(Arc::new),
             is_stdin_free: AtomicBool::new(false),

@@ -7,5 +7,4 @@ mod variables;
 
 pub use context::{Context, Target};
 pub use engine::Engine;
-pub use settings::Resources;
 pub use variables::SessionVariables;

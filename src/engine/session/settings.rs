@@ -1,16 +1,17 @@
-//! What `SET` changes, and how the machine is shared out.
+//! What `SET` changes.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::execution::SessionState;
-use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::SessionConfig;
 
 use crate::error::{Context, Result, bail, did_you_mean, invalid};
 use crate::ingest::boolean;
 use crate::job::Budget;
+use crate::memory::SpillFiles;
 use crate::scan::ScanOptions;
 use crate::sql;
 
@@ -27,27 +28,8 @@ const BOUNDED: &[(&str, u64)] =
     &[("datafusion.execution.batch_size", 1 << 24), ("datafusion.execution.target_partitions", 4096)];
 const SPARKS_AUTO_MERGE: &str = "spark.databricks.delta.schema.automerge.enabled";
 
-/// The cores and memory that a session may use.
-#[derive(Clone, Copy, Debug)]
-pub struct Resources {
-    pub threads: usize,
-    pub memory_bytes: usize,
-}
-
-impl Resources {
-    /// Half goes to sorts, joins and aggregates, a third to the cache, and the rest to a write.
-    fn query_bytes(self) -> usize {
-        self.memory_bytes / 2
-    }
-
-    pub(super) fn cache_bytes(self) -> usize {
-        self.memory_bytes / 3
-    }
-
-    pub fn budget(self) -> Budget {
-        Budget { threads: self.threads, write_buffer: (self.memory_bytes / 6).min(640 << 20) }
-    }
-}
+/// How many spilled runs a sort merges at once. It takes memory for as many as it may.
+const MERGE_FAN_IN: usize = 16;
 
 /// lakesh's own settings.
 #[derive(Clone, Copy, Debug)]
@@ -95,15 +77,18 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn new(resources: Resources) -> Result<Self> {
-        let pool = Arc::new(FairSpillPool::new(resources.query_bytes()));
-        let runtime = RuntimeEnvBuilder::new()
-            .with_memory_pool(pool)
+    pub fn new(budget: &Budget) -> Result<Self> {
+        let disk = DiskManagerBuilder::default()
+            .with_temp_file_factory(Arc::new(SpillFiles))
             .with_max_temp_directory_size(u64::MAX)
+            .with_max_spill_merge_fan_in(MERGE_FAN_IN);
+        let runtime = RuntimeEnvBuilder::new()
+            .with_memory_pool(budget.memory.clone())
+            .with_disk_manager_builder(disk)
             .build_arc()?;
-        let merge_bytes = (resources.query_bytes() / (8 * resources.threads)).min(10 << 20);
+        let merge_bytes = (budget.memory.limit() / (32 * budget.threads)).min(10 << 20);
         let config = SessionConfig::new()
-            .with_target_partitions(resources.threads)
+            .with_target_partitions(budget.threads)
             .with_sort_spill_reservation_bytes(merge_bytes);
         let state = sql::session_state(config, runtime)?;
         Ok(Self {

@@ -69,6 +69,7 @@ pub async fn ingest(
     for source in task.source.leaves() {
         sources.push(open(context, source, task).await?);
     }
+    let _share = context.job.budget.memory.admit_load().await;
     let base = target.base.as_deref();
     let time_name = base.map_or(Grain::DEFAULT_COLUMN, time_column);
     let ingestion = Ingestion::discover(task, sources, time_name, &context.state, &context.job).await?;

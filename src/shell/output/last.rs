@@ -9,8 +9,8 @@ use arrow::ipc::CompressionType;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 
-use crate::engine::compact;
 use crate::error::{Error, Result, invalid};
+use crate::memory::compact;
 
 const HELD_BYTES: usize = 16 << 20;
 

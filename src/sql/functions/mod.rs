@@ -15,6 +15,7 @@ mod lookup;
 mod percentile;
 mod quantile;
 mod scalar;
+mod sized;
 pub mod sliding;
 mod sum;
 mod text;
@@ -30,6 +31,7 @@ pub use kernels::Kernel;
 pub use lookup::{Lookup, lookup_function, lookups_in};
 
 use crate::error::Result;
+use crate::memory::memory_limit;
 
 pub fn register(state: &mut SessionState) -> Result<()> {
     let declared = [arrays::FUNCTIONS, calls::FUNCTIONS, json::FUNCTIONS, text::FUNCTIONS, time::FUNCTIONS];
@@ -45,7 +47,7 @@ pub fn register(state: &mut SessionState) -> Result<()> {
     }
     let make_array = ScalarUDF::clone(&*state.udf("make_array")?);
     state.register_udf(Arc::new(make_array.with_aliases(["list_value"])))?;
-    Ok(())
+    Ok(sized::register(state, memory_limit(state))?)
 }
 
 /// Every function that a user would call, sorted.

@@ -5,6 +5,7 @@
 //! shows in DataFusion itself also have tests in `upstream.rs`, which fail once it has mended them.
 
 mod dependencies;
+mod distincts;
 mod fallible;
 mod join_keys;
 mod screen;
@@ -41,6 +42,7 @@ pub use simplify::simplify;
 
 use super::plan::QueryPlan;
 use crate::error::Result;
+use crate::memory::memory_limit;
 
 /// The rules, in the order in which each pass runs them.
 ///
@@ -116,6 +118,7 @@ pub fn optimize(plan: &QueryPlan, state: &SessionState, use_rules: bool) -> Resu
         if !use_rules {
             return Ok(optimized);
         }
+        let optimized = distincts::group_large_distincts(optimized, memory_limit(state))?;
         join_keys::add_null_safe_keys(workarounds::offsets_next_to_sorts(optimized)?)
     };
     subplans::optimize_all(plan.clone(), optimize_plan)

@@ -3,20 +3,16 @@
 //! Input batches are kept whole, and each chunk lists its rows in them. So a batch that touches
 //! thousands of chunks costs no more than one that touches a single chunk.
 
-use std::fs::File;
-use std::io::{BufWriter, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::RecordBatch;
 use arrow::compute::interleave_record_batch;
-use arrow::ipc::reader::StreamReader;
-use arrow::ipc::writer::StreamWriter;
-use parking_lot::Mutex;
 
 use super::partition::ChunkNumber;
-use crate::error::{Context, Result};
+use crate::error::Result;
+use crate::memory::SpillFile;
 
 /// A chunk of at least this many bytes is written once as many have come for other chunks.
 const PASSED_BYTES: usize = 8 << 20;
@@ -56,21 +52,14 @@ pub struct Rows {
     batches: Vec<RecordBatch>,
     rows: Vec<(u32, u32)>,
     spilled: Vec<Range<u64>>,
-    file: Option<Arc<Mutex<File>>>,
+    file: SpillFile,
 }
 
 impl Rows {
     /// The batches, and where each row is. Reads back what was spilled.
     pub fn load(self) -> Result<(Vec<RecordBatch>, Vec<Position>)> {
-        let mut batches = Vec::new();
-        for (range, file) in self.spilled.iter().zip(self.file.iter().cycle()) {
-            let mut bytes = vec![0; (range.end - range.start) as usize];
-            let mut file = file.lock();
-            file.seek(SeekFrom::Start(range.start))?;
-            file.read_exact(&mut bytes)?;
-            drop(file);
-            batches.extend(StreamReader::try_new(bytes.as_slice(), None)?.collect::<Result<Vec<_>, _>>()?);
-        }
+        let spilled = self.spilled.into_iter().map(|place| self.file.read_batch(place));
+        let mut batches = spilled.collect::<Result<Vec<_>>>()?;
         let mut rows: Vec<_> = (batches.iter().enumerate())
             .flat_map(|(at, batch)| (0..batch.num_rows()).map(move |row| (at, row)))
             .collect();
@@ -87,7 +76,7 @@ pub struct Buffer {
     held_bytes: Arc<AtomicUsize>,
     fed_bytes: usize,
     last_sweep: usize,
-    file: Option<Arc<Mutex<File>>>,
+    file: SpillFile,
 }
 
 impl Buffer {
@@ -100,7 +89,7 @@ impl Buffer {
             held_bytes: Arc::default(),
             fed_bytes: 0,
             last_sweep: 0,
-            file: None,
+            file: SpillFile::default(),
         }
     }
 
@@ -174,35 +163,15 @@ impl Buffer {
 
     /// Moves every waiting row to the temporary file.
     pub fn spill(&mut self) -> Result<()> {
-        self.try_spill().context(|| {
-            format!(
-                "cannot spill rows to {}; free some space there, or set TMPDIR",
-                std::env::temp_dir().display()
-            )
-        })
-    }
-
-    fn try_spill(&mut self) -> Result<()> {
-        let file = match &self.file {
-            Some(file) => file,
-            None => self.file.insert(Arc::new(Mutex::new(tempfile::tempfile()?))),
-        };
-        let mut file = file.lock();
         for waiting in self.chunks.iter_mut().filter(|waiting| !waiting.rows.is_empty()) {
             let held = std::mem::take(&mut waiting.batches);
             let rows = std::mem::take(&mut waiting.rows);
             let batches: Vec<&RecordBatch> = held.iter().map(|held| &held.batch).collect();
-            let start = file.seek(SeekFrom::End(0))?;
-            let mut writer = StreamWriter::try_new(BufWriter::new(&mut *file), &batches[0].schema())?;
             for rows in rows.chunks(65_536) {
                 let rows: Vec<(usize, usize)> =
                     rows.iter().map(|(batch, row)| (*batch as usize, *row as usize)).collect();
-                writer.write(&interleave_record_batch(&batches, &rows)?)?;
+                waiting.spilled.push(self.file.append_batch(&interleave_record_batch(&batches, &rows)?)?);
             }
-            writer.finish()?;
-            writer.flush()?;
-            drop(writer);
-            waiting.spilled.push(start..file.stream_position()?);
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::common::runtime::JoinSet;
+use datafusion::execution::memory_pool::MemoryReservation;
 use futures::{Stream, TryStreamExt};
 
 use roaring::RoaringBitmap;
@@ -32,6 +33,9 @@ const MAX_SEGMENT_ROWS: usize = 5_000_000;
 /// A segment also ends at this many bytes of rows in memory, or at half of the write buffer.
 const MAX_SEGMENT_BYTES: usize = 256 << 20;
 
+/// Encoding holds the rows, their sorted copy, and the file with its index.
+const ENCODING_FACTOR: usize = 3;
+
 pub struct SegmentWriter {
     table: Table,
     job: Job,
@@ -39,9 +43,9 @@ pub struct SegmentWriter {
     partitioner: Partitioner,
     prefix: String,
     buffer: Buffer,
-    /// Segments being encoded. Each gives its number, its bytes in memory, and its file.
-    running: JoinSet<Result<(usize, usize, NewFile)>>,
-    running_bytes: usize,
+    reservation: MemoryReservation,
+    /// Segments being encoded. Each gives its number and its file.
+    running: JoinSet<Result<(usize, NewFile)>>,
     finished: Vec<(usize, NewFile)>,
 }
 
@@ -55,8 +59,8 @@ impl SegmentWriter {
             encoder: Arc::new(Encoder::new(definition, job)),
             partitioner: Partitioner::new(definition, chunker)?,
             buffer: Buffer::new(MAX_SEGMENT_ROWS, max_bytes),
+            reservation: job.budget.memory.spillable("rows to write"),
             running: JoinSet::new(),
-            running_bytes: 0,
             prefix: String::new(),
             finished: Vec::new(),
         })
@@ -84,8 +88,10 @@ impl SegmentWriter {
             for rows in ready {
                 self.start(rows).await?;
             }
-            if self.buffer.bytes() > self.job.budget.write_buffer {
+            let bytes = self.buffer.bytes();
+            if bytes > self.job.budget.write_buffer || self.reservation.try_resize(bytes).is_err() {
                 tokio::task::block_in_place(|| self.buffer.spill())?;
+                self.reservation.free();
             }
         }
         Ok(())
@@ -112,30 +118,25 @@ impl SegmentWriter {
     }
 
     async fn start(&mut self, rows: Rows) -> Result<()> {
-        let budget = self.job.budget;
         // Twice the threads, because each task also waits for its two syncs.
-        while (self.running.len() >= budget.threads * 2
-            || self.running_bytes + rows.bytes > budget.write_buffer / 2)
-            && self.join_one().await?
-        {}
+        while self.running.len() >= self.job.budget.threads * 2 && self.join_one().await? {}
+        let share = self.job.budget.memory.admit_encoding(rows.bytes * ENCODING_FACTOR).await;
         let number = self.finished.len() + self.running.len();
-        let bytes = rows.bytes;
         let mut destination = self.partitioner.destination(rows.chunk).clone();
         destination.folder.insert_str(0, &self.prefix);
         let table = self.table.clone();
         let encoder = self.encoder.clone();
         let job = self.job.clone();
-        self.running_bytes += bytes;
-        self.running
-            .spawn(async move { Ok((number, bytes, store(table, encoder, destination, rows, job).await?)) });
+        self.running.spawn(async move {
+            let _share = share;
+            Ok((number, store(table, encoder, destination, rows, job).await?))
+        });
         Ok(())
     }
 
     async fn join_one(&mut self) -> Result<bool> {
         let Some(joined) = self.running.join_next().await else { return Ok(false) };
-        let (number, bytes, file) = joined??;
-        self.running_bytes -= bytes;
-        self.finished.push((number, file));
+        self.finished.push(joined??);
         Ok(true)
     }
 }

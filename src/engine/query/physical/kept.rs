@@ -7,7 +7,6 @@ use arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, Result as DfResult};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::reset_plan_states;
-use datafusion::physical_plan::streaming::PartitionStream;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::future::{BoxFuture, Shared};
 use futures::stream::BoxStream;
@@ -16,6 +15,7 @@ use parking_lot::Mutex;
 
 use crate::engine::query::spool::Spool;
 use crate::error::Result;
+use crate::job::Job;
 
 /// Any reader that waits for the rows may be the one that drives their computing.
 type FutureRows = Shared<BoxFuture<'static, Result<Arc<Spool>>>>;
@@ -23,14 +23,14 @@ type FutureRows = Shared<BoxFuture<'static, Result<Arc<Spool>>>>;
 /// Rows that several readers share.
 #[derive(Debug, Default)]
 pub struct Kept {
-    /// The plan, and the bytes of its rows that may stay in memory. A work table has none.
-    pub source: Option<(Rerunnable, usize)>,
+    /// The plan, and the statement that it is part of. A work table has none.
+    pub source: Option<(Rerunnable, Job)>,
     rows: Mutex<Option<FutureRows>>,
 }
 
 impl Kept {
-    pub fn of(plan: Rerunnable, memory: usize) -> Self {
-        Self { source: Some((plan, memory)), rows: Mutex::default() }
+    pub fn of(plan: Rerunnable, job: &Job) -> Self {
+        Self { source: Some((plan, job.clone())), rows: Mutex::default() }
     }
 
     pub fn set(&self, rows: Arc<Spool>) {
@@ -44,15 +44,15 @@ impl Kept {
 
     pub fn read(&self, context: Arc<TaskContext>) -> Result<BoxStream<'static, DfResult<RecordBatch>>> {
         let mut rows = self.rows.lock();
-        if let (None, Some((plan, memory))) = (rows.as_ref(), &self.source) {
-            *rows = Some(Spool::within(plan.run(context.clone())?, *memory).boxed().shared());
+        if let (None, Some((plan, job))) = (rows.as_ref(), &self.source) {
+            let computed = plan.run(context)?;
+            let job = job.clone();
+            *rows = Some(async move { Spool::of(computed, &job).await }.boxed().shared());
         }
         Ok(match rows.clone() {
-            Some(rows) => rows
-                .map_ok(|spool| spool.execute(context))
-                .map_err(DataFusionError::from)
-                .try_flatten_stream()
-                .boxed(),
+            Some(rows) => {
+                rows.map_ok(|spool| spool.read()).map_err(DataFusionError::from).try_flatten_stream().boxed()
+            }
             None => futures::stream::empty().boxed(),
         })
     }

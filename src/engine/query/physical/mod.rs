@@ -3,6 +3,7 @@
 mod interrupt;
 mod kept;
 mod recursion;
+mod spilling;
 mod subplan_scan;
 
 use std::collections::BTreeMap;
@@ -19,7 +20,6 @@ use datafusion::physical_plan::metrics::MetricType;
 use self::kept::{Kept, Rerunnable};
 use self::recursion::Recursion;
 use self::subplan_scan::{Producer, ProducerTable};
-use super::spool::Spool;
 use crate::error::Result;
 use crate::job::Job;
 use crate::sql::{QueryPlan, Subplan, SubplanId, SubplanTable};
@@ -31,11 +31,10 @@ pub struct PhysicalPlan {
 }
 
 impl PhysicalPlan {
-    /// A plan that is only to be shown is spared the steps that let it be cancelled.
+    /// A plan that is only to be shown is spared the steps that let it be cancelled, and let it spill.
     pub async fn new(plan: QueryPlan, state: &SessionState, job: &Job, will_run: bool) -> Result<Self> {
         let QueryPlan { root, subplans } = plan;
         let needed = subplans.needed_by(&root);
-        let memory = Spool::memory_of(job) / needed.len().max(1);
         let mut planner = Planner { state, job, will_run, producers: BTreeMap::new() };
         let mut parts = Vec::new();
         for id in needed {
@@ -43,7 +42,7 @@ impl PhysicalPlan {
                 Subplan::Shared { plan, is_pinned: _ } => {
                     let plan = planner.plan(plan.clone()).await?;
                     parts.push((format!("Subplan {id}, computed once"), plan.clone()));
-                    Producer::Kept(Arc::new(Kept::of(Rerunnable::new(plan), memory)))
+                    Producer::Kept(Arc::new(Kept::of(Rerunnable::new(plan), job)))
                 }
                 Subplan::WorkTable => Producer::Kept(Arc::default()),
                 Subplan::Recursion(recursion) => {
@@ -119,7 +118,8 @@ impl Planner<'_> {
             return Ok(planner.create_physical_plan(&plan?.data, self.state).await?);
         }
         let plan = interrupt::in_conditions(plan?.data, self.job)?;
-        interrupt::in_outputs(planner.create_physical_plan(&plan, self.state).await?)
+        let physical = planner.create_physical_plan(&plan, self.state).await?;
+        interrupt::in_outputs(spilling::within_memory(physical, &plan, &self.job.budget)?)
     }
 
     fn kept(&self, id: SubplanId) -> Option<Arc<Kept>> {

@@ -5,18 +5,18 @@
 //! lost and spill the rest; so one key with very many rows costs no more than any other.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 use ahash::{AHashMap, RandomState};
 use bytes::{Buf, BufMut};
+use datafusion::execution::memory_pool::MemoryReservation;
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
-use crate::error::{Context, Result, damaged};
+use crate::error::{Result, damaged};
 use crate::job::{Job, run_on_threads};
+use crate::memory::SpillFile;
 use crate::table::{RowId, RowSet};
 
 /// A bucket of this many rows has a hash table that fits a core's cache.
@@ -92,7 +92,8 @@ pub struct KeyDeduplicator {
     segments: Vec<(SegmentRole, Vec<AtomicU8>)>,
     buckets: Vec<Mutex<Bucket>>,
     held_bytes: AtomicUsize,
-    file: Mutex<Option<File>>,
+    reservation: Mutex<MemoryReservation>,
+    file: SpillFile,
     hasher: RandomState,
     job: Job,
 }
@@ -106,7 +107,8 @@ impl KeyDeduplicator {
             segments: segments.into_iter().map(|(role, rows)| (role, bits(rows))).collect(),
             buckets: (0..(rows / BUCKET_ROWS).clamp(1, MAX_BUCKETS)).map(|_| Mutex::default()).collect(),
             held_bytes: AtomicUsize::new(0),
-            file: Mutex::default(),
+            reservation: Mutex::new(job.budget.memory.spillable("keys to compact")),
+            file: SpillFile::default(),
             hasher: RandomState::new(),
             job: job.clone(),
         }
@@ -124,7 +126,8 @@ impl KeyDeduplicator {
             run.iter().for_each(|(_, entry)| entry.write(&mut bucket.held));
             self.held_bytes.fetch_add(bucket.held.capacity() - before, Relaxed);
         }
-        if self.held_bytes.load(Relaxed) > self.job.budget.write_buffer {
+        let held = self.held_bytes.load(Relaxed);
+        if held > self.job.budget.write_buffer || self.reservation.lock().try_resize(held).is_err() {
             self.buckets.iter().try_for_each(|bucket| self.spill(&mut bucket.lock()))?;
         }
         Ok(())
@@ -136,22 +139,8 @@ impl KeyDeduplicator {
         let (winners, bystanders) = self.mark_losers(&held)?;
         let mut left = Vec::with_capacity(held.len());
         winners.into_values().chain(bystanders).for_each(|entry| entry.write(&mut left));
-        let mut append = || -> std::io::Result<()> {
-            let mut file = self.file.lock();
-            let file = match &mut *file {
-                Some(file) => file,
-                none => none.insert(tempfile::tempfile()?),
-            };
-            let start = file.seek(SeekFrom::End(0))?;
-            bucket.spilled.push(start..start + left.len() as u64);
-            file.write_all(&left)
-        };
-        append().context(|| {
-            format!(
-                "cannot spill keys to {}; free some space there, or set TMPDIR",
-                std::env::temp_dir().display()
-            )
-        })
+        bucket.spilled.push(self.file.append(&left)?);
+        Ok(())
     }
 
     /// Marks the losers among some entries. Returns the winners, and those that take no part.
@@ -205,11 +194,8 @@ impl KeyDeduplicator {
         Bucket { held: mut bytes, spilled }: Bucket,
         duplicates: &Mutex<Duplicates>,
     ) -> Result<()> {
-        if let Some(file) = &mut *self.file.lock() {
-            for range in spilled {
-                file.seek(SeekFrom::Start(range.start))?;
-                Read::by_ref(file).take(range.end - range.start).read_to_end(&mut bytes)?;
-            }
+        for place in spilled {
+            bytes.extend(self.file.read(place)?);
         }
         let (winners, bystanders) = self.mark_losers(&bytes)?;
         let mut needed = HashSet::new();

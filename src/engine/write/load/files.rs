@@ -9,6 +9,7 @@ use crate::engine::session::Context;
 use crate::engine::write::commit::commit_to;
 use crate::error::{Context as _, Result};
 use crate::ingest::{Feed, Format, Input};
+use crate::memory::Share;
 use crate::sql::{Load, LoadSource};
 
 pub async fn load_files(context: &Context, load: &Load) -> Result<Reply, LoadFailure> {
@@ -28,6 +29,7 @@ pub async fn load_files(context: &Context, load: &Load) -> Result<Reply, LoadFai
         let mut options = options.clone();
         let inputs = inputs(context, &load.source, &mut options).await?;
         report.bytes = inputs.iter().map(|input| input.size).sum();
+        let _share = admit(context, &inputs).await?;
         report.end(Phase::Receive);
         let change =
             stage(context, &target, load, Feed::Files(inputs.clone()), &mut options, &mut report).await?;
@@ -52,6 +54,17 @@ pub async fn load_files(context: &Context, load: &Load) -> Result<Reply, LoadFai
         Ok(()) => Ok(reply),
         Err(error) => Err(LoadFailure { error, reply: Some(Box::new(reply)) }),
     }
+}
+
+/// Waits until there is memory for one more load. Input that is still arriving is read as it comes only
+/// if that keeps no other load waiting.
+async fn admit(context: &Context, inputs: &[Input]) -> Result<Share> {
+    let memory = &context.job.budget.memory;
+    if let Some(share) = memory.admit_load_if_idle() {
+        return Ok(share);
+    }
+    futures::future::try_join_all(inputs.iter().cloned().map(Input::whole)).await?;
+    Ok(memory.admit_load().await)
 }
 
 async fn inputs(context: &Context, source: &LoadSource, options: &mut LoadOptions) -> Result<Vec<Input>> {

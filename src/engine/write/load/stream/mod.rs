@@ -218,6 +218,7 @@ impl Loader {
             let mut change = match (&target.base, batch.records) {
                 (Some(_), 0) => Change::default(),
                 _ => {
+                    let _share = context.job.budget.memory.admit_load().await;
                     let feed = Feed::Records(batch.blocks.clone());
                     self.options
                         .in_time(stage(context, &target, &self.load, feed, &mut options, &mut report))

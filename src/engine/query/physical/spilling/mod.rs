@@ -1,0 +1,95 @@
+//! Makes a plan's sorts, joins and windows keep within the memory limit.
+//!
+//! This runs after the optimizer. Each operator that it replaces keeps its inputs, its columns and the
+//! order and partitioning of its rows, so the rest of the plan stays valid.
+
+mod buckets;
+mod join;
+mod stand_in;
+mod window;
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::limit::LocalLimitExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::windows::WindowAggExec;
+use futures::StreamExt;
+
+use self::join::SpillingJoin;
+use self::stand_in::{Runner, StandIn};
+use self::window::PiecewiseWindow;
+use crate::job::Budget;
+use crate::memory::{compact, is_inflated};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// A sort with a limit keeps its rows in a heap, which cannot spill. It is trusted with one row for
+/// this many bytes of the memory limit.
+const BYTES_PER_HEAP_ROW: usize = 64 << 10;
+
+/// `physical` is the plan of `logical`.
+pub fn within_memory(physical: Plan, logical: &LogicalPlan, budget: &Budget) -> Result<Plan> {
+    let has_filtered_window = logical.exists(|node| Ok(is_filtered_window(node)))?;
+    let replace = |node: Plan| {
+        let replacement = if let Some(sort) = node.downcast_ref::<SortExec>() {
+            match sort.fetch() {
+                None => compact_sort(sort)?,
+                Some(rows) if rows <= budget.memory.limit() / BYTES_PER_HEAP_ROW => {
+                    return Ok(Transformed::no(node));
+                }
+                Some(rows) => Arc::new(LocalLimitExec::new(compact_sort(sort)?, rows)),
+            }
+        } else if node.downcast_ref::<HashJoinExec>().is_some_and(|join| !join.null_aware) {
+            StandIn::of(node, SpillingJoin::new(budget))
+        } else if node.is::<WindowAggExec>() {
+            StandIn::of(node, PiecewiseWindow { budget: budget.clone(), knows_columns: !has_filtered_window })
+        } else {
+            return Ok(Transformed::no(node));
+        };
+        Ok(Transformed::yes(replacement))
+    };
+    physical.transform_up(replace).data()
+}
+
+fn is_filtered_window(node: &LogicalPlan) -> bool {
+    let LogicalPlan::Window(window) = node else { return false };
+    let is_plain = |call: &Expr| matches!(call.clone().unalias(), Expr::WindowFunction(call) if call.params.filter.is_none());
+    !window.window_expr.iter().all(is_plain)
+}
+
+/// A sort with no limit. DataFusion counts all that a batch keeps alive, once for each batch, so it
+/// would refuse a few slices of one stripe. The sort therefore takes compact batches, and gives them.
+fn compact_sort(sort: &SortExec) -> Result<Plan> {
+    let input = StandIn::of(sort.input().clone(), Compacting);
+    let sort =
+        SortExec::new(sort.expr().clone(), input).with_preserve_partitioning(sort.preserve_partitioning());
+    Ok(StandIn::of(Arc::new(sort), Compacting))
+}
+
+#[derive(Clone, Debug)]
+struct Compacting;
+
+impl Runner for Compacting {
+    fn run(
+        &self,
+        plan: &Plan,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let deflate = |batch: RecordBatch| if is_inflated(&batch) { Ok(compact(&batch)?) } else { Ok(batch) };
+        let batches = plan.execute(partition, context)?.map(move |batch| batch.and_then(deflate));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(plan.schema(), batches)))
+    }
+
+    fn fresh(&self) -> Self {
+        Self
+    }
+}

@@ -1,0 +1,32 @@
+//! The share of the machine that a statement may use.
+
+use std::sync::Arc;
+
+use crate::memory::Memory;
+
+/// A thread holds a stripe of decoded rows, or a block of input, that no reservation counts.
+const BYTES_PER_THREAD: usize = 128 << 20;
+
+/// A larger buffer gives no larger segments.
+const MAX_WRITE_BUFFER: usize = 640 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Budget {
+    /// How many parts of its work may run at once.
+    pub threads: usize,
+    /// The most bytes of rows that a write holds before it spills them.
+    pub write_buffer: usize,
+    /// Shared by all the statements of a session, or of a server.
+    pub memory: Arc<Memory>,
+}
+
+impl Budget {
+    pub fn new(threads: usize, memory_limit: usize) -> Self {
+        let threads = threads.min(memory_limit / BYTES_PER_THREAD).max(1);
+        Self {
+            threads,
+            write_buffer: (memory_limit / 6).min(MAX_WRITE_BUFFER),
+            memory: Memory::new(memory_limit, threads),
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Keeps the process within `--memory-limit`.
+//!
+//! Whatever grows with the data reserves from one [`Memory`]: sorts, joins, aggregates, windows, kept
+//! results and the rows of a write. What is refused goes to a [`SpillFile`], and the cache has only
+//! what nothing else has taken.
+
+mod batches;
+mod pool;
+mod spill;
+
+pub use batches::{compact, is_inflated};
+pub use pool::{Memory, Share, memory_limit};
+pub use spill::{SpillFile, SpillFiles};

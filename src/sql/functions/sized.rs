@@ -1,0 +1,184 @@
+//! Refuses a value that is too large before it is made.
+//!
+//! A few functions make a value of any size from small arguments, and nothing can spill one value.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, FieldRef, Int64Type};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::logical_expr::{
+    ColumnarValue, Documentation, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+};
+use indicatif::HumanBytes;
+
+use crate::error::invalid;
+
+/// Arrow numbers the bytes of a column in 32 bits.
+const MAX_VALUE_BYTES: u128 = 1 << 30;
+const MAX_BATCH_BYTES: u128 = i32::MAX as u128;
+
+/// How a function's arguments tell the size of its result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Growth {
+    /// The first argument, as many times as the second says.
+    Repeats,
+    /// As many units of this many bytes as the second argument says.
+    Fills(u128),
+    /// From a start to a stop, by a step.
+    Counts,
+}
+
+const GROWING: &[(&str, Growth)] = &[
+    ("repeat", Growth::Repeats),
+    ("array_repeat", Growth::Repeats),
+    ("lpad", Growth::Fills(1)),
+    ("rpad", Growth::Fills(1)),
+    ("array_resize", Growth::Fills(8)),
+    ("range", Growth::Counts),
+    ("generate_series", Growth::Counts),
+];
+
+pub fn register(state: &mut SessionState, memory_limit: usize) -> Result<()> {
+    for (name, growth) in GROWING {
+        let sized =
+            SizeChecked { function: state.udf(name)?, growth: *growth, memory_limit: memory_limit as u128 };
+        state.register_udf(Arc::new(ScalarUDF::new_from_impl(sized)))?;
+    }
+    Ok(())
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct SizeChecked {
+    function: Arc<ScalarUDF>,
+    growth: Growth,
+    memory_limit: u128,
+}
+
+impl SizeChecked {
+    /// About how many bytes each row's result takes.
+    fn sizes(&self, args: &[ArrayRef]) -> Result<Vec<u128>> {
+        let mut sizes = Vec::new();
+        match (self.growth, args) {
+            (Growth::Repeats, [value, count, ..]) => {
+                for (bytes, count) in bytes_of(value)?.into_iter().zip(numbers(count)?) {
+                    sizes.push(bytes * count.unwrap_or(0).max(0) as u128);
+                }
+            }
+            (Growth::Fills(unit), [_, count, ..]) => {
+                sizes.extend(
+                    numbers(count)?.into_iter().map(|count| unit * count.unwrap_or(0).max(0) as u128),
+                );
+            }
+            (Growth::Counts, [first, ..]) => {
+                let bounds = args.iter().map(numbers).collect::<Result<Vec<_>>>()?;
+                for row in 0..first.len() {
+                    let count =
+                        match bounds.iter().map(|bound| bound[row]).collect::<Option<Vec<_>>>().as_deref() {
+                            Some([stop]) => *stop,
+                            Some([start, stop]) => stop - start,
+                            Some([start, stop, step]) => (stop - start).checked_div(*step).unwrap_or(0),
+                            _ => 0,
+                        };
+                    sizes.push(8 * count.max(0) as u128);
+                }
+            }
+            _ => {}
+        }
+        Ok(sizes)
+    }
+
+    fn check(&self, call: &ScalarFunctionArgs) -> Result<()> {
+        let args = ColumnarValue::values_to_arrays(&call.args)?;
+        let sizes = self.sizes(&args)?;
+        let name = self.name();
+        let shown = |bytes: u128| HumanBytes(bytes.min(u64::MAX.into()) as u64);
+        let largest = sizes.iter().copied().max().unwrap_or(0);
+        let max_value = MAX_VALUE_BYTES.min(self.memory_limit / 8);
+        if largest > max_value {
+            return Err(invalid!(
+                "{name} would make one value of {}, and the limit is {}: an eighth of --memory-limit, up to {}", shown(largest), shown(max_value), shown(MAX_VALUE_BYTES)
+            )
+            .into());
+        }
+        // Constant arguments give one value, which is then copied to every row.
+        let total = if sizes.len() == 1 { largest * call.number_rows as u128 } else { sizes.iter().sum() };
+        if total > MAX_BATCH_BYTES.min(self.memory_limit / 2) {
+            return Err(invalid!(
+                "{name} would make {} for one batch of {} rows; raise --memory-limit, or SET datafusion.execution.batch_size lower",
+                shown(total),
+                call.number_rows
+            )
+            .into());
+        }
+        Ok(())
+    }
+}
+
+/// Whole numbers as they are, and times and intervals in nanoseconds.
+fn numbers(array: &ArrayRef) -> Result<Vec<Option<i128>>> {
+    const DAY: i128 = 86_400_000_000_000;
+    if array.data_type().is_integer() {
+        let array = cast(array, &DataType::Int64)?;
+        return Ok(array.as_primitive::<Int64Type>().iter().map(|number| number.map(i128::from)).collect());
+    }
+    let number = |row| {
+        Ok(match ScalarValue::try_from_array(array, row)? {
+            ScalarValue::Date32(days) => days.map(|days| i128::from(days) * DAY),
+            ScalarValue::TimestampMicrosecond(micros, _) => micros.map(|micros| i128::from(micros) * 1000),
+            ScalarValue::TimestampNanosecond(nanos, _) => nanos.map(i128::from),
+            ScalarValue::IntervalMonthDayNano(step) => step.map(|it| {
+                (i128::from(it.months) * 30 + i128::from(it.days)) * DAY + i128::from(it.nanoseconds)
+            }),
+            _ => None,
+        })
+    };
+    (0..array.len()).map(number).collect()
+}
+
+/// The length of each text. Any other value is taken to be of the column's average size.
+fn bytes_of(array: &ArrayRef) -> Result<Vec<u128>> {
+    if array.data_type().is_string() {
+        let lengths = numbers(&arrow::compute::kernels::length::length(array)?)?;
+        return Ok(lengths.into_iter().map(|length| length.unwrap_or(0) as u128).collect());
+    }
+    let average = array.to_data().get_slice_memory_size()?.div_ceil(array.len().max(1));
+    Ok(vec![average.max(1) as u128; array.len()])
+}
+
+impl ScalarUDFImpl for SizeChecked {
+    fn name(&self) -> &str {
+        self.function.name()
+    }
+
+    fn aliases(&self) -> &[String] {
+        self.function.aliases()
+    }
+
+    fn signature(&self) -> &Signature {
+        self.function.signature()
+    }
+
+    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        self.function.coerce_types(types)
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        self.function.return_type(types)
+    }
+
+    fn return_field_from_args(&self, args: ReturnFieldArgs<'_>) -> Result<FieldRef> {
+        self.function.return_field_from_args(args)
+    }
+
+    fn documentation(&self) -> Option<&Documentation> {
+        self.function.documentation()
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        self.check(&call)?;
+        self.function.invoke_with_args(call)
+    }
+}
