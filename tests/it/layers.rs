@@ -17,7 +17,7 @@ struct Source {
 impl Source {
     fn read() -> Self {
         let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-        let comment = Regex::new(r"(?m)^\s*//.*$").unwrap();
+        let no_import = Regex::new(r"(?m)^\s*//.*$|\(in crate[\w:]*\)").unwrap();
         let import =
             Regex::new(r"(?m)^\s*(pub(?:\([^)]*\))? )?use ([^;]+);|\b((?:crate|super)(?:::\w+)+)").unwrap();
         let mut paths = BTreeMap::new();
@@ -25,7 +25,7 @@ impl Source {
             let relative = file.strip_prefix(&root).unwrap().with_extension("");
             let module = relative.to_str().unwrap().trim_end_matches("/mod").replace('/', "::");
             let text = std::fs::read_to_string(&file).unwrap();
-            let code = comment.replace_all(text.split("#[cfg(test)]\nmod tests").next().unwrap(), "");
+            let code = no_import.replace_all(text.split("#[cfg(test)]\nmod tests").next().unwrap(), "");
             let mut named = Vec::new();
             for found in import.captures_iter(&code) {
                 let tree = found.get(2).or(found.get(3)).unwrap().as_str();

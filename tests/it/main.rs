@@ -12,6 +12,7 @@ mod layers;
 mod loads;
 mod log_paths;
 mod manual;
+mod memory;
 mod model;
 mod other_writers;
 #[cfg(unix)]

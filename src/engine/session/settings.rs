@@ -31,6 +31,11 @@ const SPARKS_AUTO_MERGE: &str = "spark.databricks.delta.schema.automerge.enabled
 /// How many spilled runs a sort merges at once. It takes memory for as many as it may.
 const MERGE_FAN_IN: usize = 16;
 
+/// DataFusion's default. To spill, an operator needs room for several batches, so under a small memory
+/// limit a batch has one row for this many bytes of it.
+const BATCH_ROWS: usize = 8192;
+const BYTES_PER_BATCH_ROW: usize = 32 << 10;
+
 /// lakesh's own settings.
 #[derive(Clone, Copy, Debug)]
 pub struct Switches {
@@ -89,6 +94,7 @@ impl Settings {
         let merge_bytes = (budget.memory.limit() / (32 * budget.threads)).min(10 << 20);
         let config = SessionConfig::new()
             .with_target_partitions(budget.threads)
+            .with_batch_size((budget.memory.limit() / BYTES_PER_BATCH_ROW).min(BATCH_ROWS))
             .with_sort_spill_reservation_bytes(merge_bytes);
         let state = sql::session_state(config, runtime)?;
         Ok(Self {

@@ -20,6 +20,9 @@ use crate::error::invalid;
 const MAX_VALUE_BYTES: u128 = 1 << 30;
 const MAX_BATCH_BYTES: u128 = i32::MAX as u128;
 
+/// A lower memory limit counts as this one, which is the lowest that the process is held to.
+const MIN_MEMORY_LIMIT: usize = 512 << 20;
+
 /// How a function's arguments tell the size of its result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Growth {
@@ -43,8 +46,11 @@ const GROWING: &[(&str, Growth)] = &[
 
 pub fn register(state: &mut SessionState, memory_limit: usize) -> Result<()> {
     for (name, growth) in GROWING {
-        let sized =
-            SizeChecked { function: state.udf(name)?, growth: *growth, memory_limit: memory_limit as u128 };
+        let sized = SizeChecked {
+            function: state.udf(name)?,
+            growth: *growth,
+            memory_limit: memory_limit.max(MIN_MEMORY_LIMIT) as u128,
+        };
         state.register_udf(Arc::new(ScalarUDF::new_from_impl(sized)))?;
     }
     Ok(())
@@ -99,7 +105,7 @@ impl SizeChecked {
         let max_value = MAX_VALUE_BYTES.min(self.memory_limit / 8);
         if largest > max_value {
             return Err(invalid!(
-                "{name} would make one value of {}, and the limit is {}: an eighth of --memory-limit, up to {}", shown(largest), shown(max_value), shown(MAX_VALUE_BYTES)
+                "{name} would make one value of {}, and the limit is {}; a higher --memory-limit allows an eighth of itself, up to {}", shown(largest), shown(max_value), shown(MAX_VALUE_BYTES)
             )
             .into());
         }

@@ -214,3 +214,20 @@ fn a_spec_types_each_value_as_druid_does() {
     let expected: Vec<&str> = TYPING.iter().map(|(_, stored)| *stored).collect();
     assert_eq!(lake.session.rows("SELECT l, d, f, m FROM t ORDER BY __time"), expected);
 }
+
+#[test]
+fn the_rows_that_a_spec_skips_are_listed_until_they_are_erased() {
+    let data = format!("{SALES}\n{{\"t\":\"never\",\"shop\":\"c\"}}\nnot json");
+    let listed = "SELECT e.datasource, line, text FROM sys.load_errors e JOIN sys.tasks ON label = task_id";
+    let skipped = [r#"t 4 {"t":"never","shop":"c"}"#, "t 5 not json"];
+    for forget in ["ERASE FROM t WHERE shop = 'a'", "DROP TABLE t"] {
+        let lake = Lake::with(&[]);
+        lake.submit(&spec(&data, &[]));
+        assert_eq!(lake.rows(&format!("{listed} ORDER BY line")), skipped);
+        lake.rows(forget);
+        assert_eq!(lake.rows(listed), [""; 0]);
+    }
+    let lake = Lake::with(&[]);
+    lake.try_submit(&spec(&data, &[("tuningConfig.maxParseExceptions", json!(1))])).unwrap_err();
+    assert_eq!(lake.rows(&format!("{listed} ORDER BY line")), skipped);
+}

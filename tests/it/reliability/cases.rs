@@ -17,8 +17,8 @@ pub const INSERT: &str =
 pub const HIDE: &str = "MARK UNUSED t INTERVAL '1970-01-01/P1D'";
 pub const LOAD: &str = "LOAD '$SCRATCH/rows.csv' INTO t LABEL 'once'";
 pub const UPDATE: &str = "UPDATE t SET who = 'x' WHERE id IN (0, 1)";
-const VECTORS: &str = "ALTER TABLE t SET TBLPROPERTIES ('delta.enableDeletionVectors' = true, 'delta.enableChangeDataFeed' = true)";
-const MERGE: &str = "MERGE WITH SCHEMA EVOLUTION INTO t USING (SELECT *, 1 AS extra FROM '$SCRATCH/rows.csv') s ON t.id = s.id
+pub const VECTORS: &str = "ALTER TABLE t SET TBLPROPERTIES ('delta.enableDeletionVectors' = true, 'delta.enableChangeDataFeed' = true)";
+pub const MERGE: &str = "MERGE WITH SCHEMA EVOLUTION INTO t USING (SELECT *, 1 AS extra FROM '$SCRATCH/rows.csv') s ON t.id = s.id
     WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *";
 
 /// The files that the statements read.

@@ -206,3 +206,39 @@ fn a_checkpoint_shows_that_its_commit_is_lost() {
     fs::remove_file(scratch.files("lake/t", "1.json").remove(0)).unwrap();
     scratch.run(&["-e", "CHECK TABLE t"]).failure("00001.json");
 }
+
+#[test]
+fn no_rewrite_gives_a_changed_byte_a_right_checksum() {
+    let vectors = "ALTER TABLE t SET TBLPROPERTIES ('delta.enableDeletionVectors' = true);";
+    let merge = "MERGE INTO t USING (SELECT 0 AS id) s ON t.id = s.id WHEN MATCHED THEN UPDATE SET flag = 1";
+    let rewrites = [
+        "UPDATE t SET flag = 1 WHERE id = 0",
+        "UPDATE t SET flag = 1",
+        "DELETE FROM t WHERE id = 0",
+        merge,
+        &format!("{vectors} UPDATE t SET flag = 1 WHERE id = 0"),
+        &format!("{vectors} {merge}"),
+        "OPTIMIZE t PARTITIONED BY ALL CLUSTERED BY noise",
+        "ALTER TABLE t DROP COLUMN flag",
+        "ERASE FROM t WHERE id = 0",
+        "INSERT OVERWRITE t SELECT * FROM t",
+        "CREATE OR REPLACE TABLE t AS SELECT * FROM t",
+    ];
+    let scratch = Scratch::new();
+    scratch.csv(
+        "CREATE TABLE t AS SELECT value AS id, CAST(sin(value) * 9e18 AS BIGINT) AS noise, 0 AS flag FROM range(2000)",
+    );
+    let file = scratch.files("lake/t", ".parquet").remove(0);
+    let mut bytes = fs::read(&file).unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 1;
+    fs::write(&file, bytes).unwrap();
+    let damaged = scratch.image();
+    for rewrite in rewrites {
+        scratch.restore(&damaged);
+        scratch.run(&["-e", rewrite]).failure("no longer match their checksum. CHECK TABLE t");
+        scratch.run(&["-e", "CHECK TABLE t"]).failure("is damaged");
+    }
+    // To give up all of its rows copies none.
+    scratch.csv("DELETE FROM t; CHECK TABLE t");
+}

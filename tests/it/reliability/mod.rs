@@ -1,16 +1,20 @@
 //! The proofs that nothing is lost. With `LAKESH_LONG=1` they run in full, and print their counts.
 
+mod amending;
 mod cases;
 pub mod crashes;
 mod damage;
 pub mod faults;
 mod format;
+mod full_disk;
 mod hostile;
 mod lab;
 mod limits;
+mod log_size;
 #[cfg(unix)]
 mod power;
 pub mod races;
+mod records;
 mod tap;
 
 fn is_long() -> bool {

@@ -5,13 +5,17 @@ use std::sync::{Arc, OnceLock};
 
 use lakesh::Session;
 
-use super::cases::{HIDE, INSERT, LOAD, TABLE, UPDATE};
+use super::cases::{HIDE, INSERT, LOAD, MERGE, TABLE, UPDATE, VECTORS};
 use super::lab::{inspect, prepare};
 use super::tap::{Fate, tapped, trace};
 use super::{is_long, sum_over};
 use crate::support::{Dice, Run, Scratch, Sql};
 
 const VACUUM: &str = "VACUUM t RETAIN 0 HOURS";
+
+const REPLACE: &str = "REPLACE INTO t OVERWRITE WHERE __time >= '1970-01-01' AND __time < '1970-01-02'
+    SELECT TIMESTAMP '1970-01-01' AS __time, 0 AS id, 'only' AS who";
+const KEYED: &str = "ALTER TABLE t SET TBLPROPERTIES ('cleanup.policy' = 'compact', 'compaction.key' = 'id')";
 
 /// The lake, and two statements. Each takes its turn at being the one that is overtaken.
 const PAIRS: &[(&[&str], [&str; 2])] = &[
@@ -26,7 +30,17 @@ const PAIRS: &[(&[&str], [&str; 2])] = &[
     (&[TABLE], [UPDATE, HIDE]),
     (&[TABLE], [INSERT, "ERASE FROM t WHERE id = 2"]),
     (&[TABLE], [INSERT, "DROP TABLE t"]),
-    //NEW
+    (&[TABLE], [MERGE, "INSERT INTO t VALUES (TIMESTAMP '1970-01-04', 9, 'first')"]),
+    (&[TABLE], [MERGE, "DELETE FROM t WHERE id = 1"]),
+    (&[TABLE, VECTORS], [MERGE, UPDATE]),
+    (&[TABLE], [REPLACE, INSERT]),
+    (&[TABLE], [REPLACE, UPDATE]),
+    (&[TABLE], ["ALTER TABLE t RENAME COLUMN who TO name", INSERT]),
+    (&[TABLE], ["ALTER TABLE t ADD CONSTRAINT small CHECK (id < 7)", INSERT]),
+    (&[TABLE], ["ALTER TABLE t DROP COLUMN who", HIDE]),
+    (&[TABLE, KEYED, LOAD], ["CLEAN t", "DELETE FROM t WHERE who = 'new'"]),
+    (&[TABLE, KEYED, LOAD], ["CLEAN t", INSERT]),
+    (&[TABLE], ["INSERT INTO t VALUES (TIMESTAMP '1970-01-03', 2, 'again')", "ERASE FROM t WHERE id = 2"]),
 ];
 
 /// Runs one statement whole, just before each storage call of the other. What comes of it must be

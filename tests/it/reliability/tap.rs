@@ -22,11 +22,15 @@ pub enum Fate {
     Fail,
     /// It takes effect, and then reports an error.
     FailAfter,
+    DiskFull,
 }
 
 pub struct Call {
     pub number: usize,
     pub is_commit: bool,
+    pub is_put: bool,
+    /// The file that it reads or writes whole.
+    pub path: String,
 }
 
 type Decide = dyn Fn(Call) -> Fate + Send + Sync;
@@ -54,8 +58,23 @@ pub fn trace(run: impl FnOnce(Surroundings)) -> Vec<bool> {
 }
 
 impl Tap {
-    async fn call<T>(&self, is_commit: bool, call: impl Future<Output = Result<T>>) -> Result<T> {
-        match (self.decide)(Call { number: self.calls.fetch_add(1, Ordering::Relaxed), is_commit }) {
+    async fn call<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        self.call_on(&Path::default(), None, call).await
+    }
+
+    async fn call_on<T>(
+        &self,
+        path: &Path,
+        put: Option<PutMode>,
+        call: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let number = self.calls.fetch_add(1, Ordering::Relaxed);
+        let is_commit = put == Some(PutMode::Create) && path.extension() == Some("json");
+        match (self.decide)(Call { number, is_commit, is_put: put.is_some(), path: path.to_string() }) {
+            Fate::DiskFull => {
+                let source = std::io::Error::from(std::io::ErrorKind::StorageFull).into();
+                return Err(Error::Generic { store: "test", source });
+            }
             Fate::Pass => return call.await,
             Fate::FailAfter => drop(call.await),
             Fate::Fail => {}
@@ -68,15 +87,14 @@ impl Tap {
         files: BoxStream<'static, Result<ObjectMeta>>,
     ) -> BoxStream<'static, Result<ObjectMeta>> {
         let tap = self.clone();
-        futures::stream::once(async move { tap.call(false, async { Ok(files) }).await }).try_flatten().boxed()
+        futures::stream::once(async move { tap.call(async { Ok(files) }).await }).try_flatten().boxed()
     }
 }
 
 #[async_trait]
 impl ObjectStore for Tap {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
-        let is_commit = options.mode == PutMode::Create && path.extension() == Some("json");
-        self.call(is_commit, self.inner.put_opts(path, payload, options)).await
+        self.call_on(path, Some(options.mode.clone()), self.inner.put_opts(path, payload, options)).await
     }
 
     async fn put_multipart_opts(
@@ -84,22 +102,22 @@ impl ObjectStore for Tap {
         path: &Path,
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        self.call(false, self.inner.put_multipart_opts(path, options)).await
+        self.call(self.inner.put_multipart_opts(path, options)).await
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        self.call(false, self.inner.get_opts(path, options)).await
+        self.call_on(path, None, self.inner.get_opts(path, options)).await
     }
 
     async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        self.call(false, self.inner.get_ranges(path, ranges)).await
+        self.call(self.inner.get_ranges(path, ranges)).await
     }
 
     fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
         let tap = self.clone();
         let delete = move |path: Path| {
             let tap = tap.clone();
-            async move { tap.call(false, tap.inner.delete(&path)).await.map(|()| path) }
+            async move { tap.call(tap.inner.delete(&path)).await.map(|()| path) }
         };
         paths.and_then(delete).boxed()
     }
@@ -117,11 +135,11 @@ impl ObjectStore for Tap {
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        self.call(false, self.inner.list_with_delimiter(prefix)).await
+        self.call(self.inner.list_with_delimiter(prefix)).await
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        self.call(false, self.inner.copy_opts(from, to, options)).await
+        self.call(self.inner.copy_opts(from, to, options)).await
     }
 }
 

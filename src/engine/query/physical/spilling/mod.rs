@@ -5,6 +5,7 @@
 
 mod buckets;
 mod join;
+mod operands;
 mod stand_in;
 mod window;
 

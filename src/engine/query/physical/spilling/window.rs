@@ -1,14 +1,13 @@
 //! Window functions that need a whole partition, computed a few partitions at a time.
 //!
 //! DataFusion's operator holds all of its input. That comes sorted by partition, so this one holds only
-//! up to the end of a partition, and of those rows only the columns that the functions read. The rows
+//! up to the end of a partition, and of those rows only what the functions [need](Need). The rows
 //! themselves wait in a [`Spool`].
 
-use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, NullArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{Array, RecordBatch, RecordBatchOptions};
 use arrow::compute::{concat, concat_batches};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::utils::evaluate_partition_ranges;
@@ -16,12 +15,12 @@ use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalSortExpr;
-use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::physical_plan::{ExecutionPlan, WindowExpr};
 use futures::{StreamExt, TryStreamExt};
 
+use super::operands::{Need, needs_of};
 use super::stand_in::Runner;
 use crate::engine::query::spool::Spool;
 use crate::job::Budget;
@@ -47,17 +46,14 @@ impl Runner for PiecewiseWindow {
         let window =
             plan.downcast_ref::<WindowAggExec>().ok_or_else(|| internal_datafusion_err!("not a window"))?;
         let functions = window.window_expr().to_vec();
-        let mut read: HashSet<usize> = HashSet::new();
-        for function in &functions {
-            let exprs = function.all_expressions();
-            let exprs = exprs.args.iter().chain(&exprs.partition_by_exprs).chain(&exprs.order_by_exprs);
-            read.extend(exprs.flat_map(collect_columns).map(|column| column.index()));
-        }
-        let columns = 0..window.input().schema().fields().len();
+        let needs = match self.knows_columns {
+            true => needs_of(&functions, &window.input().schema()),
+            false => vec![Need::Values; window.input().schema().fields().len()],
+        };
         let keys = functions.iter().take(1).flat_map(|function| function.partition_by());
         let pieces = Pieces {
             keys: keys.cloned().map(PhysicalSortExpr::new_default).collect(),
-            is_read: columns.map(|column| !self.knows_columns || read.contains(&column)).collect(),
+            needs,
             functions,
             input: window.input().execute(partition, context)?,
             left_over: None,
@@ -78,8 +74,8 @@ impl Runner for PiecewiseWindow {
 struct Pieces {
     functions: Vec<Arc<dyn WindowExpr>>,
     keys: Vec<PhysicalSortExpr>,
-    /// For each column of the input, whether a function reads it.
-    is_read: Vec<bool>,
+    /// For each column of the input.
+    needs: Vec<Need>,
     input: SendableRecordBatchStream,
     /// The start of a partition, whose batch ended the piece before.
     left_over: Option<RecordBatch>,
@@ -90,7 +86,7 @@ struct Pieces {
 /// Some whole partitions.
 struct Piece {
     rows: Spool,
-    /// The same rows, with NULL in place of the columns that no function reads.
+    /// The same rows, with only what the functions need of each column.
     operands: Vec<RecordBatch>,
     reservation: MemoryReservation,
 }
@@ -124,13 +120,10 @@ impl Pieces {
         evaluate_partition_ranges(batch.num_rows(), &keys.collect::<Result<Vec<_>>>()?)
     }
 
-    fn add(&self, piece: &mut Piece, batch: &RecordBatch) -> Result<()> {
+    fn add(&mut self, piece: &mut Piece, batch: &RecordBatch) -> Result<()> {
         let count = batch.num_rows();
-        let operand = |(column, is_read): (&ArrayRef, &bool)| match is_read {
-            true => column.clone(),
-            false => Arc::new(NullArray::new(count)),
-        };
-        let columns: Vec<ArrayRef> = batch.columns().iter().zip(&self.is_read).map(operand).collect();
+        let columns = self.needs.iter_mut().zip(batch.columns()).map(|(need, column)| need.operand(column));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
         let fields = (batch.schema_ref().fields().iter().zip(&columns))
             .map(|(field, column)| Field::new(field.name(), column.data_type().clone(), true));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));

@@ -1,0 +1,148 @@
+//! What does not fit the memory limit spills, gives the same answer, and leaves nothing behind.
+
+use std::process::Stdio;
+
+use crate::support::{Run, Scratch, wait_until};
+
+const SMALL: &str = "8MB";
+
+/// 30,000 rows of about 200 bytes. `k` has copies and NULLs.
+fn wide() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.csv(
+        "CREATE TABLE t AS SELECT value AS id, CASE WHEN value % 7 > 0 THEN value * 7919 % 20011 END AS k,
+         value % 5 AS g, (value * 7919 % 29989) || repeat('s', 120) AS s, (value % 20000) || repeat('u', 40) AS u
+         FROM range(30000)",
+    );
+    scratch
+}
+
+fn run(scratch: &Scratch, temporary_folder: &str, flags: &[&str], sql: &str) -> Run {
+    let mut command = scratch.command();
+    command
+        .env("TMPDIR", scratch.path(temporary_folder))
+        .args(["--format", "csv"])
+        .args(flags)
+        .args(["-e", sql]);
+    command.output().unwrap().into()
+}
+
+/// Each query must spill under the small limit, on one partition and on several.
+fn assert_spills_to_the_same_answer(scratch: &Scratch, queries: &[String]) {
+    std::fs::create_dir(scratch.path("spill")).unwrap();
+    let script = queries.join(";");
+    let expected = run(scratch, "missing", &[], &script).success();
+    for partitions in [1, 3] {
+        let script = format!("SET datafusion.execution.target_partitions = {partitions}; {script}");
+        assert_eq!(run(scratch, "spill", &["--memory-limit", SMALL], &script).success(), expected);
+    }
+    assert_eq!(scratch.files("spill", "").len(), 0);
+    let without_room = run(scratch, "missing", &["--memory-limit", SMALL, "--keep-going"], &script);
+    assert_eq!(without_room.stderr.matches("set TMPDIR").count(), queries.len(), "{without_room:?}");
+}
+
+#[test]
+fn every_kind_of_join_spills() {
+    let sums = "count(*), sum(a.id), sum(b.id), sum(a.id * b.g), max(a.s), max(b.s)";
+    let mut queries: Vec<String> = ["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"]
+        .map(|join| format!("SELECT {sums} FROM t a {join} t b ON a.k = b.k + 1 AND a.g <= b.g"))
+        .into();
+    let matches = "(SELECT 1 FROM t b WHERE b.s = a.s AND b.id <> a.id)";
+    queries.extend([
+        format!("SELECT {sums} FROM t a JOIN t b ON a.k IS NOT DISTINCT FROM b.k AND a.u = b.u"),
+        format!("SELECT count(*), max(u) FROM t a WHERE EXISTS {matches}"),
+        format!("SELECT count(*), max(u) FROM t a WHERE NOT EXISTS {matches}"),
+        format!("SELECT count(*), max(u) FROM t a WHERE g = 0 OR EXISTS {matches}"),
+        "SELECT count(*) FROM (SELECT a.s, b.s FROM t a JOIN t b ON a.id = b.id LIMIT 20000)".into(),
+        "SELECT a.id, length(a.s || b.s) FROM t a JOIN (SELECT * FROM t ORDER BY id LIMIT 29000) b ON a.id = b.id ORDER BY b.id LIMIT 3 OFFSET 9000".into(),
+    ]);
+    assert_spills_to_the_same_answer(&wide(), &queries);
+}
+
+#[test]
+fn a_build_side_that_all_partitions_share_spills() {
+    let shared = "SET datafusion.optimizer.repartition_joins = false";
+    let queries = ["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"].map(|join| {
+        format!("{shared}; SELECT count(*), sum(a.id), sum(b.id), max(a.s), max(b.s) FROM t a {join} t b ON a.k = b.id")
+    });
+    assert_spills_to_the_same_answer(&wide(), &queries);
+}
+
+#[test]
+fn sorts_and_windows_spill() {
+    let calls = [
+        "row_number() OVER (ORDER BY s, id)",
+        "sum(id) OVER ()",
+        "sum(id) OVER (PARTITION BY k)",
+        "sum(id) FILTER (WHERE g = 1) OVER (PARTITION BY id / 100)",
+        "ntile(7) OVER (ORDER BY s, id)",
+        "round(1000 * cume_dist() OVER (PARTITION BY g ORDER BY u DESC))",
+        "count(*) OVER (ORDER BY u DESC NULLS FIRST, s RANGE BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING)",
+        "length(lead(u, 2) OVER (PARTITION BY g ORDER BY s, id))",
+    ];
+    let mut queries: Vec<String> = calls
+        .map(|call| format!("SELECT sum(n * (id % 11)), max(s), max(u) FROM (SELECT *, {call} AS n FROM t)"))
+        .into();
+    queries.push("SELECT id, length(u) FROM t ORDER BY s DESC, id LIMIT 3 OFFSET 20000".into());
+    assert_spills_to_the_same_answer(&wide(), &queries);
+}
+
+#[test]
+fn several_distinct_counts_spill() {
+    let calls = "count(DISTINCT s), count(DISTINCT u) FILTER (WHERE id > 9), sum(DISTINCT k), count(k), min(u), avg(id)";
+    let queries = [
+        "SELECT count(DISTINCT s), count(DISTINCT u) FROM t".to_owned(),
+        format!("SELECT {calls} FROM t"),
+        format!("SELECT k % 3, {calls} FROM t GROUP BY 1 ORDER BY 1"),
+    ];
+    let scratch = wide();
+    assert_spills_to_the_same_answer(&scratch, &queries);
+    let of_no_rows = format!("SELECT {calls} FROM t WHERE length(s) < g");
+    assert_eq!(run(&scratch, "spill", &["--memory-limit", SMALL], &of_no_rows).success(), "0,0,,0,,\n");
+}
+
+#[test]
+fn a_huge_value_is_refused_by_the_name_of_its_function() {
+    let scratch = Scratch::new();
+    for (function, call) in [
+        ("repeat", "repeat('x', 2000000000)"),
+        ("repeat", "repeat('x', value * 20000)"),
+        ("lpad", "lpad('x', 2000000000, 'y')"),
+        ("rpad", "rpad('x', 100000000)"),
+        ("array_repeat", "array_repeat(value, 2000000000)"),
+        ("array_resize", "array_resize([1], 2000000000, 0)"),
+        ("range", "range(2000000000)"),
+        (
+            "generate_series",
+            "generate_series(TIMESTAMP '1900-01-01', TIMESTAMP '2100-01-01', INTERVAL 1 SECOND)",
+        ),
+    ] {
+        let sql = format!("SELECT {call} IS NULL FROM range(1000)");
+        scratch.run(&["--memory-limit", "512MB", "-e", &sql]).failure(&format!("{function} would make"));
+    }
+    assert_eq!(
+        scratch.csv("SELECT length(repeat('ab', 10000000)), cardinality(range(5, -5, -2))"),
+        "20000000,5\n"
+    );
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_killed_process_leaves_no_temporary_file() {
+    let scratch = wide();
+    let folder = scratch.path("spill");
+    std::fs::create_dir(&folder).unwrap();
+    // The sort cannot end while nobody reads its rows, nor the load while its input is open.
+    for sql in ["SELECT * FROM t ORDER BY s", "LOAD STDIN INTO t"] {
+        let mut command = scratch.command();
+        command.env("TMPDIR", &folder).args(["--memory-limit", SMALL, "--format", "csv", "-e", sql]);
+        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        wait_until("it has a temporary file open", || {
+            let open = std::fs::read_dir(format!("/proc/{}/fd", process.id())).unwrap();
+            open.flatten().any(|file| file.path().read_link().is_ok_and(|path| path.starts_with(&folder)))
+        });
+        process.kill().unwrap();
+        process.wait().unwrap();
+        assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
+    }
+}
