@@ -21,6 +21,7 @@ from deltalake import DeltaTable, write_deltalake
 
 from bench import LAYOUT, Bench, Result
 from engines import Lakesh, duckdb_seconds, is_same, literal, run, timed
+from pressure import many_loads, memory, upkeep
 from serving import cluster, small_loads, stream_load
 from subqueries import subqueries
 from topics import mock_topic
@@ -201,6 +202,9 @@ PARTS = {
     "kafka": kafka_load,
     "stream-load": stream_load,
     "small-loads": small_loads,
+    "many-loads": many_loads,
+    "memory": memory,
+    "upkeep": upkeep,
 }
 
 

@@ -45,11 +45,7 @@ impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
         let root = error.find_root();
         let error = match root {
-            DataFusionError::ResourcesExhausted(_) => {
-                return invalid!(
-                    "the statement needs more memory than it may use; raise --memory-limit, or narrow the query"
-                );
-            }
+            DataFusionError::ResourcesExhausted(holder) => return out_of_memory(holder),
             DataFusionError::IoError(_) | DataFusionError::ObjectStore(_) => {
                 return Self::from_cause(ErrorKind::Storage, root);
             }
@@ -64,6 +60,24 @@ impl From<DataFusionError> for Error {
             _ => error,
         }
     }
+}
+
+/// `holder` names the operator that was refused.
+fn out_of_memory(holder: &str) -> Error {
+    const OPERATORS: [(&str, &str); 6] = [
+        ("sort", "a sort"),
+        ("topk", "a sort with a limit"),
+        ("aggregate", "an aggregate"),
+        ("join", "a join"),
+        ("window", "a window"),
+        ("recursive", "a recursive query"),
+    ];
+    let holder = holder.to_lowercase();
+    let operator = OPERATORS.iter().find(|(word, _)| holder.contains(word));
+    let purpose = operator.map(|(_, operator)| format!(", for {operator}")).unwrap_or_default();
+    invalid!(
+        "the statement needs more memory than it may use{purpose}; raise --memory-limit, or narrow the query"
+    )
 }
 
 /// `error` has the message of `root`, which a query failed with.

@@ -4,7 +4,8 @@
 //! |---|---|---|
 //! | What can spill | Half of the limit | Spills |
 //! | What cannot | Three quarters | Fails its statement |
-//! | Either, for a small amount | The limit | As above |
+//! | Either, up to an eighth of the limit | A quarter more | As above |
+//! | Either, up to a sixteenth | The limit | As above |
 //! | A load, or the encoding of a segment | A quarter for each of the two | Waits |
 //! | The cache, for up to a third | Three quarters | Evicts |
 //!
@@ -23,6 +24,9 @@ use crate::storage::Cache;
 
 /// What a load holds for each block of input that it is reading, parsing or converting.
 const LOAD_BYTES_PER_BLOCK: usize = 16 << 20;
+
+/// DataFusion's aggregates take 2 MB for each column of text, however few the groups.
+const LEAST_FOR_AGGREGATE: usize = 8 << 20;
 
 /// Encodings are counted in these units, so that any amount fits a semaphore.
 const UNIT: usize = 1 << 20;
@@ -98,6 +102,17 @@ impl Memory {
         Share { _permit: permit, _reservation: reservation }
     }
 
+    /// How full the pool may be once `consumer` holds `size` bytes. An operator needs room for a few
+    /// batches even to spill, however much the others hold, so a small one may go further.
+    fn ceiling(&self, consumer: &MemoryConsumer, size: usize) -> usize {
+        let is_aggregate = consumer.name().contains("Aggregate");
+        if size <= self.limit / 16 || (is_aggregate && size <= LEAST_FOR_AGGREGATE) {
+            return self.limit.max(8 * LEAST_FOR_AGGREGATE);
+        }
+        let quarters = 2 + usize::from(!consumer.can_spill()) + usize::from(size <= self.limit / 8);
+        self.limit / 4 * quarters
+    }
+
     fn leave_the_rest_to_the_cache(&self) {
         let free = (self.limit / 4 * 3).saturating_sub(self.reserved());
         self.cache.resize(free.min(self.limit / 3));
@@ -128,16 +143,10 @@ impl MemoryPool for Memory {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
-        // An operator needs room for a few batches even to spill, however much the others hold.
-        let is_small = reservation.size() + additional <= self.limit / 16;
-        let ceiling = match (is_small, reservation.consumer().can_spill()) {
-            (true, _) => self.limit,
-            (false, true) => self.limit / 2,
-            (false, false) => self.limit / 4 * 3,
-        };
+        let ceiling = self.ceiling(reservation.consumer(), reservation.size() + additional);
         let grown = |reserved: usize| Some(reserved + additional).filter(|total| *total <= ceiling);
         if self.reserved.fetch_update(Relaxed, Relaxed, grown).is_err() {
-            return resources_err!("{} needs {additional} more bytes", reservation.consumer().name());
+            return resources_err!("{}", reservation.consumer().name());
         }
         self.leave_the_rest_to_the_cache();
         Ok(())

@@ -36,6 +36,10 @@ const MERGE_FAN_IN: usize = 16;
 const BATCH_ROWS: usize = 8192;
 const BYTES_PER_BATCH_ROW: usize = 32 << 10;
 
+/// A sort joins small batches up to a size, and counts the whole again for each batch that it cuts from
+/// it. So that size shrinks with the batches. With [`BATCH_ROWS`] this gives DataFusion's default.
+const IN_PLACE_BYTES_PER_ROW: usize = 128;
+
 /// lakesh's own settings.
 #[derive(Clone, Copy, Debug)]
 pub struct Switches {
@@ -92,9 +96,11 @@ impl Settings {
             .with_disk_manager_builder(disk)
             .build_arc()?;
         let merge_bytes = (budget.memory.limit() / (32 * budget.threads)).min(10 << 20);
+        let batch_rows = (budget.memory.limit() / BYTES_PER_BATCH_ROW).min(BATCH_ROWS);
         let config = SessionConfig::new()
             .with_target_partitions(budget.threads)
-            .with_batch_size((budget.memory.limit() / BYTES_PER_BATCH_ROW).min(BATCH_ROWS))
+            .with_batch_size(batch_rows)
+            .with_sort_in_place_threshold_bytes(batch_rows * IN_PLACE_BYTES_PER_ROW)
             .with_sort_spill_reservation_bytes(merge_bytes);
         let state = sql::session_state(config, runtime)?;
         Ok(Self {

@@ -126,10 +126,12 @@ pub fn commits_in(listing: &[FileInfo]) -> impl DoubleEndedIterator<Item = Versi
 /// oldest first, so that no reader ever finds a gap. Returns how many there were.
 pub async fn cut_before(folder: &Folder, first: Version) -> Result<u64> {
     let mut count = 0;
-    // The second look finds a checkpoint that a slow writer finished meanwhile.
-    for _ in 0..2 {
+    // The second look finds a checkpoint that a slow writer finished meanwhile. A commit that came so
+    // late is a stray, which its writer must find there in order to know that it did not land.
+    for takes_commits in [true, false] {
         for file in folder.list(FOLDER).await? {
-            if Version::of_log_file(&file.path).is_some_and(|(version, _)| version < first) {
+            let is_earlier = |(version, rest)| version < first && (takes_commits || rest != ".json");
+            if Version::of_log_file(&file.path).is_some_and(is_earlier) {
                 count += u64::from(folder.delete(&file.path).await?);
             }
         }

@@ -120,15 +120,15 @@ fn the_answer_counts_the_rows_that_arrived() {
 
 #[test]
 fn a_merge_withdraws_the_insert_of_each_key_that_arrives() {
-    let arrivals = [10, 11, 12].map(|id| format!("INSERT INTO t VALUES ('1970-01-02', {id}, 'first')"));
+    let arrivals = [10, 11].map(|id| format!("INSERT INTO t VALUES ('1970-01-02', {id}, 'first')"));
     let arrivals: Vec<&str> = arrivals.iter().map(String::as_str).collect();
     let source = "MERGE INTO t USING (SELECT TIMESTAMP '1970-01-02' AS __time, value AS id, 'merged' AS who
                   FROM range(4, 14)) s ON t.id = s.id";
     let upsert = format!("{source} WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *");
-    assert_eq!(assert_acts_last(&[TABLE], &upsert, &arrivals), ["4 10 5 5 0"]);
-    assert_eq!(assert_acts_last(&[TABLE, VECTORS], &upsert, &arrivals), ["5 10 5 5 0"]);
+    assert_eq!(assert_acts_last(&[TABLE], &upsert, &arrivals), ["3 10 6 4 0"]);
+    assert_eq!(assert_acts_last(&[TABLE, VECTORS], &upsert, &arrivals), ["4 10 6 4 0"]);
     let insert = format!("{source} WHEN NOT MATCHED THEN INSERT *");
-    assert_eq!(assert_acts_last(&[TABLE], &insert, &arrivals), ["4 5 5 0 0"]);
+    assert_eq!(assert_acts_last(&[TABLE], &insert, &arrivals), ["3 6 6 0 0"]);
     // A key that it had passed over goes.
     assert_eq!(assert_acts_last(&[TABLE], &insert, &["DELETE FROM t WHERE id = 4"]), ["2 9 9 0 0"]);
 }

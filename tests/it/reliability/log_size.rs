@@ -77,8 +77,9 @@ fn a_limit_on_the_history_reads_only_those_commits() {
     let (scratch, clock) = versions(6);
     // On a clock that stands still, so that the recorded times must be moved on.
     let session = scratch.session_on(&clock);
-    ["DELETE FROM t WHERE n = 1", "DELETE FROM t WHERE n = 2", "VACUUM t RETAIN 0 HOURS"]
-        .map(|sql| session.rows(sql));
+    for sql in ["DELETE FROM t WHERE n = 1", "DELETE FROM t WHERE n = 2", "VACUUM t RETAIN 0 HOURS"] {
+        session.rows(sql);
+    }
     let whole = session.rows("DESCRIBE HISTORY t");
     for limit in 0..=whole.len() {
         assert_eq!(session.rows(&format!("DESCRIBE HISTORY t LIMIT {limit}")), whole[..limit]);

@@ -40,7 +40,13 @@ const PAIRS: &[(&[&str], [&str; 2])] = &[
     (&[TABLE], ["ALTER TABLE t DROP COLUMN who", HIDE]),
     (&[TABLE, KEYED, LOAD], ["CLEAN t", "DELETE FROM t WHERE who = 'new'"]),
     (&[TABLE, KEYED, LOAD], ["CLEAN t", INSERT]),
-    (&[TABLE], ["INSERT INTO t VALUES (TIMESTAMP '1970-01-03', 2, 'again')", "ERASE FROM t WHERE id = 2"]),
+    (
+        &[TABLE],
+        [
+            "INSERT INTO t VALUES ('1970-01-03', 2, 'again'), ('1970-01-04', 9, 'u9')",
+            "ERASE FROM t WHERE id = 2",
+        ],
+    ),
 ];
 
 /// Runs one statement whole, just before each storage call of the other. What comes of it must be
