@@ -78,6 +78,11 @@ impl Memory {
         MemoryConsumer::new(name).with_can_spill(true).register(&(self.clone() as _))
     }
 
+    /// An empty reservation, for something that fails when that cannot grow.
+    pub fn unspillable(self: &Arc<Self>, name: &str) -> MemoryReservation {
+        MemoryConsumer::new(name).register(&(self.clone() as _))
+    }
+
     /// Waits until one more load may read its input.
     pub async fn admit_load(self: &Arc<Self>) -> Share {
         self.share(self.loads.clone().acquire_owned().await.ok(), self.load_bytes)

@@ -79,6 +79,8 @@ fn sorts_and_windows_spill() {
         "round(1000 * cume_dist() OVER (PARTITION BY g ORDER BY u DESC))",
         "count(*) OVER (ORDER BY u DESC NULLS FIRST, s RANGE BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING)",
         "length(lead(u, 2) OVER (PARTITION BY g ORDER BY s, id))",
+        "sum(id) OVER (ORDER BY id / 29000)",
+        "rank() OVER (ORDER BY u) + length(min(u) OVER (ORDER BY u GROUPS BETWEEN 300 PRECEDING AND 300 FOLLOWING))",
     ];
     let mut queries: Vec<String> = calls
         .map(|call| format!("SELECT sum(n * (id % 11)), max(s), max(u) FROM (SELECT *, {call} AS n FROM t)"))
@@ -111,6 +113,7 @@ fn a_huge_value_is_refused_by_the_name_of_its_function() {
         ("rpad", "rpad('x', 100000000)"),
         ("array_repeat", "array_repeat(value, 2000000000)"),
         ("array_resize", "array_resize([1], 2000000000, 0)"),
+        ("replace", "replace(repeat('x', 1000000), 'x', repeat('y', 10000))"),
         ("range", "range(2000000000)"),
         (
             "generate_series",

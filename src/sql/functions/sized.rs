@@ -32,6 +32,8 @@ enum Growth {
     Fills(u128),
     /// From a start to a stop, by a step.
     Counts,
+    /// The first argument, with the third wherever the second is.
+    Replaces,
 }
 
 const GROWING: &[(&str, Growth)] = &[
@@ -40,6 +42,7 @@ const GROWING: &[(&str, Growth)] = &[
     ("lpad", Growth::Fills(1)),
     ("rpad", Growth::Fills(1)),
     ("array_resize", Growth::Fills(8)),
+    ("replace", Growth::Replaces),
     ("range", Growth::Counts),
     ("generate_series", Growth::Counts),
 ];
@@ -66,34 +69,17 @@ struct SizeChecked {
 impl SizeChecked {
     /// About how many bytes each row's result takes.
     fn sizes(&self, args: &[ArrayRef]) -> Result<Vec<u128>> {
-        let mut sizes = Vec::new();
-        match (self.growth, args) {
+        Ok(match (self.growth, args) {
             (Growth::Repeats, [value, count, ..]) => {
-                for (bytes, count) in bytes_of(value)?.into_iter().zip(numbers(count)?) {
-                    sizes.push(bytes * count.unwrap_or(0).max(0) as u128);
-                }
+                bytes_of(value)?.into_iter().zip(counts(count)?).map(|(bytes, count)| bytes * count).collect()
             }
             (Growth::Fills(unit), [_, count, ..]) => {
-                sizes.extend(
-                    numbers(count)?.into_iter().map(|count| unit * count.unwrap_or(0).max(0) as u128),
-                );
+                counts(count)?.into_iter().map(|count| unit * count).collect()
             }
-            (Growth::Counts, [first, ..]) => {
-                let bounds = args.iter().map(numbers).collect::<Result<Vec<_>>>()?;
-                for row in 0..first.len() {
-                    let count =
-                        match bounds.iter().map(|bound| bound[row]).collect::<Option<Vec<_>>>().as_deref() {
-                            Some([stop]) => *stop,
-                            Some([start, stop]) => stop - start,
-                            Some([start, stop, step]) => (stop - start).checked_div(*step).unwrap_or(0),
-                            _ => 0,
-                        };
-                    sizes.push(8 * count.max(0) as u128);
-                }
-            }
-            _ => {}
-        }
-        Ok(sizes)
+            (Growth::Counts, [_, ..]) => series_sizes(args)?,
+            (Growth::Replaces, [text, from, to]) => replaced_sizes(text, from, to)?,
+            _ => Vec::new(),
+        })
     }
 
     fn check(&self, call: &ScalarFunctionArgs) -> Result<()> {
@@ -123,6 +109,39 @@ impl SizeChecked {
     }
 }
 
+fn series_sizes(args: &[ArrayRef]) -> Result<Vec<u128>> {
+    let columns = args.iter().map(numbers).collect::<Result<Vec<_>>>()?;
+    let size = |row: usize| {
+        let bounds: Option<Vec<i128>> = columns.iter().map(|column| column[row]).collect();
+        let count = match bounds.as_deref() {
+            Some([stop]) => *stop,
+            Some([start, stop]) => stop - start,
+            Some([start, stop, step]) => (stop - start).checked_div(*step).unwrap_or(0),
+            _ => 0,
+        };
+        8 * count.max(0) as u128
+    };
+    Ok((0..args[0].len()).map(size).collect())
+}
+
+fn replaced_sizes(text: &ArrayRef, from: &ArrayRef, to: &ArrayRef) -> Result<Vec<u128>> {
+    let [text, from, to] = [text, from, to].map(|array| cast(array, &DataType::Utf8View));
+    let (text, from, to) = (text?, from?, to?);
+    let rows = text.as_string_view().iter().zip(from.as_string_view()).zip(to.as_string_view());
+    let size = |row: ((Option<&str>, Option<&str>), Option<&str>)| match row {
+        ((Some(text), Some(from)), Some(to)) if !from.is_empty() && to.len() > from.len() => {
+            text.len() + text.matches(from).count() * (to.len() - from.len())
+        }
+        _ => 0,
+    };
+    Ok(rows.map(|row| size(row) as u128).collect())
+}
+
+/// NULL and negative numbers count as 0.
+fn counts(array: &ArrayRef) -> Result<Vec<u128>> {
+    Ok(numbers(array)?.into_iter().map(|count| count.unwrap_or(0).max(0) as u128).collect())
+}
+
 /// Whole numbers as they are, and times and intervals in nanoseconds.
 fn numbers(array: &ArrayRef) -> Result<Vec<Option<i128>>> {
     const DAY: i128 = 86_400_000_000_000;
@@ -147,8 +166,7 @@ fn numbers(array: &ArrayRef) -> Result<Vec<Option<i128>>> {
 /// The length of each text. Any other value is taken to be of the column's average size.
 fn bytes_of(array: &ArrayRef) -> Result<Vec<u128>> {
     if array.data_type().is_string() {
-        let lengths = numbers(&arrow::compute::kernels::length::length(array)?)?;
-        return Ok(lengths.into_iter().map(|length| length.unwrap_or(0) as u128).collect());
+        return counts(&arrow::compute::kernels::length::length(array)?);
     }
     let average = array.to_data().get_slice_memory_size()?.div_ceil(array.len().max(1));
     Ok(vec![average.max(1) as u128; array.len()])

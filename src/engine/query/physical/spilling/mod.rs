@@ -5,7 +5,6 @@
 
 mod buckets;
 mod join;
-mod operands;
 mod stand_in;
 mod window;
 
@@ -21,12 +20,11 @@ use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::windows::WindowAggExec;
 use futures::StreamExt;
 
 use self::join::SpillingJoin;
 use self::stand_in::{Runner, StandIn};
-use self::window::PiecewiseWindow;
+use self::window::SpillingWindow;
 use crate::job::Budget;
 use crate::memory::{compact, is_inflated};
 
@@ -50,8 +48,8 @@ pub fn within_memory(physical: Plan, logical: &LogicalPlan, budget: &Budget) -> 
             }
         } else if node.downcast_ref::<HashJoinExec>().is_some_and(|join| !join.null_aware) {
             StandIn::of(node, SpillingJoin::new(budget))
-        } else if node.is::<WindowAggExec>() {
-            StandIn::of(node, PiecewiseWindow { budget: budget.clone(), knows_columns: !has_filtered_window })
+        } else if SpillingWindow::can_run(&node) {
+            StandIn::of(node, SpillingWindow { budget: budget.clone(), knows_columns: !has_filtered_window })
         } else {
             return Ok(Transformed::no(node));
         };

@@ -1,0 +1,69 @@
+//! Window functions, computed from only the [operands](Operands) that they read.
+//!
+//! The input comes sorted by partition. DataFusion's operators keep all of its columns, count none of
+//! them, and keep the text of rows that have long been passed on.
+
+mod operands;
+mod piecewise;
+mod running;
+
+use std::sync::Arc;
+
+use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
+use futures::TryStreamExt;
+use futures::stream::try_unfold;
+
+use self::operands::Operands;
+use self::piecewise::Pieces;
+use self::running::Running;
+use super::stand_in::Runner;
+use crate::job::Budget;
+
+#[derive(Clone, Debug)]
+pub struct SpillingWindow {
+    pub budget: Budget,
+    /// False if a function may have a `FILTER`, whose columns DataFusion does not tell.
+    pub knows_columns: bool,
+}
+
+impl SpillingWindow {
+    pub fn can_run(plan: &Arc<dyn ExecutionPlan>) -> bool {
+        let is_sorted = |window: &BoundedWindowAggExec| window.input_order_mode == InputOrderMode::Sorted;
+        plan.is::<WindowAggExec>() || plan.downcast_ref().is_some_and(is_sorted)
+    }
+}
+
+impl Runner for SpillingWindow {
+    fn run(
+        &self,
+        plan: &Arc<dyn ExecutionPlan>,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let input = plan.children()[0].execute(partition, context)?;
+        if let Some(window) = plan.downcast_ref::<BoundedWindowAggExec>() {
+            let operands = Operands::new(window.window_expr(), &input.schema(), self.knows_columns);
+            let running = Running::new(window.window_expr(), operands, input, plan.schema(), &self.budget);
+            let batches = try_unfold(running, async |mut running| {
+                Ok::<_, DataFusionError>(running.next().await?.map(|batch| (batch, running)))
+            });
+            return Ok(Box::pin(RecordBatchStreamAdapter::new(plan.schema(), batches)));
+        }
+        let window =
+            plan.downcast_ref::<WindowAggExec>().ok_or_else(|| internal_datafusion_err!("not a window"))?;
+        let operands = Operands::new(window.window_expr(), &input.schema(), self.knows_columns);
+        let pieces = Pieces::new(window.window_expr(), operands, input, plan.schema(), &self.budget);
+        let pieces = try_unfold(pieces, async |mut pieces| {
+            Ok::<_, DataFusionError>(pieces.next().await?.map(|rows| (rows, pieces)))
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(plan.schema(), pieces.try_flatten())))
+    }
+
+    fn fresh(&self) -> Self {
+        self.clone()
+    }
+}
