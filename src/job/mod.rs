@@ -206,6 +206,7 @@ impl Job {
 
     /// Ends one of several steps, each of which may commit.
     pub fn end_step(&self) {
+        self.turn.forget_rival();
         let mut state = self.state.lock();
         state.has_earlier_steps |= std::mem::take(&mut state.committed);
         if state.phase == Phase::Committing {

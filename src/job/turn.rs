@@ -1,4 +1,4 @@
-//! Lets a writer that keeps being overtaken have the next commit.
+//! An advisory lease, which lets a writer that keeps being overtaken have the next commit.
 //!
 //! It claims its turn by creating one file in the table, which says how long it needs. Other writers
 //! look for that file before they commit, and wait until it is gone or its time is up. Only speed
@@ -19,10 +19,15 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// What one statement has claimed.
 #[derive(Default)]
 pub struct Turn {
-    /// The table, and when the claim runs out.
-    claimed: Mutex<Option<(Folder, Instant)>>,
+    held: Mutex<Option<Held>>,
     /// The table in which the statement last met another writer.
     contested: Mutex<Option<Folder>>,
+}
+
+struct Held {
+    table: Folder,
+    claim: Bytes,
+    until: Instant,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,8 +44,8 @@ impl Turn {
     pub const LONGEST: Duration = Duration::from_secs(60);
 
     pub fn is_claimed(&self, table: &Folder) -> bool {
-        let claimed = self.claimed.lock();
-        claimed.as_ref().is_some_and(|(folder, end)| folder.url() == table.url() && Instant::now() < *end)
+        let held = self.held.lock();
+        held.as_ref().is_some_and(|held| held.table.url() == table.url() && Instant::now() < held.until)
     }
 
     /// Holds other writers back, for work that last took `expected`.
@@ -48,6 +53,7 @@ impl Turn {
         if self.is_claimed(table) {
             return;
         }
+        self.release().await;
         let length = Self::LONGEST.min(2 * expected + Duration::from_secs(1));
         let claim = Claim { id: uuid::Uuid::new_v4().to_string(), length };
         let Ok(claim) = serde_json::to_vec(&claim).map(Bytes::from) else { return };
@@ -55,11 +61,15 @@ impl Turn {
         while started.elapsed() < Self::LONGEST {
             let waited = Self::wait_for_others(table).await;
             if !waited.is_zero() {
-                // Those who waited only to commit go first.
+                // Appends that waited for the last claim get a moment to commit before the next one.
                 tokio::time::sleep(2 * pause_after(waited)).await;
             }
             match table.put_new(Self::PATH, claim.clone()).await {
-                Ok(true) => return *self.claimed.lock() = Some((table.clone(), Instant::now() + length)),
+                Ok(true) => {
+                    *self.held.lock() =
+                        Some(Held { table: table.clone(), claim, until: Instant::now() + length });
+                    return;
+                }
                 Ok(false) => {}
                 Err(_) => return,
             }
@@ -68,6 +78,10 @@ impl Turn {
 
     pub fn note_rival(&self, table: &Folder) {
         *self.contested.lock() = Some(table.clone());
+    }
+
+    pub fn forget_rival(&self) {
+        *self.contested.lock() = None;
     }
 
     /// Claims the turn in the table of [`Self::note_rival`], if there is one.
@@ -79,8 +93,10 @@ impl Turn {
     }
 
     pub async fn release(&self) {
-        let claimed = self.claimed.lock().take();
-        if let Some((table, _)) = claimed {
+        let held = self.held.lock().take();
+        let Some(Held { table, claim, until }) = held else { return };
+        // Once it has run out, another writer's claim may have taken its place.
+        if Instant::now() < until || table.get(Self::PATH).await.is_ok_and(|found| found == Some(claim)) {
             table.delete(Self::PATH).await.ok();
         }
     }

@@ -4,11 +4,10 @@
 //! |---|---|---|
 //! | What can spill | Half of the limit | Spills |
 //! | What cannot | Three quarters | Fails its statement |
-//! | Either, up to an eighth of the limit | A quarter more | As above |
-//! | Either, up to a sixteenth | The limit | As above |
 //! | A load, or the encoding of a segment | A quarter for each of the two | Waits |
 //! | The cache, for up to a third | Three quarters | Evicts |
 //!
+//! An operator that holds little may fill the pool further, since it needs a few batches even to spill.
 //! The rest is for what nobody counts: the program, the batches on their way, and the allocator's slack.
 
 use std::fmt;
@@ -114,8 +113,9 @@ impl Memory {
         if size <= self.limit / 16 || (is_aggregate && size <= LEAST_FOR_AGGREGATE) {
             return self.limit.max(8 * LEAST_FOR_AGGREGATE);
         }
-        let quarters = 2 + usize::from(!consumer.can_spill()) + usize::from(size <= self.limit / 8);
-        self.limit / 4 * quarters
+        let quarter = self.limit / 4;
+        let share = if consumer.can_spill() { 2 * quarter } else { 3 * quarter };
+        if size <= self.limit / 8 { share + quarter } else { share }
     }
 
     fn leave_the_rest_to_the_cache(&self) {

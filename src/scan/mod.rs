@@ -25,7 +25,7 @@ pub use filter::Predicate;
 use self::exec::SegmentScanExec;
 use self::filter::Filter;
 use crate::job::Job;
-use crate::table::{Columns, Reach, RowSet, Segment, Snapshot, Table};
+use crate::table::{Columns, RowSet, Segment, SegmentFilter, Snapshot, Table};
 
 /// The column of [`RowId`](crate::table::RowId)s. No table can have one of this name.
 pub const ROW_ID: &str = "\u{1}row";
@@ -55,11 +55,11 @@ impl Default for ScanOptions {
 
 /// The segments that some scans of one table would read, whichever version they ran on.
 #[derive(Clone, Default)]
-pub struct ReadLog(Arc<Mutex<Vec<Reach>>>);
+pub struct ReadLog(Arc<Mutex<Vec<SegmentFilter>>>);
 
 impl ReadLog {
     /// With no scan on record, that is any segment.
-    pub fn reach(&self) -> Reach {
+    pub fn reach(&self) -> SegmentFilter {
         let scans = self.0.clone();
         Arc::new(move |segment| {
             let scans = scans.lock();
@@ -146,7 +146,7 @@ impl SegmentTable {
     }
 
     /// Tells by their statistics which segments could hold a row that passes `filters`.
-    pub fn reach(&self, filters: &[Expr], state: &dyn Session) -> Result<Reach> {
+    pub fn reach(&self, filters: &[Expr], state: &dyn Session) -> Result<SegmentFilter> {
         let filter = Filter::new(filters, &self.columns.schema, state)?;
         let columns = self.columns.clone();
         Ok(Arc::new(move |segment| filter.open_conditions(segment, &columns).is_some()))

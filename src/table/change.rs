@@ -9,7 +9,7 @@ use deltalake_core::kernel::Transaction;
 use super::cleaning::Compacted;
 use super::manifest::{Doomed, Mark, Unused};
 use super::segment::SegmentId;
-use super::{Add, Advance, Definition, Movement, Segment};
+use super::{Add, Advance, Definition, Segment, SnapshotDiff};
 use crate::error::Result;
 use crate::time::{Instant, Interval};
 
@@ -63,7 +63,7 @@ impl NewFile {
 }
 
 /// Tells whether a segment could hold rows of interest.
-pub type Reach = Arc<dyn Fn(&Segment) -> bool + Send + Sync>;
+pub type SegmentFilter = Arc<dyn Fn(&Segment) -> bool + Send + Sync>;
 
 /// What a statement relied on, beyond the segments that it removes, and cannot [`Amend`] its change for.
 /// If another writer has added or removed such a segment meanwhile, the statement must run again.
@@ -71,7 +71,7 @@ pub type Reach = Arc<dyn Fn(&Segment) -> bool + Send + Sync>;
 pub enum Reads {
     #[default]
     Nothing,
-    Segments(Reach),
+    Segments(SegmentFilter),
     Everything,
 }
 
@@ -88,13 +88,13 @@ impl Reads {
 /// Brings a change up to date with other writers' commits, so that the work done so far is kept.
 #[async_trait]
 pub trait Amend: Send + Sync {
-    fn is_needed(&self, movement: &Movement) -> bool {
-        !movement.arrived.is_empty()
+    fn is_needed(&self, diff: &SnapshotDiff) -> bool {
+        !diff.added.is_empty()
     }
 
-    /// `change` is right for `movement.before`. Makes it what the statement would have planned on
-    /// `movement.now`. None of the segments that it removes has departed.
-    async fn amend(&mut self, change: &mut Change, movement: &Movement) -> Result<()>;
+    /// `change` is right for `diff.before`. Makes it what the statement would have planned on
+    /// `diff.now`. The segments that it removes are all still there.
+    async fn amend(&mut self, change: &mut Change, diff: &SnapshotDiff) -> Result<()>;
 }
 
 /// How many rows a change affects.
@@ -171,7 +171,8 @@ impl Change {
 
     /// Whether it only adds, whatever the table holds.
     pub fn is_blind_append(&self) -> bool {
-        matches!(self.reads, Reads::Nothing) && self.amender.is_none() && self.remove.is_empty()
+        let relies_on_nothing = matches!(self.reads, Reads::Nothing) && self.amender.is_none();
+        relies_on_nothing && self.remove.is_empty() && !self.only_rearranges && !self.touches_manifest()
     }
 
     /// Adds the files and rows of another part of the same statement's work.

@@ -10,7 +10,8 @@
 //! 5. Create the commit file. If it is taken, go round again.
 //!
 //! A writer that is still going round after a few rounds claims its turn, so that it finishes beside
-//! any rate of appends. Data is durable before the commit, and the commit before the answer or any deletion.
+//! any rate of lakesh's appends. Data is durable before the commit, and the commit before the answer or
+//! any deletion.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,14 +20,17 @@ use tokio::sync::Mutex;
 
 use super::conflict;
 use super::draft::Draft;
-use super::{Change, Movement, Snapshot, Table, Version};
+use super::{Change, Snapshot, SnapshotDiff, Table, Version};
 use crate::error::Result;
 use crate::job::{Job, Receipt, Turn};
 use crate::storage::CacheKey;
 
 /// The rounds that a writer goes before it claims its turn. An append's rounds are short, and seldom need that.
-const PATIENCE: u32 = 3;
-const PATIENCE_OF_APPEND: u32 = 10;
+const ROUNDS_BEFORE_CLAIM: u32 = 3;
+const APPEND_ROUNDS_BEFORE_CLAIM: u32 = 10;
+
+/// Only another tool, which knows nothing of turns, can keep a writer amending for this many rounds.
+const MAX_AMENDING_ROUNDS: u32 = 100;
 
 pub struct Committed {
     pub version: Version,
@@ -51,19 +55,21 @@ pub async fn commit(
     job: &Job,
 ) -> Result<Committed> {
     let is_blind_append = change.is_blind_append();
-    let patience = if is_blind_append { PATIENCE_OF_APPEND } else { PATIENCE };
+    let rounds_before_claim = if is_blind_append { APPEND_ROUNDS_BEFORE_CLAIM } else { ROUNDS_BEFORE_CLAIM };
     let mut amender = change.amender.take();
     // The version that the change is right for.
     let mut seen = base.cloned();
     let mut last_round = Duration::ZERO;
     let mut round = 0;
     loop {
-        if round >= patience {
+        if round >= rounds_before_claim {
             job.turn.claim(&table.folder, last_round).await;
         }
         round += 1;
         let mut place_in_queue = None;
         if !job.turn.is_claimed(&table.folder) {
+            // A claim of its own that has run out must not keep it waiting.
+            job.turn.release().await;
             place_in_queue = Some(queue_of(table).lock_owned().await);
             Turn::wait_for_others(&table.folder).await;
         }
@@ -78,12 +84,15 @@ pub async fn commit(
             && before.version != now.version
         {
             job.turn.note_rival(&table.folder);
-            let movement = Movement::between(before, now);
-            conflict::check_movement(&movement, &change, job).await?;
+            let diff = SnapshotDiff::between(before, now);
+            conflict::check_diff(&diff, &change, job).await?;
             seen = latest.clone();
-            if let Some(amender) = amender.as_mut().filter(|amender| amender.is_needed(&movement)) {
+            if let Some(amender) = amender.as_mut().filter(|amender| amender.is_needed(&diff)) {
                 drop(place_in_queue);
-                amender.amend(&mut change, &movement).await?;
+                if round > MAX_AMENDING_ROUNDS {
+                    return Err(diff.conflict("kept committing faster than this statement could catch up"));
+                }
+                amender.amend(&mut change, &diff).await?;
                 if change.is_empty() {
                     return Ok(Committed::nothing(now, change));
                 }

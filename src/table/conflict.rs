@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 
+use super::diff;
 use super::segment::FileKey;
-use super::{Change, Movement, Reads, Segment, Snapshot, Table};
-use crate::error::{Error, ErrorKind, Result};
+use super::{Change, Reads, Segment, Snapshot, SnapshotDiff, Table};
+use crate::error::Result;
 use crate::job::Job;
 
 /// Checks that the table is still the one that `change` was planned on, and its label and offsets still free.
@@ -15,10 +16,7 @@ pub async fn check_identity(
     change: &Change,
     job: &Job,
 ) -> Result<()> {
-    let conflict = |what: &str| {
-        let message = format!("cannot write to {table}: another writer {what}; run the statement again");
-        Err(Error::new(ErrorKind::Conflict, message))
-    };
+    let conflict = |what: &str| Err(diff::conflict(table, what));
     let Some(latest) = latest else {
         return if seen.is_some() { conflict("dropped it") } else { Ok(()) };
     };
@@ -48,34 +46,35 @@ pub async fn check_identity(
 
 const VACUUMED: &str = "took the files of this write for orphans, and deleted them";
 
-/// Checks that `movement` leaves alone all that `change` cannot be amended for.
-pub async fn check_movement(movement: &Movement, change: &Change, job: &Job) -> Result<()> {
-    cause_of_conflict(movement, change, job).await?.map_or(Ok(()), |cause| Err(movement.conflict(&cause)))
+/// Checks that `diff` leaves alone all that `change` cannot be amended for.
+pub async fn check_diff(diff: &SnapshotDiff, change: &Change, job: &Job) -> Result<()> {
+    cause_of_conflict(diff, change, job).await?.map_or(Ok(()), |cause| Err(diff.conflict(&cause)))
 }
 
-async fn cause_of_conflict(movement: &Movement, change: &Change, job: &Job) -> Result<Option<String>> {
-    let Movement { before, now, arrived, departed } = movement;
+async fn cause_of_conflict(diff: &SnapshotDiff, change: &Change, job: &Job) -> Result<Option<String>> {
+    let SnapshotDiff { before, now, added, removed } = diff;
     if before.definition != now.definition {
         return Ok(Some("altered it".into()));
     }
     if before.manifest_path != now.manifest_path {
         if change.touches_manifest() || change.reads_unused || matches!(change.reads, Reads::Everything) {
-            return Ok(Some("marked, killed or vacuumed segments of it".into()));
+            let operation = diff.manifest_writer().await?.unwrap_or_else(|| "a statement".into());
+            return Ok(Some(format!("ran {operation}, which changed its unused or deleted segments")));
         }
         if has_lost_staged_files(now, job).await? {
             return Ok(Some(VACUUMED.into()));
         }
     }
-    let moved: HashSet<FileKey> = arrived.iter().chain(departed).map(|segment| segment.key()).collect();
+    let moved: HashSet<FileKey> = added.iter().chain(removed).map(|segment| segment.key()).collect();
     let mut changed = change.remove.iter().chain(&change.add);
     if let Some(segment) = changed.find(|segment| moved.contains(&segment.key())) {
         return Ok(Some(format!("changed the segment {}, as this statement does", now.id_of(segment))));
     }
     let was_read = |segment: &Segment| change.reads.covers(segment);
-    if let Some(segment) = departed.iter().find(|segment| was_read(segment)) {
+    if let Some(segment) = removed.iter().find(|segment| was_read(segment)) {
         return Ok(Some(format!("changed the segment {}, which this statement read", now.id_of(segment))));
     }
-    let unread = arrived.iter().find(|segment| was_read(segment));
+    let unread = added.iter().find(|segment| was_read(segment));
     Ok(unread.map(|segment| {
         format!("added the segment {}, which this statement must read too", now.id_of(segment))
     }))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::log::{self, Action, Add, Cdc, Remove, kernel};
+use super::log::{self, Action, Add, Cdc, Remove};
 use super::manifest::{self, KEPT_UNTIL, Manifest};
 use super::numbering::Numbering;
 use super::segment::FileKey;
@@ -178,7 +178,8 @@ impl<'a> Draft<'a> {
                 Version::of_log_file(&file.path).is_some_and(|(version, _)| version >= self.version)
             })
             .partition(|file| file.path == path);
-        // What builds on a commit is written after it.
+        // Had this commit landed in the live log, every later commit would have been written after it.
+        // So it is a stray if one is older, or if there is none although its parent is gone.
         let is_stray = own
             .first()
             .is_some_and(|own| later.is_empty() || later.iter().any(|file| file.modified < own.modified));
@@ -221,23 +222,13 @@ impl<'a> Draft<'a> {
             self.definition.property("delta.checkpointInterval").and_then(|text| text.parse().ok());
         if self.version != Version::FIRST
             && self.version.0.is_multiple_of(interval.unwrap_or(DEFAULT_CHECKPOINT_INTERVAL))
-            && let Err(cause) = self.checkpoint().await
+            && let Err(cause) = log::write_checkpoint(&self.table.folder, self.version).await
         {
             job.warn(format!(
                 "version {} of {} is committed, but its checkpoint failed: {cause}",
                 self.version, self.table
             ));
         }
-    }
-
-    async fn checkpoint(&self) -> Result<()> {
-        let folder = &self.table.folder;
-        let written = kernel::write_checkpoint(folder, self.version).await;
-        // An `ERASE` may have cut the log meanwhile, and this checkpoint would keep what that removed.
-        if folder.head(&self.version.commit_path()).await?.is_none() {
-            return folder.delete(&self.version.checkpoint_path()).await.map(drop);
-        }
-        written
     }
 }
 

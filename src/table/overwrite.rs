@@ -15,7 +15,7 @@ use futures::{StreamExt, TryStreamExt};
 use super::lifecycle::hide;
 use super::manifest::Mark;
 use super::read::cast_exactly;
-use super::{Amend, Change, Lineage, Movement, Reason, Segment, Snapshot, Unused};
+use super::{Amend, Change, Lineage, Reason, Segment, Snapshot, SnapshotDiff, Unused};
 use crate::error::Result;
 use crate::job::Job;
 use crate::time::{Instant, IntervalSet, timestamp_type};
@@ -81,15 +81,15 @@ impl Clearing {
 
 #[async_trait]
 impl Amend for Clearing {
-    fn is_needed(&self, movement: &Movement) -> bool {
+    fn is_needed(&self, diff: &SnapshotDiff) -> bool {
         let is_in_range = |segment: &Arc<Segment>| {
             self.range.as_ref().is_none_or(|range| range.times.overlaps(segment.id.interval))
         };
-        movement.arrived.iter().any(is_in_range)
+        diff.added.iter().any(is_in_range)
     }
 
-    async fn amend(&mut self, change: &mut Change, movement: &Movement) -> Result<()> {
-        self.replace(&movement.now, &movement.arrived, change).await
+    async fn amend(&mut self, change: &mut Change, diff: &SnapshotDiff) -> Result<()> {
+        self.replace(&diff.now, &diff.added, change).await
     }
 }
 

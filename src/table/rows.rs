@@ -81,12 +81,13 @@ impl Snapshot {
 }
 
 /// Adds to `change` the removal of rows from `base`'s used segments. The other rows of a rewritten
-/// segment go to `writer`, which follows `definition`. `updated` are those of `rows` whose values live on.
+/// segment go to `writer`, which follows `definition`. `copied` are those of `rows` whose values were
+/// written again, in an update or in the change feed.
 pub async fn remove_rows(
     base: &Snapshot,
     definition: &Definition,
     rows: &RowSet,
-    updated: &RowSet,
+    copied: &RowSet,
     writer: &mut SegmentWriter,
     change: &mut Change,
     job: &Job,
@@ -108,7 +109,7 @@ pub async fn remove_rows(
                 change.rows.copied += batch.num_rows() as u64;
                 writer.push(&batch).await?;
             }
-        } else if updated.0.contains_key(number) {
+        } else if copied.0.contains_key(number) {
             base.table.verify(segment).await?;
         }
         if takes_vector && !is_emptied {

@@ -97,12 +97,7 @@ impl Scratch {
 
     /// A session whose time stands still until the clock is moved.
     pub fn session_on(&self, clock: &Clock) -> Session {
-        let millis = clock.0.clone();
-        let surroundings = Surroundings {
-            clock: Some(Box::new(move || millis.load(Ordering::Relaxed) * 1000)),
-            ..Surroundings::default()
-        };
-        self.session_in(surroundings)
+        self.session_in(clock.set_in(Surroundings::default()))
     }
 
     /// The binary. It starts in the scratch folder, so it finds the lake and relative paths there.
@@ -196,6 +191,11 @@ pub struct Clock(Arc<AtomicI64>);
 impl Clock {
     pub fn at(time: &str) -> Self {
         Self(Arc::new(chrono::DateTime::parse_from_rfc3339(time).unwrap().timestamp_millis().into()))
+    }
+
+    pub fn set_in(&self, surroundings: Surroundings) -> Surroundings {
+        let millis = self.0.clone();
+        Surroundings { clock: Some(Box::new(move || millis.load(Ordering::Relaxed) * 1000)), ..surroundings }
     }
 
     pub fn pass(&self, millis: i64) {

@@ -223,6 +223,7 @@ impl Lake for Context {
     }
 
     fn pinned(&self, latest: Arc<Snapshot>) -> Arc<Snapshot> {
+        self.note_queried(&latest);
         self.pin(latest)
     }
 

@@ -89,7 +89,10 @@ impl Context {
         let history = History::load(&latest).await?;
         let to = match to {
             Some(to) => self.version_or_time(&history, to, false).await?,
-            None => latest.version,
+            None => {
+                self.note_queried(&latest);
+                latest.version
+            }
         };
         let [written, implied] =
             feed::read(&latest, &history, self.version_or_time(&history, from, true).await?, to).await?.map(

@@ -13,8 +13,8 @@ use crate::engine::session::{Context, Target};
 use crate::error::{Result, bail};
 use crate::table::overwrite::{self, TimeRange};
 use crate::table::{
-    Amend, Change, Chunker, Definition, Lineage, Movement, NewFile, RowSet, SegmentWriter, Snapshot, feed,
-    remove_rows,
+    Amend, Change, Chunker, Definition, Lineage, NewFile, RowSet, SegmentWriter, Snapshot, SnapshotDiff,
+    feed, remove_rows,
 };
 use crate::time::IntervalSet;
 
@@ -127,8 +127,9 @@ impl<'a> TableWriter<'a> {
 
     /// Takes rows out of the used segments of `scanned`, which numbers them. Those in `updated` have a new form.
     pub async fn remove(&mut self, scanned: &Snapshot, rows: &RowSet, updated: &RowSet) -> Result<()> {
-        let Self { context, schema, segments, change, .. } = self;
-        remove_rows(scanned, &schema.written, rows, updated, segments, change, &context.job).await
+        let Self { context, schema, segments, feed, change, .. } = self;
+        let copied = if feed.is_some() { rows } else { updated };
+        remove_rows(scanned, &schema.written, rows, copied, segments, change, &context.job).await
     }
 
     pub async fn finish(self) -> Result<Change> {
@@ -218,12 +219,12 @@ struct Recreation;
 
 #[async_trait]
 impl Amend for Recreation {
-    fn is_needed(&self, _: &Movement) -> bool {
+    fn is_needed(&self, _: &SnapshotDiff) -> bool {
         true
     }
 
-    async fn amend(&mut self, change: &mut Change, movement: &Movement) -> Result<()> {
-        discard_everything(&movement.now, change).await
+    async fn amend(&mut self, change: &mut Change, diff: &SnapshotDiff) -> Result<()> {
+        discard_everything(&diff.now, change).await
     }
 }
 

@@ -12,7 +12,7 @@ use crate::job::Job;
 use crate::storage::Folder;
 use crate::table::manifest::Doomed;
 use crate::table::segment::all_paths;
-use crate::table::{Change, History, Reads, Segment, Snapshot, Unused, feed};
+use crate::table::{Change, History, Segment, Snapshot, Unused, feed};
 use crate::time::IntervalSet;
 
 /// The plan of a `KILL`.
@@ -94,7 +94,6 @@ impl Kill {
             );
             warn_of_change_feed(base, job).await?;
             change.unused = Some(survivors);
-            change.reads = Reads::Segments(Arc::new(|_| false));
         }
         let fresh = candidates.len();
         candidates.extend(manifest.doomed.iter().cloned());

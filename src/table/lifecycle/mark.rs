@@ -45,7 +45,7 @@ pub async fn mark_unused(
         Scope::Interval(interval) => {
             Reads::Segments(Arc::new(move |segment| interval.covers(segment.id.interval)))
         }
-        Scope::Ids(_) => Reads::Segments(Arc::new(|_| false)),
+        Scope::Ids(_) => Reads::Nothing,
     };
     Ok(change)
 }

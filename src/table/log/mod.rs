@@ -122,12 +122,27 @@ pub fn commits_in(listing: &[FileInfo]) -> impl DoubleEndedIterator<Item = Versi
         .map(|(version, _)| version)
 }
 
+pub async fn write_checkpoint(folder: &Folder, version: Version) -> Result<()> {
+    let written = kernel::write_checkpoint(folder, version).await;
+    // An `ERASE` may have cut the log meanwhile, and this checkpoint would keep what that removed.
+    if folder.head(&version.commit_path()).await?.is_none() {
+        return folder.delete(&version.checkpoint_path()).await.map(drop);
+    }
+    written
+}
+
+/// The checkpoints in a listing of the log that are one file, as lakesh writes them. Oldest first.
+pub fn checkpoints_in(listing: &[FileInfo]) -> impl Iterator<Item = Version> {
+    let files = listing.iter().filter_map(|file| Version::of_log_file(&file.path));
+    files.filter(|(_, rest)| *rest == ".checkpoint.parquet").map(|(version, _)| version)
+}
+
 /// Deletes the log's files of the versions before `first`, which must have a checkpoint. They go
 /// oldest first, so that no reader ever finds a gap. Returns how many there were.
 pub async fn cut_before(folder: &Folder, first: Version) -> Result<u64> {
     let mut count = 0;
-    // The second look finds a checkpoint that a slow writer finished meanwhile. A commit that came so
-    // late is a stray, which its writer must find there in order to know that it did not land.
+    // The second pass deletes a checkpoint that a slow writer finished meanwhile. It leaves commit files:
+    // a slow writer may have taken a freed version number, and sees that by finding its own file there.
     for takes_commits in [true, false] {
         for file in folder.list(FOLDER).await? {
             let is_earlier = |(version, rest)| version < first && (takes_commits || rest != ".json");

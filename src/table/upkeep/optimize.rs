@@ -12,7 +12,7 @@ use crate::index::{self, BuiltColumn};
 use crate::job::Job;
 use crate::table::write::IndexPolicy;
 use crate::table::{
-    Amend, Change, Chunker, Definition, Movement, Reads, Segment, SegmentReader, SegmentWriter, Snapshot,
+    Amend, Change, Chunker, Definition, Segment, SegmentReader, SegmentWriter, Snapshot, SnapshotDiff,
 };
 use crate::time::Interval;
 
@@ -67,7 +67,6 @@ pub async fn rewrite(
     chosen.sort_by_key(|segment| segment.id);
 
     let mut change = Change::new("OPTIMIZE").parameter("layout", wanted);
-    change.reads = Reads::Segments(Arc::new(|_| false));
     if reorders && segments.len() == base.segments.len() {
         change.reads_unused = true;
         change.amender = Some(Box::new(Reordering { layout: definition.clone(), job: job.clone() }));
@@ -109,8 +108,8 @@ struct Reordering {
 
 #[async_trait]
 impl Amend for Reordering {
-    async fn amend(&mut self, change: &mut Change, movement: &Movement) -> Result<()> {
-        change.absorb(rewrite(&movement.now, &movement.arrived, Some(&self.layout), &self.job).await?);
+    async fn amend(&mut self, change: &mut Change, diff: &SnapshotDiff) -> Result<()> {
+        change.absorb(rewrite(&diff.now, &diff.added, Some(&self.layout), &self.job).await?);
         measure(change);
         Ok(())
     }

@@ -7,7 +7,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use crate::error::{Result, damaged};
 use crate::job::Job;
-use crate::storage::FileInfo;
+use crate::storage::{FileInfo, Folder};
 use crate::table::log::{self, kernel};
 use crate::table::manifest::{self, KEPT_UNTIL};
 use crate::table::{Change, History, Snapshot, Table, Version};
@@ -35,11 +35,18 @@ impl Past {
     }
 
     /// Makes the log start at `closed`, and returns how many files went.
-    pub async fn give_up(self, closed: &Snapshot, job: &Job) -> Result<u64> {
+    pub async fn truncate_log(self, closed: &Snapshot, job: &Job) -> Result<u64> {
         let folder = &closed.table.folder;
-        checkpoint_without_tombstones(closed).await?;
-        // Only now: another writer's checkpoint would have been built on one with the tombstones.
+        kernel::write_checkpoint(folder, closed.version).await?;
+        drop_tombstones(folder, closed.version).await?;
+        // Later checkpoints are built on this one, so other writers were kept waiting for it.
         job.turn.release().await;
+        // One that did not wait has copied the tombstones into its own.
+        let listing = folder.list(log::FOLDER).await?;
+        let later: Vec<Version> = log::checkpoints_in(&listing).filter(|at| *at > closed.version).collect();
+        for version in later {
+            drop_tombstones(folder, version).await?;
+        }
         let mut count = 0;
         for path in &self.0 {
             count += u64::from(folder.delete(path).await?);
@@ -51,10 +58,7 @@ impl Past {
 
 /// A checkpoint keeps recent tombstones, each with its path and partition values. Only those that
 /// protect unused segments may stay.
-async fn checkpoint_without_tombstones(snapshot: &Snapshot) -> Result<()> {
-    let folder = &snapshot.table.folder;
-    let version = snapshot.version;
-    kernel::write_checkpoint(folder, version).await?;
+async fn drop_tombstones(folder: &Folder, version: Version) -> Result<()> {
     let path = version.checkpoint_path();
     let written =
         folder.get(&path).await?.ok_or_else(|| damaged!("the checkpoint {folder}/{path} is missing"))?;

@@ -9,10 +9,12 @@ use std::sync::Arc;
 
 use super::purge;
 use crate::error::{Context, Result};
-use crate::table::log::{self, kernel};
+use crate::table::log;
 use crate::table::{Change, Definition, History, Snapshot, Version};
+use crate::time::Instant;
 
-const CHECKPOINT: &str = ".checkpoint.parquet";
+/// How far the clocks of two writers may differ.
+const CLOCK_SLACK_MICROS: i64 = 600_000_000;
 
 /// A reader may have just chosen the checkpoint before the newest.
 const NEWEST_KEPT: usize = 2;
@@ -32,8 +34,7 @@ pub async fn thin_log(base: &Arc<Snapshot>) -> Result<()> {
 }
 
 async fn drop_old_commits(latest: &Arc<Snapshot>) -> Result<()> {
-    let retention = latest.definition.property(Definition::LOG_RETENTION);
-    let Some(retention) = retention.and_then(Definition::duration_micros) else { return Ok(()) };
+    let Some(period_start) = retention_start(latest) else { return Ok(()) };
     let folder = &latest.table.folder;
     let history = History::load(latest).await?;
     // The start of the log is the only sign that an erasure was cut short.
@@ -41,13 +42,18 @@ async fn drop_old_commits(latest: &Arc<Snapshot>) -> Result<()> {
         return Ok(());
     }
     // The version that was current when the period began can still be read.
-    let period_start = latest.table.clock.now().plus_micros(-retention);
     let oldest_kept = history.commits.iter().rfind(|commit| commit.timestamp <= period_start);
     let Some(oldest_kept) = oldest_kept.filter(|commit| commit.version > history.earliest()) else {
         return Ok(());
     };
-    kernel::write_checkpoint(folder, oldest_kept.version).await?;
+    log::write_checkpoint(folder, oldest_kept.version).await?;
     log::cut_before(folder, oldest_kept.version).await.map(drop)
+}
+
+/// The time before which commits may be dropped, if the table allows that.
+fn retention_start(latest: &Snapshot) -> Option<Instant> {
+    let retention = Definition::duration_micros(latest.definition.property(Definition::LOG_RETENTION)?)?;
+    Some(latest.table.clock.now().plus_micros(-retention))
 }
 
 /// Keeps the first checkpoint after each power of two, and the newest. Together they are a few times
@@ -56,21 +62,18 @@ pub async fn thin_checkpoints(latest: &Snapshot) -> Result<usize> {
     let folder = &latest.table.folder;
     let listing = folder.list(log::FOLDER).await?;
     let commits: HashSet<Version> = log::commits_in(&listing).collect();
-    let mut checkpoints: Vec<(Version, &String)> = (listing.iter())
-        .filter_map(|file| Some((Version::of_log_file(&file.path)?, &file.path)))
-        .filter_map(|((version, rest), path)| (rest == CHECKPOINT).then_some((version, path)))
-        .collect();
+    let mut checkpoints: Vec<Version> = log::checkpoints_in(&listing).collect();
     checkpoints.truncate(checkpoints.len().saturating_sub(NEWEST_KEPT));
 
     let mut spare = Vec::new();
     let mut last_kept: Option<Version> = None;
-    for (version, path) in checkpoints {
+    for version in checkpoints {
         let is_spare = last_kept.is_some_and(|kept| {
             let can_be_rebuilt = (kept.0..=version.0).all(|between| commits.contains(&Version(between)));
             can_be_rebuilt && kept.0.checked_ilog2() == version.0.checked_ilog2()
         });
-        if is_spare && !starts_the_log_soon(latest, version).await? {
-            spare.push(path.clone());
+        if is_spare && !may_be_cut_at(latest, version).await? {
+            spare.push(version.checkpoint_path());
         } else {
             last_kept = Some(version);
         }
@@ -79,9 +82,14 @@ pub async fn thin_checkpoints(latest: &Snapshot) -> Result<usize> {
     folder.delete_all(spare).await.map(|()| count)
 }
 
-/// Whether an `ERASE` may be about to cut the log at this version, and so needs its checkpoint.
-async fn starts_the_log_soon(latest: &Snapshot, version: Version) -> Result<bool> {
-    let actions = log::read_commit(&latest.table, version).await?;
-    let info = actions.iter().flatten().find_map(|action| action.commit_info.as_ref());
-    Ok(info.is_none_or(|info| info["operation"] == Change::ERASE))
+/// Whether another statement may be about to make the log start at this version, and so needs its
+/// checkpoint. An `ERASE` does that at its own commit, and [`drop_old_commits`] at an old one.
+async fn may_be_cut_at(latest: &Snapshot, version: Version) -> Result<bool> {
+    let actions = log::read_commit(&latest.table, version).await?.unwrap_or_default();
+    let info = actions.iter().find_map(|action| action.commit_info.as_ref());
+    let is_erasure = info.is_none_or(|info| info["operation"] == Change::ERASE);
+    let is_old = retention_start(latest).is_some_and(|start| {
+        log::recorded_time(&actions).is_none_or(|time| time <= start.plus_micros(CLOCK_SLACK_MICROS))
+    });
+    Ok(is_erasure || is_old)
 }

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::index;
 use crate::table::log::kernel::deletion_vector_path;
 use crate::table::manifest::Doomed;
-use crate::table::{Amend, Change, Definition, History, Movement, Snapshot};
+use crate::table::{Amend, Change, Definition, History, Snapshot, SnapshotDiff};
 use crate::time::Instant;
 
 const HOUR_MICROS: i64 = 3_600_000_000;
@@ -43,12 +43,12 @@ impl Vacuum {
 /// What looked like an orphan may have been the staged file of a write that has since committed.
 #[async_trait]
 impl Amend for Vacuum {
-    fn is_needed(&self, _: &Movement) -> bool {
+    fn is_needed(&self, _: &SnapshotDiff) -> bool {
         true
     }
 
-    async fn amend(&mut self, change: &mut Change, movement: &Movement) -> Result<()> {
-        let named = movement.now.paths_named_after(movement.before.version).await?;
+    async fn amend(&mut self, change: &mut Change, diff: &SnapshotDiff) -> Result<()> {
+        let named = diff.now.paths_named_after(diff.before.version).await?;
         change.doom.retain(|file| !named.contains(&file.path));
         self.measure(change);
         Ok(())

@@ -38,6 +38,8 @@ const RESTARTED: &[&str] = &[
     "DELETE FROM t WHERE id = (SELECT max(id) FROM t)",
     "INSERT OVERWRITE t SELECT __time, id + 1, who FROM t",
     "DELETE FROM t WHERE id IN (SELECT value FROM range(5) ORDER BY 1 LIMIT 2)",
+    "DELETE FROM t WHERE id IN (SELECT num_rows FROM sys.segments)",
+    "ERASE FROM t WHERE id IN (SELECT id + 2 FROM t WHERE __time > '1970-01-04') OR id = 5",
     "MARK UNUSED t ALL",
 ];
 
@@ -163,6 +165,50 @@ fn an_erasure_covers_what_arrives_up_to_its_last_commit() {
             assert_eq!(scratch.session().rows("CHECK TABLE t").len(), 1);
         }
     }
+}
+
+#[test]
+fn an_erasure_takes_the_orphan_of_a_write_that_died_after_its_search() {
+    let scratch = lake(&[TABLE]);
+    let (original, orphan) =
+        (scratch.files("lake/t", ".parquet").remove(0), scratch.path("lake/t/orphan.parquet"));
+    let (copy, has_run) = (orphan.clone(), AtomicUsize::new(0));
+    let surroundings = tapped(move |call| {
+        if call.is_put && has_run.fetch_add(1, Relaxed) == 0 {
+            std::fs::copy(&original, &copy).unwrap();
+        }
+        Fate::Pass
+    });
+    scratch.session_in(surroundings).rows("ERASE FROM t WHERE id = 0");
+    assert!(!orphan.exists());
+}
+
+#[test]
+fn a_checkpoint_just_after_an_erasure_keeps_none_of_its_paths() {
+    let scratch = lake(&[
+        "CREATE TABLE t (id INT, who STRING) PARTITIONED BY (who) TBLPROPERTIES ('delta.checkpointInterval' = 1)",
+        "INSERT INTO t VALUES (1, 'secret'), (2, 'other')",
+    ]);
+    let closing = scratch.path("lake/t/_delta_log/00000000000000000003.json");
+    let (rival, has_run) = (scratch.session(), AtomicUsize::new(0));
+    let surroundings = tapped(move |_| {
+        if closing.exists() && has_run.fetch_add(1, Relaxed) == 0 {
+            tokio::task::block_in_place(|| rival.rows("INSERT INTO t VALUES (3, 'other')"));
+        }
+        Fate::Pass
+    });
+    scratch.session_in(surroundings).rows("ERASE FROM t WHERE who = 'secret'");
+    let checkpoint = "read_parquet('lake/t/_delta_log/00000000000000000004.checkpoint.parquet')";
+    assert_eq!(scratch.csv(&format!("SELECT count(remove) FROM {checkpoint}")), "0\n");
+    assert_eq!(scratch.csv("SELECT sum(id) FROM t"), "5\n");
+}
+
+#[test]
+fn a_merge_whose_only_insert_is_withdrawn_adds_no_column() {
+    let merge = "SET schema.auto_merge = true;
+        MERGE INTO t USING (SELECT TIMESTAMP '1970-01-02' AS __time, 10 AS id, 1 AS extra) s ON t.id = s.id
+        WHEN NOT MATCHED THEN INSERT *";
+    assert_acts_last(&[TABLE], merge, &["INSERT INTO t VALUES ('1970-01-02', 10, 'first')"]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The log stays in proportion to its commits, and loses a version only where the table says so.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -70,6 +71,28 @@ fn commits_go_only_under_the_property_and_labels_stay() {
     assert!(scratch.csv("LOAD 'row.csv' INTO t LABEL 'l1'").contains("Label Already Exists"));
     assert_eq!(delta_rs::scan(&scratch.path("lake/t"), None).len(), 10);
     assert_eq!(session.rows("CHECK TABLE t").len(), 1);
+}
+
+#[test]
+fn thinning_spares_the_checkpoint_at_which_another_statement_is_about_to_cut() {
+    let (scratch, clock) = versions(16);
+    scratch
+        .session_on(&clock)
+        .rows("ALTER TABLE t SET TBLPROPERTIES ('lakesh.logRetentionDuration' = '270 minutes')");
+    // On a clock that is a little behind, the rival cuts at an earlier version.
+    let rival = scratch.session_on(&Clock::at("2025-01-01T15:29:00Z"));
+    clock.pass(-29 * HOUR / 60);
+    let checkpoint = scratch.path("lake/t/_delta_log/00000000000000000011.checkpoint.parquet");
+    let has_run = AtomicBool::new(false);
+    let surroundings = tapped(move |_| {
+        if checkpoint.exists() && !has_run.swap(true, Relaxed) {
+            tokio::task::block_in_place(|| rival.rows("CLEAN t"));
+        }
+        Fate::Pass
+    });
+    scratch.session_in(clock.set_in(surroundings)).rows("CLEAN t");
+    assert_eq!(versions_with(&scratch, ".json")[0], 11);
+    assert_eq!(scratch.csv("SELECT count(*) FROM t VERSION AS OF 11"), "11\n");
 }
 
 #[test]

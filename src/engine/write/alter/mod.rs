@@ -23,7 +23,7 @@ use crate::job::Job;
 use crate::sql::Alteration;
 use crate::table::manifest::Mark;
 use crate::table::schema::find_field;
-use crate::table::{Amend, Change, Definition, Movement, Segment, Snapshot};
+use crate::table::{Amend, Change, Definition, Segment, Snapshot, SnapshotDiff};
 
 pub async fn plan(context: &Context, base: &Snapshot, alteration: Alteration) -> Result<Change> {
     let own = &base.definition;
@@ -70,9 +70,9 @@ struct Migration {
 
 #[async_trait]
 impl Amend for Migration {
-    async fn amend(&mut self, change: &mut Change, movement: &Movement) -> Result<()> {
-        let now = &movement.now;
-        self.apply(now, &movement.arrived, change).await.context(|| format!("cannot alter {}", now.table))
+    async fn amend(&mut self, change: &mut Change, diff: &SnapshotDiff) -> Result<()> {
+        let now = &diff.now;
+        self.apply(now, &diff.added, change).await.context(|| format!("cannot alter {}", now.table))
     }
 }
 

@@ -18,23 +18,23 @@ mod fixed_condition;
 mod search;
 mod sweep;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Instant;
 
 use sqlparser::ast::Expr;
 
 use self::search::Search;
-use self::sweep::{Matches, Sweep};
+use self::sweep::{Matches, Sweep, doom_unneeded};
 use super::rows::Subject;
 use crate::engine::session::Context;
-use crate::error::{ErrorKind, Result, bail, damaged, some_of};
+use crate::error::{Error, ErrorKind, Result, bail, damaged, some_of};
 use crate::table::lifecycle::delete_doomed;
 use crate::table::upkeep::Inventory;
 use crate::table::upkeep::purge::Past;
 use crate::table::{Change, Committed, Snapshot, Version, commit};
 
-/// How often steps 3 and 4 are repeated. Other writers of lakesh's wait for them, so only another
-/// tool can use these up.
+/// How often steps 3 and 4 are repeated. Other writers of lakesh's wait for them, so two are usual.
 const MAX_ROUNDS: usize = 20;
 
 #[derive(Clone, Copy)]
@@ -117,50 +117,56 @@ impl Erasure {
     /// Steps 2 to 5. Returns the version at which the log now starts.
     async fn commit_and_close(&mut self) -> Result<Arc<Snapshot>> {
         let base = self.search.subject.base.clone();
-        let context = self.search.context.clone();
-        let (table, job) = (&base.table, &context.job);
-        let dropped = || damaged!("{table} was dropped during the erasure");
-
-        let mut sweep = Sweep::new(&self.search);
-        let mut change = Change::new(Change::ERASE);
-        let spare = self.inventory.spare.iter().map(|file| file.path.clone()).collect();
-        sweep.stage(&base, &self.matches, spare, &mut change).await?;
-        context.catalog().forget_rows(table, None, job).await?;
-        change.amender = Some(Box::new(sweep));
+        let job = self.search.context.job.clone();
+        let table = &base.table;
+        // So far these were estimates. From here on they count what is committed.
         self.outcome.erased_rows = 0;
         self.outcome.rewritten_segments = 0;
-        let mut sweep = self.settle(commit(table, Some(&base), change, job).await?).await?;
+        let committed = self.commit_stand_ins().await?;
+        let mut sweep = self.delete_doomed_files(committed).await?;
 
-        let mut last_round = Instant::now();
+        let mut round_started = Instant::now();
         for _ in 0..MAX_ROUNDS {
-            job.turn.claim_if_contested(std::mem::replace(&mut last_round, Instant::now()).elapsed()).await;
-            let latest = base.refresh().await?.ok_or_else(dropped)?;
-            let past = Past::of(table).await?;
-            let mut closing = Change::new(Change::ERASE);
-            let mut caught_up = sweep.clone();
-            caught_up.catch_up(&latest, &mut closing).await?;
-            closing.amender = Some(Box::new(caught_up));
-            let committed = match commit(table, Some(&latest), closing, job).await {
+            job.turn.claim_if_contested(round_started.elapsed()).await;
+            round_started = Instant::now();
+            let (committed, past) = match self.try_to_close(sweep.clone()).await {
                 Err(error) if error.kind() == ErrorKind::Conflict => {
                     job.discard_staged().await;
                     continue;
                 }
-                committed => committed?,
+                tried => tried?,
             };
             if committed.change.doom.is_empty() {
-                let closed = table.at(committed.version).await?.ok_or_else(dropped)?;
-                self.outcome.deleted_files += past.give_up(&closed, job).await?;
+                let closed = table.at(committed.version).await?.ok_or_else(|| dropped(&base))?;
+                self.outcome.deleted_files += past.truncate_log(&closed, &job).await?;
                 return Ok(closed);
             }
-            sweep = self.settle(committed).await?;
+            sweep = self.delete_doomed_files(committed).await?;
         }
         Err(damaged!(
-            "another tool keeps writing matching rows to {table}, or rewriting its files; stop that first"
+            "another writer keeps adding matching rows to {table}, or rewriting its files; stop that first"
         ))
     }
 
+    /// Step 2.
+    async fn commit_stand_ins(&self) -> Result<Committed> {
+        let Search { context, subject, .. } = &self.search;
+        let (base, job) = (&subject.base, &context.job);
+        let mut change = Change { reads: context.reads_of(&base.table), ..Change::new(Change::ERASE) };
+        let mut sweep = Sweep::new(&self.search);
+        sweep.stage(base, &self.matches, &mut change).await?;
+        context.catalog().forget_rows(&base.table, None, job).await?;
+
+        // Listed afresh, because a write that died since the search may have left a copy of a row.
+        let own: HashSet<String> = job.staged_paths().into_iter().collect();
+        let spare = Inventory::of(base).await?.spare.into_iter().map(|file| file.path);
+        doom_unneeded(base, spare.filter(|path| !own.contains(path)).collect(), &mut change)?;
+        change.amender = Some(Box::new(sweep));
+        commit(&base.table, Some(base), change, job).await
+    }
+
     /// Step 3. Returns the sweep that goes on from this commit.
-    async fn settle(&mut self, committed: Committed) -> Result<Sweep> {
+    async fn delete_doomed_files(&mut self, committed: Committed) -> Result<Sweep> {
         let sweep = Sweep::after(&self.search, &committed, self.outcome.erased_rows).await?;
         let change = &committed.change;
         delete_doomed(&self.search.subject.base.table.folder, &change.doom).await?;
@@ -169,4 +175,20 @@ impl Erasure {
         self.outcome.deleted_files += change.doom.len() as u64;
         Ok(sweep)
     }
+
+    /// Step 4. The commit is the closing one if it dooms nothing.
+    async fn try_to_close(&self, mut sweep: Sweep) -> Result<(Committed, Past)> {
+        let base = &self.search.subject.base;
+        let latest = base.refresh().await?.ok_or_else(|| dropped(base))?;
+        let past = Past::of(&base.table).await?;
+        let mut change = Change::new(Change::ERASE);
+        sweep.catch_up(&latest, &mut change).await?;
+        change.amender = Some(Box::new(sweep));
+        let committed = commit(&base.table, Some(&latest), change, &self.search.context.job).await?;
+        Ok((committed, past))
+    }
+}
+
+fn dropped(base: &Snapshot) -> Error {
+    damaged!("{} was dropped during the erasure", base.table)
 }

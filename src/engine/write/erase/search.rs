@@ -120,11 +120,21 @@ impl Search {
                 ..Add::default()
             })
             .collect();
-        // A write that is under way may take its files back at any moment.
-        let Ok(found) = self.in_files(closed, files.iter()).await else { return Ok(0) };
-        if found.len() > 0 {
+        let has_match =
+            async |files: &[Add]| self.in_files(closed, files.iter()).await.map(|found| found.len() > 0);
+        let mut is_found = false;
+        match has_match(&files).await {
+            Ok(found) => is_found = found,
+            // A write that is under way may take a file back at any moment. The others still count.
+            Err(_) => {
+                for file in files.chunks(1) {
+                    is_found |= has_match(file).await.unwrap_or(false);
+                }
+            }
+        }
+        if is_found {
             self.context.job.warn(format!(
-                "matching rows are still being written to {}, after version {}. Stop whatever writes them, and run the statement again",
+                "matching rows are in the files of a write to {} that had not committed by version {}. Stop whatever writes them, and run the statement again",
                 closed.table, closed.version
             ));
         }

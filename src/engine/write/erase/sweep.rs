@@ -9,7 +9,7 @@ use roaring::RoaringBitmap;
 use super::search::Search;
 use crate::error::{Result, damaged};
 use crate::table::manifest::{Doomed, Mark};
-use crate::table::{Amend, Change, Committed, Movement, Segment, Snapshot, Version, all_paths};
+use crate::table::{Amend, Change, Committed, Segment, Snapshot, SnapshotDiff, Version, all_paths};
 
 #[derive(Default)]
 pub struct Matches {
@@ -75,18 +75,13 @@ impl Sweep {
     pub async fn catch_up(&mut self, now: &Snapshot, change: &mut Change) -> Result<()> {
         let matches = self.find(now).await?;
         let named = now.paths_named_after(self.seen).await?;
-        self.stage(now, &matches, named, change).await
+        self.stage(now, &matches, change).await?;
+        doom_unneeded(now, named, change)
     }
 
-    /// Adds to `change` the stand-ins of the segments in `matches`. It dooms their files, and those of
-    /// `suspects` that the table will not need.
-    pub async fn stage(
-        &mut self,
-        now: &Snapshot,
-        matches: &Matches,
-        mut suspects: HashSet<String>,
-        change: &mut Change,
-    ) -> Result<()> {
+    /// Adds to `change` the stand-ins of the segments in `matches`, and dooms their files. The caller
+    /// must go on with [`doom_unneeded`].
+    pub async fn stage(&mut self, now: &Snapshot, matches: &Matches, change: &mut Change) -> Result<()> {
         let job = &self.search.context.job;
         let folder = &now.table.folder;
         // Set even if none changes, so that the manifest is rewritten without the doomed files that are gone.
@@ -101,25 +96,11 @@ impl Sweep {
             let kept = now.rows_without(segment, &now.definition, rows).await?;
             let stand_ins = now.stand_in(segment, &now.definition, kept, job).await?;
             change.new_files.extend(stand_ins.into_iter().map(|file| file.marked(*mark)));
-            suspects.extend(all_paths(folder, segment));
+            change
+                .doom
+                .extend(all_paths(folder, segment).into_iter().map(|path| Doomed { path, segment: None }));
             job.progress.rows.advance(segment.rows().unwrap_or(0));
         }
-
-        suspects.extend(change.doom.drain(..).map(|file| file.path));
-        let removed: HashSet<&str> = change.remove.iter().map(|segment| segment.path()).collect();
-        let still_used = now.segments.iter().filter(|segment| !removed.contains(segment.path()));
-        for segment in still_used.chain(unused.iter().map(|each| &each.segment)) {
-            for path in all_paths(folder, segment) {
-                suspects.remove(&path);
-            }
-        }
-        if let Some(outside) = suspects.iter().find(|path| !folder.can_delete(path)) {
-            return Err(damaged!(
-                "matching rows are in {outside}, which is outside {} and cannot be deleted from here; erase them in the table that owns that file",
-                now.table
-            ));
-        }
-        change.doom = suspects.into_iter().map(|path| Doomed { path, segment: None }).collect();
 
         change.rows.deleted += matches.visible_rows;
         change.metrics.insert("numErasedRows", self.erased_before + change.rows.deleted);
@@ -132,14 +113,35 @@ impl Sweep {
     }
 }
 
+/// Adds `suspects` to the files that `change` dooms, and takes out those that the table will still need.
+pub fn doom_unneeded(now: &Snapshot, mut suspects: HashSet<String>, change: &mut Change) -> Result<()> {
+    let folder = &now.table.folder;
+    suspects.extend(change.doom.drain(..).map(|file| file.path));
+    let removed: HashSet<&str> = change.remove.iter().map(|segment| segment.path()).collect();
+    let still_used = now.segments.iter().filter(|segment| !removed.contains(segment.path()));
+    for segment in still_used.chain(change.unused.iter().flatten().map(|each| &each.segment)) {
+        for path in all_paths(folder, segment) {
+            suspects.remove(&path);
+        }
+    }
+    if let Some(outside) = suspects.iter().find(|path| !folder.can_delete(path)) {
+        return Err(damaged!(
+            "matching rows are in {outside}, which is outside {} and cannot be deleted from here; erase them in the table that owns that file",
+            now.table
+        ));
+    }
+    change.doom = suspects.into_iter().map(|path| Doomed { path, segment: None }).collect();
+    Ok(())
+}
+
 #[async_trait]
 impl Amend for Sweep {
     /// Also if nothing has arrived: a file may have come and gone again.
-    fn is_needed(&self, _: &Movement) -> bool {
+    fn is_needed(&self, _: &SnapshotDiff) -> bool {
         true
     }
 
-    async fn amend(&mut self, change: &mut Change, movement: &Movement) -> Result<()> {
-        self.catch_up(&movement.now, change).await
+    async fn amend(&mut self, change: &mut Change, diff: &SnapshotDiff) -> Result<()> {
+        self.catch_up(&diff.now, change).await
     }
 }

@@ -9,18 +9,31 @@ use crate::sql::QueryPlan;
 
 /// False if a subquery or a joined source could give other rows the second time.
 pub fn is_repeatable(query: &QueryPlan) -> Result<bool> {
+    let subplans =
+        query.subplans.needed_by(&query.root).into_iter().flat_map(|id| query.subplans.get(id).plans());
     let mut is_repeatable = true;
-    query.root.apply_with_subqueries(|node| {
-        is_repeatable &= !may_vary(node) || reads_subject(node)?;
-        Ok(TreeNodeRecursion::Continue)
-    })?;
+    for plan in subplans.chain([&query.root]) {
+        plan.apply_with_subqueries(|node| {
+            is_repeatable &= !may_vary(node) || reads_subject(node)?;
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+    }
     Ok(is_repeatable)
 }
 
-/// A limit, a window and `DISTINCT ON` are free to choose among rows that tie.
 fn may_vary(node: &LogicalPlan) -> bool {
-    matches!(node, LogicalPlan::Limit(_) | LogicalPlan::Window(_) | LogicalPlan::Distinct(Distinct::On(_)))
-        || node.expressions().iter().any(Expr::is_volatile)
+    let depends_on_order = match node {
+        // These are free to choose among rows that tie.
+        LogicalPlan::Limit(_) | LogicalPlan::Window(_) | LogicalPlan::Distinct(Distinct::On(_)) => true,
+        LogicalPlan::Aggregate(aggregate) => !aggregate.aggr_expr.iter().all(ignores_order),
+        _ => false,
+    };
+    depends_on_order || node.expressions().iter().any(Expr::is_volatile)
+}
+
+fn ignores_order(call: &Expr) -> bool {
+    const ORDERLESS: [&str; 7] = ["count", "sum", "avg", "min", "max", "bool_and", "bool_or"];
+    matches!(call.clone().unalias(), Expr::AggregateFunction(call) if ORDERLESS.contains(&call.func.name()))
 }
 
 /// What is computed from the changed rows, as in `SET id = uuid()`, is computed once for each of them.

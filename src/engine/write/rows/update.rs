@@ -10,7 +10,7 @@ use super::subject::Subject;
 use crate::engine::session::Context;
 use crate::error::Result;
 use crate::sql::{Update, build};
-use crate::table::{Amend, Change, Movement, Reach, Reads, RowSet};
+use crate::table::{Amend, Change, Reads, RowSet, SegmentFilter, SnapshotDiff};
 
 /// Stages an `UPDATE`, or with no assignments a `DELETE`.
 pub async fn update(context: &Context, subject: &Subject, statement: Update) -> Result<Change> {
@@ -50,18 +50,18 @@ struct Rerun {
     plan: Plan,
     from: Vec<TableWithJoins>,
     /// The segments that could hold a row which passes the condition, if statistics can tell.
-    reach: Option<Reach>,
+    reach: Option<SegmentFilter>,
 }
 
 #[async_trait]
 impl Amend for Rerun {
-    fn is_needed(&self, movement: &Movement) -> bool {
-        movement.arrived.iter().any(|segment| self.reach.as_ref().is_none_or(|reaches| reaches(segment)))
+    fn is_needed(&self, diff: &SnapshotDiff) -> bool {
+        diff.added.iter().any(|segment| self.reach.as_ref().is_none_or(|reaches| reaches(segment)))
     }
 
-    async fn amend(&mut self, change: &mut Change, movement: &Movement) -> Result<()> {
+    async fn amend(&mut self, change: &mut Change, diff: &SnapshotDiff) -> Result<()> {
         let Self { context, plan, from, .. } = self;
-        plan.subject = plan.subject.among(&movement.now, &movement.arrived);
+        plan.subject = plan.subject.among(&diff.now, &diff.added);
         let query = plan.prepare(context, from.clone(), context.scan(&plan.subject.scanned), &[]).await?;
         change.absorb(stage(context, plan, &query).await?.change);
         measure(change);

@@ -25,7 +25,7 @@ use crate::engine::session::Context;
 use crate::error::{Result, bail};
 use crate::sql::{Clause, Side};
 use crate::table::schema::same_name;
-use crate::table::{Amend, Change, Movement, Reads, RowCounts};
+use crate::table::{Amend, Change, Reads, RowCounts, SnapshotDiff};
 
 pub async fn merge(
     context: &Context,
@@ -57,7 +57,9 @@ pub async fn merge(
     if is_repeatable(&query)? {
         let only_inserts = change.remove.is_empty();
         let insert_files = only_inserts.then(|| staged_paths(&change));
-        change.amender = Some(Box::new(Remerge { join, plan, unmatched, inserted, insert_files }));
+        let alters_table = change.definition.is_some();
+        change.amender =
+            Some(Box::new(Remerge { join, plan, unmatched, inserted, insert_files, alters_table }));
     } else {
         change.reads = Reads::Everything;
     }
@@ -72,28 +74,31 @@ struct Remerge {
     inserted: RoaringTreemap,
     /// The files that hold them, unless those hold other rows too.
     insert_files: Option<HashSet<String>>,
+    /// Whether its clauses add columns.
+    alters_table: bool,
 }
 
 #[async_trait]
 impl Amend for Remerge {
-    fn is_needed(&self, movement: &Movement) -> bool {
-        !movement.arrived.is_empty() || (self.unmatched.source && !movement.departed.is_empty())
+    fn is_needed(&self, diff: &SnapshotDiff) -> bool {
+        !diff.added.is_empty() || (self.unmatched.source && !diff.removed.is_empty())
     }
 
-    async fn amend(&mut self, change: &mut Change, movement: &Movement) -> Result<()> {
-        let Movement { now, arrived, departed, .. } = movement;
+    async fn amend(&mut self, change: &mut Change, diff: &SnapshotDiff) -> Result<()> {
+        let SnapshotDiff { now, added, removed, .. } = diff;
         let among = |segments| self.plan.subject.among(now, segments);
-        let mut to_merge = among(arrived);
+        let mut to_merge = among(added);
         let mut withdrawn = RoaringTreemap::new();
         if self.unmatched.source {
             let newly_matched = self.join.source_rows_matching(&to_merge).await?;
-            if !self.join.source_rows_matching(&among(departed)).await?.is_subset(&newly_matched) {
-                return Err(movement.conflict("deleted rows that this MERGE had matched"));
+            if !self.join.source_rows_matching(&among(removed)).await?.is_subset(&newly_matched) {
+                return Err(diff.conflict("deleted rows that this MERGE had matched"));
             }
             withdrawn = newly_matched & &self.inserted;
         }
         if !withdrawn.is_empty() {
-            // The first time, the inserts share their files with other rows, so those are staged again too.
+            // At first the inserts share their files with updated and copied rows. Those files are all
+            // given up, so every segment is merged once more.
             if self.insert_files.is_none() {
                 to_merge = among(&now.segments);
             }
@@ -103,6 +108,10 @@ impl Amend for Remerge {
         }
         let unmatched = Unmatched { source: false, ..self.unmatched };
         change.absorb(self.stage(&self.join, to_merge, unmatched).await?);
+        // A write of no rows does not alter the table.
+        if self.alters_table && change.new_files.is_empty() && change.remove.is_empty() {
+            change.definition = None;
+        }
         measure(change);
         Ok(())
     }

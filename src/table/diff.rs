@@ -5,25 +5,25 @@ use std::sync::Arc;
 
 use super::log::kernel::deletion_vector_path;
 use super::log::read_commit;
-use super::{Segment, Snapshot, Version};
+use super::{Segment, Snapshot, Table, Version};
 use crate::error::{Error, ErrorKind, Result};
 use crate::index;
 
 /// The difference between two versions of a table.
-pub struct Movement {
+pub struct SnapshotDiff {
     pub before: Arc<Snapshot>,
     pub now: Arc<Snapshot>,
-    /// The segments that are used now, and were not before. One with a new deletion vector has
-    /// both departed and arrived.
-    pub arrived: Vec<Arc<Segment>>,
-    pub departed: Vec<Arc<Segment>>,
+    /// The segments that are used now, and were not before. One with a new deletion vector is
+    /// both removed and added.
+    pub added: Vec<Arc<Segment>>,
+    pub removed: Vec<Arc<Segment>>,
 }
 
-impl Movement {
+impl SnapshotDiff {
     pub fn between(before: &Arc<Snapshot>, now: &Arc<Snapshot>) -> Self {
         Self {
-            arrived: now.segments_not_in(before),
-            departed: before.segments_not_in(now),
+            added: now.segments_not_in(before),
+            removed: before.segments_not_in(now),
             before: before.clone(),
             now: now.clone(),
         }
@@ -31,12 +31,26 @@ impl Movement {
 
     /// The error that makes a statement start again, because another writer did `what`.
     pub fn conflict(&self, what: &str) -> Error {
-        let Snapshot { table, version, .. } = self.now.as_ref();
-        let message = format!(
-            "cannot write to {table}: by version {version} another writer {what}; run the statement again"
-        );
-        Error::new(ErrorKind::Conflict, message)
+        conflict(&self.now.table, &format!("{what}, by version {}", self.now.version))
     }
+
+    /// The operation of the last commit that rewrote the manifest, if the log still has it.
+    pub async fn manifest_writer(&self) -> Result<Option<String>> {
+        for version in (self.before.version.next().0..=self.now.version.0).rev().map(Version) {
+            let actions = read_commit(&self.now.table, version).await?.unwrap_or_default();
+            if actions.iter().any(|action| action.meta_data.is_some()) {
+                let info = actions.iter().find_map(|action| action.commit_info.as_ref());
+                return Ok(info.and_then(|info| info["operation"].as_str()).map(str::to_owned));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// The error that makes a statement start again, because another writer did `what`.
+pub fn conflict(table: &Table, what: &str) -> Error {
+    let message = format!("cannot write to {table}: another writer {what}; run the statement again");
+    Error::new(ErrorKind::Conflict, message)
 }
 
 impl Snapshot {
@@ -46,11 +60,7 @@ impl Snapshot {
         let mut paths = HashSet::new();
         for version in (seen.next().0..=self.version.0).map(Version) {
             let Some(actions) = read_commit(&self.table, version).await? else {
-                let message = format!(
-                    "cannot write to {}: another writer cut its log; run the statement again",
-                    self.table
-                );
-                return Err(Error::new(ErrorKind::Conflict, message));
+                return Err(conflict(&self.table, "cut its log"));
             };
             for action in &actions {
                 let added = action.add.iter().map(|add| (&add.path, &add.deletion_vector));
