@@ -5,9 +5,13 @@
 //! what nothing else has taken.
 
 mod batches;
+mod extents;
 mod pool;
 mod spill;
+mod values;
 
 pub use batches::{compact, is_inflated};
+pub use extents::SpillFiles;
 pub use pool::{Memory, Share, memory_limit};
-pub use spill::{SpillFile, SpillFiles};
+pub use spill::SpillFile;
+pub use values::ValueLimits;

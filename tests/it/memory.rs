@@ -53,7 +53,7 @@ fn every_kind_of_join_spills() {
         format!("SELECT count(*), max(u) FROM t a WHERE EXISTS {matches}"),
         format!("SELECT count(*), max(u) FROM t a WHERE NOT EXISTS {matches}"),
         format!("SELECT count(*), max(u) FROM t a WHERE g = 0 OR EXISTS {matches}"),
-        "SELECT count(*) FROM (SELECT a.s, b.s FROM t a JOIN t b ON a.id = b.id LIMIT 20000)".into(),
+        "SELECT count(x || y) FROM (SELECT a.s AS x, b.s AS y FROM t a JOIN t b ON a.id = b.id LIMIT 20000)".into(),
         "SELECT a.id, length(a.s || b.s) FROM t a JOIN (SELECT * FROM t ORDER BY id LIMIT 29000) b ON a.id = b.id ORDER BY b.id LIMIT 3 OFFSET 9000".into(),
     ]);
     assert_spills_to_the_same_answer(&wide(), &queries);
@@ -73,6 +73,8 @@ fn sorts_and_windows_spill() {
     let calls = [
         "row_number() OVER (ORDER BY s, id)",
         "sum(id) OVER ()",
+        "length(max(s) OVER ())",
+        "length(last_value(u) OVER (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING))",
         "sum(id) OVER (PARTITION BY k)",
         "sum(id) FILTER (WHERE g = 1) OVER (PARTITION BY id / 100)",
         "ntile(7) OVER (ORDER BY s, id)",
@@ -114,6 +116,10 @@ fn a_huge_value_is_refused_by_the_name_of_its_function() {
         ("array_repeat", "array_repeat(value, 2000000000)"),
         ("array_resize", "array_resize([1], 2000000000, 0)"),
         ("replace", "replace(repeat('x', 1000000), 'x', repeat('y', 10000))"),
+        (
+            "the query",
+            "(WITH RECURSIVE r(s) AS (SELECT 'x' UNION ALL SELECT s || s FROM r) SELECT max(length(s)) FROM r)",
+        ),
         ("range", "range(2000000000)"),
         (
             "generate_series",
@@ -127,6 +133,23 @@ fn a_huge_value_is_refused_by_the_name_of_its_function() {
         scratch.csv("SELECT length(repeat('ab', 10000000)), cardinality(range(5, -5, -2))"),
         "20000000,5\n"
     );
+}
+
+#[test]
+fn a_large_constant_is_not_copied_to_a_whole_batch() {
+    let sql = "SELECT max(octet_length(repeat('x', 20000000) || value)) FROM range(120)";
+    assert_eq!(
+        Scratch::new().run(&["--memory-limit", "512MB", "--format", "csv", "-e", sql]).success(),
+        "20000003\n"
+    );
+}
+
+#[test]
+fn a_sort_with_a_limit_lets_go_of_the_rows_that_lost() {
+    let scratch = wide();
+    let sql = "SELECT id, u FROM t ORDER BY md5(s), id LIMIT 120";
+    let expected = scratch.csv("SELECT id, u FROM (SELECT id, u, row_number() OVER (ORDER BY md5(s), id) n FROM t) WHERE n <= 120 ORDER BY n");
+    assert_eq!(run(&scratch, "missing", &["--memory-limit", SMALL], sql).success(), expected);
 }
 
 #[cfg(target_os = "linux")]

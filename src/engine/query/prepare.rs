@@ -1,5 +1,6 @@
 //! Plans and runs queries, and the constants inside other statements.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
@@ -20,6 +21,7 @@ use crate::engine::listing::Listing;
 use crate::engine::output::Output;
 use crate::engine::session::Context;
 use crate::error::{Result, bail, invalid};
+use crate::memory::ValueLimits;
 use crate::render::Values;
 use crate::scan::Predicate;
 use crate::sql::{self, Input, Planner, Purpose, QueryPlan, build};
@@ -50,16 +52,29 @@ impl Context {
     }
 
     async fn physical(&self, plan: &QueryPlan, will_run: bool) -> Result<PhysicalPlan> {
+        let optimized = self.optimize(plan)?;
+        // A constant may be copied to every row of a batch, so a large one makes the batches short.
+        let batch_bytes = ValueLimits::under(self.job.budget.memory.limit()).value_bytes;
+        let batch_rows = (batch_bytes / optimized.largest_constant()?.max(1)).max(1);
+        let mut state = Cow::Borrowed(&self.state);
+        if batch_rows < state.config().batch_size() {
+            state
+                .to_mut()
+                .config_mut()
+                .options_mut()
+                .set("datafusion.execution.batch_size", &batch_rows.to_string())?;
+        }
         // With one partition, rows come in the order in which they are stored.
-        let in_order = only_passes_rows(&plan.root)
-            .then(|| self.with_options(|options| options.execution.target_partitions = 1));
-        PhysicalPlan::new(self.optimize(plan)?, &in_order.as_ref().unwrap_or(self).state, &self.job, will_run)
-            .await
+        if only_passes_rows(&plan.root) {
+            state.to_mut().config_mut().options_mut().execution.target_partitions = 1;
+        }
+        PhysicalPlan::new(optimized, &state, &self.job, will_run).await
     }
 
     /// The rows of a plan, under the names that a user should see.
     pub async fn run(&self, plan: &QueryPlan) -> Result<SendableRecordBatchStream> {
-        Ok(as_shown(plan, execute_stream(self.physical(plan, true).await?.root, self.state.task_ctx())?))
+        let physical = self.physical(plan, true).await?;
+        Ok(as_shown(plan, execute_stream(physical.root, physical.task)?))
     }
 
     /// With a cluster, the plan that it would run, or why it cannot.
@@ -124,7 +139,7 @@ impl Context {
     async fn explain_here(&self, plan: &QueryPlan, analyze: bool) -> Result<String> {
         let plan = self.physical(plan, analyze).await?;
         if analyze {
-            let mut rows = execute_stream(plan.root.clone(), self.state.task_ctx())?;
+            let mut rows = execute_stream(plan.root.clone(), plan.task.clone())?;
             while rows.try_next().await?.is_some() {}
         }
         Ok(plan.describe(analyze))

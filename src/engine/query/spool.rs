@@ -15,7 +15,7 @@ use futures::TryStreamExt;
 
 use crate::error::Result;
 use crate::job::{Budget, Job};
-use crate::memory::{SpillFile, compact};
+use crate::memory::{SpillFile, ValueLimits, compact};
 
 #[derive(Debug)]
 pub struct Spool {
@@ -24,6 +24,7 @@ pub struct Spool {
     reservation: MemoryReservation,
     /// Past this it spills even if there is room, which the query that reads it will want.
     max_bytes: usize,
+    limits: ValueLimits,
     file: SpillFile,
     spilled: Vec<Range<u64>>,
 }
@@ -35,6 +36,7 @@ impl Spool {
             held: Vec::new(),
             reservation: budget.memory.spillable("kept rows"),
             max_bytes: budget.write_buffer / 2,
+            limits: ValueLimits::under(budget.memory.limit()),
             file: SpillFile::default(),
             spilled: Vec::new(),
         }
@@ -54,6 +56,9 @@ impl Spool {
         }
         let batch = compact(batch)?;
         let bytes = batch.get_array_memory_size();
+        // A recursion can double a value in each round.
+        let widest = batch.columns().iter().map(|column| column.get_array_memory_size()).max().unwrap_or(0);
+        self.limits.check_value("the query", (widest / batch.num_rows()) as u128)?;
         let may_hold = self.spilled.is_empty() && self.reservation.size() + bytes <= self.max_bytes;
         if may_hold && self.reservation.try_grow(bytes).is_ok() {
             self.held.push(batch);

@@ -88,7 +88,7 @@ pub struct Settings {
 impl Settings {
     pub fn new(budget: &Budget) -> Result<Self> {
         let disk = DiskManagerBuilder::default()
-            .with_temp_file_factory(Arc::new(SpillFiles))
+            .with_temp_file_factory(Arc::new(SpillFiles::default()))
             .with_max_temp_directory_size(u64::MAX)
             .with_max_spill_merge_fan_in(MERGE_FAN_IN);
         let runtime = RuntimeEnvBuilder::new()
@@ -97,11 +97,14 @@ impl Settings {
             .build_arc()?;
         let merge_bytes = (budget.memory.limit() / (32 * budget.threads)).min(10 << 20);
         let batch_rows = (budget.memory.limit() / BYTES_PER_BATCH_ROW).min(BATCH_ROWS);
-        let config = SessionConfig::new()
+        let mut config = SessionConfig::new()
             .with_target_partitions(budget.threads)
             .with_batch_size(batch_rows)
             .with_sort_in_place_threshold_bytes(batch_rows * IN_PLACE_BYTES_PER_ROW)
             .with_sort_spill_reservation_bytes(merge_bytes);
+        // An exchange must end each spill file after one batch. With two of them open, its reader can wait
+        // for ever on the one that no writer adds to.
+        config.options_mut().set("datafusion.execution.max_spill_file_size_bytes", "1")?;
         let state = sql::session_state(config, runtime)?;
         Ok(Self {
             switches: Switches::default(),

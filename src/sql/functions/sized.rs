@@ -12,16 +12,8 @@ use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{
     ColumnarValue, Documentation, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
 };
-use indicatif::HumanBytes;
 
-use crate::error::invalid;
-
-/// Arrow numbers the bytes of a column in 32 bits.
-const MAX_VALUE_BYTES: u128 = 1 << 30;
-const MAX_BATCH_BYTES: u128 = i32::MAX as u128;
-
-/// A lower memory limit counts as this one, which is the lowest that the process is held to.
-const MIN_MEMORY_LIMIT: usize = 512 << 20;
+use crate::memory::ValueLimits;
 
 /// How a function's arguments tell the size of its result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -52,7 +44,7 @@ pub fn register(state: &mut SessionState, memory_limit: usize) -> Result<()> {
         let sized = SizeChecked {
             function: state.udf(name)?,
             growth: *growth,
-            memory_limit: memory_limit.max(MIN_MEMORY_LIMIT) as u128,
+            limits: ValueLimits::under(memory_limit),
         };
         state.register_udf(Arc::new(ScalarUDF::new_from_impl(sized)))?;
     }
@@ -63,7 +55,7 @@ pub fn register(state: &mut SessionState, memory_limit: usize) -> Result<()> {
 struct SizeChecked {
     function: Arc<ScalarUDF>,
     growth: Growth,
-    memory_limit: u128,
+    limits: ValueLimits,
 }
 
 impl SizeChecked {
@@ -85,27 +77,11 @@ impl SizeChecked {
     fn check(&self, call: &ScalarFunctionArgs) -> Result<()> {
         let args = ColumnarValue::values_to_arrays(&call.args)?;
         let sizes = self.sizes(&args)?;
-        let name = self.name();
-        let shown = |bytes: u128| HumanBytes(bytes.min(u64::MAX.into()) as u64);
         let largest = sizes.iter().copied().max().unwrap_or(0);
-        let max_value = MAX_VALUE_BYTES.min(self.memory_limit / 8);
-        if largest > max_value {
-            return Err(invalid!(
-                "{name} would make one value of {}, and the limit is {}; a higher --memory-limit allows an eighth of itself, up to {}", shown(largest), shown(max_value), shown(MAX_VALUE_BYTES)
-            )
-            .into());
-        }
+        self.limits.check_value(self.name(), largest)?;
         // Constant arguments give one value, which is then copied to every row.
         let total = if sizes.len() == 1 { largest * call.number_rows as u128 } else { sizes.iter().sum() };
-        if total > MAX_BATCH_BYTES.min(self.memory_limit / 2) {
-            return Err(invalid!(
-                "{name} would make {} for one batch of {} rows; raise --memory-limit, or SET datafusion.execution.batch_size lower",
-                shown(total),
-                call.number_rows
-            )
-            .into());
-        }
-        Ok(())
+        Ok(self.limits.check_batch(self.name(), total, call.number_rows)?)
     }
 }
 

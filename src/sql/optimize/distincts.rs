@@ -26,7 +26,7 @@ use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder,
 use crate::scan::SegmentTable;
 
 /// What one value takes in a set, at a guess.
-const BYTES_PER_VALUE: u64 = 256;
+const BYTES_PER_VALUE: u64 = 512;
 
 /// The rows of a source that does not tell, at a guess.
 const UNKNOWN_ROWS: u64 = 5_000_000;

@@ -205,8 +205,8 @@ fn a_checkpoint_just_after_an_erasure_keeps_none_of_its_paths() {
 
 #[test]
 fn a_merge_whose_only_insert_is_withdrawn_adds_no_column() {
-    let merge = "SET schema.auto_merge = true;
-        MERGE INTO t USING (SELECT TIMESTAMP '1970-01-02' AS __time, 10 AS id, 1 AS extra) s ON t.id = s.id
+    let merge = "MERGE WITH SCHEMA EVOLUTION INTO t
+        USING (SELECT TIMESTAMP '1970-01-02' AS __time, 10 AS id, 1 AS extra) s ON t.id = s.id
         WHEN NOT MATCHED THEN INSERT *";
     assert_acts_last(&[TABLE], merge, &["INSERT INTO t VALUES ('1970-01-02', 10, 'first')"]);
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::provider_as_source;
-use datafusion::execution::SessionState;
+use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
@@ -26,6 +26,8 @@ use crate::sql::{QueryPlan, Subplan, SubplanId, SubplanTable};
 
 pub struct PhysicalPlan {
     pub root: Arc<dyn ExecutionPlan>,
+    /// What it must be run in.
+    pub task: Arc<TaskContext>,
     /// The plans of the subplans, each with its heading for `EXPLAIN`.
     parts: Vec<(String, Arc<dyn ExecutionPlan>)>,
 }
@@ -70,7 +72,7 @@ impl PhysicalPlan {
             };
             planner.producers.insert(id, producer);
         }
-        Ok(Self { root: planner.plan(root).await?, parts })
+        Ok(Self { root: planner.plan(root).await?, task: state.task_ctx(), parts })
     }
 
     /// The text of `EXPLAIN`.

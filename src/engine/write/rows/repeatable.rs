@@ -9,10 +9,8 @@ use crate::sql::QueryPlan;
 
 /// False if a subquery or a joined source could give other rows the second time.
 pub fn is_repeatable(query: &QueryPlan) -> Result<bool> {
-    let subplans =
-        query.subplans.needed_by(&query.root).into_iter().flat_map(|id| query.subplans.get(id).plans());
     let mut is_repeatable = true;
-    for plan in subplans.chain([&query.root]) {
+    for plan in query.plans() {
         plan.apply_with_subqueries(|node| {
             is_repeatable &= !may_vary(node) || reads_subject(node)?;
             Ok(TreeNodeRecursion::Continue)

@@ -6,6 +6,7 @@
 mod buckets;
 mod join;
 mod stand_in;
+mod top_rows;
 mod window;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ use futures::StreamExt;
 
 use self::join::SpillingJoin;
 use self::stand_in::{Runner, StandIn};
+use self::top_rows::TopRows;
 use self::window::SpillingWindow;
 use crate::job::Budget;
 use crate::memory::{compact, is_inflated};
@@ -42,7 +44,7 @@ pub fn within_memory(physical: Plan, logical: &LogicalPlan, budget: &Budget) -> 
             match sort.fetch() {
                 None => compact_sort(sort)?,
                 Some(rows) if rows <= budget.memory.limit() / BYTES_PER_HEAP_ROW => {
-                    return Ok(Transformed::no(node));
+                    StandIn::of(node, TopRows)
                 }
                 Some(rows) => Arc::new(LocalLimitExec::new(compact_sort(sort)?, rows)),
             }

@@ -3,13 +3,14 @@
 //! The input comes sorted by partition. DataFusion's operators keep all of its columns, count none of
 //! them, and keep the text of rows that have long been passed on.
 
+mod function;
 mod operands;
 mod piecewise;
 mod running;
 
 use std::sync::Arc;
 
-use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
+use datafusion::common::{DataFusionError, Result, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
@@ -17,6 +18,7 @@ use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
 use futures::TryStreamExt;
 use futures::stream::try_unfold;
 
+use self::function::{Function, total_of};
 use self::operands::Operands;
 use self::piecewise::Pieces;
 use self::running::Running;
@@ -45,22 +47,29 @@ impl Runner for SpillingWindow {
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let input = plan.children()[0].execute(partition, context)?;
-        if let Some(window) = plan.downcast_ref::<BoundedWindowAggExec>() {
-            let operands = Operands::new(window.window_expr(), &input.schema(), self.knows_columns);
-            let running = Running::new(window.window_expr(), operands, input, plan.schema(), &self.budget);
-            let batches = try_unfold(running, async |mut running| {
-                Ok::<_, DataFusionError>(running.next().await?.map(|batch| (batch, running)))
+        let exprs = match (plan.downcast_ref::<BoundedWindowAggExec>(), plan.downcast_ref::<WindowAggExec>())
+        {
+            (Some(bounded), _) => bounded.window_expr(),
+            (_, Some(whole)) => whole.window_expr(),
+            _ => return internal_err!("not a window"),
+        };
+        let operands = Operands::new(exprs, &input.schema(), self.knows_columns);
+        let functions = if plan.is::<BoundedWindowAggExec>() {
+            exprs.iter().cloned().map(Function::with_frames).collect()
+        } else if self.knows_columns && exprs.iter().all(|expr| total_of(expr.as_ref()).is_some()) {
+            exprs.iter().cloned().map(Function::total).collect()
+        } else {
+            let pieces = Pieces::new(exprs, operands, input, plan.schema(), &self.budget);
+            let pieces = try_unfold(pieces, async |mut pieces| {
+                Ok::<_, DataFusionError>(pieces.next().await?.map(|rows| (rows, pieces)))
             });
-            return Ok(Box::pin(RecordBatchStreamAdapter::new(plan.schema(), batches)));
-        }
-        let window =
-            plan.downcast_ref::<WindowAggExec>().ok_or_else(|| internal_datafusion_err!("not a window"))?;
-        let operands = Operands::new(window.window_expr(), &input.schema(), self.knows_columns);
-        let pieces = Pieces::new(window.window_expr(), operands, input, plan.schema(), &self.budget);
-        let pieces = try_unfold(pieces, async |mut pieces| {
-            Ok::<_, DataFusionError>(pieces.next().await?.map(|rows| (rows, pieces)))
+            return Ok(Box::pin(RecordBatchStreamAdapter::new(plan.schema(), pieces.try_flatten())));
+        };
+        let running = Running::new(functions, operands, input, plan.schema(), &self.budget);
+        let batches = try_unfold(running, async |mut running| {
+            Ok::<_, DataFusionError>(running.next().await?.map(|batch| (batch, running)))
         });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(plan.schema(), pieces.try_flatten())))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(plan.schema(), batches)))
     }
 
     fn fresh(&self) -> Self {

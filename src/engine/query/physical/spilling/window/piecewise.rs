@@ -1,19 +1,21 @@
-//! Functions that need a whole partition, such as `ntile` or `sum(x) OVER ()`, a few partitions at a time.
+//! Functions that need a whole partition, such as `ntile`, a few partitions at a time.
 //!
 //! Their operands are held up to the end of a partition. The rows themselves wait in a [`Spool`].
 
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::compute::{concat, concat_batches};
 use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::physical_expr::window::StandardWindowExpr;
 use datafusion::physical_plan::WindowExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt};
 
+use super::function::spans_partition;
 use super::operands::Operands;
 use crate::engine::query::spool::Spool;
 use crate::job::Budget;
@@ -96,8 +98,9 @@ impl Pieces {
         let partitions = self.operands.partitions(&operands)?;
         let mut results = Vec::new();
         for function in &self.functions {
-            let parts =
-                partitions.iter().map(|rows| function.evaluate(&operands.slice(rows.start, rows.len())));
+            let parts = partitions
+                .iter()
+                .map(|rows| results_of(function.as_ref(), &operands.slice(rows.start, rows.len())));
             let parts = parts.collect::<Result<Vec<_>>>()?;
             results.push(concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>())?);
         }
@@ -115,4 +118,19 @@ impl Pieces {
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), rows.read().map(with_results))))
     }
+}
+
+fn results_of(function: &dyn WindowExpr, partition: &RecordBatch) -> Result<ArrayRef> {
+    // DataFusion would find and copy the `last_value` of a partition once for each of its rows.
+    if let Some(standard) =
+        function.as_any().downcast_ref::<StandardWindowExpr>().filter(|_| spans_partition(function))
+    {
+        let mut evaluator = standard.get_standard_func_expr().create_evaluator()?;
+        if evaluator.uses_window_frame() {
+            let value =
+                evaluator.evaluate(&function.evaluate_args(partition)?, &(0..partition.num_rows()))?;
+            return value.to_array_of_size(partition.num_rows());
+        }
+    }
+    function.evaluate(partition)
 }

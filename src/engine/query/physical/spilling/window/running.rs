@@ -1,23 +1,22 @@
-//! Functions that need only the rows near each row, such as `row_number`, `lead` or a running total.
+//! Functions that need only the rows near each row, such as `row_number` and `lead`, or that take
+//! in each row once, as a total does.
 //!
 //! Operands are held for as long as some frame reaches them. A batch of rows waits, if need be on disk,
 //! until every function has given its results for it.
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
-use arrow::compute::concat;
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::common::{Result, ScalarValue, internal_err};
+use datafusion::common::{Result, ScalarValue};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::window_state::PartitionBatchState;
-use datafusion::physical_expr::window::{PartitionBatches, PartitionWindowAggStates, WindowEvalContext};
-use datafusion::physical_plan::WindowExpr;
+use datafusion::physical_expr::window::PartitionBatches;
 use futures::TryStreamExt;
 
+use super::function::Function;
 use super::operands::Operands;
 use crate::job::Budget;
 use crate::memory::{SpillFile, compact, is_inflated};
@@ -29,6 +28,8 @@ pub struct Running {
     /// The operands of the partition that has not ended, if any. DataFusion takes them as a map.
     open: PartitionBatches,
     open_key: Vec<ScalarValue>,
+    /// How many of its rows were left after the last evaluation.
+    open_rows_left: usize,
     open_memory: MemoryReservation,
     backlog: Backlog,
     schema: SchemaRef,
@@ -36,18 +37,19 @@ pub struct Running {
 
 impl Running {
     pub fn new(
-        functions: &[Arc<dyn WindowExpr>],
+        functions: Vec<Function>,
         operands: Operands,
         input: SendableRecordBatchStream,
         schema: SchemaRef,
         budget: &Budget,
     ) -> Self {
         Self {
-            functions: functions.iter().cloned().map(Function::new).collect(),
+            functions,
             operands,
             input: Some(input),
             open: PartitionBatches::default(),
             open_key: Vec::new(),
+            open_rows_left: 0,
             open_memory: budget.memory.unspillable("window"),
             backlog: Backlog::new(budget),
             schema,
@@ -76,7 +78,7 @@ impl Running {
     }
 
     fn has_complete_batch(&self) -> bool {
-        let is_complete = |rows| self.functions.iter().all(|function| function.result_rows >= rows);
+        let is_complete = |rows| self.functions.iter().all(|function| function.result_rows() >= rows);
         self.backlog.first_rows().is_some_and(is_complete)
     }
 
@@ -94,10 +96,7 @@ impl Running {
             }
         }
         self.open_key = self.operands.partition_key(&batch, batch.num_rows() - 1)?;
-        for function in &mut self.functions {
-            function.evaluate(&self.open)?;
-        }
-        self.forget_passed_rows()?;
+        self.advance()?;
         self.backlog.push(batch)
     }
 
@@ -106,73 +105,32 @@ impl Running {
         partition.is_end = true;
         for function in &mut self.functions {
             function.evaluate(&self.open)?;
-            function.state.clear();
         }
         self.open.clear();
+        self.open_rows_left = 0;
         Ok(())
     }
 
-    /// Lets go of the operands that no frame will reach again.
-    fn forget_passed_rows(&mut self) -> Result<()> {
-        let Some((_, partition)) = self.open.first_mut() else { return Ok(()) };
-        let passed = self.functions.iter().map(Function::first_row_needed).min().unwrap_or(0);
-        for window in self.functions.iter_mut().flat_map(|function| function.state.values_mut()) {
-            window.state.prune_state(passed);
-        }
-        let kept = partition.record_batch.slice(passed, partition.record_batch.num_rows() - passed);
-        partition.record_batch = if is_inflated(&kept) { compact(&kept)? } else { kept };
-        self.open_memory.try_resize(partition.record_batch.get_array_memory_size())
-    }
-}
-
-struct Function {
-    expr: Arc<dyn WindowExpr>,
-    /// How far it has come in the open partition.
-    state: PartitionWindowAggStates,
-    /// For the first rows of the backlog, in order.
-    results: VecDeque<ArrayRef>,
-    result_rows: usize,
-}
-
-impl Function {
-    fn new(expr: Arc<dyn WindowExpr>) -> Self {
-        Self { expr, state: PartitionWindowAggStates::default(), results: VecDeque::new(), result_rows: 0 }
-    }
-
-    /// Goes on for as long as the rows' frames are complete.
-    fn evaluate(&mut self, partition: &PartitionBatches) -> Result<()> {
-        self.expr.evaluate_stateful(partition, &mut self.state, &WindowEvalContext::default())?;
-        for window in self.state.values_mut().filter(|window| !window.state.out_col.is_empty()) {
-            let emptied = window.state.out_col.slice(0, 0);
-            let results = std::mem::replace(&mut window.state.out_col, emptied);
-            self.result_rows += results.len();
-            self.results.push_back(results);
-        }
-        Ok(())
-    }
-
-    fn first_row_needed(&self) -> usize {
-        let Some((_, window)) = self.state.first() else { return 0 };
-        window.state.window_frame_range.start.min(window.state.last_calculated_index)
-    }
-
-    fn take_results(&mut self, rows: usize) -> Result<ArrayRef> {
-        let mut parts = Vec::new();
-        let mut missing = rows;
-        while missing > 0 {
-            let Some(part) = self.results.pop_front() else {
-                return internal_err!("{} gave too few results", self.expr.name());
-            };
-            if part.len() > missing {
-                self.results.push_front(part.slice(missing, part.len() - missing));
-                parts.push(part.slice(0, missing));
-                break;
+    /// Evaluates what it can of the open partition, and lets go of the operands that no frame will reach again.
+    fn advance(&mut self) -> Result<()> {
+        let open_rows = self.open.values().map(|partition| partition.record_batch.num_rows()).sum::<usize>();
+        // Each try searches a long frame from its start, so it waits until there are twice as many rows.
+        if open_rows >= 2 * self.open_rows_left {
+            for function in &mut self.functions {
+                function.evaluate(&self.open)?;
             }
-            missing -= part.len();
-            parts.push(part);
+            let passed = self.functions.iter().map(Function::first_row_needed).min().unwrap_or(0);
+            self.functions.iter_mut().for_each(|function| function.forget(passed));
+            self.open_rows_left = open_rows - passed;
+            for partition in self.open.values_mut() {
+                let left = partition.record_batch.slice(passed, self.open_rows_left);
+                partition.record_batch = if is_inflated(&left) { compact(&left)? } else { left };
+            }
         }
-        self.result_rows -= rows;
-        Ok(concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>())?)
+        let operand_bytes =
+            self.open.values().map(|partition| partition.record_batch.get_array_memory_size());
+        let total_bytes = self.functions.iter().map(Function::held_bytes);
+        self.open_memory.try_resize(operand_bytes.chain(total_bytes).sum())
     }
 }
 
