@@ -4,12 +4,14 @@
 //! results and the rows of a write. What is refused goes to a [`SpillFile`], and the cache has only
 //! what nothing else has taken.
 
+mod allocator;
 mod batches;
 mod extents;
 mod pool;
 mod spill;
 mod values;
 
+pub use allocator::fit_allocator_to;
 pub use batches::{compact, is_inflated};
 pub use extents::SpillFiles;
 pub use pool::{Memory, Share, memory_limit};

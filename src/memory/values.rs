@@ -27,7 +27,7 @@ impl ValueLimits {
     pub fn check_value(self, maker: &str, bytes: u128) -> Result<()> {
         if bytes > self.value_bytes as u128 {
             bail!(
-                "{maker} would make one value of {}, and the limit is {}; a higher --memory-limit allows an eighth of itself, up to {}",
+                "{maker} would make one value of {}, which is over the limit of {}; a higher --memory-limit allows an eighth of itself, up to {}",
                 shown(bytes),
                 shown(self.value_bytes as u128),
                 shown(MAX_VALUE_BYTES as u128)

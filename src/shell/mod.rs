@@ -34,6 +34,10 @@ const MAX_INCLUDES: usize = 16;
 /// Runs the `lakesh` command.
 pub fn main() -> ExitCode {
     let (flags, mut scripts) = Flags::read();
+    // A limit that is not valid is refused below.
+    if let Ok(budget) = flags.options().budget() {
+        crate::memory::fit_allocator_to(budget.memory.limit());
+    }
     // A panic reaches the user as the error of its statement.
     if std::env::var_os("RUST_BACKTRACE").is_none() {
         std::panic::set_hook(Box::new(|panic| {
