@@ -26,11 +26,14 @@ impl ValueLimits {
     /// `maker` names what would make the value.
     pub fn check_value(self, maker: &str, bytes: u128) -> Result<()> {
         if bytes > self.value_bytes as u128 {
+            let advice = match bytes <= MAX_VALUE_BYTES as u128 {
+                true => "a --memory-limit of eight times its size allows it",
+                false => "no memory limit allows more than 1 GiB, so make it shorter",
+            };
+            let limit = shown(self.value_bytes as u128);
             bail!(
-                "{maker} would make one value of {}, which is over the limit of {}; a higher --memory-limit allows an eighth of itself, up to {}",
-                shown(bytes),
-                shown(self.value_bytes as u128),
-                shown(MAX_VALUE_BYTES as u128)
+                "{maker} would make one value of {}, which is over the limit of {limit}; {advice}",
+                shown(bytes)
             );
         }
         Ok(())

@@ -118,7 +118,10 @@ impl Definition {
 
     /// The properties, less those that lakesh keeps for itself.
     pub fn user_properties(&self) -> impl Iterator<Item = (&String, &String)> {
-        self.properties().iter().filter(|(key, _)| !key.starts_with("lakesh.") || *key == Self::INDEX_COLUMNS)
+        let is_users = |key: &str| {
+            !key.starts_with("lakesh.") || [Self::INDEX_COLUMNS, Self::LOG_RETENTION].contains(&key)
+        };
+        self.properties().iter().filter(move |(key, _)| is_users(key))
     }
 
     pub fn property(&self, key: &str) -> Option<&str> {

@@ -116,9 +116,7 @@ async fn clean(context: &Context, table: &TableRef, is_dry: bool, counts: &mut C
         job.end_step();
         counts.killed += dry_kills
             + retry_on_conflict(context.afresh(), async |context| open(context).await?.kill().await).await?;
-        if !is_dry {
-            thin_log(&context.afresh().snapshot(table).await?).await?;
-        }
+        thin_log(&context.afresh().snapshot(table).await?, is_dry, job).await?;
         Ok::<_, Error>(())
     };
     steps.await.context(|| format!("cannot clean {table}"))

@@ -103,8 +103,8 @@ pub async fn vacuum(
         }
         change = commit_deletion(context, &base, change).await?;
         delete_doomed(&base.table.folder, &plan.files(&change)).await?;
-        thin_log(&base).await?;
     }
+    thin_log(&base, dry_run, &context.job).await?;
     Listing::row()
         .count("numDeletedFiles", plan.files(&change).len() as u64)
         .count("bytesFreed", plan.bytes(&change))

@@ -159,6 +159,11 @@ impl Binder<'_> {
         };
         let value = apply(args.clone())?;
         let Some(default) = default else { return Ok(value) };
+        // At an offset of 0 the row is the present one, which is always there.
+        let offset = args[1].constant().and_then(|offset| offset.cast_to(&DataType::Int64).ok());
+        if offset == Some(0_i64.into()) {
+            return with_default(value, Typed::literal(true).expr, default, &call.name);
+        }
         // The default is for a row that is not there, and not for a NULL in one that is.
         let found = match modifiers.nulls {
             Some(NullTreatment::IgnoreNulls) => value.clone(),

@@ -249,7 +249,12 @@ async fn leftovers(latest: &Arc<Snapshot>) -> Result<Vec<Finding>> {
                 &vacuum,
             ));
         } else if !named.contains(&file.path) && !file.path.ends_with(".crc") {
-            let detail = "no version names it: its write failed, or is still under way";
+            let detail = match history.earliest().0 {
+                0 => "no version names it: its write failed, or is still under way",
+                _ => {
+                    "no version names it: its versions were dropped, or its write failed or is still under way"
+                }
+            };
             findings.push(Finding::new(
                 Status::Orphan,
                 "file",

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use super::purge;
 use crate::error::{Context, Result};
+use crate::job::Job;
 use crate::table::log;
 use crate::table::{Change, Definition, History, Snapshot, Version};
 use crate::time::Instant;
@@ -19,35 +20,43 @@ const CLOCK_SLACK_MICROS: i64 = 600_000_000;
 /// A reader may have just chosen the checkpoint before the newest.
 const NEWEST_KEPT: usize = 2;
 
-/// Drops the commits that have outlived [`Definition::LOG_RETENTION`], and thins the checkpoints.
-pub async fn thin_log(base: &Arc<Snapshot>) -> Result<()> {
+/// Drops the commits that have outlived [`Definition::LOG_RETENTION`], and thins the checkpoints. A dry
+/// run only tells which versions would go.
+pub async fn thin_log(base: &Arc<Snapshot>, is_dry_run: bool, job: &Job) -> Result<()> {
     let thin = async {
         let Some(latest) = base.refresh().await? else { return Ok(()) };
         // Whatever lakesh may not write, it leaves to the tool that may.
         if latest.check_writable().is_err() {
             return Ok(());
         }
-        drop_old_commits(&latest).await?;
-        thin_checkpoints(&latest).await.map(drop)
+        if let Some(first) = first_version_to_keep(&latest).await? {
+            if !is_dry_run {
+                log::write_checkpoint(&latest.table.folder, first).await?;
+                log::cut_before(&latest.table.folder, first).await?;
+            }
+            let verb = if is_dry_run { "would be" } else { "are" };
+            job.warn(format!(
+                "the versions of {} before {first} {verb} dropped, since they have outlived its {}",
+                latest.table,
+                Definition::LOG_RETENTION
+            ));
+        }
+        if is_dry_run { Ok(()) } else { thin_checkpoints(&latest).await.map(drop) }
     };
     thin.await.context(|| format!("cannot thin the log of {}", base.table))
 }
 
-async fn drop_old_commits(latest: &Arc<Snapshot>) -> Result<()> {
-    let Some(period_start) = retention_start(latest) else { return Ok(()) };
-    let folder = &latest.table.folder;
+/// `None` if no commit is to be dropped.
+async fn first_version_to_keep(latest: &Arc<Snapshot>) -> Result<Option<Version>> {
+    let Some(period_start) = retention_start(latest) else { return Ok(None) };
     let history = History::load(latest).await?;
     // The start of the log is the only sign that an erasure was cut short.
-    if purge::is_unfinished(&history, &folder.list(log::FOLDER).await?) {
-        return Ok(());
+    if purge::is_unfinished(&history, &latest.table.folder.list(log::FOLDER).await?) {
+        return Ok(None);
     }
     // The version that was current when the period began can still be read.
     let oldest_kept = history.commits.iter().rfind(|commit| commit.timestamp <= period_start);
-    let Some(oldest_kept) = oldest_kept.filter(|commit| commit.version > history.earliest()) else {
-        return Ok(());
-    };
-    log::write_checkpoint(folder, oldest_kept.version).await?;
-    log::cut_before(folder, oldest_kept.version).await.map(drop)
+    Ok(oldest_kept.map(|commit| commit.version).filter(|version| *version > history.earliest()))
 }
 
 /// The time before which commits may be dropped, if the table allows that.
@@ -83,7 +92,7 @@ pub async fn thin_checkpoints(latest: &Snapshot) -> Result<usize> {
 }
 
 /// Whether another statement may be about to make the log start at this version, and so needs its
-/// checkpoint. An `ERASE` does that at its own commit, and [`drop_old_commits`] at an old one.
+/// checkpoint. An `ERASE` does that at its own commit, and [`thin_log`] at an old one.
 async fn may_be_cut_at(latest: &Snapshot, version: Version) -> Result<bool> {
     let actions = log::read_commit(&latest.table, version).await?.unwrap_or_default();
     let info = actions.iter().find_map(|action| action.commit_info.as_ref());

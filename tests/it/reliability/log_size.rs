@@ -64,6 +64,11 @@ fn commits_go_only_under_the_property_and_labels_stay() {
     let (scratch, clock) = versions(10);
     let session = scratch.session_on(&clock);
     session.rows("ALTER TABLE t SET TBLPROPERTIES ('lakesh.logRetentionDuration' = '150 minutes')");
+    assert!(scratch.csv("SHOW CREATE TABLE t").contains("lakesh.logRetentionDuration"));
+    for statement in ["VACUUM t DRY RUN", "CLEAN t DRY RUN"] {
+        let run = scratch.run(&["-e", statement]);
+        assert!(run.stderr.contains("before 11 would be dropped"), "{run:?}");
+    }
     session.rows("VACUUM t");
     assert_eq!(versions_with(&scratch, ".json"), [7, 8, 9, 10, 11]);
     assert_eq!(session.rows("SELECT count(*) FROM t TIMESTAMP AS OF '2025-01-01 07:30:00'"), ["7"]);

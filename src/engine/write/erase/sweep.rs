@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringBitmap;
 
 use super::search::Search;
@@ -62,6 +63,10 @@ impl Sweep {
         if fresh.is_empty() && now.version != self.search.subject.base.version {
             return Ok(matches);
         }
+        // A changed byte could hide a match.
+        let checks: Vec<_> = fresh.iter().map(|(segment, _)| now.table.verify(segment)).collect();
+        let threads = self.search.context.job.budget.threads;
+        futures::stream::iter(checks).buffer_unordered(threads).try_collect::<()>().await?;
         let files: Vec<_> = fresh.iter().map(|(segment, _)| &segment.add).collect();
         for (number, rows) in self.search.in_files(now, files.into_iter()).await?.0 {
             let (segment, mark) = fresh[number];
