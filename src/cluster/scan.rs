@@ -38,7 +38,7 @@ impl PlainScan {
     pub fn of(table: &SegmentTable, scan: &TableScan, state: &dyn Session) -> Result<Result<Self, String>> {
         let mut segments = table.segments.clone();
         if let Some(filter) = conjunction(scan.filters.iter().cloned()) {
-            let reach = table.reach(&filter, state)?;
+            let reach = table.reach(&[filter], state)?;
             segments.retain(|segment| reach(segment));
         }
         let filtered = scan

@@ -47,14 +47,15 @@ impl Context {
         Planner { state: &self.state, job: &self.job }
     }
 
-    fn optimize(&self, plan: &QueryPlan) -> Result<QueryPlan> {
-        sql::optimize(plan, &self.state, self.switches.use_optimizer)
+    fn optimize(&self, plan: &QueryPlan, memory_limit: usize) -> Result<QueryPlan> {
+        sql::optimize(plan, &self.state, self.switches.use_optimizer, memory_limit)
     }
 
     async fn physical(&self, plan: &QueryPlan, will_run: bool) -> Result<PhysicalPlan> {
-        let optimized = self.optimize(plan)?;
+        let memory_limit = self.job.budget.memory.limit();
+        let optimized = self.optimize(plan, memory_limit)?;
         // A constant may be copied to every row of a batch, so a large one makes the batches short.
-        let batch_bytes = ValueLimits::under(self.job.budget.memory.limit()).value_bytes;
+        let batch_bytes = ValueLimits::under(memory_limit).value_bytes;
         let batch_rows = (batch_bytes / optimized.largest_constant()?.max(1)).max(1);
         let mut state = Cow::Borrowed(&self.state);
         if batch_rows < state.config().batch_size() {
@@ -80,7 +81,8 @@ impl Context {
     /// With a cluster, the plan that it would run, or why it cannot.
     async fn shipment(&self, plan: &QueryPlan) -> Result<Option<Result<Shipment, String>>> {
         let Some(cluster) = &self.engine.cluster else { return Ok(None) };
-        cluster.prepare(self.optimize(plan)?.root, &self.state).await.map(Some)
+        // This process's memory limit must not shape a plan that others run.
+        cluster.prepare(self.optimize(plan, usize::MAX)?.root, &self.state).await.map(Some)
     }
 
     pub async fn query(&self, query: Box<Query>) -> Result<SendableRecordBatchStream> {

@@ -42,7 +42,6 @@ pub use simplify::simplify;
 
 use super::plan::QueryPlan;
 use crate::error::Result;
-use crate::memory::memory_limit;
 
 /// The rules, in the order in which each pass runs them.
 ///
@@ -110,7 +109,12 @@ pub fn configure(options: &mut ConfigOptions) {
 }
 
 /// Without `use_rules`, a plan only gets what it needs in order to run.
-pub fn optimize(plan: &QueryPlan, state: &SessionState, use_rules: bool) -> Result<QueryPlan> {
+pub fn optimize(
+    plan: &QueryPlan,
+    state: &SessionState,
+    use_rules: bool,
+    memory_limit: usize,
+) -> Result<QueryPlan> {
     let optimizer = Optimizer::with_rules(if use_rules { rules() } else { Vec::new() });
     let optimize_plan = |plan: LogicalPlan| {
         let analyzed = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
@@ -118,7 +122,7 @@ pub fn optimize(plan: &QueryPlan, state: &SessionState, use_rules: bool) -> Resu
         if !use_rules {
             return Ok(optimized);
         }
-        let optimized = distincts::group_large_distincts(optimized, memory_limit(state))?;
+        let optimized = distincts::group_large_distincts(optimized, memory_limit)?;
         join_keys::add_null_safe_keys(workarounds::offsets_next_to_sorts(optimized)?)
     };
     subplans::optimize_all(plan.clone(), optimize_plan)

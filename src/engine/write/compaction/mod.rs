@@ -130,7 +130,7 @@ impl<'a> Pass<'a> {
             }
         }
         let mut change = Change::new("CLEAN").parameter("step", "compact");
-        let subject = Subject::new(&self.base, Qualifier::alias("compacted"));
+        let subject = Subject::new(self.base, Qualifier::alias("compacted"));
         for ((seen, is_guard), rows) in groups {
             let part = rows::delete(context, &subject, rows).await?;
             let paths = || part.new_files.iter().map(|file| file.path().to_owned());

@@ -101,9 +101,7 @@ impl Sweep {
             let kept = now.rows_without(segment, &now.definition, rows).await?;
             let stand_ins = now.stand_in(segment, &now.definition, kept, job).await?;
             change.new_files.extend(stand_ins.into_iter().map(|file| file.marked(*mark)));
-            change
-                .doom
-                .extend(all_paths(folder, segment).into_iter().map(|path| Doomed { path, segment: None }));
+            change.doom.extend(all_paths(folder, segment).map(|path| Doomed { path, segment: None }));
             job.progress.rows.advance(segment.rows().unwrap_or(0));
         }
 
