@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Statistics;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
@@ -19,6 +20,8 @@ use super::text::{self, Feed, Rows};
 use super::{Codec, Format, Input, ReadOptions, Reject, parquet};
 use crate::error::{Error, Result, bail};
 use crate::job::Job;
+use crate::memory::slices;
+use crate::scan::size_statistics;
 use crate::table::Table;
 use crate::types::{Converter, Spelling};
 
@@ -53,6 +56,7 @@ pub async fn open_in_place(
         schema: Arc::new(Schema::new(fields)),
         spellings,
         partitions,
+        size: size_statistics(survey.rows as usize, survey.bytes),
         job: job.clone(),
     }))
 }
@@ -92,6 +96,7 @@ struct TextFiles {
     schema: SchemaRef,
     spellings: Vec<Spelling>,
     partitions: Partitions,
+    size: Statistics,
     job: Job,
 }
 
@@ -126,6 +131,10 @@ impl TableProvider for TextFiles {
         TableType::Temporary
     }
 
+    fn statistics(&self) -> Option<Statistics> {
+        Some(self.size.clone())
+    }
+
     async fn scan(
         &self,
         _: &dyn Session,
@@ -154,9 +163,13 @@ impl PartitionStream for TextFiles {
         &self.schema
     }
 
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
         let files = self.clone();
-        let batches = text::map_rows(&self.feed, &self.options, &self.job, move |rows| files.batch(&rows));
+        let max_rows = context.session_config().batch_size();
+        let blocks = text::map_rows(&self.feed, &self.options, &self.job, move |rows| files.batch(&rows));
+        let batches = blocks
+            .map_ok(move |block| futures::stream::iter(slices(block, max_rows).map(Ok::<_, Error>)))
+            .try_flatten();
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches.err_into()))
     }
 }

@@ -271,6 +271,8 @@ impl ValueProfile {
 pub struct Survey {
     columns: FieldProfiles,
     pub rows: u64,
+    /// The length of the rows as text.
+    pub bytes: usize,
     /// The first record that gave no row.
     pub first_reject: Option<Reject>,
 }
@@ -298,8 +300,12 @@ impl Survey {
     }
 
     pub fn of_block(rows: &Rows<'_>, options: &ReadOptions) -> Self {
-        let mut survey =
-            Self { rows: rows.len() as u64, first_reject: rows.rejects.first().cloned(), ..Self::default() };
+        let mut survey = Self {
+            rows: rows.len() as u64,
+            bytes: rows.origins.iter().map(|(_, text)| text.len()).sum(),
+            first_reject: rows.rejects.first().cloned(),
+            ..Self::default()
+        };
         for (at, (name, cells)) in rows.names.iter().zip(&rows.columns).enumerate() {
             let profile = survey.columns.entry(name);
             profile.is_declared |= !rows.nameless.contains(&at);
@@ -310,6 +316,7 @@ impl Survey {
 
     pub fn merge(&mut self, other: Self) -> Result<()> {
         self.rows += other.rows;
+        self.bytes += other.bytes;
         self.first_reject = self.first_reject.take().or(other.first_reject);
         self.columns.merge(other.columns);
         if self.columns.in_order.len() > MAX_COLUMNS {

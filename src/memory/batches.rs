@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array, make_array,
+};
+use arrow::datatypes::DataType;
 use datafusion::common::utils::memory::get_record_batch_memory_size;
 
 use crate::error::Result;
@@ -10,27 +13,70 @@ use crate::error::Result;
 /// A copy that keeps only its own rows alive.
 pub fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
     let rows = UInt32Array::from_iter_values(0..batch.num_rows() as u32);
-    let copy = |array: &ArrayRef| match (array.as_string_view_opt(), array.as_binary_view_opt()) {
-        (Some(views), _) => Ok(Arc::new(views.gc()) as ArrayRef),
-        (_, Some(views)) => Ok(Arc::new(views.gc()) as ArrayRef),
-        _ => arrow::compute::take(array, &rows, None),
-    };
-    let columns = batch.columns().iter().map(copy).collect::<Result<_, _>>()?;
+    let copy = |array: &ArrayRef| with_own_texts(arrow::compute::take(array, &rows, None)?);
+    let columns = batch.columns().iter().map(copy).collect::<Result<_>>()?;
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
     Ok(RecordBatch::try_new_with_options(batch.schema(), columns, &options)?)
 }
 
-/// Whether a batch keeps much more alive than its own rows.
-pub fn is_inflated(batch: &RecordBatch) -> bool {
+/// Copies the texts that an array's views point to, also inside lists, structs and maps.
+fn with_own_texts(array: ArrayRef) -> Result<ArrayRef> {
+    match array.data_type() {
+        DataType::Utf8View => Ok(Arc::new(array.as_string_view().gc())),
+        DataType::BinaryView => Ok(Arc::new(array.as_binary_view().gc())),
+        nested if nested.is_nested() => {
+            let data = array.into_data();
+            let copy = |child: &ArrayData| Ok(with_own_texts(make_array(child.clone()))?.into_data());
+            let children = data.child_data().iter().map(copy).collect::<Result<_>>()?;
+            Ok(make_array(data.into_builder().child_data(children).build()?))
+        }
+        _ => Ok(array),
+    }
+}
+
+/// Makes a batch [compact] if it keeps much more alive than its own rows.
+pub fn compact_if_inflated(batch: RecordBatch) -> Result<RecordBatch> {
     const NEGLIGIBLE: usize = 64 << 10;
+    let own: usize = batch.columns().iter().map(own_bytes).sum();
+    let is_inflated = get_record_batch_memory_size(&batch) > own + own / 2 + NEGLIGIBLE;
+    if is_inflated { compact(&batch) } else { Ok(batch) }
+}
+
+/// What a copy of an array's own values would take. For a nested one that is not known, and counts as nothing.
+pub fn own_bytes(array: &ArrayRef) -> usize {
     const VIEW_BYTES: usize = 16;
-    let own_bytes = |array: &ArrayRef| match (array.as_string_view_opt(), array.as_binary_view_opt()) {
+    match (array.as_string_view_opt(), array.as_binary_view_opt()) {
         (Some(views), _) => views.len() * VIEW_BYTES + views.total_buffer_bytes_used(),
         (_, Some(views)) => views.len() * VIEW_BYTES + views.total_buffer_bytes_used(),
-        // A slice of a list counts all the elements of its source, so a list's own size is not known.
+        // A slice of a list counts all the elements of its source.
         _ if array.data_type().is_nested() => 0,
         _ => array.to_data().get_slice_memory_size().unwrap_or(0),
-    };
-    let own: usize = batch.columns().iter().map(own_bytes).sum();
-    get_record_batch_memory_size(batch) > own + own / 2 + NEGLIGIBLE
+    }
+}
+
+/// A batch in slices of at most `max_rows` rows.
+pub fn slices(batch: RecordBatch, max_rows: usize) -> impl Iterator<Item = RecordBatch> {
+    let rows = batch.num_rows();
+    (0..rows).step_by(max_rows).map(move |start| batch.slice(start, max_rows.min(rows - start)))
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ListBuilder, StringViewBuilder, StructArray};
+
+    use super::*;
+
+    #[test]
+    fn a_compact_slice_keeps_only_its_own_nested_texts() {
+        let mut lists = ListBuilder::new(StringViewBuilder::new());
+        (0..1000).for_each(|row| lists.append_value([Some(format!("{row:1000}")), None]));
+        let lists: ArrayRef = Arc::new(lists.finish());
+        let structs: ArrayRef = Arc::new(StructArray::try_from(vec![("texts", lists.clone())]).unwrap());
+        let slice =
+            RecordBatch::try_from_iter([("lists", lists), ("structs", structs)]).unwrap().slice(500, 2);
+
+        let copy = compact(&slice).unwrap();
+        assert_eq!(copy, slice);
+        assert!(copy.get_array_memory_size() < 10_000);
+    }
 }

@@ -21,6 +21,7 @@ use super::SegmentTable;
 use super::filter::Filter;
 use super::segment::{Counters, Scan, SegmentScan};
 use crate::error::Error;
+use crate::memory::slices;
 
 #[derive(Debug)]
 pub struct SegmentScanExec {
@@ -116,7 +117,8 @@ impl ExecutionPlan for SegmentScanExec {
         progress.rows.expect(mine.iter().map(|(segment, _)| share(segment)).sum());
         let reads = futures::stream::iter(mine).map(move |(segment, part)| {
             let progress = progress.clone();
-            async move { segment.read_part(part).await.inspect(|_| progress.rows.advance(share(&segment))) }
+            let rows = share(&segment);
+            async move { segment.read_part(part).await.inspect(|_| progress.rows.advance(rows)) }
         });
         // A lone partition keeps the rows in order, and uses the other cores by reading ahead.
         let parts = match partitions {
@@ -128,14 +130,11 @@ impl ExecutionPlan for SegmentScanExec {
             _ => reads.buffered(1).boxed(),
         };
         let (step, scan) = (context.session_config().batch_size(), self.scan.clone());
-        let slices = move |batch: RecordBatch| {
-            (0..batch.num_rows())
-                .step_by(step)
-                .map(move |start| batch.slice(start, step.min(batch.num_rows() - start)))
-        };
+
         let batches = parts
+            .try_flatten()
             .map_err(DataFusionError::from)
-            .map_ok(move |batches| futures::stream::iter(batches.into_iter().flat_map(slices).map(Ok)));
+            .map_ok(move |stripe| futures::stream::iter(slices(stripe, step).map(Ok)));
         let counted = batches.try_flatten().map_ok(move |batch: RecordBatch| {
             scan.counters.rows_returned.fetch_add(batch.num_rows() as u64, Relaxed);
             batch

@@ -15,8 +15,10 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::Result;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::common::stats::Precision;
+use datafusion::common::{Result, Statistics};
+use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use parking_lot::Mutex;
 
@@ -25,7 +27,7 @@ pub use filter::Predicate;
 use self::exec::SegmentScanExec;
 use self::filter::Filter;
 use crate::job::Job;
-use crate::table::{Columns, RowSet, Segment, SegmentFilter, Snapshot, Table};
+use crate::table::{Columns, RowSet, Segment, SegmentFilter, SegmentReader, Snapshot, Table};
 
 /// The column of [`RowId`](crate::table::RowId)s. No table can have one of this name.
 pub const ROW_ID: &str = "\u{1}row";
@@ -51,6 +53,13 @@ impl Default for ScanOptions {
     fn default() -> Self {
         Self { use_index: true, use_cache: true }
     }
+}
+
+/// How a source other than segments tells the size of its rows.
+pub fn size_statistics(rows: usize, bytes: usize) -> Statistics {
+    Statistics::default()
+        .with_num_rows(Precision::Exact(rows))
+        .with_total_byte_size(Precision::Inexact(bytes))
 }
 
 /// The segments that some scans of one table would read, whichever version they ran on.
@@ -150,6 +159,23 @@ impl SegmentTable {
         let filter = Filter::new(filters, &self.columns.schema, state)?;
         let columns = self.columns.clone();
         Ok(Arc::new(move |segment| filter.open_conditions(segment, &columns).is_some()))
+    }
+
+    /// About how many bytes a row of `scan` takes, going by the footer of the largest segment that it reads.
+    pub async fn row_bytes(&self, scan: &TableScan, state: &dyn Session) -> Option<usize> {
+        let fields = self.columns.schema.fields();
+        let is_read = |column: &usize| scan.projection.as_ref().is_none_or(|read| read.contains(column));
+        let columns: Vec<usize> = (0..fields.len()).filter(is_read).collect();
+        if columns.iter().all(|column| fields[*column].data_type().is_primitive()) {
+            return Some(columns.len() * size_of::<u64>());
+        }
+        let is_reached = self.reach(&unnormalize_cols(scan.filters.iter().cloned()), state).ok()?;
+        let mut by_size: Vec<_> = self.segments.iter().collect();
+        by_size.sort_by_key(|segment| segment.size());
+        let largest = by_size.into_iter().rfind(|segment| is_reached(segment))?;
+        // If the file is damaged, the scan says so.
+        let reader = SegmentReader::open(&self.table, &self.columns, largest).await.ok()?;
+        Some(reader.row_bytes(&columns))
     }
 
     /// Whether it gives all the rows of its segments, and only their columns.

@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array, UInt64Array};
 use arrow::compute::FilterBuilder;
 use arrow::datatypes::{SchemaRef, UInt32Type};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringBitmap;
 use tokio::sync::OnceCell;
 
@@ -86,26 +88,39 @@ impl SegmentScan {
             .clamp(1, 32_768) as usize
     }
 
-    /// The matching rows of one of the [`Self::parts`].
-    pub async fn read_part(&self, part: usize) -> Result<Vec<RecordBatch>> {
-        let selection = self.selection.get_or_try_init(|| self.select()).await?;
+    /// The matching rows of one of the [`Self::parts`]. Most parts are read whole at once.
+    /// Of one with wide rows, the later stripes are read as they are taken.
+    pub async fn read_part(self: Arc<Self>, part: usize) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let selection = self.selection().await?;
         let count = selection.rows.as_ref().map(RoaringBitmap::len).or(self.segment.physical_rows());
-        if let Some(count) = count
-            .filter(|count| *count == 0 || (self.scan.projection.is_empty() && selection.open.is_empty()))
+        let needs_no_column = self.scan.projection.is_empty() && selection.open.is_empty();
+        if let Some(count) = count.filter(|count| *count == 0 || needs_no_column) {
+            let rows = (part == 0 && count > 0).then(|| self.batch(Vec::new(), count as usize));
+            return Ok(stream::iter(rows).boxed());
+        }
+        let stripes = self.reader().await?.stripes();
+        let boundary = |part: usize| (stripes.len() * part).div_ceil(self.parts());
+        let own = stream::iter(stripes[boundary(part)..boundary(part + 1)].to_vec());
+        let max_bytes_ahead = self.scan.job.budget.stripe_bytes / 2;
+        let read = move |stripe: Stripe| {
+            let segment = self.clone();
+            async move { segment.read_stripe(&stripe).await.transpose() }
+        };
+
+        let mut rest = own.filter_map(read).fuse().boxed();
+        let mut ahead = Vec::new();
+        let mut bytes_ahead = 0;
+        while bytes_ahead < max_bytes_ahead
+            && let Some(batch) = rest.try_next().await?
         {
-            return Ok(if part == 0 && count > 0 {
-                vec![self.batch(Vec::new(), count as usize)?]
-            } else {
-                Vec::new()
-            });
+            bytes_ahead += batch.get_array_memory_size();
+            ahead.push(Ok(batch));
         }
-        let reader = self.reader().await?;
-        let boundary = |part: usize| (reader.stripes().len() * part).div_ceil(self.parts());
-        let mut batches = Vec::new();
-        for stripe in &reader.stripes()[boundary(part)..boundary(part + 1)] {
-            batches.extend(self.read_stripe(reader, stripe, selection).await?);
-        }
-        Ok(batches)
+        Ok(stream::iter(ahead).chain(rest).boxed())
+    }
+
+    async fn selection(&self) -> Result<&Selection> {
+        self.selection.get_or_try_init(|| self.select()).await
     }
 
     async fn reader(&self) -> Result<&SegmentReader> {
@@ -179,13 +194,10 @@ impl SegmentScan {
         Ok(Some(selection))
     }
 
-    async fn read_stripe(
-        &self,
-        reader: &SegmentReader,
-        stripe: &Stripe,
-        selection: &Selection,
-    ) -> Result<Option<RecordBatch>> {
+    async fn read_stripe(&self, stripe: &Stripe) -> Result<Option<RecordBatch>> {
         let scan = &self.scan;
+        let reader = self.reader().await?;
+        let selection = self.selection().await?;
         let Some(open) =
             scan.filter.narrow(selection.open.iter().copied(), &|column| reader.bounds(stripe, column))
         else {

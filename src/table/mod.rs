@@ -57,6 +57,8 @@ pub struct Table {
     pub quoted: std::sync::Arc<str>,
     pub folder: Folder,
     pub cache: Cache,
+    /// About how many bytes a [`Stripe`] has. Columns are cached by stripe, so it is the same for all who share `cache`.
+    pub stripe_bytes: usize,
     pub clock: Clock,
 }
 

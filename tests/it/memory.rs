@@ -2,6 +2,12 @@
 
 use std::process::Stdio;
 
+use arrow::array::RecordBatchReader;
+use bytes::Bytes;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+
 use crate::support::{Run, Scratch, wait_until};
 
 const SMALL: &str = "8MB";
@@ -120,6 +126,13 @@ fn a_huge_value_is_refused_by_the_name_of_its_function() {
             "the query",
             "(WITH RECURSIVE r(s) AS (SELECT 'x' UNION ALL SELECT s || s FROM r) SELECT max(length(s)) FROM r)",
         ),
+        ("regexp_replace", "regexp_replace(repeat('x', 1000000), '(X)', repeat('\\1', 1000), 'gi')"),
+        ("||", "repeat('x', 40000000) || value || repeat('y', 40000000)"),
+        ("concat", "concat(repeat('x', 40000000), repeat('y', 40000000))"),
+        ("array_to_string", "array_to_string(range(100000), repeat('x', 100000))"),
+        ("array_to_string", "array_to_string([range(100000)], repeat('x', 100000))"),
+        ("concat_ws", "concat_ws(repeat('x', 30000000), 'a', 'b', 'c', 'd')"),
+        ("regexp_replace", "regexp_replace(repeat('x', 1000000), '.+', repeat('$0', 1000))"),
         ("range", "range(2000000000)"),
         (
             "generate_series",
@@ -133,6 +146,9 @@ fn a_huge_value_is_refused_by_the_name_of_its_function() {
         scratch.csv("SELECT length(repeat('ab', 10000000)), cardinality(range(5, -5, -2))"),
         "20000000,5\n"
     );
+    let few_matches =
+        "SELECT length(regexp_replace(repeat('x', 99999) || 'y', 'y', repeat('z', 99999), 'g'))";
+    assert_eq!(scratch.csv(few_matches), "199998\n");
 }
 
 #[test]
@@ -142,6 +158,63 @@ fn a_large_constant_is_not_copied_to_a_whole_batch() {
         Scratch::new().run(&["--memory-limit", "512MB", "--format", "csv", "-e", sql]).success(),
         "20000003\n"
     );
+}
+
+/// A batch of the usual 256 rows would take most of the limit, and a sort needs several.
+#[test]
+fn wide_rows_go_in_short_batches() {
+    let scratch = Scratch::new();
+    let rows = "SELECT value AS id, repeat(md5(CAST(value AS STRING)), 800) AS s FROM range(700)";
+    let [parquet, csv] = ["t.parquet", "t.csv"].map(|name| format!("'{}'", scratch.path(name).display()));
+    scratch.csv(&format!("CREATE TABLE t AS {rows}; COPY t TO {parquet}; COPY t TO {csv}"));
+    let queries = ["t", &parquet, &csv, &format!("({rows})")].map(|source| {
+        format!("SELECT id, md5(s) FROM (SELECT * FROM {source} ORDER BY s LIMIT 2 OFFSET 600)")
+    });
+    let distincts = "SELECT count(DISTINCT s), count(DISTINCT id) FROM t".to_owned();
+    assert_spills_to_the_same_answer(&scratch, &[&queries[..], &[distincts]].concat());
+}
+
+#[test]
+fn the_right_rows_change_where_a_row_group_is_cut_by_size() {
+    let script = "CREATE TABLE u TBLPROPERTIES ('delta.enableDeletionVectors' = 'true') AS SELECT * FROM t;
+        DELETE FROM u WHERE id % 1000 = 7; UPDATE u SET s = u WHERE id % 999 = 3;
+        MERGE INTO u USING (SELECT * FROM t WHERE k < 50) t ON u.id = t.id + 1 WHEN MATCHED THEN UPDATE SET u = t.s;
+        SELECT id, md5(s || u) FROM u WHERE id % 100 < 9 ORDER BY id; SELECT max(s) FROM u; SELECT min(s) FROM u";
+    let (create, changes) = script.split_once(';').unwrap();
+    let [roomy, cramped] = ["4GB", SMALL].map(|limit| {
+        let scratch = wide();
+        scratch.csv(create);
+        run(&scratch, "", &["--memory-limit", limit], changes).success()
+    });
+    assert_eq!(cramped, roomy);
+}
+
+#[test]
+fn a_large_row_group_with_no_page_index_is_read_by_pages() {
+    let scratch = wide();
+    let path = scratch.path("t.parquet");
+    scratch.csv(&format!("COPY (SELECT *, [s, NULL, u] AS texts FROM t) TO '{}'", path.display()));
+    let batches =
+        ParquetRecordBatchReader::try_new(Bytes::from(std::fs::read(&path).unwrap()), 1000).unwrap();
+    let properties = WriterProperties::builder()
+        .set_statistics_enabled(EnabledStatistics::None)
+        .set_offset_index_disabled(true)
+        .set_data_page_size_limit(50_000)
+        .set_dictionary_page_size_limit(50_000);
+    let file = std::fs::File::create(&path).unwrap();
+    let mut writer = ArrowWriter::try_new(file, batches.schema(), Some(properties.build())).unwrap();
+    batches.for_each(|batch| writer.write(&batch.unwrap()).unwrap());
+    writer.close().unwrap();
+
+    for filter in ["true", "id % 7001 = 5", "k < 300 OR id > 29000"] {
+        let select =
+            |last: &str, source: &str| format!("SELECT id, k, md5(s), {last} FROM {source} WHERE {filter}");
+        let paged = select("texts[3]", &format!("'{}'", path.display()));
+        assert_eq!(
+            run(&scratch, "", &["--memory-limit", SMALL], &paged).success(),
+            scratch.csv(&select("u", "t"))
+        );
+    }
 }
 
 #[test]
@@ -171,4 +244,62 @@ fn a_killed_process_leaves_no_temporary_file() {
         process.wait().unwrap();
         assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
     }
+}
+
+#[test]
+fn collected_groups_spill_and_one_that_cannot_fit_is_refused() {
+    let scratch = wide();
+    let by_group = |call: &str, keys: &str| {
+        format!("SELECT md5(CAST({call} AS STRING)) AS m FROM t GROUP BY {keys} ORDER BY m")
+    };
+    let queries = [
+        by_group("array_sort(array_agg(s))", "k % 50"),
+        by_group("(array_agg(struct(s, u) ORDER BY id DESC))[2].c1", "k % 700, g"),
+        by_group("length(string_agg(s, ',')) + sum(id)", "k % 50"),
+        by_group("string_agg(DISTINCT s, ',' ORDER BY s)", "k % 300"),
+    ];
+    assert_spills_to_the_same_answer(&scratch, &queries);
+
+    let texts = "(SELECT value, CAST(lpad('x', 1000, 'x') || value AS STRING) AS s FROM range(40000))";
+    for call in ["string_agg(s, ',')", "array_agg(s)", "array_agg(struct(s))"] {
+        for grouping in ["", "GROUP BY value < 0"] {
+            let query = format!("SELECT {call} IS NULL FROM {texts} {grouping}");
+            run(&scratch, "spill", &["--memory-limit", SMALL], &query).failure("for an aggregate");
+        }
+    }
+}
+
+#[test]
+fn a_concatenation_of_constants_is_a_constant() {
+    let query =
+        r#"SELECT from_json('{"b": "x"}', 'a INT, ' || 'b STRING').b, named_struct('a' || 'b', 1).ab"#;
+    assert_eq!(Scratch::new().csv(query), "x,1\n");
+}
+
+#[test]
+fn a_chain_of_concatenations_may_be_as_long_as_any_other() {
+    let chain = ["value"; 1900].join(" || ");
+    let constants = ["1"; 1900].join(" || ");
+    let query = format!("SELECT length({chain}), length({constants}) FROM range(9, 11)");
+    assert_eq!(Scratch::new().csv(&query), "1900,1900\n3800,1900\n");
+}
+
+#[test]
+fn a_chain_of_concatenations_may_start_with_a_key() {
+    let query = "SELECT value || '-' || 1 || ':' || count(*) FROM range(1) GROUP BY value || '-' || 1;
+        SELECT DISTINCT value || 'a' FROM range(1) ORDER BY value || 'a' || 'b'";
+    assert_eq!(Scratch::new().csv(query), "0-1:1\n0a\n");
+}
+
+#[test]
+fn collected_structs_keep_each_field() {
+    let collect = |value: &str| {
+        let query =
+            format!("SELECT array_agg({value}) FROM (SELECT CAST(value AS STRING) AS s FROM range(1))");
+        Scratch::new().csv(&query).replace('"', "")
+    };
+    assert_eq!(collect("named_struct('a', s, 'b', [s || 'x', NULL])"), "[{a:0,b:[0x,null]}]\n");
+    assert_eq!(collect("struct(CAST('-0' AS DOUBLE) AS z, NULL AS n) ORDER BY s"), "[{z:-0.0,n:null}]\n");
+    assert_eq!(collect("CASE WHEN s > '0' THEN [s] END"), "[null]\n");
+    assert_eq!(collect("named_struct('a', s, 'a', s || 'x')"), "[{a:0,a:0x}]\n");
 }

@@ -8,8 +8,9 @@ use parking_lot::Mutex;
 use super::entry::{Entry, ResolvedName};
 use super::names::{self, OWN_FOLDER};
 use crate::error::{Result, bail, did_you_mean, invalid};
+use crate::job::Budget;
 use crate::sql::{Name, TableRef};
-use crate::storage::{Cache, Folder, Stores};
+use crate::storage::{Folder, Stores};
 use crate::table::schema::position_of;
 use crate::table::{Snapshot, Table};
 use crate::time::Clock;
@@ -26,7 +27,7 @@ type TableKey = (url::Url, Arc<str>);
 
 pub struct Catalog {
     pub(super) lake: Folder,
-    cache: Cache,
+    budget: Budget,
     pub clock: Clock,
     /// The last version seen of each table. It is refreshed before each use.
     snapshots: Arc<Mutex<HashMap<TableKey, Arc<Snapshot>>>>,
@@ -37,10 +38,10 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub fn new(lake: Folder, cache: Cache, clock: Clock) -> Self {
+    pub fn new(lake: Folder, budget: &Budget, clock: Clock) -> Self {
         Self {
             lake,
-            cache,
+            budget: budget.clone(),
             clock,
             snapshots: Arc::default(),
             resolved_names: Arc::default(),
@@ -52,11 +53,7 @@ impl Catalog {
     pub fn fork(&self) -> Self {
         let snapshots = self.snapshots.clone();
         let resolved_names = self.resolved_names.clone();
-        Self {
-            snapshots,
-            resolved_names,
-            ..Self::new(self.lake.clone(), self.cache.clone(), self.clock.clone())
-        }
+        Self { snapshots, resolved_names, ..Self::new(self.lake.clone(), &self.budget, self.clock.clone()) }
     }
 
     /// The name and text of each.
@@ -78,7 +75,8 @@ impl Catalog {
             name: name.into(),
             quoted: quoted.into(),
             folder,
-            cache: self.cache.clone(),
+            cache: self.budget.memory.cache().clone(),
+            stripe_bytes: self.budget.stripe_bytes,
             clock: self.clock.clone(),
         }
     }

@@ -4,6 +4,7 @@
 
 mod physical;
 mod prepare;
+mod row_width;
 mod sources;
 mod spool;
 mod versions;

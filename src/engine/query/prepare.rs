@@ -16,12 +16,12 @@ use futures::{StreamExt, TryStreamExt};
 use sqlparser::ast::{Expr, Query, SelectItem, Value};
 
 use super::physical::PhysicalPlan;
+use super::row_width::RowWidth;
 use crate::cluster::Shipment;
 use crate::engine::listing::Listing;
 use crate::engine::output::Output;
 use crate::engine::session::Context;
 use crate::error::{Result, bail, invalid};
-use crate::memory::ValueLimits;
 use crate::render::Values;
 use crate::scan::Predicate;
 use crate::sql::{self, Input, Planner, Purpose, QueryPlan, build};
@@ -52,11 +52,14 @@ impl Context {
     }
 
     async fn physical(&self, plan: &QueryPlan, will_run: bool) -> Result<PhysicalPlan> {
-        let memory_limit = self.job.budget.memory.limit();
-        let optimized = self.optimize(plan, memory_limit)?;
-        // A constant may be copied to every row of a batch, so a large one makes the batches short.
-        let batch_bytes = ValueLimits::under(memory_limit).value_bytes;
-        let batch_rows = (batch_bytes / optimized.largest_constant()?.max(1)).max(1);
+        let budget = &self.job.budget;
+        let mut optimized = self.optimize(plan, budget.memory.limit())?;
+        let width = RowWidth::of(&optimized, &self.state).await?;
+        if let Some(factor) = width.width_factor() {
+            // Fewer of these rows fit in memory than the optimizer counted on.
+            optimized = self.optimize(plan, budget.memory.limit() / factor)?;
+        }
+        let batch_rows = width.max_batch_rows(budget);
         let mut state = Cow::Borrowed(&self.state);
         if batch_rows < state.config().batch_size() {
             state

@@ -5,10 +5,14 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
 use datafusion::catalog::streaming::StreamingTable;
-use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::catalog::{MemTable, Session, TableProvider};
+use datafusion::common::Statistics;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 use futures::TryStreamExt;
@@ -16,6 +20,7 @@ use futures::TryStreamExt;
 use crate::error::Result;
 use crate::job::{Budget, Job};
 use crate::memory::{SpillFile, ValueLimits, compact};
+use crate::scan::size_statistics;
 
 #[derive(Debug)]
 pub struct Spool {
@@ -27,6 +32,9 @@ pub struct Spool {
     limits: ValueLimits,
     file: SpillFile,
     spilled: Vec<Range<u64>>,
+    /// Of all the rows, held or spilled.
+    rows: usize,
+    bytes: usize,
 }
 
 impl Spool {
@@ -39,6 +47,8 @@ impl Spool {
             limits: ValueLimits::under(budget.memory.limit()),
             file: SpillFile::default(),
             spilled: Vec::new(),
+            rows: 0,
+            bytes: 0,
         }
     }
 
@@ -59,6 +69,8 @@ impl Spool {
         // A recursion can double a value in each round.
         let widest = batch.columns().iter().map(|column| column.get_array_memory_size()).max().unwrap_or(0);
         self.limits.check_value("the query", (widest / batch.num_rows()) as u128)?;
+        self.rows += batch.num_rows();
+        self.bytes += bytes;
         let may_hold = self.spilled.is_empty() && self.reservation.size() + bytes <= self.max_bytes;
         if may_hold && self.reservation.try_grow(bytes).is_ok() {
             self.held.push(batch);
@@ -69,15 +81,11 @@ impl Spool {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.held.is_empty() && self.spilled.is_empty()
+        self.rows == 0
     }
 
-    pub fn table(self: &Arc<Self>) -> Result<Arc<dyn TableProvider>> {
-        if self.spilled.is_empty() {
-            // This kind tells the planner its size.
-            return Ok(Arc::new(MemTable::try_new(self.schema.clone(), vec![self.held.clone()])?));
-        }
-        Ok(Arc::new(StreamingTable::try_new(self.schema.clone(), vec![self.clone()])?))
+    pub fn table(self: &Arc<Self>) -> Arc<dyn TableProvider> {
+        Arc::new(SpoolTable(self.clone()))
     }
 
     pub fn read(&self) -> SendableRecordBatchStream {
@@ -95,5 +103,39 @@ impl PartitionStream for Spool {
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         self.read()
+    }
+}
+
+#[derive(Debug)]
+struct SpoolTable(Arc<Spool>);
+
+#[async_trait]
+impl TableProvider for SpoolTable {
+    fn schema(&self) -> SchemaRef {
+        self.0.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    fn statistics(&self) -> Option<Statistics> {
+        Some(size_statistics(self.0.rows, self.0.bytes))
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+        let spool = &self.0;
+        let table: Box<dyn TableProvider> = match spool.spilled.is_empty() {
+            // This kind tells the physical planner its size too.
+            true => Box::new(MemTable::try_new(self.schema(), vec![spool.held.clone()])?),
+            false => Box::new(StreamingTable::try_new(self.schema(), vec![spool.clone()])?),
+        };
+        table.scan(state, projection, filters, limit).await
     }
 }

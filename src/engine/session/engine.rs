@@ -31,7 +31,7 @@ impl Engine {
         cluster: Option<Cluster>,
     ) -> Result<Self> {
         Ok(Self {
-            catalog: Catalog::new(lake, budget.memory.cache().clone(), clock),
+            catalog: Catalog::new(lake, budget, clock),
             settings: Mutex::new(Settings::new(budget)?),
             is_read_only,
             cluster: cluster.map(Arc::new),

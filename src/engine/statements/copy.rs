@@ -132,7 +132,7 @@ impl Export {
             .map(|batch| self.job.check().and(batch).inspect(|batch| count += batch.num_rows() as u64));
         let mut out = BufWriter::new(out);
         match self.format {
-            Format::Parquet => write_parquet(schema, batches, &mut out)?,
+            Format::Parquet => write_parquet(schema, batches, self.job.budget.stripe_bytes, &mut out)?,
             Format::Json => {
                 batches.into_iter().try_for_each(|batch| render::write_json_lines(&batch?, &mut out))?
             }
@@ -160,14 +160,17 @@ impl Export {
     }
 }
 
+/// A row group is held until it is whole, so it ends at `group_bytes`.
 fn write_parquet(
     schema: &SchemaRef,
     batches: impl Iterator<Item = Result<RecordBatch>>,
+    group_bytes: usize,
     out: &mut (dyn Write + Send),
 ) -> Result<()> {
     let properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_max_row_group_row_count(Some(STRIPE_ROWS))
+        .set_max_row_group_bytes(Some(group_bytes))
         .set_coerce_types(true);
     let options =
         ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
-use datafusion::logical_expr::{AggregateUDF, Expr, ExprSchemable, Operator, SortExpr};
+use datafusion::logical_expr::{AggregateUDF, Expr, ExprSchemable, Operator, SortExpr, cast};
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr};
 
 use super::Binder;
@@ -165,6 +165,15 @@ impl Binder<'_> {
             ("array_agg", _) if modifiers.is_distinct && !modifiers.order_by.is_empty() => {
                 self.distinct_in_order(args, modifiers)
             }
+            ("array_agg", _)
+                if !modifiers.is_distinct
+                    && modifiers.over.is_none()
+                    && args.len() == 1
+                    && is_miscounted(&first)
+                    && kernels::has_sort_key(&first) =>
+            {
+                self.collected_as_bytes(args, modifiers)
+            }
             // It cannot have two orders in one query.
             ("string_agg", _) if args.len() <= 2 && !modifiers.order_by.is_empty() => {
                 self.joined_in_order(args, modifiers)
@@ -215,6 +224,16 @@ impl Binder<'_> {
         let values =
             self.accumulate("array_agg", args, &Modifiers { order_by: Vec::new(), ..modifiers.clone() })?;
         self.call_named("array_sort", vec![values, direction, nulls])
+    }
+
+    /// `array_agg` of the values' sort keys, from which the values are then read back.
+    fn collected_as_bytes(&mut self, args: Vec<Typed>, modifiers: &Modifiers) -> Result<Typed> {
+        let typed_null = Typed::null(&args[0].data_type)?;
+        let key = Typed::of_kernel(&kernels::SORT_KEY, args);
+        // All the keys together may pass 2 GB.
+        let key = Typed::new(cast(key.expr, DataType::LargeBinary), DataType::LargeBinary);
+        let keys = self.accumulate("array_agg", vec![key], modifiers)?;
+        Ok(Typed::of_kernel(&kernels::VALUES_OF_SORT_KEYS, vec![keys, typed_null]))
     }
 
     /// `string_agg` by way of an array of the values that are not NULL.
@@ -325,4 +344,10 @@ fn ordered_set_arguments(
     }
     args.insert(0, value);
     Ok(args)
+}
+
+/// Whether DataFusion's `array_agg` misjudges the memory of such values. It overlooks the texts that views
+/// point to, and it counts a nested value as large as the whole batch that it came in.
+fn is_miscounted(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Utf8View | DataType::BinaryView) || data_type.is_nested()
 }

@@ -9,7 +9,7 @@ use super::Binder;
 use super::stage::in_terms_of;
 use super::with::is_volatile;
 use crate::error::Result;
-use crate::sql::functions::checked;
+use crate::sql::functions::join_chains;
 use crate::sql::plan::operators::Assignment;
 use crate::sql::plan::{Col, columns_in, free_columns};
 use crate::sql::typing::Typed;
@@ -52,7 +52,7 @@ impl Source {
         for (key, column) in
             keys.iter().filter(|(key, _)| Col::of(key).is_none() && !columns_in(key).is_empty())
         {
-            computed.push((checked::join_chains(key.clone())?, column.clone()));
+            computed.push((join_chains(key.clone())?, column.clone()));
         }
         let mut source = self.clone();
         let plans = match &mut source {

@@ -1,7 +1,8 @@
 //! Expressions: one arm for each form that the parser has.
 
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::{Expr, Operator};
+use datafusion::execution::FunctionRegistry;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use sqlparser::ast::{
     self, AccessExpr, BinaryOperator, CaseWhen, CastKind, FunctionArguments, Ident, Spanned, Subscript,
     TypedString, UnaryOperator, Value,
@@ -11,6 +12,7 @@ use super::scope::Selected;
 use super::{Binder, library, literal};
 use crate::error::{Error, Result, did_you_mean, excerpt, invalid};
 use crate::sql::build;
+use crate::sql::functions::kernels;
 use crate::sql::typing::{self, Typed};
 use crate::table::schema::{find_field, sql_type};
 
@@ -281,7 +283,13 @@ impl Binder<'_> {
                 operands.into_iter().map(|it| typing::cast(it, &DataType::Utf8)).collect::<Result<_>>()?;
         }
         let step = build::binary(library::operand(0), BinaryOperator::StringConcat, library::operand(1));
-        let joined = self.step_by_library(step, operands, "the operator ||")?;
+        let mut joined = self.step_by_library(step, operands, "the operator ||")?;
+        let has_fixed_size = matches!(joined.data_type, DataType::FixedSizeBinary(_));
+        if !has_fixed_size
+            && let Expr::BinaryExpr(BinaryExpr { left, op: Operator::StringConcat, right }) = joined.expr
+        {
+            joined.expr = self.state.udf(kernels::CONCATENATION.name)?.call(vec![*left, *right]);
+        }
         if tests.is_empty() { Ok(joined) } else { typing::case(vec![(typing::all_of(tests), joined)], None) }
     }
 

@@ -11,7 +11,7 @@ use super::scope::{Clause, InStar, Namespace, Scope, Visible};
 use super::stage::Stage;
 use super::{Binder, Output, refuse_present};
 use crate::error::{Result, did_you_mean, invalid};
-use crate::sql::functions::checked::join_chains;
+use crate::sql::functions::join_chains;
 use crate::sql::parse::ASOF_ADVICE;
 use crate::sql::plan::operators::{self, Assignment, unchanged};
 use crate::sql::plan::{

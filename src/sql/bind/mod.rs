@@ -41,7 +41,7 @@ use self::deferred::Deferred;
 use self::scope::{Clause, Namespace, Scope};
 use self::with::WithQuery;
 use super::Qualifier;
-use super::functions::checked;
+use super::functions::join_chains;
 use super::plan::{Col, ColumnNames, QueryPlan, Subplans, operators, result_names};
 use super::prepare::{Inputs, Planner, Purpose};
 use super::typing::Typed;
@@ -155,7 +155,7 @@ impl<'a> Binder<'a> {
         let namespace = Namespace::of_table(None, row.fields().iter().map(column).collect());
         self.scopes.push(Scope::new(namespace, Clause::Row));
         let bound = self.expr(expr)?;
-        operators::localize(checked::join_chains(bound.expr)?, &[row])
+        operators::localize(join_chains(bound.expr)?, &[row])
     }
 
     fn require_plan(&self) -> Result<()> {

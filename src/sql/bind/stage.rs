@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use super::Binder;
 use super::deferred::Source;
 use crate::error::{Result, invalid};
-use crate::sql::functions::checked;
+use crate::sql::functions::{join_chains, with_start_replaced};
 use crate::sql::plan::operators::{self, Assignment};
 use crate::sql::plan::{
     Col, DependentJoin, JoinKind, Membership, columns_in, columns_of, free_columns, has_column,
@@ -44,10 +44,11 @@ impl Stage {
 /// Replaces each part of `expr` that is one of `keys` by its column.
 pub fn in_terms_of(keys: &[Assignment], expr: Expr) -> Result<Expr> {
     let replaced = expr.transform_down(|part| {
-        Ok(match keys.iter().find(|(key, _)| *key == part && part.as_literal().is_none()) {
-            Some((_, column)) => Transformed::new(column.expr(), true, TreeNodeRecursion::Jump),
-            None => Transformed::no(part),
-        })
+        if let Some((_, column)) = keys.iter().find(|(key, _)| *key == part && part.as_literal().is_none()) {
+            return Ok(Transformed::new(column.expr(), true, TreeNodeRecursion::Jump));
+        }
+        let shortened = keys.iter().find_map(|(key, column)| with_start_replaced(&part, key, column));
+        Ok(shortened.map_or(Transformed::no(part), Transformed::yes))
     });
     Ok(replaced?.data)
 }
@@ -57,7 +58,7 @@ impl Binder<'_> {
     pub(super) fn place(&mut self, stage: &mut Stage, expr: Expr) -> Result<Expr> {
         let expr = in_terms_of(&stage.keys, expr)?;
         self.provide(stage, columns_in(&expr))?;
-        Ok(checked::join_chains(expr)?)
+        Ok(join_chains(expr)?)
     }
 
     pub(super) fn place_all(

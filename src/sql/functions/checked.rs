@@ -9,7 +9,6 @@ use arrow::array::{Datum, Scalar};
 use arrow::compute::kernels::numeric;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use arrow::error::ArrowError;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
@@ -33,26 +32,11 @@ pub fn call(operation: Operation, operands: Vec<Expr>) -> Expr {
     ScalarUDF::new_from_impl(Checked::new(vec![operation])).call(operands)
 }
 
-/// Makes one call of each chain such as `a + b - c`: DataFusion plans nested calls in cubic time.
-pub fn join_chains(expr: Expr) -> Result<Expr> {
-    let operations_of = |expr: &Expr| match expr {
-        Expr::ScalarFunction(call) => Some(call.func.inner().downcast_ref::<Checked>()?.operations.clone()),
-        _ => None,
-    };
-    let joined = expr.transform_up(|mut part| {
-        if let Some(later) = operations_of(&part)
-            && let Expr::ScalarFunction(call) = &mut part
-            && let Some(earlier) = operations_of(&call.args[0])
-            && let Expr::ScalarFunction(first) = call.args.remove(0)
-        {
-            let mut operands = first.args;
-            operands.append(&mut call.args);
-            let chain = ScalarUDF::new_from_impl(Checked::new([earlier, later].concat()));
-            return Ok(Transformed::yes(chain.call(operands)));
-        }
-        Ok(Transformed::no(part))
-    });
-    Ok(joined?.data)
+/// The function that does the operations of `first` and then those of `second`, if both are such arithmetic.
+pub fn followed_by(first: &ScalarUDF, second: &ScalarUDF) -> Option<ScalarUDF> {
+    let first = &first.inner().downcast_ref::<Checked>()?.operations;
+    let second = &second.inner().downcast_ref::<Checked>()?.operations;
+    Some(ScalarUDF::new_from_impl(Checked::new([&first[..], second].concat())))
 }
 
 /// The error for a result, described by `what`, that does not fit an integer type.

@@ -6,6 +6,7 @@
 mod arrays;
 pub mod buckets;
 mod calls;
+mod chains;
 pub mod checked;
 mod format;
 mod from_json;
@@ -27,6 +28,7 @@ use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 
 pub use calls::{arguments, expand, literal_text};
+pub use chains::{join_chains, with_start_replaced};
 pub use kernels::Kernel;
 pub use lookup::{Lookup, lookup_function, lookups_in};
 
@@ -57,8 +59,10 @@ pub fn function_names(state: &SessionState) -> Vec<String> {
         .keys()
         .chain(state.aggregate_functions().keys())
         .chain(state.window_functions().keys());
-    let is_inner =
-        |name: &str| calls::FUNCTIONS.iter().any(|inner| inner.usage.split('(').next() == Some(name));
+    let is_inner = |name: &str| {
+        name == kernels::CONCATENATION.name
+            || calls::FUNCTIONS.iter().any(|inner| inner.usage.split('(').next() == Some(name))
+    };
     let names = declared.filter(|name| !is_inner(name)).cloned().chain(calls::names().map(str::to_owned));
     names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
 }

@@ -14,11 +14,7 @@ pub mod operators;
 mod subplan;
 
 use arrow::datatypes::SchemaRef;
-use datafusion::common::ScalarValue;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{Expr, LogicalPlan};
-
-use crate::error::Result;
+use datafusion::logical_expr::LogicalPlan;
 
 pub use column::{Col, ColumnNames, columns_in, columns_of, display_name, has_column, result_names};
 pub use dependent::{DependentJoin, JoinKind, Membership, depends_on, free_columns};
@@ -41,22 +37,6 @@ impl QueryPlan {
     pub fn plans(&self) -> impl Iterator<Item = &LogicalPlan> {
         let subplans = self.subplans.needed_by(&self.root).into_iter().map(|id| self.subplans.get(id));
         subplans.flat_map(Subplan::plans).chain([&self.root])
-    }
-
-    /// The bytes of the largest literal that is computed with. Those in `VALUES` are only passed on.
-    pub fn largest_constant(&self) -> Result<usize> {
-        let mut largest = 0;
-        let mut measure = |expr: &Expr| {
-            largest = largest.max(expr.as_literal().map_or(0, ScalarValue::size));
-            Ok(TreeNodeRecursion::Continue)
-        };
-        for plan in self.plans() {
-            plan.apply(|node| match node {
-                LogicalPlan::Values(_) => Ok(TreeNodeRecursion::Continue),
-                _ => node.apply_expressions(|expr| expr.apply(&mut measure)),
-            })?;
-        }
-        Ok(largest)
     }
 }
 

@@ -188,7 +188,8 @@ fn as_declared(
         args = args.into_iter().map(canonical).collect();
     }
     // Many functions take some argument only as a literal.
-    let is_small = |arg: &Typed| !arg.data_type.is_nested() && !matches!(arg.expr, Expr::ScalarFunction(_));
+    let is_call = |expr: &Expr| matches!(expr, Expr::ScalarFunction(call) if call.name() != kernels::CONCATENATION.name);
+    let is_small = |arg: &Typed| !arg.data_type.is_nested() && !is_call(&arg.expr);
     let args = args.into_iter().map(|arg| if arg.is_numeral || is_small(&arg) { arg.folded() } else { arg });
     let result = by_signature(args.collect(), |args| {
         let call = super::coerce(Expr::ScalarFunction(ScalarFunction::new_udf(function.clone(), args)))?;

@@ -36,6 +36,7 @@ pub use time::{at_time_zone, is_span};
 use super::functions::Kernel;
 use super::plan::Col;
 use crate::error::{Error, Result, bail, invalid};
+use crate::sql::functions::join_chains;
 use crate::table::schema::sql_type;
 
 /// Of the terms in an operand that is written out twice.
@@ -74,7 +75,7 @@ impl Typed {
         match self.expr.as_literal() {
             Some(value) => Some(value.clone()),
             None if self.expr.exists(is_variable).ok()? => None,
-            None => evaluate(&self.expr).ok(),
+            None => evaluate(&join_chains(self.expr.clone()).ok()?).ok(),
         }
     }
 

@@ -26,7 +26,7 @@ const FOOTER_GUESS: usize = 64 * 1024;
 pub struct Fetcher {
     folder: Arc<Folder>,
     path: Arc<str>,
-    size: u64,
+    pub size: u64,
     cache: Cache,
     cache_name: Arc<str>,
     keeps_bytes: bool,
@@ -44,7 +44,7 @@ impl Fetcher {
         }
     }
 
-    /// Caches the bytes too, for a row group so large that several stripes each need all of it.
+    /// Caches the bytes too, for stripes that cannot find their pages without reading those of the others.
     pub fn keeping_bytes(self, keeps_bytes: bool) -> Self {
         Self { keeps_bytes, ..self }
     }
@@ -78,7 +78,7 @@ impl Fetcher {
         Ok(parts)
     }
 
-    async fn fetch_cached(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+    pub async fn fetch_cached(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
         if !self.keeps_bytes {
             return self.fetch(&ranges).await;
         }

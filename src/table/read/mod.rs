@@ -3,8 +3,9 @@
 mod cached;
 mod columns;
 mod fetch;
+mod pages;
+mod stripe;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
@@ -12,45 +13,23 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use futures::{Stream, StreamExt, TryStreamExt};
+use parquet::arrow::ParquetRecordBatchStreamBuilder;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, RowSelection};
-use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use roaring::RoaringBitmap;
 
 pub use columns::{Columns, cast_exactly};
+pub use stripe::{STRIPE_ROWS, Stripe};
 
 use self::fetch::Fetcher;
+use self::pages::PageSource;
 use super::log::kernel;
 use super::{Bounds, Segment, Table};
 use crate::error::{Error, ErrorKind, Result, counted, damaged};
 use crate::index::Index;
 use crate::storage::CacheKey;
 
-/// The rows in a row group that lakesh writes, and the most that it decodes at once.
-pub const STRIPE_ROWS: usize = 131_072;
-
 const NEXT_STEP: &str = "If it was killed or vacuumed just now, run the statement again; otherwise CHECK TABLE says how to mend it";
-
-/// A run of rows within one row group: the unit of reading, and of sharing work between cores.
-#[derive(Clone, Debug)]
-pub struct Stripe {
-    /// Positions in the file.
-    pub rows: Range<u32>,
-    group: usize,
-    group_start: u32,
-}
-
-impl Stripe {
-    /// The offsets within the stripe of the positions in `rows`, or `None` if that is all of them.
-    pub fn offsets(&self, rows: &RoaringBitmap) -> Option<UInt32Array> {
-        let count = rows.range_cardinality(self.rows.clone()) as usize;
-        (count < self.rows.len()).then(|| {
-            let mut offsets = Vec::with_capacity(count);
-            rows.range(self.rows.clone()).for_each(|row| offsets.push(row - self.rows.start));
-            offsets.into()
-        })
-    }
-}
 
 impl Table {
     fn cache_name(&self, segment: &Segment) -> Arc<str> {
@@ -115,22 +94,10 @@ impl SegmentReader {
     pub async fn open(table: &Table, columns: &Arc<Columns>, segment: &Arc<Segment>) -> Result<Self> {
         let fetcher = Fetcher::new(table, segment);
         let footer = fetcher.footer().await.map_err(|cause| unreadable(table, segment, cause))?;
-        let mut stripes = Vec::new();
-        let mut group_start = 0u32;
-        for (group, metadata) in footer.metadata().row_groups().iter().enumerate() {
-            let end = u32::try_from(metadata.num_rows()).ok().and_then(|rows| group_start.checked_add(rows));
-            let end = end
-                .ok_or_else(|| unreadable(table, segment, damaged!("it has more than 4,294,967,295 rows")))?;
-            let stripe = |start: u32| Stripe {
-                rows: start..end.min(start.saturating_add(STRIPE_ROWS as u32)),
-                group,
-                group_start,
-            };
-            stripes.extend((group_start..end).step_by(STRIPE_ROWS).map(stripe));
-            group_start = end;
-        }
+        let stripes = Stripe::all_of(footer.metadata(), table.stripe_bytes)
+            .map_err(|cause| unreadable(table, segment, cause))?;
         // Scans and deletions trust the log's count, and would lose rows by one that is wrong.
-        let rows = u64::from(group_start);
+        let rows = stripes.last().map_or(0, |stripe| u64::from(stripe.rows.end));
         if let Some(logged) = segment.physical_rows().filter(|logged| *logged != rows) {
             let cause = damaged!("it has {}, and the log says {logged}", counted(rows, "row"));
             return Err(unreadable(table, segment, cause));
@@ -166,16 +133,38 @@ impl SegmentReader {
         &self.stripes
     }
 
+    /// About how many bytes these columns take for each row, once they are decoded.
+    pub fn row_bytes(&self, columns: &[usize]) -> usize {
+        let roots = self.roots_of(columns);
+        let groups = self.footer.metadata().row_groups().iter();
+        let chunks = groups.flat_map(|group| stripe::chunks_of(group, &roots));
+        stripe::decoded_bytes(chunks) / self.rows().max(1) as usize
+    }
+
+    /// The index of one of the table's columns among the file's top-level columns.
+    fn root_of(&self, column: usize) -> Option<usize> {
+        let root = self.columns.find_in(self.footer.schema().fields(), column);
+        root.filter(|_| !self.columns.is_partition(column))
+    }
+
+    /// The same for several, in ascending order.
+    fn roots_of(&self, columns: &[usize]) -> Vec<usize> {
+        let mut roots: Vec<usize> = columns.iter().filter_map(|column| self.root_of(*column)).collect();
+        roots.sort_unstable();
+        roots.dedup();
+        roots
+    }
+
     /// What the footer says about a column's values in a stripe. Only whole numbers and times are
     /// believed: writers differ on how they bound the rest.
     pub fn bounds(&self, stripe: &Stripe, column: usize) -> Bounds {
         let wanted = self.columns.schema.field(column).data_type();
         let from_footer = || {
             let schema = self.footer.schema();
-            let field = schema.field(self.columns.find_in(schema.fields(), column)?);
+            let field = schema.field(self.root_of(column)?);
             let is_plain =
                 matches!(wanted, DataType::Date32 | DataType::Timestamp(..)) || wanted.is_signed_integer();
-            if !is_plain || self.columns.is_partition(column) {
+            if !is_plain {
                 return None;
             }
             let stats =
@@ -216,20 +205,14 @@ impl SegmentReader {
         offsets: Option<&UInt32Array>,
     ) -> Result<Vec<ArrayRef>> {
         let count = offsets.map_or(stripe.rows.len(), UInt32Array::len);
-        let in_file = |column: usize| {
-            self.columns
-                .find_in(self.footer.schema().fields(), column)
-                .filter(|_| !self.columns.is_partition(column))
-        };
-        let mut roots: Vec<usize> = columns.iter().filter_map(|column| in_file(*column)).collect();
-        roots.sort_unstable();
-        roots.dedup();
+        let roots = self.roots_of(columns);
         let stored = if roots.is_empty() || count == 0 {
             Vec::new()
         } else {
             self.stored_columns(stripe, &roots, offsets).await?
         };
-        let array = |&column: &usize| match in_file(column)
+        let array = |&column: &usize| match self
+            .root_of(column)
             .and_then(|root| stored.get(roots.binary_search(&root).ok()?))
         {
             Some(array) => self.columns.adapt(array, column),
@@ -247,36 +230,31 @@ impl SegmentReader {
         roots: &[usize],
         offsets: Option<&UInt32Array>,
     ) -> Result<Vec<ArrayRef>> {
-        let group_rows = self.footer.metadata().row_group(stripe.group).num_rows() as usize;
+        let group = self.footer.metadata().row_group(stripe.group);
         let count = offsets.map_or(stripe.rows.len(), UInt32Array::len);
-        let fetcher = self.fetcher.clone().keeping_bytes(group_rows > STRIPE_ROWS);
-        let mut builder =
-            ParquetRecordBatchStreamBuilder::new_with_metadata(fetcher, self.footer.as_ref().clone())
-                .with_row_groups(vec![stripe.group])
-                .with_projection(ProjectionMask::roots(self.footer.parquet_schema(), roots.iter().copied()))
-                .with_batch_size(count);
-        if count < group_rows {
-            let first = (stripe.rows.start - stripe.group_start) as usize;
-            builder = builder.with_row_selection(match offsets {
-                None => {
-                    RowSelection::from_consecutive_ranges(std::iter::once(first..first + count), group_rows)
-                }
-                Some(offsets) => {
-                    let rows = offsets.values().iter().map(|offset| first + *offset as usize);
-                    RowSelection::from_consecutive_ranges(rows.map(|row| row..row + 1), group_rows)
-                }
-            });
-        }
-        let stream = builder.build()?;
-        let schema = stream.schema().clone();
-        let batch = match <[RecordBatch; 1]>::try_from(stream.try_collect::<Vec<_>>().await?) {
-            Ok([batch]) => batch,
-            Err(batches) => concat_batches(&schema, &batches)?,
+        let footer = self.footer.as_ref().clone();
+        let is_part_of_group = stripe.rows.len() < group.num_rows() as usize;
+        let has_page_index = footer.metadata().offset_index().is_some();
+        let fetcher = self.fetcher.clone().keeping_bytes(is_part_of_group && !has_page_index);
+        let stored_bytes = stripe::chunks_of(group, roots).map(|chunk| chunk.compressed_size());
+        let is_large = stored_bytes.fold(0, i64::saturating_add) > self.table.stripe_bytes as i64;
+        let batches = if is_large && !has_page_index {
+            let builder =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(PageSource::new(fetcher), footer);
+            let reader = stripe.select(builder, roots, offsets).build()?;
+            tokio::task::spawn_blocking(|| reader.collect::<Result<Vec<_>, _>>()).await??
+        } else {
+            let builder = ParquetRecordBatchStreamBuilder::new_with_metadata(fetcher, footer);
+            stripe.select(builder, roots, offsets).build()?.try_collect().await?
         };
-        if batch.num_rows() != count {
+        if batches.iter().map(RecordBatch::num_rows).sum::<usize>() != count {
             return Err(damaged!("a row group has fewer rows than its footer says"));
         }
-        Ok(batch.columns().to_vec())
+        Ok(match batches.as_slice() {
+            [] => Vec::new(),
+            [batch] => batch.columns().to_vec(),
+            [first, ..] => concat_batches(first.schema_ref(), &batches)?.columns().to_vec(),
+        })
     }
 
     /// Every column of the rows that are not in `skipped`, a stripe at a time.

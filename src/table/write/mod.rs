@@ -26,12 +26,16 @@ use super::{Add, Chunker, Definition, Lineage, LogPath, NewFile, Segment, Snapsh
 use crate::error::Result;
 use crate::index;
 use crate::job::Job;
+use crate::memory::{own_bytes, slices};
 
 /// Druid's default for `maxRowsPerSegment`.
 const MAX_SEGMENT_ROWS: usize = 5_000_000;
 
 /// A segment also ends at this many bytes of rows in memory, or at half of the write buffer.
 const MAX_SEGMENT_BYTES: usize = 256 << 20;
+
+/// Rows are taken in small steps, so that a segment does not overshoot its size by much.
+const MAX_STEP_ROWS: usize = 16_384;
 
 /// Encoding holds the rows, their sorted copy, and the file with its index.
 const ENCODING_FACTOR: usize = 3;
@@ -79,9 +83,9 @@ impl SegmentWriter {
 
     /// Adds rows that have the table's columns and types, and that are valid for it.
     pub async fn push(&mut self, batch: &RecordBatch) -> Result<()> {
-        // A small step keeps a segment from overshooting its size by much.
-        for start in (0..batch.num_rows()).step_by(16_384) {
-            let batch = batch.slice(start, 16_384.min(batch.num_rows() - start));
+        let row_bytes = batch.columns().iter().map(own_bytes).sum::<usize>() / batch.num_rows().max(1);
+        let step = (self.job.budget.batch_bytes / row_bytes.max(1)).clamp(1, MAX_STEP_ROWS);
+        for batch in slices(batch.clone(), step) {
             let runs = self.partitioner.runs(&batch)?;
             let mut ready = self.buffer.push(self.encoder.stored_form(&batch)?, &runs);
             ready.extend(self.buffer.take_passed());

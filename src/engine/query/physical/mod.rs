@@ -121,7 +121,8 @@ impl Planner<'_> {
         }
         let plan = interrupt::in_conditions(plan?.data, self.job)?;
         let physical = planner.create_physical_plan(&plan, self.state).await?;
-        interrupt::in_outputs(spilling::within_memory(physical, &plan, &self.job.budget)?)
+        let batch_size = self.state.config().batch_size();
+        interrupt::in_outputs(spilling::within_memory(physical, &plan, &self.job.budget, batch_size)?)
     }
 
     fn kept(&self, id: SubplanId) -> Option<Arc<Kept>> {

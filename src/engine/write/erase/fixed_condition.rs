@@ -42,7 +42,7 @@ async fn stand_in_for(
     mut query: Box<Query>,
     kept: &mut Vec<Arc<dyn TableProvider>>,
 ) -> Result<Query> {
-    let keep = async |plan| Spool::of(context.run(&plan).await?, &context.job).await?.table();
+    let keep = async |plan| Spool::of(context.run(&plan).await?, &context.job).await.map(|rows| rows.table());
     let open = context.open_query(query.clone(), Vec::new(), &[]).await?;
     if !context.planner().refers_to(&open, &subject.called, subject.base.definition.schema())? {
         kept.push(keep(context.plan(query).await?).await?);

@@ -163,7 +163,7 @@ impl Keyed {
             .iter()
             .fold(df::ident(RANK).eq(lit(1u64)), |keeps, key| keeps.or(df::ident(key).is_null()));
         let ranked =
-            LogicalPlanBuilder::scan(SOURCE, provider_as_source(rows.table()?), None)?.window([rank])?;
+            LogicalPlanBuilder::scan(SOURCE, provider_as_source(rows.table()), None)?.window([rank])?;
         Ok(ranked
             .filter(keeps)?
             .project(self.schema.fields().iter().map(|field| df::ident(field.name())))?

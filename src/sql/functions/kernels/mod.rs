@@ -11,6 +11,7 @@ mod times;
 use std::hash::{Hash, Hasher};
 
 use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::kernels::concat_elements::concat_elements_dyn;
 use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::{Result as DfResult, ScalarValue};
 use datafusion::logical_expr::{
@@ -60,6 +61,16 @@ pub static ROW_COUNT: Kernel = Kernel {
     },
 };
 
+/// `(a, b, …)`: `a || b || …` for texts or bytes. It is a function so that the size of its result can be checked.
+pub static CONCATENATION: Kernel = Kernel {
+    name: "||",
+    result: |types| types.iter().find(|given| !given.is_null()).cloned().unwrap_or(DataType::Null),
+    body: |args| {
+        let append = |start: ArrayRef, at| Ok(concat_elements_dyn(&start, &args.array(at)?)?);
+        (1..args.count()).try_fold(args.array(0)?, append)
+    },
+};
+
 impl Kernel {
     pub fn udf(&'static self) -> ScalarUDF {
         ScalarUDF::new_from_impl(Declared {
@@ -79,6 +90,7 @@ impl Kernel {
             &EMPTY_NULLS,
             &SORT_KEY,
             &VALUE_OF_SORT_KEY,
+            &VALUES_OF_SORT_KEYS,
             &SHIFT_COUNT,
             &CANONICAL,
             &FLOAT_RANK,
@@ -133,6 +145,11 @@ impl ScalarUDFImpl for Declared {
 
     fn return_type(&self, given: &[DataType]) -> DfResult<DataType> {
         Ok((self.kernel.result)(given))
+    }
+
+    /// Whether a NULL argument gives NULL. A condition on such a function can make an outer join an inner one.
+    fn is_strict(&self) -> bool {
+        self.name() == CONCATENATION.name
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DfResult<ColumnarValue> {

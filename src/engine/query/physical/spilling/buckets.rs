@@ -1,4 +1,4 @@
-//! One side of a join, spilled in buckets by the hash of its keys. Rows that match are in buckets of one number.
+//! Rows spilled in buckets by the hash of their keys. Rows with equal keys are in buckets of one number.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,6 +16,9 @@ use futures::TryStreamExt;
 use crate::memory::{SpillFile, compact};
 
 pub const BUCKETS: usize = 32;
+
+/// Rows that still do not fit after being dealt out this often have too few keys to be parted.
+pub const MAX_DEPTH: u64 = 3;
 
 /// Rows are dealt out this many bytes at a time, so that each bucket gets a batch worth reading back.
 const ROUND_BYTES: usize = 4 << 20;

@@ -20,15 +20,12 @@ use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
-use super::buckets::{BUCKETS, Buckets, Dealer};
-use super::stand_in::{Open, Runner, deferred, plan_of};
+use super::buckets::{BUCKETS, Buckets, Dealer, MAX_DEPTH};
+use super::stand_in::{Open, Runner, deferred, holding, once, plan_of};
 use crate::job::Budget;
 use crate::memory::{Memory, compact};
 
 type Plan = Arc<dyn ExecutionPlan>;
-
-/// Rows that still do not fit after being dealt out this often have too few keys to be parted.
-const MAX_DEPTH: u64 = 3;
 
 /// What the join needs beyond the rows: their copy in one batch, and the hash table.
 const BYTES_PER_VALUE: usize = 16;
@@ -167,9 +164,7 @@ impl Run {
                 Ok(()) => {}
                 Err(refusal) if depth == MAX_DEPTH => return Err(refusal),
                 Err(_) => {
-                    let freed =
-                        futures::stream::once(async move { drop(reservation) }).filter_map(async |()| None);
-                    let all = futures::stream::iter(held).map(Ok).chain(freed).chain(left);
+                    let all = holding(futures::stream::iter(held).map(Ok), reservation).chain(left);
                     let all = Box::pin(RecordBatchStreamAdapter::new(schema, all));
                     return Buckets::of(all, &self.dealer(|(left, _)| left, depth)).await.map(Build::Spilled);
                 }
@@ -198,9 +193,7 @@ impl Run {
         // The join's memory is reserved already, so it gets a pool of its own that has no limit.
         let unlimited = TaskContext::default().with_session_config(self.context.session_config().clone());
         let rows = join.execute(partition, Arc::new(unlimited))?;
-        // Kept until the last row, and no longer.
-        let freed = futures::stream::once(async move { drop(reservation) }).filter_map(async |()| None);
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.join.schema(), rows.chain(freed))))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.join.schema(), holding(rows, reservation))))
     }
 
     async fn join_buckets(
@@ -241,10 +234,3 @@ impl Run {
 }
 
 type KeyPair = (PhysicalExprRef, PhysicalExprRef);
-
-fn once(rows: SendableRecordBatchStream) -> Open {
-    let rows = Mutex::new(Some(rows));
-    Arc::new(move || {
-        rows.lock().take().ok_or_else(|| internal_datafusion_err!("a side of a join was read twice"))
-    })
-}

@@ -1,9 +1,10 @@
-//! Makes a plan's sorts, joins and windows keep within the memory limit.
+//! Makes a plan's sorts, joins, windows and collecting aggregates keep within the memory limit.
 //!
 //! This runs after the optimizer. Each operator that it replaces keeps its inputs, its columns and the
 //! order and partitioning of its rows, so the rest of the plan stays valid.
 
 mod buckets;
+mod collecting;
 mod join;
 mod stand_in;
 mod top_rows;
@@ -11,12 +12,12 @@ mod window;
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
@@ -28,7 +29,7 @@ use self::stand_in::{Runner, StandIn};
 use self::top_rows::TopRows;
 use self::window::SpillingWindow;
 use crate::job::Budget;
-use crate::memory::{compact, is_inflated};
+use crate::memory::compact_if_inflated;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -37,7 +38,12 @@ type Plan = Arc<dyn ExecutionPlan>;
 const BYTES_PER_HEAP_ROW: usize = 64 << 10;
 
 /// `physical` is the plan of `logical`.
-pub fn within_memory(physical: Plan, logical: &LogicalPlan, budget: &Budget) -> Result<Plan> {
+pub fn within_memory(
+    physical: Plan,
+    logical: &LogicalPlan,
+    budget: &Budget,
+    batch_size: usize,
+) -> Result<Plan> {
     let has_filtered_window = logical.exists(|node| Ok(is_filtered_window(node)))?;
     let replace = |node: Plan| {
         let replacement = if let Some(sort) = node.downcast_ref::<SortExec>() {
@@ -50,6 +56,8 @@ pub fn within_memory(physical: Plan, logical: &LogicalPlan, budget: &Budget) -> 
             }
         } else if node.downcast_ref::<HashJoinExec>().is_some_and(|join| !join.null_aware) {
             StandIn::of(node, SpillingJoin::new(budget))
+        } else if node.downcast_ref::<AggregateExec>().is_some_and(collecting::collects) {
+            collecting::within_memory(node, &budget.memory, batch_size)?
         } else if SpillingWindow::can_run(&node) {
             StandIn::of(node, SpillingWindow { budget: budget.clone(), knows_columns: !has_filtered_window })
         } else {
@@ -85,8 +93,7 @@ impl Runner for Compacting {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let deflate = |batch: RecordBatch| if is_inflated(&batch) { Ok(compact(&batch)?) } else { Ok(batch) };
-        let batches = plan.execute(partition, context)?.map(move |batch| batch.and_then(deflate));
+        let batches = plan.execute(partition, context)?.map(|batch| Ok(compact_if_inflated(batch?)?));
         Ok(Box::pin(RecordBatchStreamAdapter::new(plan.schema(), batches)))
     }
 

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{LexOrdering, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
@@ -13,7 +13,8 @@ use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use futures::TryStreamExt;
+use futures::{Stream, StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -26,7 +27,11 @@ pub trait Runner: fmt::Debug + Send + Sync + 'static {
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream>;
 
-    /// The same, without what it has kept from an earlier run.
+    fn metrics(&self, plan: &Plan) -> Option<MetricsSet> {
+        plan.metrics()
+    }
+
+    /// A new runner, without what this one has kept from an earlier run.
     fn fresh(&self) -> Self;
 }
 
@@ -75,7 +80,7 @@ impl<R: Runner> ExecutionPlan for StandIn<R> {
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
-        self.plan.metrics()
+        self.runner.metrics(&self.plan)
     }
 }
 
@@ -122,4 +127,16 @@ impl PartitionStream for Source {
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         deferred(self.schema.clone(), std::future::ready((self.open)()))
     }
+}
+
+/// Keeps `reservation` until the last of `rows` is taken, and no longer.
+pub fn holding<S: Stream, R>(rows: S, reservation: R) -> impl Stream<Item = S::Item> {
+    rows.chain(futures::stream::once(async move { drop(reservation) }).filter_map(async |()| None))
+}
+
+pub fn once(rows: SendableRecordBatchStream) -> Open {
+    let rows = Mutex::new(Some(rows));
+    Arc::new(move || {
+        rows.lock().take().ok_or_else(|| internal_datafusion_err!("an operator's input was read twice"))
+    })
 }

@@ -48,7 +48,7 @@ impl Join {
         if !unmatched.target && !plan.old_columns().is_empty() {
             scan = scan.only_rows(self.matching(subject, subject.column(ROW_ID)).await?.into());
         }
-        plan.prepare(&self.context, self.from(subject, unmatched), scan, &[self.source.rows.table()?]).await
+        plan.prepare(&self.context, self.from(subject, unmatched), scan, &[self.source.rows.table()]).await
     }
 
     /// The numbers of the source rows that match a row of the subject's scanned segments.
@@ -64,7 +64,7 @@ impl Join {
         let from = self.from(subject, Unmatched::default());
         let query = build::select(vec![SelectItem::UnnamedExpr(number)], from, None);
         let scan = self.context.scan(&subject.scanned);
-        numbers(&self.context, query, scan, &[self.source.rows.table()?]).await
+        numbers(&self.context, query, scan, &[self.source.rows.table()]).await
     }
 
     fn from(&self, subject: &Subject, unmatched: Unmatched) -> Vec<TableWithJoins> {

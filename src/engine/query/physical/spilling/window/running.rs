@@ -19,7 +19,7 @@ use futures::TryStreamExt;
 use super::function::Function;
 use super::operands::Operands;
 use crate::job::Budget;
-use crate::memory::{SpillFile, compact, is_inflated};
+use crate::memory::{SpillFile, compact, compact_if_inflated};
 
 pub struct Running {
     functions: Vec<Function>,
@@ -124,7 +124,7 @@ impl Running {
             self.open_rows_left = open_rows - passed;
             for partition in self.open.values_mut() {
                 let left = partition.record_batch.slice(passed, self.open_rows_left);
-                partition.record_batch = if is_inflated(&left) { compact(&left)? } else { left };
+                partition.record_batch = compact_if_inflated(left)?;
             }
         }
         let operand_bytes =
