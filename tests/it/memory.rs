@@ -172,6 +172,8 @@ fn wide_rows_go_in_short_batches() {
     });
     let distincts = "SELECT count(DISTINCT s), count(DISTINCT id) FROM t".to_owned();
     assert_spills_to_the_same_answer(&scratch, &[&queries[..], &[distincts]].concat());
+    let top = "SELECT id FROM (SELECT * FROM t ORDER BY s LIMIT 9)";
+    assert_eq!(run(&scratch, "missing", &["--memory-limit", SMALL], top).success(), scratch.csv(top));
 }
 
 #[test]
@@ -256,9 +258,12 @@ fn collected_groups_spill_and_one_that_cannot_fit_is_refused() {
         by_group("array_sort(array_agg(s))", "k % 50"),
         by_group("(array_agg(struct(s, u) ORDER BY id DESC))[2].c1", "k % 700, g"),
         by_group("length(string_agg(s, ',')) + sum(id)", "k % 50"),
-        by_group("string_agg(DISTINCT s, ',' ORDER BY s)", "k % 300"),
+        by_group("string_agg(DISTINCT s, ',' ORDER BY s)", "u"),
     ];
     assert_spills_to_the_same_answer(&scratch, &queries);
+
+    let ordered = "SELECT (array_agg(value ORDER BY value % 2 DESC))[2] FROM range(30000)";
+    assert_eq!(run(&scratch, "missing", &["--memory-limit", SMALL], ordered).success(), "3\n");
 
     let texts = "(SELECT value, CAST(lpad('x', 1000, 'x') || value AS STRING) AS s FROM range(40000))";
     for call in ["string_agg(s, ',')", "array_agg(s)", "array_agg(struct(s))"] {

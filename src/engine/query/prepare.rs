@@ -72,7 +72,7 @@ impl Context {
         if only_passes_rows(&plan.root) {
             state.to_mut().config_mut().options_mut().execution.target_partitions = 1;
         }
-        PhysicalPlan::new(optimized, &state, &self.job, will_run).await
+        PhysicalPlan::new(optimized, width, &state, &self.job, will_run).await
     }
 
     /// The rows of a plan, under the names that a user should see.

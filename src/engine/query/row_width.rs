@@ -25,8 +25,9 @@ const TEXT_BYTES: usize = 32;
 const USUAL_ROW_BYTES: usize = 128;
 const WIDE_ROW_BYTES: usize = 1024;
 
+#[derive(Clone, Copy)]
 pub struct RowWidth {
-    row_bytes: usize,
+    pub row_bytes: usize,
     /// Of the largest constant.
     constant_bytes: usize,
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
-use datafusion::logical_expr::{AggregateUDF, Expr, ExprSchemable, Operator, SortExpr, cast};
+use datafusion::logical_expr::{AggregateUDF, Expr, ExprSchemable, Operator, SortExpr};
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr};
 
 use super::Binder;
 use super::call::Call;
+use super::entries;
 use super::query::SortKey;
 use super::scope::Clause;
 use super::window::Over;
@@ -135,6 +136,7 @@ impl Binder<'_> {
         if (compares_values || name == "approx_distinct") && (name == "count" || !typing::is_span(&first)) {
             args = args.into_iter().map(typing::comparable).collect::<Result<_>>()?;
         }
+        let keeps_every_value = !modifiers.is_distinct && modifiers.nulls != Some(NullTreatment::IgnoreNulls);
         match (name, digits) {
             ("sum" | "avg" | "median", _) if first.is_null() && args.len() == 1 => {
                 self.aggregate(name, vec![Typed::null(&DataType::Int64)?], modifiers)
@@ -166,13 +168,17 @@ impl Binder<'_> {
                 self.distinct_in_order(args, modifiers)
             }
             ("array_agg", _)
-                if !modifiers.is_distinct
+                if args.len() == 1
+                    && keeps_every_value
                     && modifiers.over.is_none()
-                    && args.len() == 1
-                    && is_miscounted(&first)
-                    && kernels::has_sort_key(&first) =>
+                    && let Some(entry) = entries::entry_of(&args[0], &modifiers.order_by) =>
             {
-                self.collected_as_bytes(args, modifiers)
+                let collected = self.accumulate(
+                    name,
+                    vec![entry],
+                    &Modifiers { order_by: Vec::new(), ..modifiers.clone() },
+                )?;
+                entries::values_in(collected, &first)
             }
             // It cannot have two orders in one query.
             ("string_agg", _) if args.len() <= 2 && !modifiers.order_by.is_empty() => {
@@ -224,16 +230,6 @@ impl Binder<'_> {
         let values =
             self.accumulate("array_agg", args, &Modifiers { order_by: Vec::new(), ..modifiers.clone() })?;
         self.call_named("array_sort", vec![values, direction, nulls])
-    }
-
-    /// `array_agg` of the values' sort keys, from which the values are then read back.
-    fn collected_as_bytes(&mut self, args: Vec<Typed>, modifiers: &Modifiers) -> Result<Typed> {
-        let typed_null = Typed::null(&args[0].data_type)?;
-        let key = Typed::of_kernel(&kernels::SORT_KEY, args);
-        // All the keys together may pass 2 GB.
-        let key = Typed::new(cast(key.expr, DataType::LargeBinary), DataType::LargeBinary);
-        let keys = self.accumulate("array_agg", vec![key], modifiers)?;
-        Ok(Typed::of_kernel(&kernels::VALUES_OF_SORT_KEYS, vec![keys, typed_null]))
     }
 
     /// `string_agg` by way of an array of the values that are not NULL.
@@ -344,10 +340,4 @@ fn ordered_set_arguments(
     }
     args.insert(0, value);
     Ok(args)
-}
-
-/// Whether DataFusion's `array_agg` misjudges the memory of such values. It overlooks the texts that views
-/// point to, and it counts a nested value as large as the whole batch that it came in.
-fn is_miscounted(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Utf8View | DataType::BinaryView) || data_type.is_nested()
 }

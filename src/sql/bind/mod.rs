@@ -9,6 +9,7 @@
 mod aggregate;
 mod call;
 mod deferred;
+mod entries;
 mod expr;
 mod from;
 mod grouping;

@@ -4,11 +4,12 @@ use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::functions_aggregate::expr_fn::{count, first_value};
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit, when};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, SortExpr, lit, when};
 use sqlparser::ast::{self, Query, Spanned};
 
 use super::aggregate::Modifiers;
 use super::deferred::Source;
+use super::entries;
 use super::scope::{Clause, Namespace, Scope};
 use super::{Binder, Output, Relation};
 use crate::error::{Result, bail, counted};
@@ -104,12 +105,21 @@ impl Binder<'_> {
     pub(super) fn array_of(&mut self, query: &Query) -> Result<Typed> {
         let Relation { plan, columns, ordering } = self.subquery(query, 1)?;
         let element = &columns[0].column;
-        let function = self.aggregate_named("array_agg")?;
-        let call = AggregateFunction::new_udf(function, vec![element.expr()], false, None, ordering, None);
-        let array = self.names.fresh("array", &DataType::new_list(element.data_type().clone(), true));
-        self.summarize(plan, vec![(Expr::AggregateFunction(call), array.clone())])?;
+        let array = match entries::entry_of(&Typed::from(element), &ordering) {
+            Some(entry) => entries::values_in(self.collect(plan, entry, Vec::new())?, element.data_type())?,
+            None => self.collect(plan, Typed::from(element), ordering)?,
+        };
         let empty = ScalarValue::List(ScalarValue::new_list_nullable(&[], element.data_type()));
-        self.call_named("coalesce", vec![Typed::from(&array), Typed::literal(empty)])
+        self.call_named("coalesce", vec![array, Typed::literal(empty)])
+    }
+
+    /// `array_agg` over all the rows of a subquery.
+    fn collect(&mut self, rows: LogicalPlan, value: Typed, order_by: Vec<SortExpr>) -> Result<Typed> {
+        let function = self.aggregate_named("array_agg")?;
+        let call = AggregateFunction::new_udf(function, vec![value.expr], false, None, order_by, None);
+        let array = self.names.fresh("array", &DataType::new_list(value.data_type, true));
+        self.summarize(rows, vec![(Expr::AggregateFunction(call), array.clone())])?;
+        Ok(Typed::from(&array))
     }
 
     /// `left op ANY (subquery)`, where `left` is one value or a row. `IN` is `= ANY`, and `ALL` is

@@ -20,6 +20,7 @@ use datafusion::physical_plan::metrics::MetricType;
 use self::kept::{Kept, Rerunnable};
 use self::recursion::Recursion;
 use self::subplan_scan::{Producer, ProducerTable};
+use super::row_width::RowWidth;
 use crate::error::Result;
 use crate::job::Job;
 use crate::sql::{QueryPlan, Subplan, SubplanId, SubplanTable};
@@ -34,10 +35,16 @@ pub struct PhysicalPlan {
 
 impl PhysicalPlan {
     /// A plan that is only to be shown is spared the steps that let it be cancelled, and let it spill.
-    pub async fn new(plan: QueryPlan, state: &SessionState, job: &Job, will_run: bool) -> Result<Self> {
+    pub async fn new(
+        plan: QueryPlan,
+        width: RowWidth,
+        state: &SessionState,
+        job: &Job,
+        will_run: bool,
+    ) -> Result<Self> {
         let QueryPlan { root, subplans } = plan;
         let needed = subplans.needed_by(&root);
-        let mut planner = Planner { state, job, will_run, producers: BTreeMap::new() };
+        let mut planner = Planner { state, job, width, will_run, producers: BTreeMap::new() };
         let mut parts = Vec::new();
         for id in needed {
             let producer = match subplans.get(id) {
@@ -96,6 +103,7 @@ impl PhysicalPlan {
 struct Planner<'a> {
     state: &'a SessionState,
     job: &'a Job,
+    width: RowWidth,
     will_run: bool,
     producers: BTreeMap<SubplanId, Producer>,
 }
@@ -122,7 +130,13 @@ impl Planner<'_> {
         let plan = interrupt::in_conditions(plan?.data, self.job)?;
         let physical = planner.create_physical_plan(&plan, self.state).await?;
         let batch_size = self.state.config().batch_size();
-        interrupt::in_outputs(spilling::within_memory(physical, &plan, &self.job.budget, batch_size)?)
+        interrupt::in_outputs(spilling::within_memory(
+            physical,
+            &plan,
+            &self.job.budget,
+            self.width,
+            batch_size,
+        )?)
     }
 
     fn kept(&self, id: SubplanId) -> Option<Arc<Kept>> {

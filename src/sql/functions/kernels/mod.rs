@@ -2,6 +2,7 @@
 //!
 //! The planner has checked and converted their arguments, so they declare no signature.
 
+mod entries;
 mod keys;
 mod nested;
 mod numbers;
@@ -18,6 +19,7 @@ use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+pub use entries::*;
 pub use keys::*;
 pub use nested::*;
 pub use numbers::*;
@@ -90,7 +92,8 @@ impl Kernel {
             &EMPTY_NULLS,
             &SORT_KEY,
             &VALUE_OF_SORT_KEY,
-            &VALUES_OF_SORT_KEYS,
+            &ENTRY,
+            &VALUES_IN_ORDER,
             &SHIFT_COUNT,
             &CANONICAL,
             &FLOAT_RANK,

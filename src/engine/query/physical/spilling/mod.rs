@@ -18,6 +18,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
@@ -28,6 +29,7 @@ use self::join::SpillingJoin;
 use self::stand_in::{Runner, StandIn};
 use self::top_rows::TopRows;
 use self::window::SpillingWindow;
+use crate::engine::query::row_width::RowWidth;
 use crate::job::Budget;
 use crate::memory::compact_if_inflated;
 
@@ -37,26 +39,40 @@ type Plan = Arc<dyn ExecutionPlan>;
 /// this many bytes of the memory limit.
 const BYTES_PER_HEAP_ROW: usize = 64 << 10;
 
+/// For wide rows it is this many times their size, since each may keep a short batch alive.
+const COPIES_OF_HEAP_ROW: usize = 32;
+
 /// `physical` is the plan of `logical`.
 pub fn within_memory(
     physical: Plan,
     logical: &LogicalPlan,
     budget: &Budget,
+    width: RowWidth,
     batch_size: usize,
 ) -> Result<Plan> {
     let has_filtered_window = logical.exists(|node| Ok(is_filtered_window(node)))?;
+    let is_wide = width.width_factor().is_some();
+    let bytes_per_heap_row = BYTES_PER_HEAP_ROW.max(width.row_bytes.saturating_mul(COPIES_OF_HEAP_ROW));
+    let max_heap_rows = budget.memory.limit() / bytes_per_heap_row;
     let replace = |node: Plan| {
         let replacement = if let Some(sort) = node.downcast_ref::<SortExec>() {
             match sort.fetch() {
                 None => compact_sort(sort)?,
-                Some(rows) if rows <= budget.memory.limit() / BYTES_PER_HEAP_ROW => {
-                    StandIn::of(node, TopRows)
+                Some(rows) if rows > max_heap_rows => {
+                    Arc::new(LocalLimitExec::new(compact_sort(sort)?, rows))
                 }
-                Some(rows) => Arc::new(LocalLimitExec::new(compact_sort(sort)?, rows)),
+                Some(_) if is_wide => {
+                    let input = StandIn::of(sort.input().clone(), Compacting);
+                    StandIn::of(replace_children_if_necessary(node, vec![input])?, TopRows)
+                }
+                Some(_) => StandIn::of(node, TopRows),
             }
         } else if node.downcast_ref::<HashJoinExec>().is_some_and(|join| !join.null_aware) {
             StandIn::of(node, SpillingJoin::new(budget))
-        } else if node.downcast_ref::<AggregateExec>().is_some_and(collecting::collects) {
+        } else if node
+            .downcast_ref::<AggregateExec>()
+            .is_some_and(|it| collecting::has_large_groups(it, is_wide))
+        {
             collecting::within_memory(node, &budget.memory, batch_size)?
         } else if SpillingWindow::can_run(&node) {
             StandIn::of(node, SpillingWindow { budget: budget.clone(), knows_columns: !has_filtered_window })

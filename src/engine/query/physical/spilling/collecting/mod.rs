@@ -1,4 +1,5 @@
 //! Aggregates that collect their input into one value for each group: `array_agg` and `string_agg`.
+//! A grouping by very long keys has the same needs.
 //!
 //! DataFusion passes on and spills its partial results in batches of thousands of rows, and here one row
 //! may be megabytes. So the batches are left as they come, and the last stage takes only as many groups
@@ -8,7 +9,8 @@ mod pool;
 
 use std::sync::Arc;
 
-use datafusion::common::{Result, internal_datafusion_err};
+use arrow::array::RecordBatch;
+use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -31,8 +33,17 @@ use crate::memory::{Memory, compact_if_inflated};
 /// The last stage holds one byte of input, over all its partitions, for this many bytes of the memory limit.
 const LIMIT_PER_INPUT_BYTE: usize = 8;
 
-pub fn collects(aggregate: &AggregateExec) -> bool {
-    aggregate.aggr_expr().iter().any(|call| matches!(call.fun().name(), "array_agg" | "string_agg"))
+/// Keys that may be kilobytes long are copied as collected values are, and so get the same care.
+pub fn has_large_groups(aggregate: &AggregateExec, has_wide_rows: bool) -> bool {
+    let collects =
+        aggregate.aggr_expr().iter().any(|call| matches!(call.fun().name(), "array_agg" | "string_agg"));
+    let schema = aggregate.schema();
+    let mut keys = schema.fields().iter().take(aggregate.group_expr().expr().len());
+    // One with a limit stops early, and must not wait for all of its input.
+    let has_long_keys = has_wide_rows
+        && aggregate.limit_options().is_none()
+        && keys.any(|key| !key.data_type().is_primitive());
+    collects || has_long_keys
 }
 
 /// `batch_size` is that of the whole query.
@@ -119,34 +130,31 @@ impl Run {
     /// Aggregates `rows` at once if they fit, and otherwise a bucket at a time.
     fn in_buckets(
         self: Arc<Self>,
-        mut rows: SendableRecordBatchStream,
+        rows: SendableRecordBatchStream,
         depth: u64,
     ) -> BoxFuture<'static, Result<SendableRecordBatchStream>> {
         Box::pin(async move {
             if depth == MAX_DEPTH {
-                // This is one large group. DataFusion would spill it and then merge the parts in uncounted
-                // memory, so spilling is turned off, and the statement fails if the group does not fit.
-                let mut runtime = self.runtime();
-                runtime.disk_manager =
-                    Arc::new(DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled).build()?);
-                return self.over(rows, runtime);
+                // This is one large group. If it does not fit, the statement fails.
+                return self.over(rows, self.runtime_without_disk()?);
             }
             let partitions = self.aggregate.input().output_partitioning().partition_count();
             let max_bytes = self.runner.memory.limit() / LIMIT_PER_INPUT_BYTE / partitions;
             let reservation = self.runner.memory.spillable("aggregate");
+            let schema = rows.schema();
+            let mut rows = rows.fuse();
             let mut held = Vec::new();
             let mut fits = true;
             while fits && let Some(batch) = rows.try_next().await? {
                 let batch = compact_if_inflated(batch)?;
                 let bytes = batch.get_array_memory_size();
                 fits = reservation.size() + bytes <= max_bytes && reservation.try_grow(bytes).is_ok();
-                held.push(Ok(batch));
+                held.push(batch);
             }
-            let schema = rows.schema();
-            let held = holding(futures::stream::iter(held), reservation);
-            if fits {
-                return self.over(Box::pin(RecordBatchStreamAdapter::new(schema, held)), self.runtime());
+            if fits && let Some(groups) = self.in_memory(held.clone()).await? {
+                return Ok(groups);
             }
+            let held = holding(futures::stream::iter(held).map(Ok), reservation);
             let all = Box::pin(RecordBatchStreamAdapter::new(schema, held.chain(rows)));
             let dealer = Dealer { keys: self.aggregate.group_expr().input_exprs(), depth, nulls_match: true };
             let buckets = Buckets::of(all, &dealer).await?;
@@ -155,6 +163,24 @@ impl Run {
             let groups = futures::stream::iter(0..BUCKETS).then(aggregate_bucket).try_flatten();
             Ok(Box::pin(RecordBatchStreamAdapter::new(schema, groups)) as _)
         })
+    }
+
+    /// The groups of `batches`, or `None` if there is no room for them. They may take far more than their input.
+    async fn in_memory(&self, batches: Vec<RecordBatch>) -> Result<Option<SendableRecordBatchStream>> {
+        let rows = RecordBatchStreamAdapter::new(
+            self.aggregate.input().schema(),
+            futures::stream::iter(batches).map(Ok),
+        );
+        let mut groups = self.over(Box::pin(rows), self.runtime_without_disk()?)?.fuse();
+        // It has all the groups before it gives the first.
+        let first = groups.next().await;
+        if let Some(Err(error)) = &first
+            && matches!(error.find_root(), DataFusionError::ResourcesExhausted(_))
+        {
+            return Ok(None);
+        }
+        let groups = futures::stream::iter(first).chain(groups);
+        Ok(Some(Box::pin(RecordBatchStreamAdapter::new(self.aggregate.schema(), groups))))
     }
 
     /// DataFusion's aggregate, with `rows` in place of its input.
@@ -171,6 +197,14 @@ impl Run {
         let mut metrics = self.runner.metrics.lock();
         aggregate.metrics().unwrap_or_default().iter().for_each(|metric| metrics.push(metric.clone()));
         Ok(groups)
+    }
+
+    /// DataFusion would merge what it has spilled in memory that it does not count.
+    fn runtime_without_disk(&self) -> Result<RuntimeEnv> {
+        let mut runtime = self.runtime();
+        runtime.disk_manager =
+            Arc::new(DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled).build()?);
+        Ok(runtime)
     }
 
     fn runtime(&self) -> RuntimeEnv {
