@@ -40,6 +40,8 @@ mod storage;
 
 mod time;
 
+mod cpu;
+
 mod error;
 
 pub use arrow;

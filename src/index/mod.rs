@@ -13,7 +13,7 @@ pub use build::{BuiltColumn, assemble, can_index, is_free_text};
 pub use format::{DataFile, is_sound};
 #[cfg(test)]
 pub use format::{Postings, Values};
-pub use read::Index;
+pub use read::{ColumnIndex, Index};
 
 /// Where indexes are kept in a table's folder. Other tools leave folders that start with `_` alone.
 pub const FOLDER: &str = "_lakesh/index";

@@ -1,5 +1,6 @@
 //! Reads the parts of an index that a question needs, through the cache.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, StringViewArray};
@@ -80,6 +81,11 @@ impl Index {
         cache.remove(&Self::key(cache_name));
     }
 
+    /// Where to cache something of one `kind` that is made of this index.
+    pub fn cache_key(&self, kind: &'static str, part: (u64, u64)) -> CacheKey {
+        CacheKey { file: self.head.cache_name.clone(), kind, part }
+    }
+
     /// How many rows the data file has.
     pub fn rows(&self) -> u32 {
         self.head.directory.rows
@@ -138,6 +144,24 @@ impl ColumnIndex<'_> {
     pub async fn nulls(&self) -> Result<Arc<RoaringBitmap>> {
         let decode = |_, bytes: &[u8]| format::decode_bitmap(bytes);
         Ok(self.index.load(&[self.contents.nulls], decode).await?.remove(0))
+    }
+
+    /// Into how many blocks the dictionary is cut.
+    pub fn block_count(&self) -> usize {
+        self.contents.blocks.len()
+    }
+
+    /// The values in some of the blocks, with how many rows have each. They are not cached.
+    pub async fn values(&self, blocks: Range<usize>) -> Result<Vec<Values>> {
+        let blocks = &self.contents.blocks[blocks];
+        let ranges: Vec<_> =
+            blocks.iter().map(|block| block.values.range(self.index.head.body_start)).collect();
+        let fetched = self.index.folder.get_ranges(&self.index.path, &ranges).await?;
+        blocks
+            .iter()
+            .zip(fetched)
+            .map(|(block, packed)| Values::decode(&block.values.unpack(&packed)?))
+            .collect()
     }
 
     /// The rows that are not NULL and not among `rows`.

@@ -20,7 +20,7 @@ pub fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
 }
 
 /// Copies the texts that an array's views point to, also inside lists, structs and maps.
-fn with_own_texts(array: ArrayRef) -> Result<ArrayRef> {
+pub fn with_own_texts(array: ArrayRef) -> Result<ArrayRef> {
     match array.data_type() {
         DataType::Utf8View => Ok(Arc::new(array.as_string_view().gc())),
         DataType::BinaryView => Ok(Arc::new(array.as_binary_view().gc())),

@@ -142,7 +142,7 @@ async fn by_dictionary(
     index: &Index,
     columns: &Columns,
 ) -> Result<Option<RoaringBitmap>> {
-    let column = predicate.columns[0];
+    let column = predicate.columns()[0];
     let Some(indexed) = index.column(columns.stored_name(column)).await? else { return Ok(None) };
     let data_type: &DataType = columns.schema.field(column).data_type();
     // A failure here may be on a value that no row still in question has, so the rows must decide.

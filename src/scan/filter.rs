@@ -3,53 +3,89 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, expr_rewriter::unnormalize_col};
-use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::utils::collect_columns;
 
 use super::bitmaps::BitmapTest;
 use super::prune::BoundsTest;
 use crate::table::{Bounds, Columns, Segment};
 
-/// A condition, compiled to run on just the columns that it uses.
+/// An expression, compiled to run on just the columns that it uses.
 #[derive(Debug)]
-pub struct Predicate {
-    /// Positions in the table, ascending.
+pub struct Narrowed {
+    /// Positions in the table.
     pub columns: Vec<usize>,
     schema: SchemaRef,
-    compiled: Arc<dyn PhysicalExpr>,
+    compiled: PhysicalExprRef,
 }
+
+impl Narrowed {
+    /// `expr` is on the columns of `schema`, whose positions in the table are `positions`.
+    pub fn new(expr: &PhysicalExprRef, schema: &SchemaRef, positions: &[usize]) -> Result<Self> {
+        let mut used: Vec<usize> = collect_columns(expr).iter().map(Column::index).collect();
+        used.sort_unstable();
+        let compiled = expr.clone().transform_up(|part| {
+            let Some(column) = part.downcast_ref::<Column>() else { return Ok(Transformed::no(part)) };
+            let at = used.partition_point(|other| *other < column.index());
+            Ok(Transformed::yes(Arc::new(Column::new(column.name(), at)) as _))
+        });
+        Ok(Self {
+            columns: used.iter().map(|at| positions[*at]).collect(),
+            schema: Arc::new(schema.project(&used)?),
+            compiled: compiled?.data,
+        })
+    }
+
+    /// `arrays` are the values of [`Self::columns`].
+    pub fn evaluate(&self, arrays: Vec<ArrayRef>, rows: usize) -> Result<ArrayRef> {
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        let batch = RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?;
+        self.compiled.evaluate(&batch)?.into_array(rows)
+    }
+}
+
+/// A condition on some of a table's columns.
+#[derive(Debug)]
+pub struct Predicate(Narrowed);
 
 impl Predicate {
     pub fn new(expr: &Expr, table: &SchemaRef, state: &dyn Session) -> Result<Self> {
         let columns = columns_of(expr, table)?;
         let schema = Arc::new(table.project(&columns)?);
         let compiled = state.create_physical_expr(expr.clone(), &DFSchema::try_from(schema.clone())?)?;
-        Ok(Self { columns, schema, compiled })
+        Ok(Self(Narrowed { columns, schema, compiled }))
+    }
+
+    /// Positions in the table, ascending.
+    pub fn columns(&self) -> &[usize] {
+        &self.0.columns
     }
 
     /// Runs on a batch of all the table's columns.
     pub fn on(&self, batch: &RecordBatch) -> Result<BooleanArray> {
-        self.evaluate(
-            self.columns.iter().map(|column| batch.column(*column).clone()).collect(),
-            batch.num_rows(),
-        )
+        let arrays = self.columns().iter().map(|column| batch.column(*column).clone());
+        self.evaluate(arrays.collect(), batch.num_rows())
     }
 
     /// `arrays` are the values of [`Self::columns`].
     pub fn evaluate(&self, arrays: Vec<ArrayRef>, rows: usize) -> Result<BooleanArray> {
-        let batch = RecordBatch::try_new_with_options(
-            self.schema.clone(),
-            arrays,
-            &RecordBatchOptions::new().with_row_count(Some(rows)),
-        )?;
-        let result = self.compiled.evaluate(&batch)?.into_array(rows)?;
+        let result = self.0.evaluate(arrays, rows)?;
         Ok(result.as_boolean_opt().cloned().unwrap_or_else(|| BooleanArray::new_null(rows)))
     }
+}
+
+/// The rows for which a condition is true, and not false or NULL.
+pub fn true_rows(results: &BooleanArray) -> BooleanBuffer {
+    results.nulls().map_or_else(|| results.values().clone(), |nulls| results.values() & nulls.inner())
 }
 
 /// The positions of the columns that `expr` uses, ascending.
@@ -70,6 +106,14 @@ pub struct Condition {
     pub on_bounds: BoundsTest,
     pub on_bitmaps: Option<BitmapTest>,
     pub on_rows: Predicate,
+}
+
+impl Condition {
+    /// Whether it only compares a column with a constant. That is quick, and fails on no row.
+    pub fn is_simple(&self) -> bool {
+        matches!(self.on_bounds, BoundsTest::Compare(..) | BoundsTest::IsNull(_))
+            && !matches!(&self.expr, Expr::BinaryExpr(it) if it.op.negate().is_none())
+    }
 }
 
 #[derive(Debug, Default)]

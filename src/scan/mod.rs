@@ -4,12 +4,22 @@
 //! and read only those rows of only the needed columns. Whatever part of a filter the first two
 //! steps cannot settle is run on the rows, so an index changes the time and never the answer.
 
+mod aggregate;
 mod bitmaps;
+mod estimate;
 mod exec;
 mod filter;
+mod integers;
+mod key_filter;
+mod plan;
 mod prune;
 mod segment;
+mod stripe_rows;
+mod top_k;
+mod top_scan;
 
+use datafusion::datasource::DefaultTableSource;
+use std::any::Any;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -22,12 +32,16 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, Tab
 use datafusion::physical_plan::ExecutionPlan;
 use parking_lot::Mutex;
 
-pub use filter::Predicate;
-
-use self::exec::SegmentScanExec;
 use self::filter::Filter;
 use crate::job::Job;
 use crate::table::{Columns, RowSet, Segment, SegmentFilter, SegmentReader, Snapshot, Table};
+pub use aggregate::{Fallback, ScanAggregateExec};
+pub use estimate::ScanEstimate;
+pub use exec::SegmentScanExec;
+pub use filter::Predicate;
+pub use key_filter::{KeyFilter, KeySet};
+pub use plan::ScanPlan;
+pub use top_k::TopK;
 
 /// The column of [`RowId`](crate::table::RowId)s. No table can have one of this name.
 pub const ROW_ID: &str = "\u{1}row";
@@ -156,16 +170,39 @@ impl SegmentTable {
 
     /// Tells by their statistics which segments could hold a row that passes `filters`.
     pub fn reach(&self, filters: &[Expr], state: &dyn Session) -> Result<SegmentFilter> {
-        let filter = Filter::new(filters, &self.columns.schema, state)?;
+        Ok(self.reach_of(Arc::new(Filter::new(filters, &self.columns.schema, state)?)))
+    }
+
+    fn reach_of(&self, filter: Arc<Filter>) -> SegmentFilter {
         let columns = self.columns.clone();
-        Ok(Arc::new(move |segment| filter.open_conditions(segment, &columns).is_some()))
+        Arc::new(move |segment| filter.open_conditions(segment, &columns).is_some())
+    }
+
+    fn plan(
+        &self,
+        projection: Vec<usize>,
+        filters: &[Expr],
+        limit: Option<usize>,
+        state: &dyn Session,
+    ) -> Result<ScanPlan> {
+        let filter = Arc::new(Filter::new(filters, &self.columns.schema, state)?);
+        if let Some(log) = &self.read_log {
+            log.0.lock().push(self.reach_of(filter.clone()));
+        }
+        ScanPlan::new(self, projection, filter, limit)
+    }
+
+    /// The table that `scan` reads, if it is one of segments.
+    pub fn read_by(scan: &TableScan) -> Option<&Self> {
+        let source = (scan.source.as_ref() as &dyn Any).downcast_ref::<DefaultTableSource>()?;
+        source.table_provider.downcast_ref()
     }
 
     /// About how many bytes a row of `scan` takes, going by the footer of the largest segment that it reads.
     pub async fn row_bytes(&self, scan: &TableScan, state: &dyn Session) -> Option<usize> {
         let fields = self.columns.schema.fields();
-        let is_read = |column: &usize| scan.projection.as_ref().is_none_or(|read| read.contains(column));
-        let columns: Vec<usize> = (0..fields.len()).filter(is_read).collect();
+        let mut columns = scan.projection.clone().unwrap_or_else(|| (0..fields.len()).collect());
+        columns.retain(|column| *column < fields.len());
         if columns.iter().all(|column| fields[*column].data_type().is_primitive()) {
             return Some(columns.len() * size_of::<u64>());
         }
@@ -216,10 +253,7 @@ impl TableProvider for SegmentTable {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
-        if let Some(log) = &self.read_log {
-            log.0.lock().push(self.reach(filters, state)?);
-        }
-        let filter = Filter::new(filters, &self.columns.schema, state)?;
-        Ok(Arc::new(SegmentScanExec::new(self, projection, filter, limit, state.config())?))
+        let plan = self.plan(projection, filters, limit, state)?;
+        Ok(Arc::new(SegmentScanExec::new(plan, state.config())))
     }
 }

@@ -3,17 +3,21 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array, UInt64Array};
-use arrow::compute::FilterBuilder;
-use arrow::datatypes::{SchemaRef, UInt32Type};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::SchemaRef;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use parking_lot::RwLock;
 use roaring::RoaringBitmap;
 use tokio::sync::OnceCell;
 
 use super::ScanOptions;
-use super::filter::Filter;
-use crate::error::{Result, damaged};
+use super::filter::{Condition, Filter, true_rows};
+use super::key_filter::{KeyFilter, KeySet};
+use super::stripe_rows::StripeRows;
+use crate::error::{Error, Result, damaged};
+use crate::index::Index;
 use crate::job::Job;
 use crate::table::{Columns, RowId, RowSet, STRIPE_ROWS, Segment, SegmentReader, Stripe, Table};
 
@@ -24,12 +28,25 @@ pub struct Scan {
     pub columns: Arc<Columns>,
     pub projection: Vec<usize>,
     pub schema: SchemaRef,
-    pub filter: Filter,
+    pub filter: Arc<Filter>,
     pub limit: Option<usize>,
     pub options: ScanOptions,
     pub job: Job,
     pub counters: Counters,
     pub narrowed: Arc<RowSet>,
+    /// From the joins above, each with the position in the table of the column that it tests.
+    pub key_filters: RwLock<Vec<(usize, Arc<KeyFilter>)>>,
+}
+
+impl Scan {
+    /// The keys that the joins have given, with those that have let fewest rows pass first.
+    fn key_sets(&self) -> Vec<(usize, Arc<KeySet>)> {
+        let filters = self.key_filters.read();
+        let mut sets: Vec<_> =
+            filters.iter().filter_map(|(column, filter)| Some((*column, filter.keys()?))).collect();
+        sets.sort_by_cached_key(|(_, keys)| keys.pass_rate());
+        sets
+    }
 }
 
 #[derive(Debug, Default)]
@@ -58,7 +75,78 @@ pub struct SegmentScan {
     /// The conditions that the log's statistics did not settle.
     pub open: Vec<usize>,
     selection: OnceCell<Selection>,
-    reader: OnceCell<SegmentReader>,
+    index: OnceCell<Option<Index>>,
+    reader: OnceCell<Arc<SegmentReader>>,
+}
+
+/// A share of a segment's stripes, for one core to read.
+#[derive(Clone, Debug)]
+pub struct Part {
+    pub segment: Arc<SegmentScan>,
+    /// It is less than [`SegmentScan::part_count`].
+    pub number: usize,
+}
+
+impl Part {
+    /// Its share of `count` things.
+    pub fn share_of(&self, count: usize) -> std::ops::Range<usize> {
+        let boundary = |number: usize| (count * number).div_ceil(self.segment.part_count());
+        boundary(self.number)..boundary(self.number + 1)
+    }
+
+    /// About how many rows it has in the file.
+    pub fn rows(&self) -> u64 {
+        self.segment.segment.physical_rows().unwrap_or(0) / self.segment.part_count() as u64
+    }
+
+    pub fn count_as_done(&self) {
+        self.segment.scan.job.progress.rows.advance(self.rows());
+    }
+
+    /// Its stripes. The file is not opened if no row of it can pass.
+    pub async fn stripes(&self) -> Result<&[Stripe]> {
+        let segment = &self.segment;
+        let scan = &segment.scan;
+        let may_match = |(column, keys): &(usize, Arc<KeySet>)| {
+            keys.may_pass(|| segment.segment.bounds(&scan.columns, *column))
+        };
+        if !scan.key_sets().iter().all(may_match)
+            || segment.selection().await?.rows.as_ref().is_some_and(RoaringBitmap::is_empty)
+        {
+            return Ok(&[]);
+        }
+        let stripes = segment.reader().await?.stripes();
+        Ok(&stripes[self.share_of(stripes.len())])
+    }
+
+    /// Its matching rows. Most parts are read whole at once. Of one with wide rows, the later stripes
+    /// are read as they are taken.
+    pub async fn read(self) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let segment = self.segment.clone();
+        if segment.scan.projection.is_empty()
+            && let Some(count) = segment.known_count().await?
+        {
+            let rows = (self.number == 0 && count > 0).then(|| segment.batch(Vec::new(), count as usize));
+            return Ok(stream::iter(rows).boxed());
+        }
+        let stripes = stream::iter(self.stripes().await?.to_vec());
+        let max_bytes_ahead = segment.scan.job.budget.stripe_bytes / 2;
+        let read = move |stripe: Stripe| {
+            let segment = segment.clone();
+            async move { segment.read_stripe(&stripe).await.transpose() }
+        };
+
+        let mut rest = stripes.filter_map(read).fuse().boxed();
+        let mut ahead = Vec::new();
+        let mut bytes_ahead = 0;
+        while bytes_ahead < max_bytes_ahead
+            && let Some(batch) = rest.try_next().await?
+        {
+            bytes_ahead += batch.get_array_memory_size();
+            ahead.push(Ok(batch));
+        }
+        Ok(stream::iter(ahead).chain(rest).boxed())
+    }
 }
 
 impl SegmentScan {
@@ -74,13 +162,14 @@ impl SegmentScan {
             segment: segment.clone(),
             open,
             selection: OnceCell::new(),
+            index: OnceCell::new(),
             reader: OnceCell::new(),
         })
     }
 
     /// Into how many parts the work is cut, so that all cores can share it: about one for each
     /// stripe, without opening the file.
-    pub fn parts(&self) -> usize {
+    pub fn part_count(&self) -> usize {
         let by_size = self.segment.size() / (4 << 20);
         self.segment
             .physical_rows()
@@ -88,45 +177,40 @@ impl SegmentScan {
             .clamp(1, 32_768) as usize
     }
 
-    /// The matching rows of one of the [`Self::parts`]. Most parts are read whole at once.
-    /// Of one with wide rows, the later stripes are read as they are taken.
-    pub async fn read_part(self: Arc<Self>, part: usize) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    /// How many rows pass, if that can be told without reading any.
+    pub async fn known_count(&self) -> Result<Option<u64>> {
         let selection = self.selection().await?;
         let count = selection.rows.as_ref().map(RoaringBitmap::len).or(self.segment.physical_rows());
-        let needs_no_column = self.scan.projection.is_empty() && selection.open.is_empty();
-        if let Some(count) = count.filter(|count| *count == 0 || needs_no_column) {
-            let rows = (part == 0 && count > 0).then(|| self.batch(Vec::new(), count as usize));
-            return Ok(stream::iter(rows).boxed());
-        }
-        let stripes = self.reader().await?.stripes();
-        let boundary = |part: usize| (stripes.len() * part).div_ceil(self.parts());
-        let own = stream::iter(stripes[boundary(part)..boundary(part + 1)].to_vec());
-        let max_bytes_ahead = self.scan.job.budget.stripe_bytes / 2;
-        let read = move |stripe: Stripe| {
-            let segment = self.clone();
-            async move { segment.read_stripe(&stripe).await.transpose() }
-        };
+        Ok(count.filter(|_| selection.open.is_empty()))
+    }
 
-        let mut rest = own.filter_map(read).fuse().boxed();
-        let mut ahead = Vec::new();
-        let mut bytes_ahead = 0;
-        while bytes_ahead < max_bytes_ahead
-            && let Some(batch) = rest.try_next().await?
-        {
-            bytes_ahead += batch.get_array_memory_size();
-            ahead.push(Ok(batch));
-        }
-        Ok(stream::iter(ahead).chain(rest).boxed())
+    /// Whether every row in the file passes, going by the log.
+    pub fn is_whole(&self) -> bool {
+        self.open.is_empty()
+            && self.segment.add.deletion_vector.is_none()
+            && !self.scan.narrowed.0.contains_key(&self.number)
+    }
+
+    /// It is opened once, so all parts get the same answer.
+    pub async fn index(&self) -> Result<Option<&Index>> {
+        Ok(self.index.get_or_try_init(|| self.scan.table.index(&self.segment)).await?.as_ref())
+    }
+
+    pub fn warn_of_index(&self, cause: &Error) {
+        let Scan { table, job, .. } = self.scan.as_ref();
+        table.forget_index(&self.segment);
+        let id = self.segment.id.in_table(&table.name);
+        job.warn(format!("the index of the segment {id} cannot be used, so it was scanned: {cause}"));
     }
 
     async fn selection(&self) -> Result<&Selection> {
         self.selection.get_or_try_init(|| self.select()).await
     }
 
-    async fn reader(&self) -> Result<&SegmentReader> {
+    pub async fn reader(&self) -> Result<&Arc<SegmentReader>> {
         let open = || async {
             let reader = SegmentReader::open(&self.scan.table, &self.scan.columns, &self.segment).await?;
-            Ok(reader.using_cache(self.scan.options.use_cache))
+            Ok(Arc::new(reader.using_cache(self.scan.options.use_cache)))
         };
         self.reader.get_or_try_init(open).await
     }
@@ -138,11 +222,7 @@ impl SegmentScan {
             .select_by_index()
             .await
             .unwrap_or_else(|cause| {
-                scan.table.forget_index(segment);
-                let id = segment.id.in_table(&scan.table.name);
-                scan.job.warn(format!(
-                    "the index of the segment {id} cannot be used, so it was scanned: {cause}"
-                ));
+                self.warn_of_index(&cause);
                 None
             })
             .unwrap_or_else(whole);
@@ -174,14 +254,14 @@ impl SegmentScan {
         if !scan.options.use_index || self.open.iter().all(|at| test(*at).is_none()) {
             return Ok(None);
         }
-        let Some(index) = scan.table.index(&self.segment).await? else {
+        let Some(index) = self.index().await? else {
             return if self.segment.expects_index() { Err(damaged!("it is missing")) } else { Ok(None) };
         };
         let mut selection = Selection { rows: None, open: Vec::new() };
         for &at in &self.open {
             let picked = match test(at) {
                 _ if selection.rows.as_ref().is_some_and(RoaringBitmap::is_empty) => break,
-                Some(test) => test.pick(&index, &scan.columns).await?,
+                Some(test) => test.pick(index, &scan.columns).await?,
                 None => None,
             };
             if !picked.as_ref().is_some_and(|picked| picked.is_exact) {
@@ -195,41 +275,66 @@ impl SegmentScan {
     }
 
     async fn read_stripe(&self, stripe: &Stripe) -> Result<Option<RecordBatch>> {
+        let Some(mut rows) = self.passing_rows(stripe).await? else { return Ok(None) };
+        if let Some(limit) = self.scan.limit.filter(|limit| *limit < rows.len()) {
+            rows.keep(BooleanBuffer::collect_bool(rows.len(), |row| row < limit))?;
+        }
+        if rows.is_empty() { Ok(None) } else { self.batch_of(rows).await.map(Some) }
+    }
+
+    /// The rows of a stripe that pass the filter, if there are any. The simple conditions go first, then
+    /// the keys of joins, and the other conditions see only the rows that are left.
+    pub async fn passing_rows(&self, stripe: &Stripe) -> Result<Option<StripeRows>> {
         let scan = &self.scan;
         let reader = self.reader().await?;
         let selection = self.selection().await?;
-        let Some(open) =
-            scan.filter.narrow(selection.open.iter().copied(), &|column| reader.bounds(stripe, column))
-        else {
+        let bounds = |column| reader.bounds(stripe, column);
+        let Some(open) = scan.filter.narrow(selection.open.iter().copied(), &bounds) else { return Ok(None) };
+        let key_sets = scan.key_sets();
+        if !key_sets.iter().all(|(column, keys)| keys.may_pass(|| bounds(*column))) {
             return Ok(None);
-        };
+        }
+        let conditions = open.iter().map(|at| &scan.filter.conditions[*at]);
+        let mut tests: Vec<Test> =
+            conditions.clone().filter(|it| it.is_simple()).map(Test::Condition).collect();
+        tests.extend(key_sets.iter().map(|(column, keys)| Test::Keys(column, keys)));
+        tests.extend(conditions.filter(|it| !it.is_simple()).map(Test::Condition));
+
         let offsets = selection.rows.as_ref().and_then(|rows| stripe.offsets(rows));
-        let mut rows = StripeRows { reader, stripe, offsets, held: Vec::new() };
-        // Each condition sees only the rows that passed those before it, and the other columns are
-        // read only for the rows that pass them all.
-        for (done, at) in open.iter().enumerate() {
-            if rows.len() == 0 {
+        let mut rows = StripeRows::new(reader.clone(), stripe.clone(), offsets);
+        for (done, test) in tests.iter().enumerate() {
+            if matches!(test, Test::Condition(condition) if !condition.is_simple()) {
+                rows.drop_failed()?;
+            }
+            if rows.is_empty() {
                 break;
             }
-            let predicate = &scan.filter.conditions[*at].on_rows;
-            let passed = predicate.evaluate(rows.columns(&predicate.columns).await?, rows.len())?;
-            let later = open[done + 1..].iter().flat_map(|at| &scan.filter.conditions[*at].on_rows.columns);
-            rows.held
-                .retain(|(column, _)| later.clone().chain(&scan.projection).any(|needed| needed == column));
-            rows.keep(&passed)?;
+            let arrays = rows.columns(test.columns()).await?;
+            let passed = match test {
+                Test::Condition(condition) => {
+                    Some(true_rows(&condition.on_rows.evaluate(arrays, rows.len())?))
+                }
+                Test::Keys(_, keys) => keys.test(&arrays[0]),
+            };
+            let later = tests[done + 1..].iter().flat_map(Test::columns);
+            rows.retain_columns(|column| {
+                later.clone().chain(&scan.projection).any(|needed| *needed == column)
+            });
+            passed.map_or(Ok(()), |passed| rows.mark(passed))?;
         }
-        if let Some(limit) = scan.limit.filter(|limit| *limit < rows.len()) {
-            rows.keep(&Vec::from_iter((0..rows.len()).map(|row| row < limit)).into())?;
-        }
-        if rows.len() == 0 {
-            return Ok(None);
-        }
+        rows.drop_failed()?;
+        Ok(Some(rows).filter(|rows| !rows.is_empty()))
+    }
+
+    /// The scan's columns, for some rows of this segment.
+    pub async fn batch_of(&self, mut rows: StripeRows) -> Result<RecordBatch> {
+        let scan = &self.scan;
         let id_column = scan.columns.schema.fields().len();
         let stored: Vec<usize> =
             scan.projection.iter().copied().filter(|column| *column != id_column).collect();
         let mut arrays = rows.columns(&stored).await?;
         if let Some(at) = scan.projection.iter().position(|column| *column == id_column) {
-            let first = RowId::new(self.number, stripe.rows.start).0;
+            let first = RowId::new(self.number, rows.stripe.rows.start).0;
             let offset =
                 |row: usize| rows.offsets.as_ref().map_or(row as u64, |offsets| offsets.value(row).into());
             arrays.insert(
@@ -237,7 +342,7 @@ impl SegmentScan {
                 Arc::new(UInt64Array::from_iter_values((0..rows.len()).map(|row| first + offset(row)))),
             );
         }
-        self.batch(arrays, rows.len()).map(Some)
+        self.batch(arrays, rows.len())
     }
 
     fn batch(&self, arrays: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
@@ -249,43 +354,17 @@ impl SegmentScan {
     }
 }
 
-/// The rows of a stripe that are still in question, and the columns read for them so far.
-struct StripeRows<'a> {
-    reader: &'a SegmentReader,
-    stripe: &'a Stripe,
-    /// `None` is every row.
-    offsets: Option<UInt32Array>,
-    held: Vec<(usize, ArrayRef)>,
+/// What the rows of a stripe must pass.
+enum Test<'a> {
+    Condition(&'a Condition),
+    Keys(&'a usize, &'a KeySet),
 }
 
-impl StripeRows<'_> {
-    fn len(&self) -> usize {
-        self.offsets.as_ref().map_or(self.stripe.rows.len(), UInt32Array::len)
-    }
-
-    fn find(&self, column: usize) -> Option<&ArrayRef> {
-        self.held.iter().find_map(|(held, array)| (*held == column).then_some(array))
-    }
-
-    async fn columns(&mut self, columns: &[usize]) -> Result<Vec<ArrayRef>> {
-        let missing: Vec<usize> =
-            columns.iter().copied().filter(|column| self.find(*column).is_none()).collect();
-        let arrays = self.reader.read(self.stripe, &missing, self.offsets.as_ref()).await?;
-        self.held.extend(missing.into_iter().zip(arrays));
-        Ok(columns.iter().filter_map(|column| self.find(*column).cloned()).collect())
-    }
-
-    fn keep(&mut self, passed: &arrow::array::BooleanArray) -> Result<()> {
-        if passed.true_count() == self.len() {
-            return Ok(());
+impl Test<'_> {
+    fn columns(&self) -> &[usize] {
+        match self {
+            Self::Condition(condition) => condition.on_rows.columns(),
+            Self::Keys(column, _) => std::slice::from_ref(column),
         }
-        let filter = FilterBuilder::new(passed).optimize().build();
-        let offsets =
-            self.offsets.take().unwrap_or_else(|| UInt32Array::from_iter_values(0..passed.len() as u32));
-        self.offsets = Some(filter.filter(&offsets)?.as_primitive::<UInt32Type>().clone());
-        for (_, array) in &mut self.held {
-            *array = filter.filter(array)?;
-        }
-        Ok(())
     }
 }

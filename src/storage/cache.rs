@@ -4,11 +4,15 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use lru::LruCache;
 use parking_lot::Mutex;
 
 use crate::error::Result;
+
+/// The entries are spread over this many locks, so that threads seldom wait for each other.
+const SHARDS: usize = 32;
 
 /// A part of a file. `file` must change whenever the file's content could.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -18,62 +22,96 @@ pub struct CacheKey {
     pub part: (u64, u64),
 }
 
-type Entry = (Arc<dyn Any + Send + Sync>, usize);
-
 #[derive(Debug)]
-struct Entries {
-    by_key: LruCache<CacheKey, Entry>,
+struct Entry {
+    value: Arc<dyn Any + Send + Sync>,
     bytes: usize,
-    capacity: usize,
+    /// The count of insertions when it was last used. It tells which shard has the oldest entry.
+    last_use: u64,
 }
 
-impl Entries {
-    fn evict(&mut self) {
-        while self.bytes > self.capacity
-            && let Some((_, (_, freed))) = self.by_key.pop_lru()
-        {
-            self.bytes -= freed;
-        }
-    }
+type Shard = Mutex<LruCache<CacheKey, Entry>>;
+
+#[derive(Debug)]
+struct Shared {
+    shards: [Shard; SHARDS],
+    hasher: ahash::RandomState,
+    bytes: AtomicUsize,
+    capacity: AtomicUsize,
+    insertions: AtomicU64,
 }
 
 #[derive(Clone, Debug)]
-pub struct Cache {
-    entries: Arc<Mutex<Entries>>,
-}
+pub struct Cache(Arc<Shared>);
 
 impl Cache {
     /// What an entry costs beyond its value.
     const OVERHEAD: usize = 160;
 
     pub fn new(capacity: usize) -> Self {
-        Self { entries: Arc::new(Mutex::new(Entries { by_key: LruCache::unbounded(), bytes: 0, capacity })) }
+        Self(Arc::new(Shared {
+            shards: std::array::from_fn(|_| Mutex::new(LruCache::unbounded())),
+            hasher: ahash::RandomState::new(),
+            bytes: AtomicUsize::new(0),
+            capacity: AtomicUsize::new(capacity),
+            insertions: AtomicU64::new(0),
+        }))
     }
 
     pub fn resize(&self, capacity: usize) {
-        let mut entries = self.entries.lock();
-        entries.capacity = capacity;
-        entries.evict();
+        if self.0.capacity.load(Relaxed) != capacity {
+            self.0.capacity.store(capacity, Relaxed);
+            self.evict();
+        }
     }
 
     pub fn get<T: Any + Send + Sync>(&self, key: &CacheKey) -> Option<Arc<T>> {
-        self.entries.lock().by_key.get(key)?.0.clone().downcast().ok()
+        let mut shard = self.shard(key).lock();
+        let entry = shard.get_mut(key)?;
+        entry.last_use = self.0.insertions.load(Relaxed);
+        entry.value.clone().downcast().ok()
     }
 
     pub fn insert<T: Any + Send + Sync>(&self, key: CacheKey, value: T, bytes: usize) -> Arc<T> {
-        let (value, bytes) = (Arc::new(value), bytes + Self::OVERHEAD);
-        let mut entries = self.entries.lock();
-        if bytes <= entries.capacity {
-            entries.bytes += bytes;
-            entries.bytes -= entries.by_key.put(key, (value.clone(), bytes)).map_or(0, |old| old.1);
-            entries.evict();
-        }
+        let value = Arc::new(value);
+        self.insert_shared(key, value.clone(), bytes);
         value
     }
 
+    /// Also serves to tell the new size of a value that has grown.
+    pub fn insert_shared<T: Any + Send + Sync>(&self, key: CacheKey, value: Arc<T>, bytes: usize) {
+        let bytes = bytes + Self::OVERHEAD;
+        if bytes > self.0.capacity.load(Relaxed) {
+            return self.remove(&key);
+        }
+        self.0.bytes.fetch_add(bytes, Relaxed);
+        let entry = Entry { value, bytes, last_use: self.0.insertions.fetch_add(1, Relaxed) };
+        let replaced = self.shard(&key).lock().put(key, entry);
+        self.release(replaced);
+        self.evict();
+    }
+
     pub fn remove(&self, key: &CacheKey) {
-        let mut entries = self.entries.lock();
-        entries.bytes -= entries.by_key.pop(key).map_or(0, |(_, bytes)| bytes);
+        let removed = self.shard(key).lock().pop(key);
+        self.release(removed);
+    }
+
+    fn shard(&self, key: &CacheKey) -> &Shard {
+        &self.0.shards[self.0.hasher.hash_one(key) as usize % SHARDS]
+    }
+
+    fn release(&self, entry: Option<Entry>) {
+        self.0.bytes.fetch_sub(entry.map_or(0, |entry| entry.bytes), Relaxed);
+    }
+
+    fn evict(&self) {
+        while self.0.bytes.load(Relaxed) > self.0.capacity.load(Relaxed) {
+            let oldest_use = |shard: &Shard| Some(shard.lock().peek_lru()?.1.last_use);
+            let candidates = self.0.shards.iter().filter_map(|shard| Some((oldest_use(shard)?, shard)));
+            let Some((_, shard)) = candidates.min_by_key(|(last_use, _)| *last_use) else { return };
+            let oldest = shard.lock().pop_lru();
+            self.release(oldest.map(|(_, entry)| entry));
+        }
     }
 
     /// The cached value, or else the one that `load` gives along with its size in bytes.

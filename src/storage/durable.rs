@@ -191,6 +191,14 @@ impl ObjectStore for DurableStore {
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        // Each statement asks for a commit that is not there yet. To hand that question to another
+        // thread, as `LocalFileSystem` does, takes far longer than to answer it.
+        if let Err(cause) = fs::metadata(self.0.path_to_filesystem(path)?)
+            && cause.kind() == ErrorKind::NotFound
+        {
+            let path = self.0.path_to_filesystem(path)?.display().to_string();
+            return Err(Error::NotFound { path, source: cause.into() });
+        }
         self.0.get_opts(path, options).await
     }
 

@@ -1,6 +1,5 @@
 //! Plans and runs queries, and the constants inside other statements.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
@@ -8,19 +7,20 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use datafusion::catalog::TableProvider;
 use datafusion::common::DFSchema;
-use datafusion::execution::SendableRecordBatchStream;
+use datafusion::common::config::ConfigOptions;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{ExprSchemable, LogicalPlan};
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt};
 use sqlparser::ast::{Expr, Query, SelectItem, Value};
 
-use super::physical::PhysicalPlan;
+use super::physical::{PhysicalPlan, Planning};
 use super::row_width::RowWidth;
 use crate::cluster::Shipment;
 use crate::engine::listing::Listing;
 use crate::engine::output::Output;
-use crate::engine::session::Context;
+use crate::engine::session::{Context, Switches};
 use crate::error::{Result, bail, invalid};
 use crate::render::Values;
 use crate::scan::Predicate;
@@ -47,32 +47,31 @@ impl Context {
         Planner { state: &self.state, job: &self.job }
     }
 
-    fn optimize(&self, plan: &QueryPlan, memory_limit: usize) -> Result<QueryPlan> {
-        sql::optimize(plan, &self.state, self.switches.use_optimizer, memory_limit)
-    }
-
     async fn physical(&self, plan: &QueryPlan, will_run: bool) -> Result<PhysicalPlan> {
-        let budget = &self.job.budget;
-        let mut optimized = self.optimize(plan, budget.memory.limit())?;
+        let Switches { use_optimizer, use_shortcuts, .. } = self.switches;
+        let use_shortcuts = use_optimizer && use_shortcuts;
+        let mut optimized = sql::optimize(plan, &self.state, use_optimizer)?;
         let width = RowWidth::of(&optimized, &self.state).await?;
-        if let Some(factor) = width.width_factor() {
-            // Fewer of these rows fit in memory than the optimizer counted on.
-            optimized = self.optimize(plan, budget.memory.limit() / factor)?;
-        }
-        let batch_rows = width.max_batch_rows(budget);
-        let mut state = Cow::Borrowed(&self.state);
+        let mut state = self.state.clone();
+        let batch_rows = width.max_batch_rows(&self.job.budget);
         if batch_rows < state.config().batch_size() {
-            state
-                .to_mut()
-                .config_mut()
-                .options_mut()
-                .set("datafusion.execution.batch_size", &batch_rows.to_string())?;
+            options_of(&mut state).set("datafusion.execution.batch_size", &batch_rows.to_string())?;
         }
         // With one partition, rows come in the order in which they are stored.
         if only_passes_rows(&plan.root) {
-            state.to_mut().config_mut().options_mut().execution.target_partitions = 1;
+            options_of(&mut state).execution.target_partitions = 1;
         }
-        PhysicalPlan::new(optimized, width, &state, &self.job, will_run).await
+        let own = &state.config_options().optimizer;
+        if use_shortcuts && own.join_reordering && own.prefer_hash_join && sql::has_joins(&optimized) {
+            optimized = sql::order_joins(optimized, &state).await?;
+            // DataFusion must now leave the sides as they are, and share each hash table.
+            let optimizer = &mut options_of(&mut state).optimizer;
+            optimizer.join_reordering = false;
+            optimizer.repartition_joins = false;
+        }
+        let planning =
+            Planning { state, job: self.job.clone(), width, use_optimizer, use_shortcuts, will_run };
+        PhysicalPlan::new(optimized, planning).await
     }
 
     /// The rows of a plan, under the names that a user should see.
@@ -84,8 +83,12 @@ impl Context {
     /// With a cluster, the plan that it would run, or why it cannot.
     async fn shipment(&self, plan: &QueryPlan) -> Result<Option<Result<Shipment, String>>> {
         let Some(cluster) = &self.engine.cluster else { return Ok(None) };
-        // This process's memory limit must not shape a plan that others run.
-        cluster.prepare(self.optimize(plan, usize::MAX)?.root, &self.state).await.map(Some)
+        let mut root = sql::optimize(plan, &self.state, self.switches.use_optimizer)?.root;
+        if self.switches.use_optimizer {
+            // This process's memory limit must not shape a plan that others run.
+            root = sql::finish(root, &self.state, usize::MAX)?;
+        }
+        cluster.prepare(root, &self.state).await.map(Some)
     }
 
     pub async fn query(&self, query: Box<Query>) -> Result<SendableRecordBatchStream> {
@@ -171,7 +174,7 @@ impl Context {
         if data_type != DataType::Boolean && !data_type.is_null() {
             bail!("{typed} is not a condition: it must be true or false");
         }
-        Ok(Predicate::new(&planned, columns, &self.state)?)
+        Ok(Predicate::new(&planned, columns, self.state.as_ref())?)
     }
 
     pub async fn text(&self, expr: Expr) -> Result<String> {
@@ -195,6 +198,10 @@ impl Context {
         Instant::parse(&text)
             .ok_or_else(|| invalid!("'{text}' is not a time; write one like '2026-01-05 14:30:00'"))
     }
+}
+
+fn options_of(state: &mut Arc<SessionState>) -> &mut ConfigOptions {
+    Arc::make_mut(state).config_mut().options_mut()
 }
 
 fn without_local_times(field: &FieldRef) -> FieldRef {

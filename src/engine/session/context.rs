@@ -23,7 +23,7 @@ pub struct Context {
     pub engine: Arc<Engine>,
     pub job: Job,
     pub switches: Switches,
-    pub state: SessionState,
+    pub state: Arc<SessionState>,
     /// The version of each table that this statement sees, however often it names the table.
     pinned: Arc<Mutex<HashMap<Url, Arc<Snapshot>>>>,
     /// What its queries read of the latest version of each table. `None` is anything, unused segments too.
@@ -48,7 +48,7 @@ impl Context {
             engine: engine.clone(),
             job: job.clone(),
             switches: settings.switches,
-            state,
+            state: Arc::new(state),
             pinned: Arc::default(),
             queried: Arc::default(),
             views_opened: Arc::default(),
@@ -63,7 +63,7 @@ impl Context {
     /// The same statement, with some of DataFusion's options changed.
     pub fn with_options(&self, change: impl FnOnce(&mut ConfigOptions)) -> Self {
         let mut context = self.clone();
-        change(context.state.config_mut().options_mut());
+        change(Arc::make_mut(&mut context.state).config_mut().options_mut());
         context
     }
 

@@ -37,7 +37,7 @@ pub async fn optimize(
         if !planned.column_refs().iter().all(is_partition) {
             time_range::range(context, test, own)?;
         }
-        let reach = context.scan(&base).reach(&[planned], &context.state)?;
+        let reach = context.scan(&base).reach(&[planned], context.state.as_ref())?;
         let reached: HashSet<_> = segments
             .iter()
             .filter(|segment| reach(segment))

@@ -132,8 +132,14 @@ async fn open(context: &Context, source: &InputSource, task: &IndexTask) -> Resu
     let (name, interval, filter) = match source {
         InputSource::Table { name, interval, filter } => (name, interval, filter.clone()),
         InputSource::Files(inputs) => {
-            return Opened::files(inputs, task, &context.catalog().host(), &context.state, &context.job)
-                .await;
+            return Opened::files(
+                inputs,
+                task,
+                &context.catalog().host(),
+                context.state.as_ref(),
+                &context.job,
+            )
+            .await;
         }
         InputSource::Combined(_) => return Ok(Opened::Text(Vec::new())),
     };
@@ -147,7 +153,7 @@ async fn open(context: &Context, source: &InputSource, task: &IndexTask) -> Resu
     let filters = [column.clone().gt_eq(at(interval.start())), column.lt(at(interval.end()))];
     let filters = if *interval == Interval::ALL { &[] } else { &filters[..] };
     Ok(Opened::Table {
-        rows: context.scan_for_query(&snapshot).scan(&context.state, None, filters, None).await?,
+        rows: context.scan_for_query(&snapshot).scan(context.state.as_ref(), None, filters, None).await?,
         time,
         filter,
     })

@@ -120,7 +120,7 @@ impl RowValidator {
         for Constraint { label, test } in &self.constraints {
             let passed = test.on(rows).context(|| label)?;
             for row in (0..passed.len()).filter(|row| passed.is_null(*row) || !passed.value(*row)) {
-                let values = describe_row(rows, &test.columns, row);
+                let values = describe_row(rows, test.columns(), row);
                 violations.push((row, invalid!("a row with {values} breaks {label}")));
             }
         }

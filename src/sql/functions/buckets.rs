@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, TimestampMicrosecondArray};
+use arrow::array::{Array, ArrayRef, TimestampMicrosecondArray};
 use arrow::datatypes::DataType;
 use datafusion::common::{Result as DfResult, ScalarValue};
 use datafusion::logical_expr::{
@@ -12,6 +12,7 @@ use datafusion::logical_expr::{
 
 use super::kernels::micros_in;
 use super::scalar::Arguments;
+use crate::cpu::vectorized;
 use crate::time::{Granularity, Instant, timestamp_type};
 
 /// The units of `date_trunc`, as periods.
@@ -67,15 +68,40 @@ enum Buckets {
 
 impl Buckets {
     fn starts(&self, times: &TimestampMicrosecondArray) -> ArrayRef {
-        let starts: TimestampMicrosecondArray = match self {
-            Self::Micros(stride) => times.unary(|micros| micros.saturating_sub(micros.rem_euclid(*stride))),
+        match self {
+            Self::Micros(stride) => {
+                starts_of(times, |micros| micros.saturating_sub(micros.rem_euclid(*stride)))
+            }
             Self::Calendar(granularity) => {
                 let bucket_of = granularity.bucket_finder();
-                times.unary(|micros| bucket_of(Instant::from_micros(micros)).start().micros())
+                starts_of(times, |micros| bucket_of(Instant::from_micros(micros)).start().micros())
             }
-        };
-        Arc::new(starts.with_data_type(timestamp_type()))
+        }
     }
+}
+
+/// Rows mostly come in time order. So if the earliest and the latest of some are in one bucket, the
+/// others are not asked for theirs.
+fn starts_of(times: &TimestampMicrosecondArray, start_of: impl Fn(i64) -> i64) -> ArrayRef {
+    const STRIDE: usize = 128;
+    let mut starts = Vec::with_capacity(times.len());
+    for stride in times.values().chunks(STRIDE) {
+        let (earliest, latest) = vectorized(
+            #[inline(always)]
+            || stride.iter().fold((i64::MAX, i64::MIN), |(min, max), time| (min.min(*time), max.max(*time))),
+        );
+        let first = start_of(earliest);
+        // Times beyond the calendar have no bucket, at either end.
+        if first == start_of(latest) && earliest.signum() == latest.signum() {
+            starts.resize(starts.len() + stride.len(), first);
+        } else {
+            starts.extend(stride.iter().map(|time| start_of(*time)));
+        }
+    }
+    Arc::new(
+        TimestampMicrosecondArray::new(starts.into(), times.nulls().cloned())
+            .with_data_type(timestamp_type()),
+    )
 }
 
 /// Two with one name are equal, so that a call can be matched with a key of `GROUP BY`.

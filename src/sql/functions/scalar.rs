@@ -149,6 +149,10 @@ impl Arguments {
         self.rows
     }
 
+    pub fn data_type(&self, at: usize) -> DataType {
+        self.values[at].data_type()
+    }
+
     pub fn array(&self, at: usize) -> Result<ArrayRef> {
         Ok(self.values[at].to_array(self.rows)?)
     }

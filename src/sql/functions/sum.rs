@@ -22,6 +22,7 @@ use datafusion::logical_expr::{
 
 use super::checked::overflow;
 use super::sliding::FloatSum;
+use crate::cpu::vectorized;
 
 /// The type of a total on its way between threads.
 const WIDE: DataType = DataType::Decimal128(38, 0);
@@ -113,6 +114,20 @@ fn each_value(array: &dyn Array, filter: Option<&BooleanArray>, visit: impl FnMu
     }
 }
 
+/// Adds the upper and the lower halves of the numbers apart, in 64 bits, which vector instructions can do.
+fn total_of(numbers: &[i64]) -> i128 {
+    let halves =
+        |(upper, lower): (i64, i64), number: &i64| (upper + (number >> 32), lower + (number & 0xFFFF_FFFF));
+    let of_chunk = |chunk: &[i64]| {
+        let (upper, lower) = vectorized(
+            #[inline(always)]
+            || chunk.iter().fold((0, 0), halves),
+        );
+        (i128::from(upper) << 32) + i128::from(lower)
+    };
+    numbers.chunks(1 << 30).map(of_chunk).sum()
+}
+
 fn wide(sums: impl IntoIterator<Item = Option<i128>>) -> ArrayRef {
     Arc::new(sums.into_iter().collect::<Decimal128Array>().with_data_type(WIDE))
 }
@@ -149,6 +164,12 @@ impl Total {
     fn add(&mut self, values: &dyn Array) {
         let (mut sum, mut count) = (self.sum, self.count);
         match &mut self.copies {
+            None if let Some(numbers) = values.as_primitive_opt::<Int64Type>()
+                && numbers.null_count() == 0 =>
+            {
+                sum += total_of(numbers.values());
+                count += numbers.len() as i64;
+            }
             None => each_value(values, None, |_, value| (sum, count) = (sum + value, count + 1)),
             Some(copies) => each_value(values, None, |_, value| {
                 let present = copies.entry(value).or_default();

@@ -86,7 +86,7 @@ fn branch(condition: Expr, result: Expr) -> Expr {
 }
 
 /// Whether it parses text, or divides by what may be zero, outside any guard.
-fn can_fail(condition: &Expr, schema: &DFSchema) -> bool {
+pub fn can_fail(condition: &Expr, schema: &DFSchema) -> bool {
     let type_of = |expr: &Expr| unnormalize_col(expr.clone()).get_type(schema).ok();
     let mut is_found = false;
     let _ = condition.apply(|part| {

@@ -4,10 +4,12 @@
 //! faults that are worked around have cases in `tests/scripts/optimizer.slt`. Those that plain SQL
 //! shows in DataFusion itself also have tests in `upstream.rs`, which fail once it has mended them.
 
+mod decimals;
 mod dependencies;
 mod distincts;
 mod fallible;
 mod join_keys;
+mod joins;
 mod screen;
 mod simplify;
 mod subplans;
@@ -33,9 +35,12 @@ use datafusion::optimizer::{Optimizer, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
 use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
+use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 
+pub use decimals::with_quick_decimals;
+pub use joins::{has_joins, order_joins};
 #[cfg(feature = "cluster")]
 pub use screen::without_needless_screens;
 pub use simplify::simplify;
@@ -57,7 +62,7 @@ fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
         // https://github.com/apache/datafusion/pull/24258
         Arc::new(simplify::Simplify),
         // In place of `ExtractEquijoinPredicate`, whose keys for `IS NOT DISTINCT FROM` later rules
-        // take for plain ones. Those keys are made last, in `optimize_plan`. They came in with
+        // take for plain ones. Those keys are made last, in `finish`. They came in with
         // https://github.com/apache/datafusion/pull/17319
         Arc::new(join_keys::EqualityKeys),
         Arc::new(EliminateFilter::new()),
@@ -68,7 +73,6 @@ fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
         Arc::new(PushDownLimit::new()),
         Arc::new(workarounds::PushFilters),
         Arc::new(fallible::GuardFallible),
-        Arc::new(workarounds::GroupByDistinctOperand),
         Arc::new(CommonSubexprEliminate::new()),
         // Only the next rule relies on one column determining another, and any rule can note that anew.
         Arc::new(dependencies::ForgetDependencies),
@@ -89,6 +93,9 @@ pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
             rules.push(Arc::new(screen::RemoveIdleScreens));
         } else if rule.name() == AggregateStatistics::new().name() {
             rules.push(Arc::new(workarounds::AnswerFromScanStatistics));
+        } else if rule.name() == JoinSelection::new().name() {
+            rules.push(rule);
+            rules.push(Arc::new(joins::PartitionLargeJoins));
         } else if !is_repeat {
             rules.push(rule);
         }
@@ -108,22 +115,20 @@ pub fn configure(options: &mut ConfigOptions) {
     options.optimizer.enable_join_dynamic_filter_pushdown = false;
 }
 
-/// Without `use_rules`, a plan only gets what it needs in order to run.
-pub fn optimize(
-    plan: &QueryPlan,
-    state: &SessionState,
-    use_rules: bool,
-    memory_limit: usize,
-) -> Result<QueryPlan> {
+/// Without `use_rules`, a plan only gets what it needs in order to run. With them, each of its parts
+/// must go through [`finish`] too.
+pub fn optimize(plan: &QueryPlan, state: &SessionState, use_rules: bool) -> Result<QueryPlan> {
     let optimizer = Optimizer::with_rules(if use_rules { rules() } else { Vec::new() });
     let optimize_plan = |plan: LogicalPlan| {
         let analyzed = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
-        let optimized = optimizer.optimize(analyzed, state, |_, _| {})?;
-        if !use_rules {
-            return Ok(optimized);
-        }
-        let optimized = distincts::group_large_distincts(optimized, memory_limit)?;
-        join_keys::add_null_safe_keys(workarounds::offsets_next_to_sorts(optimized)?)
+        Ok(optimizer.optimize(analyzed, state, |_, _| {})?)
     };
     subplans::optimize_all(plan.clone(), optimize_plan)
+}
+
+/// The last rewrites, which would mislead any rule after them. `memory_limit` is for rows of the usual width.
+pub fn finish(plan: LogicalPlan, state: &SessionState, memory_limit: usize) -> Result<LogicalPlan> {
+    let plan = workarounds::group_by_distinct_operands(plan, state)?;
+    let plan = distincts::group_large_distincts(plan, memory_limit)?;
+    join_keys::add_null_safe_keys(workarounds::offsets_next_to_sorts(plan)?)
 }

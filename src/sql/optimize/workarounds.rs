@@ -64,29 +64,19 @@ fn may_answer_for_no_rows(aggregate: &Aggregate) -> bool {
 }
 
 /// [`SingleDistinctToGroupBy`] turns a sum into a sum of sums, which for decimals has another type.
-#[derive(Debug)]
-pub struct GroupByDistinctOperand;
-
-impl OptimizerRule for GroupByDistinctOperand {
-    fn name(&self) -> &str {
-        "group_by_distinct_operand"
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        Some(ApplyOrder::TopDown)
-    }
-
-    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-        let LogicalPlan::Aggregate(aggregate) = &plan else { return Ok(Transformed::no(plan)) };
+pub fn group_by_distinct_operands(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<LogicalPlan> {
+    let rewritten = plan.transform_down(|step| {
+        let LogicalPlan::Aggregate(aggregate) = &step else { return Ok(Transformed::no(step)) };
         let is_decimal_sum = |call: &Expr| {
             matches!(call, Expr::AggregateFunction(call) if call.func.name() == "sum" && !call.params.distinct)
                 && call.get_type(aggregate.input.schema()).is_ok_and(|it| it.is_decimal())
         };
         if aggregate.aggr_expr.iter().any(is_decimal_sum) {
-            return Ok(Transformed::no(plan));
+            return Ok(Transformed::no(step));
         }
-        SingleDistinctToGroupBy::new().rewrite(plan, config)
-    }
+        SingleDistinctToGroupBy::new().rewrite(step, config)
+    });
+    Ok(rewritten?.data)
 }
 
 /// Puts each `OFFSET` that has no `LIMIT` back on its sort. If a projection between them drops a key,

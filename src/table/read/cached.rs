@@ -19,15 +19,12 @@ enum Entry {
 
 impl SegmentReader {
     /// Some rows of the file's columns at `roots`, which ascend, in the file's own types.
-    pub(super) async fn stored_columns(
+    pub(super) async fn through_cache(
         &self,
         stripe: &Stripe,
         roots: &[usize],
         offsets: Option<&UInt32Array>,
     ) -> Result<Vec<ArrayRef>> {
-        if !self.uses_cache {
-            return self.decode_roots(stripe, roots, offsets).await;
-        }
         let cache = &self.table.cache;
         let key = |root: usize| self.fetcher.key("column", (stripe.rows.start.into(), root as u64));
         let pick = |whole: &ArrayRef| offsets.map_or(Ok(whole.clone()), |offsets| take(whole, offsets, None));

@@ -15,12 +15,25 @@ use parquet::file::metadata::{
     FileMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataBuilder, ParquetMetaDataReader,
 };
 
+use super::Stripe;
 use crate::error::{Result, damaged};
 use crate::storage::{Cache, CacheKey, Folder};
 use crate::table::{Segment, Table};
 
 /// The first read takes this much of the file's end, which holds most footers.
 const FOOTER_GUESS: usize = 64 * 1024;
+
+#[derive(Debug)]
+pub struct Footer {
+    pub arrow: ArrowReaderMetadata,
+    pub stripes: Vec<Stripe>,
+}
+
+impl Footer {
+    pub fn rows(&self) -> u32 {
+        self.stripes.last().map_or(0, |stripe| stripe.rows.end)
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Fetcher {
@@ -30,6 +43,7 @@ pub struct Fetcher {
     cache: Cache,
     cache_name: Arc<str>,
     keeps_bytes: bool,
+    stripe_bytes: usize,
 }
 
 impl Fetcher {
@@ -41,6 +55,7 @@ impl Fetcher {
             cache: table.cache.clone(),
             cache_name: table.cache_name(segment),
             keeps_bytes: false,
+            stripe_bytes: table.stripe_bytes,
         }
     }
 
@@ -53,19 +68,19 @@ impl Fetcher {
         CacheKey { file: self.cache_name.clone(), kind, part }
     }
 
-    pub async fn footer(&self) -> Result<Arc<ArrowReaderMetadata>> {
+    pub async fn footer(&self) -> Result<Arc<Footer>> {
         let load = async {
             let metadata = with_true_row_count(self.clone().get_metadata(None).await?)?;
-            let bytes = metadata.memory_size() * 2;
+            let stripes = Stripe::all_of(&metadata, self.stripe_bytes)?;
+            let bytes = metadata.memory_size() * 2 + size_of_val(stripes.as_slice());
             let options = || ArrowReaderOptions::new().with_skip_arrow_metadata(true);
             let plain = ArrowReaderMetadata::try_new(metadata.clone(), options())?;
             let mut leaves = plain.parquet_schema().columns().iter().map(|leaf| leaf.physical_type());
             let fields: Vec<Field> =
                 plain.schema().fields().iter().map(|field| preferred(field, true, &mut leaves)).collect();
-            Ok((
-                ArrowReaderMetadata::try_new(metadata, options().with_schema(Arc::new(Schema::new(fields))))?,
-                bytes,
-            ))
+            let schema = Arc::new(Schema::new(fields));
+            let arrow = ArrowReaderMetadata::try_new(metadata, options().with_schema(schema))?;
+            Ok((Footer { arrow, stripes }, bytes))
         };
         self.cache.get_or_load(self.key("footer", (0, 0)), load).await
     }

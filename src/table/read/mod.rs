@@ -1,6 +1,7 @@
 //! Reads chosen rows and columns of one segment, whichever tool wrote it.
 
 mod cached;
+mod coded;
 mod columns;
 mod fetch;
 mod pages;
@@ -21,7 +22,7 @@ use roaring::RoaringBitmap;
 pub use columns::{Columns, cast_exactly};
 pub use stripe::{STRIPE_ROWS, Stripe};
 
-use self::fetch::Fetcher;
+use self::fetch::{Fetcher, Footer};
 use self::pages::PageSource;
 use super::log::kernel;
 use super::{Bounds, Segment, Table};
@@ -32,7 +33,8 @@ use crate::storage::CacheKey;
 const NEXT_STEP: &str = "If it was killed or vacuumed just now, run the statement again; otherwise CHECK TABLE says how to mend it";
 
 impl Table {
-    fn cache_name(&self, segment: &Segment) -> Arc<str> {
+    /// What stands for a segment's file in the keys of the cache.
+    pub fn cache_name(&self, segment: &Segment) -> Arc<str> {
         format!(
             "{}{}#{}#{}",
             self.folder.url(),
@@ -85,8 +87,7 @@ pub struct SegmentReader {
     columns: Arc<Columns>,
     segment: Arc<Segment>,
     fetcher: Fetcher,
-    footer: Arc<ArrowReaderMetadata>,
-    stripes: Vec<Stripe>,
+    footer: Arc<Footer>,
     uses_cache: bool,
 }
 
@@ -94,10 +95,8 @@ impl SegmentReader {
     pub async fn open(table: &Table, columns: &Arc<Columns>, segment: &Arc<Segment>) -> Result<Self> {
         let fetcher = Fetcher::new(table, segment);
         let footer = fetcher.footer().await.map_err(|cause| unreadable(table, segment, cause))?;
-        let stripes = Stripe::all_of(footer.metadata(), table.stripe_bytes)
-            .map_err(|cause| unreadable(table, segment, cause))?;
         // Scans and deletions trust the log's count, and would lose rows by one that is wrong.
-        let rows = stripes.last().map_or(0, |stripe| u64::from(stripe.rows.end));
+        let rows = u64::from(footer.rows());
         if let Some(logged) = segment.physical_rows().filter(|logged| *logged != rows) {
             let cause = damaged!("it has {}, and the log says {logged}", counted(rows, "row"));
             return Err(unreadable(table, segment, cause));
@@ -108,7 +107,6 @@ impl SegmentReader {
             segment: segment.clone(),
             fetcher,
             footer,
-            stripes,
             uses_cache: false,
         })
     }
@@ -121,29 +119,29 @@ impl SegmentReader {
     /// The columns of a Parquet file that belongs to no table.
     pub async fn file_schema(table: &Table, segment: &Segment) -> Result<arrow::datatypes::SchemaRef> {
         let footer = Fetcher::new(table, segment).footer().await;
-        Ok(footer.map_err(|cause| unreadable(table, segment, cause))?.schema().clone())
+        Ok(footer.map_err(|cause| unreadable(table, segment, cause))?.arrow.schema().clone())
     }
 
     /// The rows in the file, deleted or not.
     pub fn rows(&self) -> u32 {
-        self.stripes.last().map_or(0, |stripe| stripe.rows.end)
+        self.footer.rows()
     }
 
     pub fn stripes(&self) -> &[Stripe] {
-        &self.stripes
+        &self.footer.stripes
     }
 
     /// About how many bytes these columns take for each row, once they are decoded.
     pub fn row_bytes(&self, columns: &[usize]) -> usize {
         let roots = self.roots_of(columns);
-        let groups = self.footer.metadata().row_groups().iter();
+        let groups = self.footer.arrow.metadata().row_groups().iter();
         let chunks = groups.flat_map(|group| stripe::chunks_of(group, &roots));
         stripe::decoded_bytes(chunks) / self.rows().max(1) as usize
     }
 
     /// The index of one of the table's columns among the file's top-level columns.
     fn root_of(&self, column: usize) -> Option<usize> {
-        let root = self.columns.find_in(self.footer.schema().fields(), column);
+        let root = self.columns.find_in(self.footer.arrow.schema().fields(), column);
         root.filter(|_| !self.columns.is_partition(column))
     }
 
@@ -160,7 +158,7 @@ impl SegmentReader {
     pub fn bounds(&self, stripe: &Stripe, column: usize) -> Bounds {
         let wanted = self.columns.schema.field(column).data_type();
         let from_footer = || {
-            let schema = self.footer.schema();
+            let schema = self.footer.arrow.schema();
             let field = schema.field(self.root_of(column)?);
             let is_plain =
                 matches!(wanted, DataType::Date32 | DataType::Timestamp(..)) || wanted.is_signed_integer();
@@ -168,9 +166,10 @@ impl SegmentReader {
                 return None;
             }
             let stats =
-                StatisticsConverter::try_new(field.name(), schema, self.footer.parquet_schema()).ok()?;
+                StatisticsConverter::try_new(field.name(), schema, self.footer.arrow.parquet_schema())
+                    .ok()?;
             let stats = stats.with_missing_null_counts_as_zero(false);
-            let group = [self.footer.metadata().row_group(stripe.group)];
+            let group = [self.footer.arrow.metadata().row_group(stripe.group)];
             let value = |array: ArrayRef| {
                 ScalarValue::try_from_array(&cast_exactly(&array, wanted).ok()?, 0)
                     .ok()
@@ -193,9 +192,32 @@ impl SegmentReader {
         columns: &[usize],
         offsets: Option<&UInt32Array>,
     ) -> Result<Vec<ArrayRef>> {
-        self.decode(stripe, columns, offsets)
-            .await
-            .map_err(|cause| unreadable(&self.table, &self.segment, cause))
+        let arrays = self.decode(stripe, columns, offsets, self.uses_cache).await;
+        arrays.map_err(|cause| unreadable(&self.table, &self.segment, cause))
+    }
+
+    /// As [`Self::read`], for a caller that caches the values in a form of its own.
+    pub async fn read_uncached(
+        &self,
+        stripe: &Stripe,
+        columns: &[usize],
+        offsets: Option<&UInt32Array>,
+    ) -> Result<Vec<ArrayRef>> {
+        let arrays = self.decode(stripe, columns, offsets, false).await;
+        arrays.map_err(|cause| unreadable(&self.table, &self.segment, cause))
+    }
+
+    /// Where to cache something of one `kind` and `variant` that is made of a stripe's column.
+    /// `None` if the file does not hold that column.
+    pub fn cache_key(
+        &self,
+        kind: &'static str,
+        variant: u64,
+        stripe: &Stripe,
+        column: usize,
+    ) -> Option<CacheKey> {
+        let place = u64::from(stripe.rows.start) << 32 | self.root_of(column)? as u64;
+        Some(self.fetcher.key(kind, (place, variant)))
     }
 
     async fn decode(
@@ -203,13 +225,16 @@ impl SegmentReader {
         stripe: &Stripe,
         columns: &[usize],
         offsets: Option<&UInt32Array>,
+        uses_cache: bool,
     ) -> Result<Vec<ArrayRef>> {
         let count = offsets.map_or(stripe.rows.len(), UInt32Array::len);
         let roots = self.roots_of(columns);
         let stored = if roots.is_empty() || count == 0 {
             Vec::new()
+        } else if uses_cache {
+            self.through_cache(stripe, &roots, offsets).await?
         } else {
-            self.stored_columns(stripe, &roots, offsets).await?
+            self.decode_roots(stripe, &roots, offsets).await?
         };
         let array = |&column: &usize| match self
             .root_of(column)
@@ -230,9 +255,19 @@ impl SegmentReader {
         roots: &[usize],
         offsets: Option<&UInt32Array>,
     ) -> Result<Vec<ArrayRef>> {
-        let group = self.footer.metadata().row_group(stripe.group);
+        self.decode_roots_as(self.footer.arrow.clone(), stripe, roots, offsets).await
+    }
+
+    /// `footer` is the file's, with the types to decode its columns into.
+    async fn decode_roots_as(
+        &self,
+        footer: ArrowReaderMetadata,
+        stripe: &Stripe,
+        roots: &[usize],
+        offsets: Option<&UInt32Array>,
+    ) -> Result<Vec<ArrayRef>> {
+        let group = self.footer.arrow.metadata().row_group(stripe.group);
         let count = offsets.map_or(stripe.rows.len(), UInt32Array::len);
-        let footer = self.footer.as_ref().clone();
         let is_part_of_group = stripe.rows.len() < group.num_rows() as usize;
         let has_page_index = footer.metadata().offset_index().is_some();
         let fetcher = self.fetcher.clone().keeping_bytes(is_part_of_group && !has_page_index);
@@ -262,7 +297,7 @@ impl SegmentReader {
         self,
         skipped: Arc<RoaringBitmap>,
     ) -> impl Stream<Item = Result<RecordBatch>> + Send + Unpin {
-        let stripes = self.stripes.clone();
+        let stripes = self.stripes().to_vec();
         let reader = Arc::new(self);
         let read = move |stripe: Stripe| {
             let reader = reader.clone();

@@ -2,27 +2,30 @@
 
 mod interrupt;
 mod kept;
+mod key_filters;
+mod planning;
 mod recursion;
 mod spilling;
 mod subplan_scan;
+mod top_k;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::provider_as_source;
-use datafusion::execution::{SessionState, TaskContext};
+use datafusion::execution::TaskContext;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::metrics::MetricType;
 
+pub use planning::Planning;
+
 use self::kept::{Kept, Rerunnable};
 use self::recursion::Recursion;
 use self::subplan_scan::{Producer, ProducerTable};
-use super::row_width::RowWidth;
 use crate::error::Result;
-use crate::job::Job;
 use crate::sql::{QueryPlan, Subplan, SubplanId, SubplanTable};
 
 pub struct PhysicalPlan {
@@ -34,17 +37,11 @@ pub struct PhysicalPlan {
 }
 
 impl PhysicalPlan {
-    /// A plan that is only to be shown is spared the steps that let it be cancelled, and let it spill.
-    pub async fn new(
-        plan: QueryPlan,
-        width: RowWidth,
-        state: &SessionState,
-        job: &Job,
-        will_run: bool,
-    ) -> Result<Self> {
+    pub async fn new(plan: QueryPlan, planning: Planning) -> Result<Self> {
+        let job = &planning.job;
         let QueryPlan { root, subplans } = plan;
         let needed = subplans.needed_by(&root);
-        let mut planner = Planner { state, job, width, will_run, producers: BTreeMap::new() };
+        let mut planner = Planner { planning: &planning, producers: BTreeMap::new() };
         let mut parts = Vec::new();
         for id in needed {
             let producer = match subplans.get(id) {
@@ -79,7 +76,11 @@ impl PhysicalPlan {
             };
             planner.producers.insert(id, producer);
         }
-        Ok(Self { root: planner.plan(root).await?, task: state.task_ctx(), parts })
+        // The session's own task context would copy its tables of functions, which no finished plan needs.
+        let task = TaskContext::default()
+            .with_session_config(planning.state.config().clone())
+            .with_runtime(planning.state.runtime_env().clone());
+        Ok(Self { root: planner.plan(root).await?, task: Arc::new(task), parts })
     }
 
     /// The text of `EXPLAIN`.
@@ -101,10 +102,7 @@ impl PhysicalPlan {
 }
 
 struct Planner<'a> {
-    state: &'a SessionState,
-    job: &'a Job,
-    width: RowWidth,
-    will_run: bool,
+    planning: &'a Planning,
     producers: BTreeMap<SubplanId, Producer>,
 }
 
@@ -123,20 +121,7 @@ impl Planner<'_> {
             }
             Ok(Transformed::yes(step))
         });
-        let planner = self.state.query_planner();
-        if !self.will_run {
-            return Ok(planner.create_physical_plan(&plan?.data, self.state).await?);
-        }
-        let plan = interrupt::in_conditions(plan?.data, self.job)?;
-        let physical = planner.create_physical_plan(&plan, self.state).await?;
-        let batch_size = self.state.config().batch_size();
-        interrupt::in_outputs(spilling::within_memory(
-            physical,
-            &plan,
-            &self.job.budget,
-            self.width,
-            batch_size,
-        )?)
+        self.planning.plan(plan?.data).await
     }
 
     fn kept(&self, id: SubplanId) -> Option<Arc<Kept>> {

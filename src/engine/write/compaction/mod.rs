@@ -79,7 +79,7 @@ impl<'a> Pass<'a> {
             .with_row_ids();
         let columns = [&encoder.columns[..], &[base.definition.fields.len()]].concat();
         let rows = execute_stream(
-            table.scan(&context.state, Some(&columns), &[], None).await?,
+            table.scan(context.state.as_ref(), Some(&columns), &[], None).await?,
             context.state.task_ctx(),
         )?;
         let enter = |batch: RecordBatch| {
@@ -194,7 +194,7 @@ impl Encoder {
             .0
             .iter()
             .chain(&order.0)
-            .chain(tombstone.iter().flat_map(|test| &test.columns))
+            .chain(tombstone.iter().flat_map(|test| test.columns()))
             .copied()
             .collect();
         columns.sort_unstable();
@@ -214,7 +214,7 @@ impl Encoder {
         let keys = self.key.1.convert_columns(&key_arrays)?;
         let orders = self.order.1.convert_columns(&pick(&self.order.0))?;
         let tombstones =
-            self.tombstone.as_ref().map(|test| test.evaluate(pick(&test.columns), batch.num_rows()));
+            self.tombstone.as_ref().map(|test| test.evaluate(pick(test.columns()), batch.num_rows()));
         let tombstones = tombstones.transpose().context(|| "the property compaction.tombstone")?;
         let nulls: Vec<_> =
             key_arrays[..self.own_key_columns].iter().filter_map(|array| array.logical_nulls()).collect();

@@ -110,7 +110,7 @@ impl Stage {
                     .planner()
                     .row_expr(stage.with_field_types(expr.clone(), wants_text), &stage.schema)?;
                 Ok::<_, crate::Error>(Session::create_physical_expr(
-                    &context.state,
+                    context.state.as_ref(),
                     planned,
                     &DFSchema::try_from(stage.schema.clone())?,
                 )?)

@@ -20,7 +20,7 @@ pub async fn update(context: &Context, subject: &Subject, statement: Update) -> 
     let scan = context.scan(&subject.base);
     let reach = condition.clone().filter(|_| from.is_empty()).and_then(|condition| {
         let planned = context.planner().row_expr(condition, subject.base.definition.schema()).ok()?;
-        scan.reach(&[planned], &context.state).ok()
+        scan.reach(&[planned], context.state.as_ref()).ok()
     });
     let plan = Plan {
         rules: vec![Rule::new(effect, subject, assignments.unwrap_or_default())?],

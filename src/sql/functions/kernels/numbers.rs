@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, Decimal256Array, Float32Array, Float64Array, Int64Array, make_array,
+    Array, ArrayRef, AsArray, Decimal128Array, Decimal256Array, Float32Array, Float64Array, Int64Array,
+    make_array,
 };
 use arrow::compute::{CastOptions, binary, cast_with_options, try_binary};
 use arrow::datatypes::{
@@ -78,13 +79,14 @@ pub static WITHIN_PRECISION: Kernel = Kernel {
     name: "within_precision",
     result: |types| types[1].clone(),
     body: |args| {
-        let wanted = args.array(1)?.data_type().clone();
+        let wanted = args.data_type(1);
         let overflow = |_| {
             invalid!("decimal overflow: the result does not fit {}; CAST to DOUBLE first", sql_type(&wanted))
         };
         let strictly = CastOptions { safe: false, ..CastOptions::default() };
         let values = cast_with_options(&args.array(0)?, &wanted, &strictly).map_err(overflow)?;
         let checked = match *values.data_type() {
+            DataType::Decimal128(digits, _) if has_at_most(values.as_primitive(), digits) => Ok(()),
             DataType::Decimal128(digits, _) => {
                 values.as_primitive::<Decimal128Type>().validate_decimal_precision(digits)
             }
@@ -114,6 +116,12 @@ pub static SHIFT_COUNT: Kernel = Kernel {
         args.array(0)
     },
 };
+
+/// A quick test, which may say no because of what lies under a NULL.
+fn has_at_most(decimals: &Decimal128Array, digits: u8) -> bool {
+    let bits = decimals.values().iter().fold(0, |bits, value| bits | value.unsigned_abs());
+    bits < 10u128.pow(digits.into())
+}
 
 pub fn has_floats(data_type: &DataType) -> bool {
     match data_type {

@@ -22,8 +22,10 @@ use parking_lot::Mutex;
 
 use super::buckets::{BUCKETS, Buckets, Dealer, MAX_DEPTH};
 use super::stand_in::{Open, Runner, deferred, holding, once, plan_of};
+use crate::engine::query::physical::key_filters::KeyOutlet;
 use crate::job::Budget;
 use crate::memory::{Memory, compact};
+use crate::scan::KeySet;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -34,6 +36,7 @@ const BYTES_PER_ROW: usize = 40;
 #[derive(Debug)]
 pub struct SpillingJoin {
     memory: Arc<Memory>,
+    outlets: Vec<KeyOutlet>,
     /// The build side, where all partitions share it. Whichever comes first reads it.
     shared: Mutex<SharedBuild>,
 }
@@ -53,8 +56,8 @@ enum Build {
 }
 
 impl SpillingJoin {
-    pub fn new(budget: &Budget) -> Self {
-        Self { memory: budget.memory.clone(), shared: Mutex::default() }
+    pub fn new(budget: &Budget, outlets: Vec<KeyOutlet>) -> Self {
+        Self { memory: budget.memory.clone(), outlets, shared: Mutex::default() }
     }
 }
 
@@ -67,7 +70,12 @@ impl Runner for SpillingJoin {
     ) -> Result<SendableRecordBatchStream> {
         let join =
             plan.downcast_ref::<HashJoinExec>().ok_or_else(|| internal_datafusion_err!("not a hash join"))?;
-        let run = Arc::new(Run { join: join.builder().build()?, memory: self.memory.clone(), context });
+        let run = Arc::new(Run {
+            join: join.builder().build()?,
+            memory: self.memory.clone(),
+            outlets: self.outlets.clone(),
+            context,
+        });
         if *join.partition_mode() != PartitionMode::CollectLeft {
             let left = join.left().execute(partition, run.context.clone())?;
             return Ok(deferred(plan.schema(), run.clone().join(left, run.probe_side(partition), 0)));
@@ -89,7 +97,7 @@ impl Runner for SpillingJoin {
     }
 
     fn fresh(&self) -> Self {
-        Self { memory: self.memory.clone(), shared: Mutex::default() }
+        Self { memory: self.memory.clone(), outlets: self.outlets.clone(), shared: Mutex::default() }
     }
 }
 
@@ -97,6 +105,7 @@ impl Runner for SpillingJoin {
 struct Run {
     join: HashJoinExec,
     memory: Arc<Memory>,
+    outlets: Vec<KeyOutlet>,
     context: Arc<TaskContext>,
 }
 
@@ -152,6 +161,8 @@ impl Run {
         depth: u64,
     ) -> Result<Build> {
         let schema = left.schema();
+        // An earlier run's keys must not stay, if this one spills.
+        self.outlets.iter().filter(|_| depth == 0).for_each(|(_, filter)| filter.set(None));
         let consumer = MemoryConsumer::new("join").with_can_spill(depth < MAX_DEPTH);
         let reservation = consumer.register(&(self.memory.clone() as _));
         let mut counter = RecordBatchMemoryCounter::new();
@@ -170,6 +181,9 @@ impl Run {
                 }
             }
         }
+        if depth == 0 {
+            self.give_keys(&held)?;
+        }
         let mode = if right.len() > 1 { PartitionMode::CollectLeft } else { PartitionMode::Partitioned };
         let left = once(Box::pin(RecordBatchStreamAdapter::new(
             schema.clone(),
@@ -182,6 +196,16 @@ impl Run {
         ];
         let join = self.join.builder().with_new_children(children)?.with_partition_mode(mode).build_exec()?;
         Ok(Build::Fits(join, Arc::new(reservation)))
+    }
+
+    /// Tells the scans of the probe side, which have not started yet, what keys the build side has.
+    fn give_keys(&self, batches: &[RecordBatch]) -> Result<()> {
+        let nulls_match = self.join.null_equality() == NullEquality::NullEqualsNull;
+        for (key, filter) in &self.outlets {
+            let keys = batches.iter().map(|batch| key.evaluate(batch)?.into_array(batch.num_rows()));
+            filter.set(Some(KeySet::new(&keys.collect::<Result<Vec<_>>>()?, nulls_match)));
+        }
+        Ok(())
     }
 
     fn probe(

@@ -29,6 +29,7 @@ use self::join::SpillingJoin;
 use self::stand_in::{Runner, StandIn};
 use self::top_rows::TopRows;
 use self::window::SpillingWindow;
+use super::key_filters::JoinFilters;
 use crate::engine::query::row_width::RowWidth;
 use crate::job::Budget;
 use crate::memory::compact_if_inflated;
@@ -46,6 +47,7 @@ const COPIES_OF_HEAP_ROW: usize = 32;
 pub fn within_memory(
     physical: Plan,
     logical: &LogicalPlan,
+    mut join_filters: JoinFilters,
     budget: &Budget,
     width: RowWidth,
     batch_size: usize,
@@ -67,8 +69,9 @@ pub fn within_memory(
                 }
                 Some(_) => StandIn::of(node, TopRows),
             }
-        } else if node.downcast_ref::<HashJoinExec>().is_some_and(|join| !join.null_aware) {
-            StandIn::of(node, SpillingJoin::new(budget))
+        } else if let Some(join) = node.downcast_ref::<HashJoinExec>() {
+            let outlets = join_filters.of_next_join();
+            if join.null_aware { node } else { StandIn::of(node, SpillingJoin::new(budget, outlets)) }
         } else if node
             .downcast_ref::<AggregateExec>()
             .is_some_and(|it| collecting::has_large_groups(it, is_wide))

@@ -1,0 +1,304 @@
+//! Settles whether an aggregation can run on codes, and how each of its keys is coded.
+
+use std::sync::OnceLock;
+
+use arrow::array::{ArrayRef, BooleanArray};
+use arrow::compute::filter;
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::catalog::Session;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::expr_rewriter::{unnormalize_col, unnormalize_cols};
+use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, TableScan, lit};
+use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
+
+use super::Attempt;
+use super::call::{Call, Kind};
+use super::keys::{Coding, Key};
+use super::table::Finished;
+use crate::index;
+use crate::scan::filter::{Narrowed, columns_of};
+use crate::scan::integers::integer;
+use crate::scan::segment::Scan;
+use crate::scan::{ScanPlan, SegmentTable, TopK};
+
+/// The functions whose state for a group is small, and does not depend on the order of its rows.
+const SUITED: &[&str] = &[
+    "count",
+    "sum",
+    "avg",
+    "min",
+    "max",
+    "bool_and",
+    "bool_or",
+    "bit_and",
+    "bit_or",
+    "bit_xor",
+    "stddev",
+    "stddev_pop",
+    "var",
+    "var_pop",
+];
+
+/// More keys than this seldom fit in 64 bits together.
+const MAX_KEYS: usize = 8;
+
+/// The projections under an aggregation are copied into its operands, unless one would grow past this many nodes.
+const MAX_OPERAND_NODES: usize = 256;
+
+/// Rows are aggregated this many batches at a time. They are not passed on, so they need less slack.
+const BATCHES_PER_STEP: usize = 2;
+
+#[derive(Debug)]
+pub struct Aggregation {
+    pub source: ScanPlan,
+    /// The keys, and after them the operands of the distinct counts.
+    pub coded: Vec<Key>,
+    pub key_count: usize,
+    pub calls: Vec<Call>,
+    /// The keys, and then the calls.
+    pub schema: SchemaRef,
+    pub threads: usize,
+    /// How many rows are aggregated at a time.
+    pub step: usize,
+    /// A sort with a limit that takes the groups, and its key on the results of the calls.
+    pub top: OnceLock<(TopK, Narrowed)>,
+    /// For `EXPLAIN`: the keys and calls, and the names of the columns that they read.
+    pub description: (Vec<Expr>, Vec<String>),
+}
+
+impl Aggregation {
+    /// `None` unless `aggregate` reads a table, through projections at most, and has only keys and calls that suit.
+    pub fn new(aggregate: &Aggregate, state: &dyn Session) -> Result<Option<Self>> {
+        let exprs = aggregate.group_expr.iter().chain(&aggregate.aggr_expr).cloned().collect();
+        let Some((exprs, scan)) = on_scan(exprs, &aggregate.input)? else { return Ok(None) };
+        let Some(table) = SegmentTable::read_by(scan) else { return Ok(None) };
+        let (keys, calls) = exprs.split_at(aggregate.group_expr.len());
+        let Some(calls) = calls.iter().map(suited_call).collect::<Option<Vec<_>>>() else { return Ok(None) };
+        let distinct = calls.iter().filter(|call| call.params.distinct);
+        let coded: Vec<&Expr> = keys.iter().chain(distinct.map(|call| &call.params.args[0])).collect();
+        let whole_schema = DFSchema::try_from(table.schema.clone())?;
+        let is_codable = |key: &&Expr| key.get_type(&whole_schema).is_ok_and(|it| Key::supports(&it));
+        // The plain plan answers a bare `count(*)` from the log.
+        let is_bare_count =
+            coded.is_empty() && scan.filters.is_empty() && calls.iter().all(|it| is_row_count(it));
+        if keys.len() > MAX_KEYS || !coded.iter().all(is_codable) || is_bare_count {
+            return Ok(None);
+        }
+
+        let plain_calls: Vec<Expr> = calls.iter().map(|call| without_distinct(call)).collect();
+        let computed = coded.iter().copied().filter(|key| text_column(key, table).is_none());
+        let projection = all_columns(computed.chain(&plain_calls), table)?;
+        let source = table.plan(projection, &unnormalize_cols(scan.filters.iter().cloned()), None, state)?;
+        let schema = DFSchema::try_from(source.scan.schema.clone())?;
+        let mut operands = keys.len()..;
+        let mut planned_calls = Vec::new();
+        for (call, plain) in calls.iter().zip(&plain_calls) {
+            let context = Default::default();
+            let lowered = LoweredAggregateBuilder::new(
+                plain,
+                &schema,
+                schema.as_arrow(),
+                state.execution_props(),
+                &context,
+            )
+            .build()?;
+            let kind = match call.params.distinct.then(|| operands.next()).flatten() {
+                Some(operand) => Kind::DistinctCount(operand),
+                None if is_row_count(call) => Kind::RowCount,
+                None => Kind::Other,
+            };
+            planned_calls.push(Call { function: lowered.aggregate, filter: lowered.filter, kind });
+        }
+        let planned_keys = coded.iter().map(|key| plan_key(key, table, &source, &schema, state));
+        let names =
+            all_columns(exprs.iter(), table)?.into_iter().map(|at| table.schema.field(at).name().clone());
+        Ok(Some(Self {
+            coded: planned_keys.collect::<Result<_>>()?,
+            key_count: keys.len(),
+            calls: planned_calls,
+            schema: aggregate.schema.inner().clone(),
+            threads: state.config().target_partitions(),
+            step: state.config().batch_size() * BATCHES_PER_STEP,
+            top: OnceLock::new(),
+            description: (exprs.clone(), names.collect()),
+            source,
+        }))
+    }
+
+    pub fn scan(&self) -> &Scan {
+        &self.source.scan
+    }
+
+    /// The position of each such call, and that of its operand in [`Self::coded`].
+    pub fn distinct_counts(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.calls.iter().enumerate().filter_map(|(at, call)| match call.kind {
+            Kind::DistinctCount(operand) => Some((at, operand)),
+            _ => None,
+        })
+    }
+
+    /// The positions of the other calls.
+    pub fn plain_calls(&self) -> impl Iterator<Item = usize> {
+        (0..self.calls.len()).filter(|at| !matches!(self.calls[*at].kind, Kind::DistinctCount(_)))
+    }
+
+    /// Whether the calls need only know how many rows have each combination of the coded values.
+    pub fn only_counts(&self) -> bool {
+        self.calls.iter().all(|call| call.kind != Kind::Other && call.filter.is_none())
+    }
+
+    /// The column whose index may be used: there is one coded value, which depends on it alone.
+    pub fn indexed_column(&self) -> Option<usize> {
+        let scan = self.scan();
+        let column = match (self.coded.as_slice(), scan.projection.as_slice()) {
+            ([Key { coding: Coding::Text(column), .. }], []) | ([_], [column]) => *column,
+            _ => return None,
+        };
+        let can_index = index::can_index(scan.columns.schema.fields().get(column)?.data_type());
+        (can_index && scan.options.use_index).then_some(column)
+    }
+
+    /// Drops the groups that the sort above would.
+    pub fn keep_top(&self, groups: Finished) -> Attempt<Finished> {
+        let Some((top, key)) = self.top.get().filter(|(top, _)| groups.len > top.count) else {
+            return Ok(groups);
+        };
+        let operands = key.columns.iter().map(|column| groups.results[column - self.key_count].clone());
+        let values = key.evaluate(operands.collect(), groups.len)?;
+        let Some(threshold) = top.threshold(&top.best(&values)?)? else { return Ok(groups) };
+        let kept = top.contenders(&values, &threshold)?;
+        let codes =
+            groups.codes.iter().map(|codes| kept.set_indices().map(|at| codes[at]).collect()).collect();
+        let kept = BooleanArray::new(kept, None);
+        let results = groups.results.iter().map(|results| filter(results, &kept));
+        Ok(Finished {
+            len: kept.true_count(),
+            codes,
+            results: results.collect::<Result<Vec<ArrayRef>, _>>()?,
+        })
+    }
+}
+
+/// `exprs`, which are on the columns of `input`, as expressions on those of the table under it.
+fn on_scan(exprs: Vec<Expr>, input: &LogicalPlan) -> Result<Option<(Vec<Expr>, &TableScan)>> {
+    let is_unsuited = |expr: &Expr| {
+        matches!(expr, Expr::GroupingSet(_)) || expr.is_volatile() || node_count(expr) > MAX_OPERAND_NODES
+    };
+    if exprs.iter().any(is_unsuited) {
+        return Ok(None);
+    }
+    let (sources, below) = match input {
+        LogicalPlan::TableScan(scan) if scan.fetch.is_none() => {
+            let bare = exprs.into_iter().map(|expr| unnormalize_col(expr.unalias_nested().data));
+            return Ok(Some((bare.collect(), scan)));
+        }
+        LogicalPlan::Projection(projection) => (projection.expr.clone(), &projection.input),
+        LogicalPlan::SubqueryAlias(alias) => {
+            (alias.input.schema().columns().into_iter().map(Expr::Column).collect(), &alias.input)
+        }
+        _ => return Ok(None),
+    };
+    let inline = |part: Expr| match &part {
+        Expr::Column(column) => {
+            Ok(Transformed::yes(sources[input.schema().index_of_column(column)?].clone().unalias()))
+        }
+        _ => Ok(Transformed::no(part)),
+    };
+    let inlined = exprs.into_iter().map(|expr| Ok(expr.transform_up(inline)?.data));
+    on_scan(inlined.collect::<Result<_>>()?, below)
+}
+
+fn node_count(expr: &Expr) -> usize {
+    let mut count = 0;
+    let _ = expr.exists(|_| {
+        count += 1;
+        Ok(count > MAX_OPERAND_NODES)
+    });
+    count
+}
+
+fn suited_call(expr: &Expr) -> Option<&AggregateFunction> {
+    let Expr::AggregateFunction(call) = expr else { return None };
+    let name = call.func.name();
+    let is_suited = SUITED.contains(&name)
+        && call.params.args.len() == 1
+        && call.params.order_by.is_empty()
+        && (!call.params.distinct || name == "count");
+    is_suited.then_some(call)
+}
+
+fn is_row_count(call: &AggregateFunction) -> bool {
+    call.func.name() == "count"
+        && !call.params.distinct
+        && call.params.filter.is_none()
+        && call.params.args[0].as_literal().is_some_and(|value| !value.is_null())
+}
+
+/// A distinct count's operand is coded, so its call is left with none to read.
+fn without_distinct(call: &AggregateFunction) -> Expr {
+    let mut call = call.clone();
+    if std::mem::take(&mut call.params.distinct) {
+        call.params.args = vec![lit(1i64)];
+    }
+    Expr::AggregateFunction(call)
+}
+
+fn all_columns<'a>(exprs: impl Iterator<Item = &'a Expr>, table: &SegmentTable) -> Result<Vec<usize>> {
+    let mut columns = exprs.map(|expr| columns_of(expr, &table.schema)).collect::<Result<Vec<_>>>()?.concat();
+    columns.sort_unstable();
+    columns.dedup();
+    Ok(columns)
+}
+
+fn stored_column(key: &Expr, table: &SegmentTable) -> Option<usize> {
+    table.columns.schema.index_of(&key.try_as_col()?.name).ok()
+}
+
+fn text_column(key: &Expr, table: &SegmentTable) -> Option<usize> {
+    stored_column(key, table).filter(|column| *table.schema.field(*column).data_type() == DataType::Utf8View)
+}
+
+/// `schema` is that of `source`.
+fn plan_key(
+    key: &Expr,
+    table: &SegmentTable,
+    source: &ScanPlan,
+    schema: &DFSchema,
+    state: &dyn Session,
+) -> Result<Key> {
+    let column = stored_column(key, table);
+    if let Some(text) = text_column(key, table) {
+        return Ok(Key { coding: Coding::Text(text), data_type: DataType::Utf8View, column });
+    }
+    let expr = state.create_physical_expr(key.clone(), schema)?;
+    let data_type = expr.data_type(schema.as_arrow())?;
+    let range = match &data_type {
+        DataType::Boolean => Some((0, 1)),
+        whole if whole.is_signed_integer() || *whole == DataType::Date32 => {
+            column.and_then(|it| range_of(it, source))
+        }
+        _ => None,
+    };
+    let coding = match range {
+        Some((least, span)) => Coding::Offset { expr, least, span },
+        None => Coding::Computed(expr),
+    };
+    Ok(Key { coding, data_type, column })
+}
+
+/// The least value of a column and the distance to its greatest, if the log has them and codes can span them.
+fn range_of(column: usize, source: &ScanPlan) -> Option<(i64, u32)> {
+    let mut least = i64::MAX;
+    let mut greatest = i64::MIN;
+    for each in &source.segments {
+        let bounds = each.segment.bounds(&source.scan.columns, column);
+        if bounds.may_have_value {
+            least = least.min(integer(&bounds.min?)?);
+            greatest = greatest.max(integer(&bounds.max?)?);
+        }
+    }
+    let span = u32::try_from(greatest.checked_sub(least)?).ok()?;
+    (span < u32::MAX).then_some((least, span))
+}

@@ -1,0 +1,178 @@
+//! Lets a join tell the scans below it which keys it has, so that they skip the rows that cannot match.
+//!
+//! A filter may pass a row that has no match, and never stops one that has. The join still compares the keys.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::DataType;
+use parking_lot::Mutex;
+
+use super::integers::{extremes, integer, integers, is_integer_like};
+use crate::cpu::vectorized;
+use crate::table::Bounds;
+
+/// Numbers get a bit each if their range is within this size, or within [`MAX_BITS_PER_KEY`].
+const SMALL_RANGE: u64 = 1 << 23;
+const MAX_BITS_PER_KEY: u64 = 64;
+
+/// Other keys set one bit by their hash. With this many bits for each, about 3% of strangers pass.
+const HASH_BITS_PER_KEY: usize = 32;
+
+/// A filter is first tried on this many rows, and left out if more than [`MOST_PASSING`] of them pass.
+const TRIAL_ROWS: usize = 128;
+const MOST_PASSING: usize = 112;
+
+/// Where a join puts its keys, before it starts the scans that are to use them.
+#[derive(Debug, Default)]
+pub struct KeyFilter {
+    keys: Mutex<Option<Arc<KeySet>>>,
+}
+
+impl KeyFilter {
+    pub fn supports(data_type: &DataType) -> bool {
+        is_integer_like(data_type) || *data_type == DataType::Utf8View
+    }
+
+    /// With `None`, every row passes.
+    pub fn set(&self, keys: Option<KeySet>) {
+        *self.keys.lock() = keys.map(Arc::new);
+    }
+
+    pub(super) fn keys(&self) -> Option<Arc<KeySet>> {
+        self.keys.lock().clone()
+    }
+}
+
+#[derive(Debug)]
+pub struct KeySet {
+    bits: Vec<u64>,
+    addressing: Addressing,
+    /// Of keys that are numbers.
+    extremes: Option<(i64, i64)>,
+    passes_null: bool,
+    rows_tested: AtomicU64,
+    rows_passed: AtomicU64,
+}
+
+/// How a key finds its bit.
+#[derive(Clone, Copy, Debug)]
+enum Addressing {
+    /// By its distance from the least key. All other numbers get the bit `beyond`, which is not set.
+    Offset { least: i64, beyond: u64 },
+    /// By the top bits of its hash.
+    Hash { shift: u32 },
+}
+
+impl KeySet {
+    /// `keys` have one type, which [`KeyFilter::supports`]. `nulls_match` is for `IS NOT DISTINCT FROM`.
+    pub fn new(keys: &[ArrayRef], nulls_match: bool) -> Self {
+        let count: usize = keys.iter().map(Array::len).sum();
+        let extremes = keys
+            .iter()
+            .filter_map(|array| extremes(array, &integers(array)?))
+            .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        let max_range = SMALL_RANGE.max(count as u64 * MAX_BITS_PER_KEY);
+        let (addressing, bit_count) = match extremes {
+            Some((least, greatest)) if greatest.abs_diff(least) < max_range => {
+                let beyond = greatest.abs_diff(least) + 1;
+                (Addressing::Offset { least, beyond }, beyond as usize + 1)
+            }
+            _ => {
+                let bit_count = ((count + 2) * HASH_BITS_PER_KEY).next_power_of_two();
+                (Addressing::Hash { shift: u64::BITS - bit_count.ilog2() }, bit_count)
+            }
+        };
+        let mut bits = vec![0u64; bit_count.div_ceil(64)];
+        for array in keys {
+            let words = words_of(array);
+            for (_, word) in words.iter().enumerate().filter(|(row, _)| array.is_valid(*row)) {
+                let bit = addressing.bit_of(*word);
+                bits[bit / 64] |= 1 << (bit % 64);
+            }
+        }
+        Self {
+            bits,
+            addressing,
+            extremes,
+            passes_null: nulls_match && keys.iter().any(|array| array.null_count() > 0),
+            rows_tested: AtomicU64::new(0),
+            rows_passed: AtomicU64::new(0),
+        }
+    }
+
+    /// Whether any value within `bounds` might pass.
+    pub(super) fn may_pass(&self, bounds: impl FnOnce() -> Bounds) -> bool {
+        let Some((least, greatest)) = self.extremes.filter(|_| !self.passes_null) else { return true };
+        let bounds = bounds();
+        let is_below = bounds.max.as_ref().and_then(integer).is_some_and(|max| max < least);
+        let is_above = bounds.min.as_ref().and_then(integer).is_some_and(|min| min > greatest);
+        !is_below && !is_above
+    }
+
+    /// The share of rows that have passed so far, in thousandths. The lowest is the best to test first.
+    pub(super) fn pass_rate(&self) -> u64 {
+        self.rows_passed.load(Relaxed) * 1000 / self.rows_tested.load(Relaxed).max(1)
+    }
+
+    /// Which values pass, or `None` if nearly all seem to, so that testing them would not pay.
+    pub(super) fn test(&self, values: &ArrayRef) -> Option<BooleanBuffer> {
+        let trial_start = values.len() / 2;
+        let is_futile = values.len() > 8 * TRIAL_ROWS
+            && [0, trial_start]
+                .into_iter()
+                .all(|start| self.passing(&values.slice(start, TRIAL_ROWS)).count_set_bits() > MOST_PASSING);
+        let passed = (!is_futile).then(|| self.passing(values));
+        let passed_count = passed.as_ref().map_or(values.len(), BooleanBuffer::count_set_bits);
+        self.rows_tested.fetch_add(values.len() as u64, Relaxed);
+        self.rows_passed.fetch_add(passed_count as u64, Relaxed);
+        passed
+    }
+
+    fn passing(&self, values: &ArrayRef) -> BooleanBuffer {
+        let words = words_of(values);
+        let is_set = |bit: usize| self.bits[bit / 64] >> (bit % 64) & 1;
+        let addressing = self.addressing;
+        let mut found = Vec::with_capacity(words.len().div_ceil(64));
+        vectorized(
+            #[inline(always)]
+            || {
+                for words in words.chunks(64) {
+                    let mut passed = 0;
+                    for (at, word) in words.iter().enumerate() {
+                        passed |= is_set(addressing.bit_of(*word)) << at;
+                    }
+                    found.push(u64::to_le(passed));
+                }
+            },
+        );
+        let found = BooleanBuffer::new(found.into(), 0, words.len());
+        match values.nulls() {
+            None => found,
+            Some(nulls) if self.passes_null => &found | &!nulls.inner(),
+            Some(nulls) => &found & nulls.inner(),
+        }
+    }
+}
+
+impl Addressing {
+    #[inline(always)]
+    fn bit_of(self, word: i64) -> usize {
+        /// 2^64 over the golden ratio, which spreads nearby numbers over the top bits.
+        const SPREAD: u64 = 0x9E37_79B9_7F4A_7C15;
+        match self {
+            Self::Offset { least, beyond } => (word.wrapping_sub(least) as u64).min(beyond) as usize,
+            Self::Hash { shift } => ((word as u64).wrapping_mul(SPREAD) >> shift) as usize,
+        }
+    }
+}
+
+/// A number for each value: itself, or the hash of a text.
+fn words_of(values: &ArrayRef) -> arrow::buffer::ScalarBuffer<i64> {
+    integers(values).unwrap_or_else(|| {
+        let hasher = ahash::RandomState::with_seeds(1, 2, 3, 4);
+        values.as_string_view().bytes_iter().map(|text| hasher.hash_one(text) as i64).collect()
+    })
+}
