@@ -134,8 +134,8 @@ fn index_sections() {
     let (values, postings) = (Values::encode(&entries), Postings::encode(&entries).unwrap());
     let intact = Values::decode(&values).unwrap();
     mutate("index sections", &[&values, &postings], 20_000, |bytes| {
-        Values::decode(bytes).map(|values| Postings::decode(&postings, &values)).ok();
-        Postings::decode(bytes, &intact).ok();
+        Values::decode(bytes).map(|values| Postings::decode(&postings, &values, 100)).ok();
+        Postings::decode(bytes, &intact, 100).ok();
     });
 }
 

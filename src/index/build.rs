@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use ahash::AHashMap;
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::DataType;
-use roaring::RoaringBitmap;
 
+use super::bitmap::encode_rows;
 use super::format::{Block, Contents, DataFile, Directory, Postings, Section, Values};
+use super::inversion::{Inversion, text_at};
 use crate::error::Result;
 
 /// A block ends at this many values or rows, which bounds what one lookup must decode.
@@ -19,8 +19,6 @@ const BLOCK_ROWS: usize = 32_768;
 const FREE_TEXT_BYTES: usize = 48;
 const FREE_TEXT_SAMPLE: usize = 4096;
 
-const NULL_CODE: u32 = u32::MAX;
-
 pub fn can_index(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Utf8 | DataType::Utf8View | DataType::Boolean)
 }
@@ -29,7 +27,12 @@ pub fn can_index(data_type: &DataType) -> bool {
 pub fn is_free_text(parts: &[ArrayRef]) -> bool {
     let rows: usize = parts.iter().map(Array::len).sum();
     let every = (rows / FREE_TEXT_SAMPLE).max(1);
-    let sample: Vec<&str> = parts.iter().flat_map(texts).step_by(every).flatten().collect();
+    let mut sample: Vec<&str> = Vec::new();
+    let mut first = 0;
+    for part in parts {
+        sample.extend((first..part.len()).step_by(every).filter_map(|row| text_at(part, row)));
+        first = (first + every - part.len() % every) % every;
+    }
     let distinct: ahash::AHashSet<&str> = sample.iter().copied().collect();
     let bytes: usize = distinct.iter().map(|value| value.len()).sum();
     distinct.len() * 4 > sample.len() && bytes > distinct.len() * FREE_TEXT_BYTES
@@ -41,19 +44,15 @@ pub struct BuiltColumn {
     nulls: Vec<u8>,
     /// Each block's first value, values and postings.
     blocks: Vec<(String, Vec<u8>, Vec<u8>)>,
+    /// The greatest value.
+    last: Option<String>,
 }
 
 impl BuiltColumn {
     /// Indexes a column that [`can_index`] accepts, given as its consecutive parts.
     pub fn new(parts: &[ArrayRef]) -> Result<Self> {
-        let column = Dictionary::of(parts);
-        let (rows, starts) = column.rows_by_code();
-        let mut entries: Vec<(&str, &[u32])> = (column.values.iter().zip(starts.windows(2)))
-            .map(|(value, bounds)| (*value, &rows[bounds[0]..bounds[1]]))
-            .collect();
-        // Most comparisons end at the first eight bytes, without following the pointer.
-        entries.sort_by_cached_key(|(value, _)| (prefix(value), *value));
-
+        let column = Inversion::of(parts);
+        let entries = column.entries();
         let mut blocks = Vec::new();
         let mut rest = entries.as_slice();
         while !rest.is_empty() {
@@ -62,9 +61,13 @@ impl BuiltColumn {
             let values = Section::pack(&Values::encode(block))?;
             blocks.push((block[0].0.to_owned(), values, Section::pack(&Postings::encode(block)?)?));
         }
-        let mut nulls = Vec::new();
-        column.nulls().serialize_into(&mut nulls)?;
-        Ok(Self { nulls: Section::pack(&nulls)?, blocks })
+        let last = entries.last().map(|(value, _)| (*value).to_owned());
+        Ok(Self { nulls: Section::pack(&encode_rows(&column.nulls)?)?, blocks, last })
+    }
+
+    /// The least value and the greatest, unless all are NULL.
+    pub fn extremes(&self) -> Option<[&str; 2]> {
+        Some([&self.blocks.first()?.0, self.last.as_ref()?])
     }
 }
 
@@ -88,13 +91,6 @@ pub fn assemble(file: DataFile, rows: u32, built: Vec<(String, BuiltColumn)>) ->
     Directory { file, rows, columns }.write(&body)
 }
 
-/// The first eight bytes, as a number that sorts as they do.
-fn prefix(value: &str) -> u64 {
-    let mut bytes = [0; 8];
-    bytes.iter_mut().zip(value.bytes()).for_each(|(slot, byte)| *slot = byte);
-    u64::from_be_bytes(bytes)
-}
-
 /// How many of the leading entries make one block.
 fn block_length(entries: &[(&str, &[u32])]) -> usize {
     let mut rows = 0;
@@ -103,59 +99,4 @@ fn block_length(entries: &[(&str, &[u32])]) -> usize {
         rows <= BLOCK_ROWS
     });
     fitting.count().max(1)
-}
-
-/// A column's values as text; booleans are `false` and `true`.
-fn texts(array: &ArrayRef) -> Box<dyn Iterator<Item = Option<&str>> + '_> {
-    match array.data_type() {
-        DataType::Utf8 => Box::new(array.as_string::<i32>().iter()),
-        DataType::Utf8View => Box::new(array.as_string_view().iter()),
-        DataType::Boolean => Box::new(
-            array.as_boolean().iter().map(|value| value.map(|value| if value { "true" } else { "false" })),
-        ),
-        _ => Box::new(std::iter::empty()),
-    }
-}
-
-/// A column as its distinct values, in order of appearance, and a code for each row.
-struct Dictionary<'a> {
-    values: Vec<&'a str>,
-    codes: Vec<u32>,
-}
-
-impl<'a> Dictionary<'a> {
-    fn of(parts: &'a [ArrayRef]) -> Self {
-        let mut known: AHashMap<&str, u32> = AHashMap::new();
-        let (mut values, mut codes) = (Vec::new(), Vec::with_capacity(parts.iter().map(Array::len).sum()));
-        for value in parts.iter().flat_map(texts) {
-            codes.push(value.map_or(NULL_CODE, |value| {
-                *known.entry(value).or_insert_with(|| {
-                    values.push(value);
-                    values.len() as u32 - 1
-                })
-            }));
-        }
-        Self { values, codes }
-    }
-
-    /// A counting sort: the rows ordered by code, and where each code's run starts.
-    fn rows_by_code(&self) -> (Vec<u32>, Vec<usize>) {
-        let present = || (0u32..).zip(&self.codes).filter(|(_, code)| **code != NULL_CODE);
-        let mut starts = vec![0; self.values.len() + 1];
-        present().for_each(|(_, code)| starts[*code as usize + 1] += 1);
-        for code in 0..self.values.len() {
-            starts[code + 1] += starts[code];
-        }
-        let (mut next, mut rows) = (starts.clone(), vec![0; starts[self.values.len()]]);
-        for (row, code) in present() {
-            rows[next[*code as usize]] = row;
-            next[*code as usize] += 1;
-        }
-        (rows, starts)
-    }
-
-    fn nulls(&self) -> RoaringBitmap {
-        let rows = (0u32..).zip(&self.codes).filter(|(_, code)| **code == NULL_CODE);
-        RoaringBitmap::from_sorted_iter(rows.map(|(row, _)| row)).unwrap_or_default()
-    }
 }

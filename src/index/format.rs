@@ -14,11 +14,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use arrow::array::{StringViewArray, StringViewBuilder};
+use arrow::buffer::BooleanBuffer;
 use bytes::{Buf, BufMut, Bytes};
-use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result, damaged};
+use super::bitmap::{corrupt, decode_rows, encode_rows};
+use super::rows::Rows;
+use crate::error::{Result, damaged};
 
 const MAGIC: &[u8; 4] = b"LKIX";
 const VERSION: u32 = 1;
@@ -56,10 +58,6 @@ pub struct Block {
     pub first: String,
     pub values: Section,
     pub postings: Section,
-}
-
-pub fn corrupt() -> Error {
-    damaged!("it is cut short or corrupt")
 }
 
 impl Section {
@@ -165,15 +163,15 @@ impl Values {
 
 #[derive(Debug)]
 enum Posting {
-    Few(Range<usize>),
-    Many(RoaringBitmap),
+    Listed(Range<usize>),
+    Bits(BooleanBuffer),
 }
 
 /// The rows of each value in one block.
 #[derive(Debug)]
 pub struct Postings {
     by_value: Vec<Posting>,
-    few: Vec<u32>,
+    listed: Vec<u32>,
 }
 
 impl Postings {
@@ -184,42 +182,49 @@ impl Postings {
             if rows.len() <= FEW_ROWS {
                 rows.iter().for_each(|row| payload.put_u32_le(*row));
             } else {
-                let bitmap = RoaringBitmap::from_sorted_iter(rows.iter().copied()).map_err(|_| corrupt())?;
-                payload.put_u32_le(bitmap.serialized_size() as u32);
-                bitmap.serialize_into(&mut payload)?;
+                let bitmap = encode_rows(rows)?;
+                payload.put_u32_le(bitmap.len() as u32);
+                payload.put_slice(&bitmap);
             }
         }
         Ok(payload)
     }
 
-    pub fn decode(mut payload: &[u8], values: &Values) -> Result<Self> {
-        let (mut by_value, mut few) = (Vec::with_capacity(values.row_counts.len()), Vec::new());
+    /// The file has `total` rows.
+    pub fn decode(mut payload: &[u8], values: &Values, total: usize) -> Result<Self> {
+        let mut by_value = Vec::with_capacity(values.row_counts.len());
+        let mut listed = Vec::new();
         for &count in &values.row_counts {
-            by_value.push(if count as usize <= FEW_ROWS {
-                let start = few.len();
+            let start = listed.len();
+            if count as usize <= FEW_ROWS {
                 for _ in 0..count {
-                    few.push(word(&mut payload)?);
+                    listed.push(word(&mut payload)?);
                 }
-                Posting::Few(start..few.len())
             } else {
                 let length = word(&mut payload)? as usize;
-                Posting::Many(decode_bitmap(payload.split_off(..length).ok_or_else(corrupt)?)?)
-            });
+                match decode_rows(payload.split_off(..length).ok_or_else(corrupt)?, total)? {
+                    Rows::Listed(rows) => listed.extend(rows),
+                    Rows::Bits(bits) => {
+                        by_value.push(Posting::Bits(bits));
+                        continue;
+                    }
+                }
+            }
+            by_value.push(Posting::Listed(start..listed.len()));
         }
-        Ok(Self { by_value, few })
+        if listed.iter().any(|row| *row as usize >= total) {
+            return Err(corrupt());
+        }
+        Ok(Self { by_value, listed })
     }
 
     /// Adds the rows of the block's `value`th value to a union in the making.
-    pub fn gather<'a>(&'a self, value: usize, few: &mut Vec<u32>, many: &mut Vec<&'a RoaringBitmap>) {
+    pub fn gather<'a>(&'a self, value: usize, lists: &mut Vec<&'a [u32]>, bits: &mut Vec<&'a BooleanBuffer>) {
         match &self.by_value[value] {
-            Posting::Few(range) => few.extend(&self.few[range.clone()]),
-            Posting::Many(bitmap) => many.push(bitmap),
+            Posting::Listed(range) => lists.push(&self.listed[range.clone()]),
+            Posting::Bits(own) => bits.push(own),
         }
     }
-}
-
-pub fn decode_bitmap(bytes: &[u8]) -> Result<RoaringBitmap> {
-    RoaringBitmap::deserialize_from(bytes).map_err(|_| corrupt())
 }
 
 /// Whether a whole index file describes `file`, covers `columns`, and passes every checksum.

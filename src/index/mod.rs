@@ -5,15 +5,19 @@
 //! leaves the index valid. The dictionary is cut into blocks, so one value loads without the rest.
 //! Every part has a checksum: a damaged index gives an error, never other rows.
 
+mod bitmap;
 mod build;
 mod format;
+mod inversion;
 mod read;
+mod rows;
 
 pub use build::{BuiltColumn, assemble, can_index, is_free_text};
 pub use format::{DataFile, is_sound};
 #[cfg(test)]
 pub use format::{Postings, Values};
 pub use read::{ColumnIndex, Index};
+pub use rows::Rows;
 
 /// Where indexes are kept in a table's folder. Other tools leave folders that start with `_` alone.
 pub const FOLDER: &str = "_lakesh/index";

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use arrow::array::{Array, StringViewArray};
 use arrow::buffer::BooleanBuffer;
-use roaring::{MultiOps, RoaringBitmap};
 
-use super::format::{self, Block, Contents, DataFile, Directory, Postings, Section, Values, corrupt};
+use super::bitmap::{corrupt, decode_rows};
+use super::format::{Block, Contents, DataFile, Directory, Postings, Section, Values};
+use super::rows::Rows;
 use crate::error::{Result, damaged};
 use crate::storage::{Cache, CacheKey, Folder};
 
@@ -87,8 +88,8 @@ impl Index {
     }
 
     /// How many rows the data file has.
-    pub fn rows(&self) -> u32 {
-        self.head.directory.rows
+    pub fn rows(&self) -> usize {
+        self.head.directory.rows as usize
     }
 
     /// The index of one column, or `None` if it is not indexed.
@@ -141,8 +142,8 @@ struct Chosen<'a> {
 
 impl ColumnIndex<'_> {
     /// The rows that are NULL.
-    pub async fn nulls(&self) -> Result<Arc<RoaringBitmap>> {
-        let decode = |_, bytes: &[u8]| format::decode_bitmap(bytes);
+    pub async fn nulls(&self) -> Result<Arc<Rows>> {
+        let decode = |_, bytes: &[u8]| decode_rows(bytes, self.index.rows());
         Ok(self.index.load(&[self.contents.nulls], decode).await?.remove(0))
     }
 
@@ -165,15 +166,13 @@ impl ColumnIndex<'_> {
     }
 
     /// The rows that are not NULL and not among `rows`.
-    pub async fn other_rows(&self, rows: &RoaringBitmap) -> Result<RoaringBitmap> {
-        let mut all = RoaringBitmap::new();
-        all.insert_range(0..self.index.rows());
-        all.remove_run_compression();
-        Ok(all - rows - self.nulls().await?.as_ref())
+    pub async fn other_rows(&self, rows: &Rows) -> Result<Rows> {
+        let total = self.index.rows();
+        Ok(rows.or(self.nulls().await?.as_ref(), total).not(total))
     }
 
     /// The rows that hold any of `wanted`, which must be sorted. Reads only the blocks that could.
-    pub async fn rows_of(&self, wanted: &[String]) -> Result<RoaringBitmap> {
+    pub async fn rows_of(&self, wanted: &[String]) -> Result<Rows> {
         let blocks = &self.contents.blocks;
         let blocks_up_to = |value: &String| blocks.partition_point(|block| block.first <= *value);
         let groups: Vec<(&Block, &[String])> = (wanted.chunk_by(|a, b| blocks_up_to(a) == blocks_up_to(b)))
@@ -193,7 +192,7 @@ impl ColumnIndex<'_> {
     pub async fn rows_where(
         &self,
         test: impl Fn(&StringViewArray) -> Option<BooleanBuffer>,
-    ) -> Result<Option<RoaringBitmap>> {
+    ) -> Result<Option<Rows>> {
         let sections: Vec<Section> = self.contents.blocks.iter().map(|block| block.values).collect();
         let dictionary = self.index.load(&sections, |_, payload| Values::decode(payload)).await?;
         let passed: Option<Vec<BooleanBuffer>> =
@@ -212,17 +211,18 @@ impl ColumnIndex<'_> {
         Ok(Some(if invert { self.other_rows(&rows).await? } else { rows }))
     }
 
-    async fn union(&self, mut chosen: Vec<Chosen<'_>>) -> Result<RoaringBitmap> {
+    async fn union(&self, mut chosen: Vec<Chosen<'_>>) -> Result<Rows> {
         chosen.retain(|each| !each.positions.is_empty());
         let sections: Vec<Section> = chosen.iter().map(|each| each.block.postings).collect();
-        let decode = |at: usize, payload: &[u8]| Postings::decode(payload, &chosen[at].values);
+        let decode =
+            |at: usize, payload: &[u8]| Postings::decode(payload, &chosen[at].values, self.index.rows());
         let postings = self.index.load(&sections, decode).await?;
-        let (mut few, mut many) = (Vec::new(), Vec::new());
+        let mut lists = Vec::new();
+        let mut bits = Vec::new();
         for (each, postings) in chosen.iter().zip(&postings) {
-            each.positions.iter().for_each(|at| postings.gather(*at, &mut few, &mut many));
+            each.positions.iter().for_each(|at| postings.gather(*at, &mut lists, &mut bits));
         }
-        few.sort_unstable();
-        Ok(many.union() | RoaringBitmap::from_iter(few))
+        Ok(Rows::union(&lists, &bits, self.index.rows()))
     }
 }
 

@@ -13,11 +13,10 @@ use datafusion::catalog::Session;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use roaring::RoaringBitmap;
 
 use super::filter::{Predicate, columns_of};
 use crate::error::Result;
-use crate::index::{self, Index};
+use crate::index::{self, Index, Rows};
 use crate::table::Columns;
 
 #[derive(Debug)]
@@ -40,7 +39,7 @@ pub enum BitmapTest {
 
 /// Rows among which are all that pass.
 pub struct Picked {
-    pub rows: RoaringBitmap,
+    pub rows: Rows,
     /// Whether all of them pass.
     pub is_exact: bool,
 }
@@ -94,14 +93,14 @@ impl BitmapTest {
                     by_dictionary(predicate, *wanted, index, columns).await?.map(exact)
                 }
                 Self::And(left, right) => {
-                    let (mut both, mut is_exact): (Option<RoaringBitmap>, _) = (None, true);
+                    let (mut both, mut is_exact): (Option<Rows>, _) = (None, true);
                     for side in [left, right] {
                         let picked = match side {
                             Some(side) => side.pick(index, columns).await?,
                             None => None,
                         };
                         is_exact &= picked.as_ref().is_some_and(|picked| picked.is_exact);
-                        both = both.into_iter().chain(picked.map(|picked| picked.rows)).reduce(|a, b| a & b);
+                        both = both.into_iter().chain(picked.map(|picked| picked.rows)).reduce(Rows::and);
                     }
                     both.map(|rows| Picked { rows, is_exact })
                 }
@@ -109,7 +108,7 @@ impl BitmapTest {
                     let Some(left) = left.pick(index, columns).await? else { return Ok(None) };
                     let right = right.pick(index, columns).await?;
                     right.map(|right| Picked {
-                        rows: left.rows | right.rows,
+                        rows: left.rows.or(&right.rows, index.rows()),
                         is_exact: left.is_exact && right.is_exact,
                     })
                 }
@@ -141,7 +140,7 @@ async fn by_dictionary(
     wanted: bool,
     index: &Index,
     columns: &Columns,
-) -> Result<Option<RoaringBitmap>> {
+) -> Result<Option<Rows>> {
     let column = predicate.columns()[0];
     let Some(indexed) = index.column(columns.stored_name(column)).await? else { return Ok(None) };
     let data_type: &DataType = columns.schema.field(column).data_type();
@@ -158,5 +157,5 @@ async fn by_dictionary(
     else {
         return Ok(None);
     };
-    Ok(Some(if null_passes { rows | indexed.nulls().await?.as_ref() } else { rows }))
+    Ok(Some(if null_passes { rows.or(indexed.nulls().await?.as_ref(), index.rows()) } else { rows }))
 }

@@ -3,8 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions,
+    UInt32Array,
+};
 use arrow::buffer::BooleanBuffer;
+use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -17,6 +21,8 @@ use datafusion::physical_expr::utils::collect_columns;
 
 use super::bitmaps::BitmapTest;
 use super::prune::BoundsTest;
+use super::substring::Substring;
+use crate::cpu::{count_ones, set_positions};
 use crate::table::{Bounds, Columns, Segment};
 
 /// An expression, compiled to run on just the columns that it uses.
@@ -106,9 +112,27 @@ pub struct Condition {
     pub on_bounds: BoundsTest,
     pub on_bitmaps: Option<BitmapTest>,
     pub on_rows: Predicate,
+    substring: Option<Substring>,
 }
 
 impl Condition {
+    /// Which of some rows pass. `arrays` are their values of the condition's columns.
+    pub fn passing(&self, arrays: Vec<ArrayRef>, rows: usize, use_shortcuts: bool) -> Result<BooleanBuffer> {
+        let search = self.substring.as_ref().filter(|_| use_shortcuts).and_then(|substring| {
+            Some((substring.is_negated, substring.candidates(arrays[0].as_string_view_opt()?)?))
+        });
+        let Some((others_pass, candidates)) = search else {
+            return Ok(true_rows(&self.on_rows.evaluate(arrays, rows)?));
+        };
+        let positions = UInt32Array::from(set_positions(&candidates, count_ones(&candidates)));
+        let results = self.on_rows.evaluate(vec![take(&arrays[0], &positions, None)?], positions.len())?;
+        let mut passed = BooleanBufferBuilder::new(rows);
+        passed.append_n(rows, others_pass);
+        for (row, passes) in positions.values().iter().zip(results.values()) {
+            passed.set_bit(*row as usize, passes);
+        }
+        Ok(true_rows(&BooleanArray::new(passed.finish(), arrays[0].nulls().cloned())))
+    }
     /// Whether it only compares a column with a constant. That is quick, and fails on no row.
     pub fn is_simple(&self) -> bool {
         matches!(self.on_bounds, BoundsTest::Compare(..) | BoundsTest::IsNull(_))
@@ -134,6 +158,7 @@ impl Filter {
                 on_bounds: BoundsTest::new(&expr, table),
                 on_bitmaps: BitmapTest::new(&expr, true, table, state)?,
                 on_rows: Predicate::new(&expr, table, state)?,
+                substring: Substring::of(&expr),
                 expr,
             })
         };

@@ -6,17 +6,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::DataType;
+use arrow::buffer::{BooleanBuffer, ScalarBuffer};
+use arrow::datatypes::{DataType, Int32Type};
 use parking_lot::Mutex;
 
 use super::integers::{extremes, integer, integers, is_integer_like};
-use crate::cpu::vectorized;
+use crate::cpu::{count_ones, gather_bits, vectorized};
 use crate::table::Bounds;
 
 /// Numbers get a bit each if their range is within this size, or within [`MAX_BITS_PER_KEY`].
 const SMALL_RANGE: u64 = 1 << 23;
 const MAX_BITS_PER_KEY: u64 = 64;
+const MAX_BITS: usize = 1 << 30;
 
 /// Other keys set one bit by their hash. With this many bits for each, about 3% of strangers pass.
 const HASH_BITS_PER_KEY: usize = 32;
@@ -48,7 +49,7 @@ impl KeyFilter {
 
 #[derive(Debug)]
 pub struct KeySet {
-    bits: Vec<u64>,
+    bits: Vec<u32>,
     addressing: Addressing,
     /// Of keys that are numbers.
     extremes: Option<(i64, i64)>,
@@ -74,23 +75,23 @@ impl KeySet {
             .iter()
             .filter_map(|array| extremes(array, &integers(array)?))
             .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
-        let max_range = SMALL_RANGE.max(count as u64 * MAX_BITS_PER_KEY);
+        let max_range = (count as u64 * MAX_BITS_PER_KEY).clamp(SMALL_RANGE, MAX_BITS as u64);
         let (addressing, bit_count) = match extremes {
             Some((least, greatest)) if greatest.abs_diff(least) < max_range => {
                 let beyond = greatest.abs_diff(least) + 1;
                 (Addressing::Offset { least, beyond }, beyond as usize + 1)
             }
             _ => {
-                let bit_count = ((count + 2) * HASH_BITS_PER_KEY).next_power_of_two();
+                let bit_count = ((count + 2) * HASH_BITS_PER_KEY).next_power_of_two().min(MAX_BITS);
                 (Addressing::Hash { shift: u64::BITS - bit_count.ilog2() }, bit_count)
             }
         };
-        let mut bits = vec![0u64; bit_count.div_ceil(64)];
+        let mut bits = vec![0; bit_count.div_ceil(32)];
         for array in keys {
             let words = words_of(array);
             for (_, word) in words.iter().enumerate().filter(|(row, _)| array.is_valid(*row)) {
                 let bit = addressing.bit_of(*word);
-                bits[bit / 64] |= 1 << (bit % 64);
+                bits[bit as usize / 32] |= 1 << (bit % 32);
             }
         }
         Self {
@@ -125,52 +126,57 @@ impl KeySet {
                 .into_iter()
                 .all(|start| self.passing(&values.slice(start, TRIAL_ROWS)).count_set_bits() > MOST_PASSING);
         let passed = (!is_futile).then(|| self.passing(values));
-        let passed_count = passed.as_ref().map_or(values.len(), BooleanBuffer::count_set_bits);
+        let passed_count = passed.as_ref().map_or(values.len(), count_ones);
         self.rows_tested.fetch_add(values.len() as u64, Relaxed);
         self.rows_passed.fetch_add(passed_count as u64, Relaxed);
         passed
     }
 
     fn passing(&self, values: &ArrayRef) -> BooleanBuffer {
-        let words = words_of(values);
-        let is_set = |bit: usize| self.bits[bit / 64] >> (bit % 64) & 1;
-        let addressing = self.addressing;
-        let mut found = Vec::with_capacity(words.len().div_ceil(64));
-        vectorized(
-            #[inline(always)]
-            || {
-                for words in words.chunks(64) {
-                    let mut passed = 0;
-                    for (at, word) in words.iter().enumerate() {
-                        passed |= is_set(addressing.bit_of(*word)) << at;
-                    }
-                    found.push(u64::to_le(passed));
-                }
-            },
-        );
-        let found = BooleanBuffer::new(found.into(), 0, words.len());
+        let found = match values.data_type() {
+            DataType::Int32 => self.found(values.as_primitive::<Int32Type>().values()),
+            _ => self.found(&words_of(values)),
+        };
         match values.nulls() {
             None => found,
             Some(nulls) if self.passes_null => &found | &!nulls.inner(),
             Some(nulls) => &found & nulls.inner(),
         }
     }
+
+    fn found<T: Copy + Into<i64>>(&self, words: &[T]) -> BooleanBuffer {
+        let mut found = Vec::with_capacity(words.len().div_ceil(64));
+        let addressing = self.addressing;
+        let mut positions = [0; 64];
+        vectorized(
+            #[inline(always)]
+            || {
+                for words in words.chunks(64) {
+                    for (position, word) in positions.iter_mut().zip(words) {
+                        *position = addressing.bit_of((*word).into());
+                    }
+                    found.push(gather_bits(&self.bits, &positions).to_le());
+                }
+            },
+        );
+        BooleanBuffer::new(found.into(), 0, words.len())
+    }
 }
 
 impl Addressing {
     #[inline(always)]
-    fn bit_of(self, word: i64) -> usize {
+    fn bit_of(self, word: i64) -> u32 {
         /// 2^64 over the golden ratio, which spreads nearby numbers over the top bits.
         const SPREAD: u64 = 0x9E37_79B9_7F4A_7C15;
         match self {
-            Self::Offset { least, beyond } => (word.wrapping_sub(least) as u64).min(beyond) as usize,
-            Self::Hash { shift } => ((word as u64).wrapping_mul(SPREAD) >> shift) as usize,
+            Self::Offset { least, beyond } => (word.wrapping_sub(least) as u64).min(beyond) as u32,
+            Self::Hash { shift } => ((word as u64).wrapping_mul(SPREAD) >> shift) as u32,
         }
     }
 }
 
 /// A number for each value: itself, or the hash of a text.
-fn words_of(values: &ArrayRef) -> arrow::buffer::ScalarBuffer<i64> {
+fn words_of(values: &ArrayRef) -> ScalarBuffer<i64> {
     integers(values).unwrap_or_else(|| {
         let hasher = ahash::RandomState::with_seeds(1, 2, 3, 4);
         values.as_string_view().bytes_iter().map(|text| hasher.hash_one(text) as i64).collect()

@@ -15,6 +15,7 @@ mod plan;
 mod prune;
 mod segment;
 mod stripe_rows;
+mod substring;
 mod top_k;
 mod top_scan;
 
@@ -56,16 +57,18 @@ pub struct ScanOptions {
     pub use_index: bool,
     /// Whether decoded columns are cached.
     pub use_cache: bool,
+    /// Whether a query may take the shortcuts of lakesh's own, in scans and above them.
+    pub use_shortcuts: bool,
 }
 
 impl ScanOptions {
     /// Only the data files are read.
-    pub const PLAIN: Self = Self { use_index: false, use_cache: false };
+    pub const PLAIN: Self = Self { use_index: false, use_cache: false, use_shortcuts: false };
 }
 
 impl Default for ScanOptions {
     fn default() -> Self {
-        Self { use_index: true, use_cache: true }
+        Self { use_index: true, use_cache: true, use_shortcuts: true }
     }
 }
 

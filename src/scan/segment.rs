@@ -13,11 +13,11 @@ use roaring::RoaringBitmap;
 use tokio::sync::OnceCell;
 
 use super::ScanOptions;
-use super::filter::{Condition, Filter, true_rows};
+use super::filter::{Condition, Filter};
 use super::key_filter::{KeyFilter, KeySet};
 use super::stripe_rows::StripeRows;
 use crate::error::{Error, Result, damaged};
-use crate::index::Index;
+use crate::index::{Index, Rows};
 use crate::job::Job;
 use crate::table::{Columns, RowId, RowSet, STRIPE_ROWS, Segment, SegmentReader, Stripe, Table};
 
@@ -62,7 +62,9 @@ pub struct Counters {
 #[derive(Debug)]
 struct Selection {
     /// `None` is every row.
-    rows: Option<RoaringBitmap>,
+    rows: Option<Rows>,
+    /// How many those are.
+    count: u64,
     open: Vec<usize>,
 }
 
@@ -110,9 +112,7 @@ impl Part {
         let may_match = |(column, keys): &(usize, Arc<KeySet>)| {
             keys.may_pass(|| segment.segment.bounds(&scan.columns, *column))
         };
-        if !scan.key_sets().iter().all(may_match)
-            || segment.selection().await?.rows.as_ref().is_some_and(RoaringBitmap::is_empty)
-        {
+        if !scan.key_sets().iter().all(may_match) || segment.selection().await?.count == 0 {
             return Ok(&[]);
         }
         let stripes = segment.reader().await?.stripes();
@@ -180,8 +180,7 @@ impl SegmentScan {
     /// How many rows pass, if that can be told without reading any.
     pub async fn known_count(&self) -> Result<Option<u64>> {
         let selection = self.selection().await?;
-        let count = selection.rows.as_ref().map(RoaringBitmap::len).or(self.segment.physical_rows());
-        Ok(count.filter(|_| selection.open.is_empty()))
+        Ok(selection.open.is_empty().then_some(selection.count))
     }
 
     /// Whether every row in the file passes, going by the log.
@@ -216,39 +215,30 @@ impl SegmentScan {
     }
 
     async fn select(&self) -> Result<Selection> {
-        let (scan, segment) = (&self.scan, &self.segment);
-        let whole = || Selection { rows: None, open: self.open.clone() };
-        let mut selection = self
-            .select_by_index()
-            .await
-            .unwrap_or_else(|cause| {
-                self.warn_of_index(&cause);
-                None
-            })
-            .unwrap_or_else(whole);
-        let physical_rows = async || match segment.physical_rows() {
-            Some(rows) => Ok(rows),
-            None => self.reader().await.map(|reader| reader.rows().into()),
+        let Self { scan, segment, .. } = self;
+        let total = match segment.physical_rows() {
+            Some(rows) => rows as usize,
+            None => self.reader().await?.rows() as usize,
         };
+        let by_index = self.select_by_index(total).await.inspect_err(|cause| self.warn_of_index(cause));
+        let (mut rows, open) = by_index.ok().flatten().unwrap_or_else(|| (None, self.open.clone()));
+        let mut narrow = |to: Rows| rows = rows.take().into_iter().chain([to]).reduce(Rows::and);
         if segment.add.deletion_vector.is_some() {
-            let mut rows = RoaringBitmap::new();
-            rows.insert_range(0..physical_rows().await? as u32);
-            selection.rows =
-                Some(selection.rows.unwrap_or(rows) - scan.table.deleted_rows(segment).await?.as_ref());
+            // The log's count is checked against the file before that many bits are set aside.
+            self.reader().await?;
+            narrow(Rows::of(scan.table.deleted_rows(segment).await?.as_ref(), total).not(total));
         }
         if let Some(only) = scan.narrowed.0.get(&self.number) {
-            selection.rows = Some(selection.rows.map_or_else(|| only.clone(), |rows| rows & only));
+            narrow(Rows::of(only, total));
         }
-        let selected = match &selection.rows {
-            Some(rows) => rows.len(),
-            None => physical_rows().await?,
-        };
+        let count = rows.as_ref().map_or(total, Rows::count) as u64;
         scan.counters.segments_opened.fetch_add(1, Relaxed);
-        scan.counters.rows_selected.fetch_add(selected, Relaxed);
-        Ok(selection)
+        scan.counters.rows_selected.fetch_add(count, Relaxed);
+        Ok(Selection { rows, count, open })
     }
 
-    async fn select_by_index(&self) -> Result<Option<Selection>> {
+    /// The rows that the bitmaps leave, if they narrow the `total` at all, and the conditions that are still open.
+    async fn select_by_index(&self, total: usize) -> Result<Option<(Option<Rows>, Vec<usize>)>> {
         let scan = &self.scan;
         let test = |at: usize| scan.filter.conditions[at].on_bitmaps.as_ref();
         if !scan.options.use_index || self.open.iter().all(|at| test(*at).is_none()) {
@@ -257,24 +247,29 @@ impl SegmentScan {
         let Some(index) = self.index().await? else {
             return if self.segment.expects_index() { Err(damaged!("it is missing")) } else { Ok(None) };
         };
-        let mut selection = Selection { rows: None, open: Vec::new() };
+        if index.rows() != total {
+            return Err(damaged!("it has {} rows, and the log says {total}", index.rows()));
+        }
+        let mut rows = None;
+        let mut open = Vec::new();
         for &at in &self.open {
             let picked = match test(at) {
-                _ if selection.rows.as_ref().is_some_and(RoaringBitmap::is_empty) => break,
+                _ if matches!(&rows, Some(Rows::Listed(rows)) if rows.is_empty()) => break,
                 Some(test) => test.pick(index, &scan.columns).await?,
                 None => None,
             };
             if !picked.as_ref().is_some_and(|picked| picked.is_exact) {
-                selection.open.push(at);
+                open.push(at);
             }
-            selection.rows =
-                selection.rows.into_iter().chain(picked.map(|picked| picked.rows)).reduce(|a, b| a & b);
+            rows = rows.into_iter().chain(picked.map(|picked| picked.rows)).reduce(Rows::and);
         }
-        scan.counters.segments_indexed.fetch_add(selection.rows.is_some().into(), Relaxed);
-        Ok(Some(selection))
+        scan.counters.segments_indexed.fetch_add(rows.is_some().into(), Relaxed);
+        Ok(Some((rows, open)))
     }
 
     async fn read_stripe(&self, stripe: &Stripe) -> Result<Option<RecordBatch>> {
+        // Nothing here need wait, and other tasks must get their turn.
+        tokio::task::coop::consume_budget().await;
         let Some(mut rows) = self.passing_rows(stripe).await? else { return Ok(None) };
         if let Some(limit) = self.scan.limit.filter(|limit| *limit < rows.len()) {
             rows.keep(BooleanBuffer::collect_bool(rows.len(), |row| row < limit))?;
@@ -288,6 +283,10 @@ impl SegmentScan {
         let scan = &self.scan;
         let reader = self.reader().await?;
         let selection = self.selection().await?;
+        let selected = selection.rows.as_ref().map(|rows| rows.within(&stripe.rows));
+        if matches!(&selected, Some(Rows::Listed(rows)) if rows.is_empty()) {
+            return Ok(None);
+        }
         let bounds = |column| reader.bounds(stripe, column);
         let Some(open) = scan.filter.narrow(selection.open.iter().copied(), &bounds) else { return Ok(None) };
         let key_sets = scan.key_sets();
@@ -300,8 +299,7 @@ impl SegmentScan {
         tests.extend(key_sets.iter().map(|(column, keys)| Test::Keys(column, keys)));
         tests.extend(conditions.filter(|it| !it.is_simple()).map(Test::Condition));
 
-        let offsets = selection.rows.as_ref().and_then(|rows| stripe.offsets(rows));
-        let mut rows = StripeRows::new(reader.clone(), stripe.clone(), offsets);
+        let mut rows = StripeRows::new(reader.clone(), stripe.clone(), selected)?;
         for (done, test) in tests.iter().enumerate() {
             if matches!(test, Test::Condition(condition) if !condition.is_simple()) {
                 rows.drop_failed()?;
@@ -312,7 +310,7 @@ impl SegmentScan {
             let arrays = rows.columns(test.columns()).await?;
             let passed = match test {
                 Test::Condition(condition) => {
-                    Some(true_rows(&condition.on_rows.evaluate(arrays, rows.len())?))
+                    Some(condition.passing(arrays, rows.len(), scan.options.use_shortcuts)?)
                 }
                 Test::Keys(_, keys) => keys.test(&arrays[0]),
             };

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, UInt32Array};
+use arrow::array::{ArrayRef, UInt32Array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::FilterBuilder;
+use arrow::compute::take;
 
+use crate::cpu::{count_ones, set_positions};
 use crate::error::Result;
+use crate::index::Rows;
 use crate::table::{SegmentReader, Stripe};
 
 /// To drop rows means to copy the others. So while more than one in this many is left, they are only marked.
@@ -23,8 +25,15 @@ pub struct StripeRows {
 }
 
 impl StripeRows {
-    pub fn new(reader: Arc<SegmentReader>, stripe: Stripe, offsets: Option<UInt32Array>) -> Self {
-        Self { reader, stripe, offsets, passed: None, held: Vec::new() }
+    /// `selected` count from the stripe's start. `None` is every row.
+    pub fn new(reader: Arc<SegmentReader>, stripe: Stripe, selected: Option<Rows>) -> Result<Self> {
+        let mut rows = Self { reader, stripe, offsets: None, passed: None, held: Vec::new() };
+        match selected {
+            Some(Rows::Listed(offsets)) => rows.offsets = Some(offsets.into()),
+            Some(Rows::Bits(bits)) => rows.mark(bits)?,
+            None => {}
+        }
+        Ok(rows)
     }
 
     pub fn len(&self) -> usize {
@@ -59,7 +68,7 @@ impl StripeRows {
             Some(earlier) => &earlier & &passed,
             None => passed,
         };
-        if passed.count_set_bits() * DENSE <= self.len() {
+        if count_ones(&passed) * DENSE <= self.len() {
             return self.keep(passed);
         }
         self.passed = Some(passed);
@@ -72,24 +81,18 @@ impl StripeRows {
 
     /// Drops the other rows at once. No rows may be marked.
     pub fn keep(&mut self, passed: BooleanBuffer) -> Result<()> {
-        let count = passed.count_set_bits();
+        let count = count_ones(&passed);
         if count == self.len() {
             return Ok(());
         }
-        let mut kept = Vec::with_capacity(count);
-        match &self.offsets {
-            Some(offsets) => kept.extend(passed.set_indices().map(|row| offsets.value(row))),
-            None => kept.extend(passed.set_indices_u32()),
-        }
-        self.offsets = Some(kept.into());
-        if self.held.is_empty() {
-            return Ok(());
-        }
-        let filter = FilterBuilder::new(&BooleanArray::new(passed, None));
-        let filter = if self.held.len() > 1 { filter.optimize() } else { filter }.build();
+        let positions = UInt32Array::from(set_positions(&passed, count));
         for (_, array) in &mut self.held {
-            *array = filter.filter(array)?;
+            *array = take(array, &positions, None)?;
         }
+        self.offsets = Some(match &self.offsets {
+            Some(offsets) => positions.unary(|row| offsets.value(row as usize)),
+            None => positions,
+        });
         Ok(())
     }
 }

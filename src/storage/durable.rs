@@ -2,10 +2,10 @@
 //!
 //! `object_store` never syncs a local file, and one torn commit makes a table unreadable. Here a
 //! file is written under a temporary name, synced, linked into place, and its folder synced. So it
-//! is either absent or whole, and durable once the call returns. Reads go straight through.
+//! is either absent or whole, and durable once the call returns. Small reads and those of a scan are done on the calling thread.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path as FsPath, PathBuf};
 use std::sync::Arc;
@@ -134,6 +134,23 @@ impl DurableStore {
     }
 }
 
+fn read_ranges(path: &FsPath, ranges: &[Range<u64>]) -> io::Result<Vec<Bytes>> {
+    let mut file = File::open(path)?;
+    let size = file.metadata()?.len();
+    let read = |range: &Range<u64>| {
+        let length = range
+            .end
+            .checked_sub(range.start)
+            .filter(|_| range.end <= size)
+            .ok_or(ErrorKind::UnexpectedEof)?;
+        let mut bytes = Vec::with_capacity(length as usize);
+        file.seek(SeekFrom::Start(range.start))?;
+        (&mut file).take(length).read_to_end(&mut bytes)?;
+        Ok(bytes.into())
+    };
+    ranges.iter().map(read).collect()
+}
+
 async fn put(disk: Disk, path: PathBuf, parts: Vec<PutPayload>, overwrite: bool) -> Result<PutResult> {
     let name = path.display().to_string();
     let write = move |file: &mut File| parts.iter().flatten().try_for_each(|bytes| file.write_all(bytes));
@@ -203,7 +220,12 @@ impl ObjectStore for DurableStore {
     }
 
     async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        self.0.get_ranges(path, ranges).await
+        // A scan keeps every thread busy, so one that reads for it would have to wait for its turn.
+        match read_ranges(&self.0.path_to_filesystem(path)?, ranges) {
+            Ok(parts) => Ok(parts),
+            // This words the error, and gives what there is of a range that goes past the end.
+            Err(_) => self.0.get_ranges(path, ranges).await,
+        }
     }
 
     fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {

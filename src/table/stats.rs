@@ -4,8 +4,9 @@
 //! cut one, it is widened on reading or not believed at all.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::{Array, ArrayRef, StringArray};
 use arrow::datatypes::DataType;
 use arrow::util::display::array_value_to_string;
 use datafusion::common::ScalarValue;
@@ -128,14 +129,15 @@ pub struct ColumnStats {
 }
 
 impl ColumnStats {
-    /// `None` for a type that has no statistics.
-    pub fn of(parts: &[ArrayRef], data_type: &DataType) -> Result<Option<Self>> {
+    /// `None` for a type that has no statistics. `extremes` are the least and greatest text, if they are known.
+    pub fn of(parts: &[ArrayRef], extremes: Option<[&str; 2]>, data_type: &DataType) -> Result<Option<Self>> {
         if data_type.is_nested() || matches!(data_type, DataType::Binary | DataType::Null) {
             return Ok(None);
         }
         let mut min = MinAccumulator::try_new(data_type)?;
         let mut max = MaxAccumulator::try_new(data_type)?;
-        for part in parts {
+        let extremes = extremes.map(|texts| [Arc::new(StringArray::from(texts.to_vec())) as ArrayRef]);
+        for part in extremes.as_ref().map_or(parts, |extremes| extremes) {
             min.update_batch(std::slice::from_ref(part))?;
             max.update_batch(std::slice::from_ref(part))?;
         }

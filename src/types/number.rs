@@ -62,6 +62,13 @@ pub struct Needs {
 
 impl Needs {
     pub fn of(plain: &str) -> Self {
+        // Nearly all numbers are short and whole.
+        if plain.len() <= 15 && is_plain_integer(plain) {
+            return Self {
+                whole_digits: plain.len() - usize::from(plain.starts_with('-')),
+                ..Self::default()
+            };
+        }
         let unsigned = plain.trim_start_matches(['-', '+']);
         let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, ""));
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));

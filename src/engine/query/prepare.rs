@@ -20,7 +20,7 @@ use super::row_width::RowWidth;
 use crate::cluster::Shipment;
 use crate::engine::listing::Listing;
 use crate::engine::output::Output;
-use crate::engine::session::{Context, Switches};
+use crate::engine::session::Context;
 use crate::error::{Result, bail, invalid};
 use crate::render::Values;
 use crate::scan::Predicate;
@@ -48,8 +48,8 @@ impl Context {
     }
 
     async fn physical(&self, plan: &QueryPlan, will_run: bool) -> Result<PhysicalPlan> {
-        let Switches { use_optimizer, use_shortcuts, .. } = self.switches;
-        let use_shortcuts = use_optimizer && use_shortcuts;
+        let use_optimizer = self.switches.use_optimizer;
+        let use_shortcuts = use_optimizer && self.switches.scan.use_shortcuts;
         let mut optimized = sql::optimize(plan, &self.state, use_optimizer)?;
         let width = RowWidth::of(&optimized, &self.state).await?;
         let mut state = self.state.clone();
@@ -68,6 +68,7 @@ impl Context {
             let optimizer = &mut options_of(&mut state).optimizer;
             optimizer.join_reordering = false;
             optimizer.repartition_joins = false;
+            options_of(&mut state).execution.use_row_number_estimates_to_optimize_partitioning = true;
         }
         let planning =
             Planning { state, job: self.job.clone(), width, use_optimizer, use_shortcuts, will_run };

@@ -7,5 +7,4 @@ mod variables;
 
 pub use context::{Context, Target};
 pub use engine::Engine;
-pub use settings::Switches;
 pub use variables::SessionVariables;

@@ -45,7 +45,7 @@ const IN_PLACE_BYTES_PER_ROW: usize = 128;
 pub struct Switches {
     pub scan: ScanOptions,
     pub use_optimizer: bool,
-    pub use_shortcuts: bool,
+
     pub auto_merge: bool,
     pub escape_formulas: bool,
     /// Not a setting: whether listings name schemas as Druid does.
@@ -57,7 +57,7 @@ impl Default for Switches {
         Self {
             scan: ScanOptions::default(),
             use_optimizer: true,
-            use_shortcuts: true,
+
             auto_merge: false,
             escape_formulas: false,
             speaks_druid: false,
@@ -71,7 +71,7 @@ impl Switches {
             ("lakesh.use_index", &mut self.scan.use_index),
             ("lakesh.use_cache", &mut self.scan.use_cache),
             ("lakesh.use_optimizer", &mut self.use_optimizer),
-            ("lakesh.use_shortcuts", &mut self.use_shortcuts),
+            ("lakesh.use_shortcuts", &mut self.scan.use_shortcuts),
             ("schema.auto_merge", &mut self.auto_merge),
             (ESCAPE_FORMULAS, &mut self.escape_formulas),
         ]

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, make_array};
 use arrow::compute::filter;
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExprRef};
+
+use crate::scan::integers::{extremes, integers};
 
 /// The functions whose two kinds of accumulator are known to take each other's states.
 const MERGE_RUNS: [&str; 5] = ["count", "sum", "avg", "min", "max"];
@@ -64,6 +66,9 @@ impl Call {
         let takes_runs = passing.is_none()
             && MERGE_RUNS.contains(&self.function.fun().name())
             && operands.iter().all(|operand| operand.logical_null_count() == 0);
+        if numbers.is_empty() && takes_runs {
+            return accumulator.update_batch(&self.shortened(operands)?, numbers, None, group_count);
+        }
         let Some(ends) = run_ends.filter(|_| takes_runs) else {
             return accumulator.update_batch(&operands, numbers, passing.as_ref(), group_count);
         };
@@ -72,9 +77,8 @@ impl Call {
         let mut states = Vec::new();
         for (start, end) in [0].iter().chain(ends).zip(ends) {
             let mut run = self.function.create_accumulator()?;
-            run.update_batch(&Vec::from_iter(
-                operands.iter().map(|operand| operand.slice(*start, end - start)),
-            ))?;
+            let slices = operands.iter().map(|operand| operand.slice(*start, end - start));
+            run.update_batch(&self.shortened(slices.collect())?)?;
             states.push(run.state()?);
         }
         let field = |at: usize| ScalarValue::iter_to_array(states.iter().map(|state| state[at].clone()));
@@ -82,6 +86,19 @@ impl Call {
             (0..states.first().map_or(0, Vec::len)).map(field).collect::<Result<_>>()?;
         let numbers: Vec<usize> = ends.iter().map(|end| numbers[end - 1]).collect();
         accumulator.merge_batch(&fields, &numbers, group_count)
+    }
+
+    /// For `min` and `max` of numbers in one group, just the extremes. Arrow finds them without vector instructions.
+    fn shortened(&self, operands: Vec<ArrayRef>) -> Result<Vec<ArrayRef>> {
+        let values = &operands[0];
+        if matches!(self.function.fun().name(), "min" | "max")
+            && values.data_type().primitive_width() == Some(size_of::<i64>())
+            && let Some((least, greatest)) = integers(values).and_then(|numbers| extremes(values, &numbers))
+        {
+            let both = Int64Array::from(vec![least, greatest]).into_data().into_builder();
+            return Ok(vec![make_array(both.data_type(values.data_type().clone()).build()?)]);
+        }
+        Ok(operands)
     }
 }
 

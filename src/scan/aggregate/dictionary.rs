@@ -14,6 +14,9 @@ use crate::cpu::prefetch;
 const SHARD_BITS: u32 = 6;
 const SHARDS: usize = 1 << SHARD_BITS;
 
+/// Values are looked up this many at a time, so that they are still in the processor's cache when they are compared.
+const BATCH: usize = 16_384;
+
 /// How many lookups ahead a record is prefetched. Its slot is prefetched twice as far ahead.
 const LOOKAHEAD: usize = 8;
 
@@ -84,27 +87,26 @@ impl Dictionary {
         count: usize,
         value_at: impl Fn(usize) -> Option<&'a [u8]>,
     ) -> Attempt<Vec<Code>> {
-        let mut by_shard: Vec<Vec<Lookup>> = vec![Vec::new(); SHARDS];
-        if count > 16 * SHARDS {
-            by_shard.iter_mut().for_each(|lookups| lookups.reserve(count / SHARDS * 5 / 4));
-        }
-        for row in 0..count {
-            let Some(value) = value_at(row) else { continue };
-            let hash = self.hasher.hash_one(value);
-            let lookup = Lookup { value, tag: hash as u32 | 1 << 31, row: row as u32 };
-            by_shard[(hash >> (u64::BITS - SHARD_BITS)) as usize].push(lookup);
-        }
-
         let mut codes = vec![NULL_CODE; count];
-        let mut busy = Vec::new();
-        for (number, lookups) in by_shard.iter().enumerate().filter(|(_, lookups)| !lookups.is_empty()) {
-            match self.shards[number].try_write() {
-                Some(mut shard) => self.look_up(number, &mut shard, lookups, &mut codes)?,
-                None => busy.push(number),
+        let mut by_shard: Vec<Vec<Lookup>> = vec![Vec::new(); SHARDS];
+        for start in (0..count).step_by(BATCH) {
+            by_shard.iter_mut().for_each(Vec::clear);
+            for row in start..count.min(start + BATCH) {
+                let Some(value) = value_at(row) else { continue };
+                let hash = self.hasher.hash_one(value);
+                let lookup = Lookup { value, tag: hash as u32 | 1 << 31, row: row as u32 };
+                by_shard[(hash >> (u64::BITS - SHARD_BITS)) as usize].push(lookup);
             }
-        }
-        for number in busy {
-            self.look_up(number, &mut self.shards[number].write(), &by_shard[number], &mut codes)?;
+            let mut busy = Vec::new();
+            for (number, lookups) in by_shard.iter().enumerate().filter(|(_, lookups)| !lookups.is_empty()) {
+                match self.shards[number].try_write() {
+                    Some(mut shard) => self.look_up(number, &mut shard, lookups, &mut codes)?,
+                    None => busy.push(number),
+                }
+            }
+            for number in busy {
+                self.look_up(number, &mut self.shards[number].write(), &by_shard[number], &mut codes)?;
+            }
         }
         Ok(codes)
     }
@@ -132,7 +134,7 @@ impl Dictionary {
             }
             if let Some(far) = lookups.get(at + 2 * LOOKAHEAD) {
                 prefetch(&shard.slots, shard.home_of(far.tag));
-                prefetch(far.value, 0);
+
                 let near = shard.slots[shard.home_of(lookups[at + LOOKAHEAD].tag)];
                 prefetch(&shard.records, near.record as usize);
             }

@@ -6,11 +6,15 @@
 use ahash::AHashMap;
 
 use super::{Attempt, Code, Stop};
-use crate::cpu::vectorized;
+use crate::cpu::{prefetch, vectorized};
 
 /// To clear this many bytes of an array takes about as long as one lookup in a hash table.
 const ARRAY_BYTES_PER_ROW: usize = 64;
 const SMALL_ARRAY_BYTES: usize = 16 << 10;
+
+/// A larger array does not stay in the processor's cache, so its slots are fetched this many rows ahead.
+const CACHED_SLOTS: usize = 1 << 16;
+const LOOKAHEAD: usize = 32;
 
 /// Runs of equal keys are worth handling whole if they are this long on average.
 const LONG_RUN: usize = 1024;
@@ -155,7 +159,11 @@ impl Groups {
         match &mut self.lookup {
             Lookup::Slots(slots) => {
                 let slots = slots.as_mut_slice();
-                numbers.extend(packed.iter().map(|key| {
+                let lookahead = if slots.len() > CACHED_SLOTS { LOOKAHEAD } else { usize::MAX / 2 };
+                numbers.extend(packed.iter().enumerate().map(|(at, key)| {
+                    if let Some(later) = packed.get(at + lookahead) {
+                        prefetch(slots, *later as usize);
+                    }
                     let slot = &mut slots[*key as usize];
                     if *slot == 0 {
                         keys.push(*key);

@@ -223,13 +223,13 @@ impl Worker {
             tokio::task::coop::consume_budget().await;
         }
         if part.number == 0 {
-            let nulls = indexed.nulls().await.map_err(damaged)?.len();
+            let nulls = indexed.nulls().await.map_err(damaged)?.count();
             if nulls > 0 {
                 self.add_counts(vec![codes_of(new_null_array(data_type, 1))?], vec![nulls as i64])?;
             }
             scan.counters.segments_opened.fetch_add(1, Relaxed);
             scan.counters.segments_indexed.fetch_add(1, Relaxed);
-            scan.counters.rows_selected.fetch_add(index.rows().into(), Relaxed);
+            scan.counters.rows_selected.fetch_add(index.rows() as u64, Relaxed);
         }
         Ok(true)
     }

@@ -1,7 +1,7 @@
 //! Quicker arithmetic for the decimals that most tables have: those whose digits fit in 64 bits.
 //!
 //! Arrow checks each 128-bit product for overflow, which is slow. Operands of 64 bits cannot overflow,
-//! so each batch is first computed as if it had only those. If it has others, Arrow does it again.
+//! so a batch that has only those needs no check. Any other goes to Arrow.
 
 use std::sync::Arc;
 
@@ -16,6 +16,8 @@ use datafusion::logical_expr::{
     BinaryExpr, Cast, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ScalarFunctionArgs,
     ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
+
+use crate::cpu::vectorized;
 
 /// Rewrites the arithmetic in the projections of an optimized plan.
 pub fn with_quick_decimals(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -142,43 +144,52 @@ impl QuickDecimal {
         let scale_of = |operand: &dyn Datum| operand.get().0.as_primitive::<Decimal128Type>().scale();
         // A sum has the larger of its operands' scales.
         let scale = scale_of(left).max(scale_of(right));
-        let factor = |operand| Some(i128::from(10i64.checked_pow(scale.abs_diff(scale_of(operand)).into())?));
+        let factor = |operand| 10i64.checked_pow(scale.abs_diff(scale_of(operand)).into());
         let (of_left, of_right) = (factor(left)?, factor(right)?);
+        let product = |a: i64, b: i64| i128::from(a) * i128::from(b);
         match self.operation {
-            Operation::Add => combine(left, right, |a, b| a * of_left + b * of_right),
-            Operation::Subtract => combine(left, right, |a, b| a * of_left - b * of_right),
-            _ => combine(left, right, |a, b| a * b),
+            Operation::Add => combine(left, right, move |a, b| product(a, of_left) + product(b, of_right)),
+            Operation::Subtract => {
+                combine(left, right, move |a, b| product(a, of_left) - product(b, of_right))
+            }
+            _ => combine(left, right, product),
         }
     }
 }
 
-/// Gives `operation` each pair of operands, cut to 64 bits. `None` if that changed any, or if one is a constant NULL.
+/// Gives `operation` each pair of operands. `None` if any needs more than 64 bits, or is a constant NULL.
 fn combine(
     left: &dyn Datum,
     right: &dyn Datum,
-    operation: impl Fn(i128, i128) -> i128,
+    operation: impl Fn(i64, i64) -> i128,
 ) -> Option<Decimal128Array> {
     let ((left, is_left_constant), (right, is_right_constant)) = (left.get(), right.get());
     let (left, right) = (left.as_primitive::<Decimal128Type>(), right.as_primitive::<Decimal128Type>());
-    let mut lost_bits = 0;
-    let mut apply = |a: i128, b: i128| {
-        let (cut_a, cut_b) = (i128::from(a as i64), i128::from(b as i64));
-        lost_bits |= (a ^ cut_a) | (b ^ cut_b);
-        operation(cut_a, cut_b)
-    };
+    if !fit_64_bits(left.values()) || !fit_64_bits(right.values()) {
+        return None;
+    }
     let (values, nulls): (Vec<i128>, _) = match (is_left_constant, is_right_constant) {
         (true, false) => {
-            let a = left.iter().next()??;
-            (right.values().iter().map(|b| apply(a, *b)).collect(), right.nulls().cloned())
+            let a = left.iter().next()?? as i64;
+            (right.values().iter().map(move |b| operation(a, *b as i64)).collect(), right.nulls().cloned())
         }
         (false, true) => {
-            let b = right.iter().next()??;
-            (left.values().iter().map(|a| apply(*a, b)).collect(), left.nulls().cloned())
+            let b = right.iter().next()?? as i64;
+            (left.values().iter().map(move |a| operation(*a as i64, b)).collect(), left.nulls().cloned())
         }
         _ => {
             let pairs = left.values().iter().zip(right.values().iter());
-            (pairs.map(|(a, b)| apply(*a, *b)).collect(), NullBuffer::union(left.nulls(), right.nulls()))
+            let values = pairs.map(move |(a, b)| operation(*a as i64, *b as i64)).collect();
+            (values, NullBuffer::union(left.nulls(), right.nulls()))
         }
     };
-    (lost_bits == 0).then(|| Decimal128Array::new(values.into(), nulls))
+    Some(Decimal128Array::new(values.into(), nulls))
+}
+
+fn fit_64_bits(values: &[i128]) -> bool {
+    let excess = |value: &i128| (value >> 64) as i64 ^ (*value as i64 >> 63);
+    vectorized(
+        #[inline(always)]
+        || values.iter().fold(0, |bits, value| bits | excess(value)) == 0,
+    )
 }

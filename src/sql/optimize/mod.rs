@@ -13,6 +13,7 @@ mod joins;
 mod screen;
 mod simplify;
 mod subplans;
+mod unused_columns;
 #[cfg(test)]
 mod upstream;
 mod workarounds;
@@ -120,6 +121,7 @@ pub fn configure(options: &mut ConfigOptions) {
 pub fn optimize(plan: &QueryPlan, state: &SessionState, use_rules: bool) -> Result<QueryPlan> {
     let optimizer = Optimizer::with_rules(if use_rules { rules() } else { Vec::new() });
     let optimize_plan = |plan: LogicalPlan| {
+        let plan = if use_rules { unused_columns::drop_unused_columns(plan)? } else { plan };
         let analyzed = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
         Ok(optimizer.optimize(analyzed, state, |_, _| {})?)
     };

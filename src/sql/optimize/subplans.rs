@@ -5,8 +5,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use datafusion::common::Column;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
-use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, TableScan};
 
 use crate::error::Result;
 use crate::sql::plan::{QueryPlan, Subplan, SubplanId, SubplanTable, columns_of, operators};
@@ -41,12 +43,43 @@ pub fn optimize_all(
 fn narrow(plan: LogicalPlan, readers: &[TableScan]) -> Result<LogicalPlan> {
     let filter_of = |scan: &TableScan| scan.filters.iter().cloned().map(unnormalize_col).reduce(Expr::and);
     let filters: Option<Vec<Expr>> = readers.iter().map(filter_of).collect();
-    let wanted_rows = filters.and_then(|filters| filters.into_iter().reduce(Expr::or));
+    let filters = filters.unwrap_or_default();
+    let mut wanted_rows = implied_by_all(&filters);
+    wanted_rows.extend(filters.into_iter().reduce(Expr::or));
 
     let fields = readers.iter().flat_map(|scan| scan.projected_schema.fields());
     let wanted: HashSet<&str> = fields.map(|field| field.name().as_str()).collect();
     let mut columns = columns_of(&plan);
     columns.retain(|column| wanted.contains(column.name()));
 
-    operators::keep(operators::filter(plan, wanted_rows.into_iter().collect())?, &columns)
+    operators::keep(operators::filter(plan, wanted_rows)?, &columns)
+}
+
+/// For each column that all of `filters` compare with constants, the condition that any of those
+/// comparisons holds. Unlike the filters as a whole, it can go down to that column's table.
+fn implied_by_all(filters: &[Expr]) -> Vec<Expr> {
+    let [first, _, ..] = filters else { return Vec::new() };
+    let tested = |condition: &Expr| match condition {
+        Expr::BinaryExpr(BinaryExpr { left, op, right })
+            if op.negate().is_some() && right.as_literal().is_some() =>
+        {
+            left.try_as_col().cloned()
+        }
+        _ => None,
+    };
+    let mut columns: Vec<Column> = split_conjunction(first).into_iter().filter_map(tested).collect();
+    columns.sort();
+    columns.dedup();
+    let implied = |column: Column| {
+        let mut alternatives = Vec::new();
+        for filter in filters {
+            let own = split_conjunction(filter).into_iter().filter(|it| tested(it).as_ref() == Some(&column));
+            let own = own.cloned().reduce(Expr::and)?;
+            if !alternatives.contains(&own) {
+                alternatives.push(own);
+            }
+        }
+        alternatives.into_iter().reduce(Expr::or)
+    };
+    columns.into_iter().filter_map(implied).collect()
 }

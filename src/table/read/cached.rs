@@ -8,6 +8,7 @@
 use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::compute::take;
 
+use super::narrow::NarrowColumn;
 use super::{SegmentReader, Stripe};
 use crate::error::Result;
 
@@ -15,6 +16,7 @@ use crate::error::Result;
 enum Entry {
     ReadOnce,
     Decoded(ArrayRef),
+    Narrow(NarrowColumn),
 }
 
 impl SegmentReader {
@@ -34,6 +36,7 @@ impl SegmentReader {
         for &root in roots {
             match cache.get::<Entry>(&key(root)).as_deref() {
                 Some(Entry::Decoded(whole)) => arrays.push((root, pick(whole)?)),
+                Some(Entry::Narrow(whole)) => arrays.push((root, whole.read(offsets)?)),
                 Some(Entry::ReadOnce) => second_reads.push(root),
                 None if self.table.folder.is_remote() => second_reads.push(root),
                 None => first_reads.push(root),
@@ -44,8 +47,11 @@ impl SegmentReader {
                 self.decode_roots(stripe, &second_reads, None).await?.into_iter().zip(second_reads)
             {
                 arrays.push((root, pick(&whole)?));
-                let bytes = whole.get_array_memory_size();
-                cache.insert(key(root), Entry::Decoded(whole), bytes);
+                let (bytes, entry) = match NarrowColumn::of(&whole) {
+                    Some(narrow) => (narrow.bytes(), Entry::Narrow(narrow)),
+                    None => (whole.get_array_memory_size(), Entry::Decoded(whole)),
+                };
+                cache.insert(key(root), entry, bytes);
             }
         }
         if !first_reads.is_empty() {

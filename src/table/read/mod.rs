@@ -4,6 +4,7 @@ mod cached;
 mod coded;
 mod columns;
 mod fetch;
+mod narrow;
 mod pages;
 mod stripe;
 

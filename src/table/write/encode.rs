@@ -9,6 +9,7 @@ use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::compute::{cast, interleave};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::row::{RowConverter, SortField};
+use datafusion::common::hash_utils::{RandomState, create_hashes};
 use parking_lot::Mutex;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowWriterOptions, compute_leaves};
@@ -16,7 +17,7 @@ use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
-use super::buffer::Rows;
+use super::buffer::{Position, Rows};
 use crate::error::Result;
 use crate::index::{self, BuiltColumn, DataFile};
 use crate::job::{Job, run_on_threads};
@@ -70,7 +71,7 @@ pub struct Encoder {
     schema: SchemaRef,
     sources: Vec<usize>,
     sort_columns: Vec<usize>,
-    properties: WriterProperties,
+    time_column: Option<String>,
     policy: IndexPolicy,
     job: Job,
 }
@@ -93,16 +94,6 @@ impl Encoder {
         let schema = Arc::new(Schema::new(
             sources.iter().map(|column| stored(definition.schema().field(*column))).collect::<Vec<_>>(),
         ));
-        let mut properties = WriterProperties::builder()
-            .set_compression(Compression::ZSTD(ZstdLevel::default()))
-            .set_statistics_enabled(EnabledStatistics::Chunk)
-            .set_coerce_types(true);
-        if let Some(grain) = &definition.layout.grain {
-            let time = || ColumnPath::new(vec![grain.column.clone()]);
-            properties = properties
-                .set_column_dictionary_enabled(time(), false)
-                .set_column_encoding(time(), Encoding::DELTA_BINARY_PACKED);
-        }
         Self {
             sort_columns: definition
                 .layout
@@ -111,7 +102,7 @@ impl Encoder {
                 .collect(),
             schema,
             sources,
-            properties: properties.build(),
+            time_column: definition.layout.grain.as_ref().map(|grain| grain.column.clone()),
             policy: IndexPolicy::of(definition),
             job: job.clone(),
         }
@@ -130,8 +121,9 @@ impl Encoder {
     pub fn encode(&self, rows: Rows, path: String) -> Result<Encoded> {
         let (batches, rows) = rows.load()?;
         let rows = self.sorted(&batches, rows)?;
-        let options =
-            ArrowWriterOptions::new().with_properties(self.properties.clone()).with_skip_arrow_metadata(true);
+        let options = ArrowWriterOptions::new()
+            .with_properties(self.properties(&batches, &rows)?)
+            .with_skip_arrow_metadata(true);
         let (mut file, factory) =
             ArrowWriter::try_new_with_options(Vec::new(), self.schema.clone(), options)?
                 .into_serialized_writer()?;
@@ -146,9 +138,10 @@ impl Encoder {
                 column[group].push(writer);
             }
         }
+        let row_groups: Vec<RowGroup> = rows.chunks(STRIPE_ROWS).map(RowGroup::of).collect();
         let threads = if groups > 1 { self.job.budget.threads } else { 1 };
         let mut columns = in_parallel(writers, threads, |column, writers| {
-            self.encode_column(column, &batches, &rows, writers)
+            self.encode_column(column, &batches, &row_groups, writers)
         })?;
         drop(batches);
 
@@ -175,8 +168,32 @@ impl Encoder {
         Ok(Encoded { checksum: crc32fast::hash(&data), data, index, stats, rows: rows.len() })
     }
 
+    /// Parquet's writer starts each column with a dictionary, which takes time and space where values
+    /// seldom repeat. Such numbers are stored as differences, and such texts as they are.
+    fn properties(&self, batches: &[RecordBatch], rows: &[Position]) -> Result<WriterProperties> {
+        let mut properties = WriterProperties::builder()
+            .set_compression(Compression::ZSTD(ZstdLevel::default()))
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_coerce_types(true);
+        for (column, field) in self.schema.fields().iter().enumerate() {
+            let is_number =
+                matches!(field.data_type(), DataType::Int32 | DataType::Int64 | DataType::Timestamp(..));
+            let is_time = self.time_column.as_ref() == Some(field.name());
+            let is_suited = is_number || *field.data_type() == DataType::Utf8;
+            if is_time || (is_suited && seldom_repeats(batches, column, rows)?) {
+                let path = ColumnPath::new(vec![field.name().clone()]);
+                let encoding =
+                    if is_number || is_time { Encoding::DELTA_BINARY_PACKED } else { Encoding::PLAIN };
+                properties = properties
+                    .set_column_dictionary_enabled(path.clone(), false)
+                    .set_column_encoding(path, encoding);
+            }
+        }
+        Ok(properties.build())
+    }
+
     /// A stable sort, so rows that tie keep the order in which they came.
-    fn sorted(&self, batches: &[RecordBatch], rows: Vec<(usize, usize)>) -> Result<Vec<(usize, usize)>> {
+    fn sorted(&self, batches: &[RecordBatch], rows: Vec<Position>) -> Result<Vec<Position>> {
         if self.sort_columns.is_empty() {
             return Ok(rows);
         }
@@ -194,30 +211,78 @@ impl Encoder {
         &self,
         column: usize,
         batches: &[RecordBatch],
-        rows: &[(usize, usize)],
+        row_groups: &[RowGroup],
         writers: Vec<Vec<ArrowColumnWriter>>,
     ) -> Result<EncodedColumn> {
         let field = self.schema.field(column);
         let mut parts = Vec::new();
         let mut chunks = Vec::new();
-        for (rows, writers) in rows.chunks(STRIPE_ROWS).zip(writers) {
+        for (rows, mut writers) in row_groups.iter().zip(writers) {
             self.job.check()?;
-            let part = gather(batches, column, rows)?;
-            let leaves = compute_leaves(field, &part)?.into_iter().zip(writers);
-            chunks.push(
-                leaves
-                    .map(|(leaf, mut writer)| writer.write(&leaf).and_then(|()| writer.close()))
-                    .collect::<Result<_, _>>()?,
-            );
-            parts.push(part);
+            for part in rows.values(batches, column)? {
+                for (leaf, writer) in compute_leaves(field, &part)?.iter().zip(&mut writers) {
+                    writer.write(leaf)?;
+                }
+                parts.push(part);
+            }
+            chunks.push(writers.into_iter().map(ArrowColumnWriter::close).collect::<Result<_, _>>()?);
         }
+        let index = self.policy.build(field, &parts)?;
         let has_stats = column < STATS_COLUMNS || self.sort_columns.contains(&column);
-        let stats = if has_stats { ColumnStats::of(&parts, field.data_type())? } else { None };
-        Ok(EncodedColumn { chunks, stats, index: self.policy.build(field, &parts)? })
+        // An index of texts has put them in order already.
+        let extremes =
+            index.as_ref().and_then(BuiltColumn::extremes).filter(|_| field.data_type().is_string());
+        let stats = if has_stats { ColumnStats::of(&parts, extremes, field.data_type())? } else { None };
+        Ok(EncodedColumn { chunks, stats, index })
     }
 }
 
-fn gather(batches: &[RecordBatch], column: usize, rows: &[(usize, usize)]) -> Result<ArrayRef> {
+/// Where the rows of one row group are.
+enum RowGroup<'a> {
+    Scattered(&'a [Position]),
+    /// In long runs, as input in order is. They need not be copied.
+    Runs(Vec<&'a [Position]>),
+}
+
+impl<'a> RowGroup<'a> {
+    fn of(rows: &'a [Position]) -> Self {
+        const LONG_RUN: usize = 512;
+        let most = rows.len() / LONG_RUN;
+        let runs: Vec<_> = rows.chunk_by(|a, b| *b == (a.0, a.1 + 1)).take(most + 1).collect();
+        if runs.len() > most { Self::Scattered(rows) } else { Self::Runs(runs) }
+    }
+
+    fn values(&self, batches: &[RecordBatch], column: usize) -> Result<Vec<ArrayRef>> {
+        Ok(match self {
+            Self::Scattered(rows) => vec![gather(batches, column, rows)?],
+            Self::Runs(runs) => {
+                runs.iter().map(|run| batches[run[0].0].column(column).slice(run[0].1, run.len())).collect()
+            }
+        })
+    }
+}
+
+/// Whether a row group would have few values twice, going by a sample. A small segment is not worth asking.
+fn seldom_repeats(batches: &[RecordBatch], column: usize, rows: &[Position]) -> Result<bool> {
+    const SAMPLE_ROWS: usize = 2048;
+    const MOST_REPEATS: usize = SAMPLE_ROWS / 100;
+    if rows.len() < 8 * SAMPLE_ROWS {
+        return Ok(false);
+    }
+    let first_group = &rows[..rows.len().min(STRIPE_ROWS)];
+    // Each row's place varies, since values often come in cycles.
+    let pick =
+        |(at, rows): (usize, &[Position])| rows[crc32fast::hash(&at.to_le_bytes()) as usize % rows.len()];
+    let sample: Vec<Position> =
+        first_group.chunks_exact(first_group.len() / SAMPLE_ROWS).enumerate().map(pick).collect();
+    let mut hashes = vec![0; sample.len()];
+    create_hashes([&gather(batches, column, &sample)?], &RandomState::default(), &mut hashes)?;
+    hashes.sort_unstable();
+    hashes.dedup();
+    Ok(hashes.len() + MOST_REPEATS >= sample.len())
+}
+
+fn gather(batches: &[RecordBatch], column: usize, rows: &[Position]) -> Result<ArrayRef> {
     let arrays: Vec<&dyn Array> = batches.iter().map(|batch| batch.column(column).as_ref()).collect();
     Ok(interleave(&arrays, rows)?)
 }

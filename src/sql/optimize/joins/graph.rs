@@ -165,23 +165,35 @@ impl JoinGraph {
 
     /// The share of all pairs of rows that match. `None` if no condition links the trees.
     fn selectivity(&self, a: &Tree, b: &Tree) -> Option<f64> {
-        let mut combinations: BTreeMap<(usize, usize), f64> = BTreeMap::new();
-        for class in &self.classes {
-            let Some((in_a, in_b)) = class.member_in(a).zip(class.member_in(b)) else { continue };
-            let values = in_a.distinct.min(a.rows).max(in_b.distinct.min(b.rows));
-            // The columns of a compound key are far from independent. Its values are about as many as
-            // the rows of one of its two tables, and nothing says which.
-            let stored_rows = |member: &Member| self.estimates[member.relation].stored_rows;
-            let most = (stored_rows(in_a) * stored_rows(in_b)).sqrt();
-            let known = combinations.entry((in_a.relation, in_b.relation)).or_insert(1.0);
-            *known = (*known * values).min(most.max(*known).max(values));
+        let linking: Vec<(&Class, f64)> = (self.classes.iter())
+            .filter_map(|class| {
+                let (in_a, in_b) = class.member_in(a).zip(class.member_in(b))?;
+                Some((class, in_a.distinct.min(a.rows).max(in_b.distinct.min(b.rows))))
+            })
+            .collect();
+        let mut combinations: f64 = linking.iter().map(|(_, values)| values).product();
+        // The columns of a compound key are far from independent. Its values are about as many as
+        // the rows of one of its two tables, and nothing says which.
+        let rows_of_owner = |tree: &Tree| {
+            let has_all = |relation: &usize| {
+                linking.iter().all(|(class, _)| class.member_among(1 << relation).is_some())
+            };
+            let owners = (0..self.estimates.len())
+                .filter(|relation| tree.relations >> relation & 1 == 1)
+                .filter(has_all);
+            owners.map(|relation| self.estimates[relation].stored_rows).reduce(f64::min)
+        };
+        if linking.len() > 1
+            && let Some((in_a, in_b)) = rows_of_owner(a).zip(rows_of_owner(b))
+        {
+            let of_one_column = linking.iter().map(|(_, values)| *values).fold(1.0, f64::max);
+            combinations = combinations.min((in_a * in_b).sqrt().max(of_one_column));
         }
         let both = a.relations | b.relations;
         let others = self.conditions.iter().filter(|(_, needed)| needed & !both == 0).count();
         // Without a key every pair of rows must be tried, however few pass.
-        let is_linked = !combinations.is_empty() || (others > 0 && a.rows.min(b.rows) < 10.0);
-        is_linked
-            .then(|| UNKNOWN_SELECTIVITY.powi(others.min(2) as i32) / combinations.values().product::<f64>())
+        let is_linked = !linking.is_empty() || (others > 0 && a.rows.min(b.rows) < 10.0);
+        is_linked.then(|| UNKNOWN_SELECTIVITY.powi(others.min(2) as i32) / combinations)
     }
 
     fn join(&mut self, left: Tree, right: Tree) -> Result<Join> {

@@ -24,7 +24,7 @@ impl Region {
     pub fn of(plan: &LogicalPlan) -> Option<Self> {
         let LogicalPlan::Join(join) = plan else { return None };
         let mut region = Self::default();
-        region.add_join(join, movable_conditions(join)?);
+        region.add_join(join, movable_conditions(join, &[])?);
         // A projection may have dropped a column whose name another relation has too.
         let mut names = HashSet::new();
         let mut fields = region.relations.iter().flat_map(|relation| relation.schema().fields());
@@ -33,6 +33,7 @@ impl Region {
     }
 
     fn add_join(&mut self, join: &Join, conditions: Vec<Expr>) {
+        self.conditions.extend(conditions);
         for side in [&join.left, &join.right] {
             let mut below = side.as_ref();
             while let LogicalPlan::Projection(projection) = below
@@ -41,13 +42,14 @@ impl Region {
                 below = &projection.input;
             }
             match below {
-                LogicalPlan::Join(inner) if let Some(conditions) = movable_conditions(inner) => {
+                LogicalPlan::Join(inner)
+                    if let Some(conditions) = movable_conditions(inner, &self.conditions) =>
+                {
                     self.add_join(inner, conditions);
                 }
                 _ => self.relations.push(side.as_ref().clone()),
             }
         }
-        self.conditions.extend(conditions);
     }
 }
 
@@ -57,10 +59,13 @@ pub fn conditions_of(join: &Join) -> Vec<Expr> {
 }
 
 /// The conditions of an inner join. One that can fail stays where it is, so that it meets no new rows.
-fn movable_conditions(join: &Join) -> Option<Vec<Expr>> {
+/// An outer join is an inner one if a condition `above` it drops the rows that it pads with NULLs.
+fn movable_conditions(join: &Join, above: &[Expr]) -> Option<Vec<Expr>> {
     let conditions = conditions_of(join);
     let is_inner = match join.join_type {
         JoinType::Inner => true,
+        JoinType::Left => above.iter().any(|condition| rejects_nulls_of(&join.right, condition)),
+        JoinType::Right => above.iter().any(|condition| rejects_nulls_of(&join.left, condition)),
         JoinType::RightSemi => has_one_match_at_most(&join.left, &conditions),
         _ => false,
     };
@@ -69,6 +74,14 @@ fn movable_conditions(join: &Join) -> Option<Vec<Expr>> {
     }
     let schema = merge_schema(&[&join.left, &join.right]);
     conditions.iter().all(|it| !it.is_volatile() && !can_fail(it, &schema)).then_some(conditions)
+}
+
+fn rejects_nulls_of(side: &LogicalPlan, condition: &Expr) -> bool {
+    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else { return false };
+    [left, right]
+        .iter()
+        .filter_map(|operand| operand.try_as_col())
+        .any(|column| side.schema().has_column(column))
 }
 
 /// A semi join is an inner join if the subquery's rows are distinct, and the conditions fix all their columns.
