@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs lakesh beside DuckDB and delta-rs, checks that their answers agree, and prints the ratios.
+"""Runs lakesh beside DuckDB, Hyper and delta-rs, checks that their answers agree, and prints the ratios.
 
 With no --table it makes one. Another table must be a Parquet file with a `__time` column, and for
 the `changes` part also `id`, `user` and `channel`. The queries call it `edits`. The `cluster` part
@@ -8,26 +8,25 @@ needs a binary built with that feature.
 
 import argparse
 import re
-import shutil
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import median
 
 import duckdb
 import matplotlib.pyplot as plt
 from deltalake import DeltaTable, write_deltalake
 
 from bench import LAYOUT, Bench, Result
-from engines import Lakesh, duckdb_seconds, is_same, literal, run, timed
+from engines import DUCKDB, Lakesh, is_same, literal, run, timed
+from joins import joins
 from pressure import many_loads, memory, upkeep
+from scans import queries, threads
 from serving import cluster, small_loads, stream_load
 from subqueries import subqueries
 from topics import mock_topic
 
 HERE = Path(__file__).parent
-DUCKDB = shutil.which("duckdb", path=Path(sys.executable).parent) or "duckdb"
 
 
 def make_table(path: Path, rows: int) -> None:
@@ -56,37 +55,6 @@ def load(bench: Bench) -> Iterator[Result]:
     yield Result("load Parquet, peak memory", "MB", ours.peak_megabytes)
     theirs = Path(bench.database).stat().st_size / 2**20
     yield Result("size on disk", "MB", megabytes(bench.lakesh.lake / "edits"), "DuckDB", theirs)
-
-
-def queries(bench: Bench) -> Iterator[Result]:
-    texts = [text for _, text in bench.queries]
-    with duckdb.connect(bench.database) as connection:
-        for text in texts:
-            if not is_same(bench.lakesh.rows(text), connection.execute(text).fetchall()):
-                raise SystemExit(f"the answers differ: {text}")
-    repeated = [text for text in texts for _ in range(4)]
-
-    def warm(seconds: list[float]) -> list[float]:
-        return [median(seconds[at + 1 : at + 4]) for at in range(0, len(seconds), 4)]
-
-    view = f"CREATE VIEW edits AS FROM {literal(bench.table)}"
-    ours, theirs = warm(bench.lakesh.seconds(repeated)), warm(duckdb_seconds(bench.database, "SELECT 1", repeated))
-    ours_first = [bench.lakesh.seconds([text])[0] for text in texts]
-    theirs_first = [duckdb_seconds(":memory:", view, [text])[0] for text in texts]
-    for text, *times in zip(texts, ours, theirs, ours_first, theirs_first, strict=True):
-        shown = [f"{seconds * 1000:7.1f}" for seconds in times]
-        print(f"warm {shown[0]} /{shown[1]}, first {shown[2]} /{shown[3]} ms  {text[:70]}", file=sys.stderr)
-
-    def mean(seconds: list[float], wanted: str) -> float:
-        return 1000 * geometric_mean(s for s, (kind, _) in zip(seconds, bench.queries, strict=True) if kind == wanted)
-
-    for kind in dict.fromkeys(kind for kind, _ in bench.queries):
-        yield Result(f"{kind} queries, warm", "ms", mean(ours, kind), "DuckDB", mean(theirs, kind))
-        first = mean(ours_first, kind), mean(theirs_first, kind)
-        yield Result(f"{kind} queries, first run", "ms", first[0], "DuckDB on Parquet", first[1])
-    one_shot = median(bench.lakesh.run(texts[0]).seconds for _ in range(5))
-    cli_one_shot = median(run(DUCKDB, "-readonly", bench.database, "-c", texts[0]).seconds for _ in range(5))
-    yield Result("one-shot query, whole process", "ms", one_shot * 1000, "DuckDB CLI", cli_one_shot * 1000)
 
 
 def json_load(bench: Bench) -> Iterator[Result]:
@@ -182,7 +150,7 @@ def kafka_load(bench: Bench) -> Iterator[Result]:
 
 def plot(results: list[Result], path: Path) -> None:
     ratios = {f"{each.work} ({each.peer})": each.theirs / each.ours for each in reversed(results) if each.theirs}
-    figure, axes = plt.subplots(figsize=(8, 4.2), layout="constrained")
+    figure, axes = plt.subplots(figsize=(8, 1 + 0.3 * len(ratios)), layout="constrained")
     colours = ["#2a7f62" if ratio >= 1 else "#c0492b" for ratio in ratios.values()]
     bars = axes.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, color=colours)
     axes.bar_label(bars, [f"{ratio:.2f}x" for ratio in ratios.values()], padding=3)
@@ -193,6 +161,8 @@ def plot(results: list[Result], path: Path) -> None:
 
 PARTS = {
     "queries": queries,
+    "threads": threads,
+    "joins": joins,
     "subqueries": subqueries,
     "cluster": cluster,
     "json": json_load,

@@ -1,18 +1,23 @@
-"""Runs lakesh and DuckDB, and times them."""
+"""Runs lakesh, DuckDB and Hyper, and times them."""
 
 import datetime
 import json
 import math
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 
 import duckdb
+from tableauhyperapi import Connection, CreateMode, HyperProcess, Telemetry
+
+DUCKDB = shutil.which("duckdb", path=Path(sys.executable).parent) or "duckdb"
 
 Rows = list[list[object]]
 
@@ -67,8 +72,8 @@ class Lakesh:
         lines = self.run(*statements).stderr.splitlines()
         return [float(line.split()[1]) / 1000 for line in lines if line.startswith("Time: ")]
 
-    def rows(self, query: str) -> Rows:
-        return [list(json.loads(line).values()) for line in self.run(query).stdout.splitlines()]
+    def rows(self, *queries: str) -> Rows:
+        return [list(json.loads(line).values()) for line in self.run(*queries).stdout.splitlines()]
 
 
 def duckdb_seconds(database: str, setup: str, queries: Sequence[str]) -> list[float]:
@@ -82,6 +87,16 @@ def duckdb_seconds(database: str, setup: str, queries: Sequence[str]) -> list[fl
         return [timed(partial(fetch, query)) for query in queries]
 
 
+def hyper_seconds(database: Path, table: Path, queries: Sequence[str]) -> list[float]:
+    """Each query's time in Tableau's Hyper, on a copy of `table` in its own storage."""
+    with (
+        HyperProcess(Telemetry.DO_NOT_SEND_USAGE_DATA_TO_TABLEAU, parameters={"log_config": ""}) as hyper,
+        Connection(hyper.endpoint, database, CreateMode.CREATE_AND_REPLACE) as connection,
+    ):
+        connection.execute_command(f"CREATE TABLE edits AS (SELECT * FROM external({literal(table)}))")
+        return [timed(partial(connection.execute_list_query, query)) for query in queries]
+
+
 def is_same(ours: object, theirs: object) -> bool:
     """Whether a value from lakesh's JSON is the one that DuckDB gave."""
     if isinstance(ours, list) and isinstance(theirs, (list, tuple)):
@@ -90,6 +105,6 @@ def is_same(ours: object, theirs: object) -> bool:
         return datetime.datetime.fromisoformat(str(ours)).replace(tzinfo=None) == datetime.datetime.fromisoformat(
             theirs.isoformat()
         )
-    if isinstance(ours, float):
-        return math.isclose(ours, float(str(theirs)), rel_tol=1e-9)
+    if isinstance(ours, float) or isinstance(theirs, Decimal):
+        return math.isclose(float(str(ours)), float(str(theirs)), rel_tol=1e-9)
     return ours == theirs

@@ -79,6 +79,8 @@ fn read(mut bytes: &[u8], total: usize) -> Option<Rows> {
         }
     }
     if is_dense {
+        bits.truncate(total.div_ceil(8));
+        bits.shrink_to_fit();
         return Some(Rows::Bits(BooleanBuffer::new(bits.into(), 0, total)));
     }
     listed.iter().all(|row| (*row as usize) < total).then_some(Rows::Listed(listed))

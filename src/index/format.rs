@@ -218,6 +218,13 @@ impl Postings {
         Ok(Self { by_value, listed })
     }
 
+    pub fn memory_size(&self) -> usize {
+        let bits =
+            |posting: &Posting| if let Posting::Bits(bits) = posting { bits.inner().capacity() } else { 0 };
+        let each = self.by_value.iter().map(|posting| size_of::<Posting>() + bits(posting));
+        each.sum::<usize>() + self.listed.capacity() * size_of::<u32>()
+    }
+
     /// Adds the rows of the block's `value`th value to a union in the making.
     pub fn gather<'a>(&'a self, value: usize, lists: &mut Vec<&'a [u32]>, bits: &mut Vec<&'a BooleanBuffer>) {
         match &self.by_value[value] {

@@ -101,7 +101,7 @@ impl Index {
     }
 
     /// Decodes sections, fetching those that are not cached in one request.
-    async fn load<T: Send + Sync + 'static>(
+    async fn load<T: Decoded>(
         &self,
         sections: &[Section],
         decode: impl Fn(usize, &[u8]) -> Result<T>,
@@ -120,10 +120,38 @@ impl Index {
             for (at, packed) in missing.into_iter().zip(fetched) {
                 let payload = sections[at].unpack(&packed)?;
                 let value = decode(at, &payload)?;
-                loaded[at] = Some(self.cache.insert(key(&sections[at]), value, payload.len() * 2));
+                let bytes = value.bytes(&payload);
+                loaded[at] = Some(self.cache.insert(key(&sections[at]), value, bytes));
             }
         }
         loaded.into_iter().map(|value| value.ok_or_else(corrupt)).collect()
+    }
+}
+
+/// What a section is decoded into.
+trait Decoded: Send + Sync + 'static {
+    /// About how much memory it takes.
+    fn bytes(&self, payload: &[u8]) -> usize {
+        payload.len() * 2
+    }
+}
+
+impl Decoded for Contents {}
+
+impl Decoded for Values {}
+
+impl Decoded for Postings {
+    fn bytes(&self, _: &[u8]) -> usize {
+        self.memory_size()
+    }
+}
+
+impl Decoded for Rows {
+    fn bytes(&self, _: &[u8]) -> usize {
+        match self {
+            Self::Listed(rows) => size_of_val(rows.as_slice()),
+            Self::Bits(bits) => bits.inner().capacity(),
+        }
     }
 }
 

@@ -27,14 +27,14 @@ use crate::table::{Bounds, Columns, Segment};
 
 /// An expression, compiled to run on just the columns that it uses.
 #[derive(Debug)]
-pub struct Narrowed {
-    /// Positions in the table.
+pub struct Compiled {
+    /// By their positions in what it reads, such as a table.
     pub columns: Vec<usize>,
     schema: SchemaRef,
     compiled: PhysicalExprRef,
 }
 
-impl Narrowed {
+impl Compiled {
     /// `expr` is on the columns of `schema`, whose positions in the table are `positions`.
     pub fn new(expr: &PhysicalExprRef, schema: &SchemaRef, positions: &[usize]) -> Result<Self> {
         let mut used: Vec<usize> = collect_columns(expr).iter().map(Column::index).collect();
@@ -61,14 +61,14 @@ impl Narrowed {
 
 /// A condition on some of a table's columns.
 #[derive(Debug)]
-pub struct Predicate(Narrowed);
+pub struct Predicate(Compiled);
 
 impl Predicate {
     pub fn new(expr: &Expr, table: &SchemaRef, state: &dyn Session) -> Result<Self> {
         let columns = columns_of(expr, table)?;
         let schema = Arc::new(table.project(&columns)?);
         let compiled = state.create_physical_expr(expr.clone(), &DFSchema::try_from(schema.clone())?)?;
-        Ok(Self(Narrowed { columns, schema, compiled }))
+        Ok(Self(Compiled { columns, schema, compiled }))
     }
 
     /// Positions in the table, ascending.

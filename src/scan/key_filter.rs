@@ -5,9 +5,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Int32Type};
+use arrow::error::ArrowError;
 use parking_lot::Mutex;
 
 use super::integers::{extremes, integer, integers, is_integer_like};
@@ -41,9 +43,68 @@ impl KeyFilter {
     pub fn set(&self, keys: Option<KeySet>) {
         *self.keys.lock() = keys.map(Arc::new);
     }
+}
 
-    pub(super) fn keys(&self) -> Option<Arc<KeySet>> {
-        self.keys.lock().clone()
+/// A filter on one column of a scan.
+#[derive(Clone, Debug)]
+pub struct KeyTest {
+    pub filter: Arc<KeyFilter>,
+    pub column: usize,
+    /// Whether the rows with one key must all pass or all be stopped. Under an aggregate, a part of a
+    /// group would give a result that no plain plan has, on which an expression above might fail.
+    pub keeps_groups_whole: bool,
+}
+
+impl KeyTest {
+    /// `None` while the join has given no keys.
+    pub(super) fn start(&self) -> Option<StartedTest> {
+        Some(StartedTest { keys: self.filter.keys.lock().clone()?, test: self.clone() })
+    }
+
+    /// The rows of `batch` that pass. [`Self::column`] is a position in it.
+    pub fn apply(&self, batch: RecordBatch) -> Result<RecordBatch, ArrowError> {
+        match self.start().and_then(|test| test.passing(batch.column(self.column))) {
+            Some(passed) => filter_record_batch(&batch, &BooleanArray::new(passed, None)),
+            None => Ok(batch),
+        }
+    }
+}
+
+pub(super) struct StartedTest {
+    keys: Arc<KeySet>,
+    pub test: KeyTest,
+}
+
+impl StartedTest {
+    /// Whether any value within `bounds` might pass.
+    pub fn may_pass(&self, bounds: impl FnOnce() -> Bounds) -> bool {
+        let keys = &self.keys;
+        // A stranger that passes by its hash may lie beyond the extremes.
+        let may_skip = !self.test.keeps_groups_whole || matches!(keys.addressing, Addressing::Offset { .. });
+        let Some((least, greatest)) = keys.extremes.filter(|_| may_skip && !keys.passes_null) else {
+            return true;
+        };
+        let bounds = bounds();
+        let is_below = bounds.max.as_ref().and_then(integer).is_some_and(|max| max < least);
+        let is_above = bounds.min.as_ref().and_then(integer).is_some_and(|min| min > greatest);
+        !is_below && !is_above
+    }
+
+    /// The share of rows that have passed so far, in thousandths. The lowest is the best to test first.
+    pub fn pass_rate(&self) -> u64 {
+        self.keys.rows_passed.load(Relaxed) * 1000 / self.keys.rows_tested.load(Relaxed).max(1)
+    }
+
+    /// Which values pass, or `None` if nearly all seem to, so that testing them would not pay.
+    pub fn passing(&self, values: &ArrayRef) -> Option<BooleanBuffer> {
+        let keys = &self.keys;
+        let mostly_pass = |start| count_ones(&keys.passing(&values.slice(start, TRIAL_ROWS))) > MOST_PASSING;
+        let may_skip = !self.test.keeps_groups_whole && values.len() > 8 * TRIAL_ROWS;
+        let is_futile = may_skip && mostly_pass(0) && mostly_pass(values.len() / 2);
+        let passed = (!is_futile).then(|| keys.passing(values));
+        keys.rows_tested.fetch_add(values.len() as u64, Relaxed);
+        keys.rows_passed.fetch_add(passed.as_ref().map_or(values.len(), count_ones) as u64, Relaxed);
+        passed
     }
 }
 
@@ -102,34 +163,6 @@ impl KeySet {
             rows_tested: AtomicU64::new(0),
             rows_passed: AtomicU64::new(0),
         }
-    }
-
-    /// Whether any value within `bounds` might pass.
-    pub(super) fn may_pass(&self, bounds: impl FnOnce() -> Bounds) -> bool {
-        let Some((least, greatest)) = self.extremes.filter(|_| !self.passes_null) else { return true };
-        let bounds = bounds();
-        let is_below = bounds.max.as_ref().and_then(integer).is_some_and(|max| max < least);
-        let is_above = bounds.min.as_ref().and_then(integer).is_some_and(|min| min > greatest);
-        !is_below && !is_above
-    }
-
-    /// The share of rows that have passed so far, in thousandths. The lowest is the best to test first.
-    pub(super) fn pass_rate(&self) -> u64 {
-        self.rows_passed.load(Relaxed) * 1000 / self.rows_tested.load(Relaxed).max(1)
-    }
-
-    /// Which values pass, or `None` if nearly all seem to, so that testing them would not pay.
-    pub(super) fn test(&self, values: &ArrayRef) -> Option<BooleanBuffer> {
-        let trial_start = values.len() / 2;
-        let is_futile = values.len() > 8 * TRIAL_ROWS
-            && [0, trial_start]
-                .into_iter()
-                .all(|start| self.passing(&values.slice(start, TRIAL_ROWS)).count_set_bits() > MOST_PASSING);
-        let passed = (!is_futile).then(|| self.passing(values));
-        let passed_count = passed.as_ref().map_or(values.len(), count_ones);
-        self.rows_tested.fetch_add(values.len() as u64, Relaxed);
-        self.rows_passed.fetch_add(passed_count as u64, Relaxed);
-        passed
     }
 
     fn passing(&self, values: &ArrayRef) -> BooleanBuffer {

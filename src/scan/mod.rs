@@ -9,6 +9,7 @@ mod bitmaps;
 mod estimate;
 mod exec;
 mod filter;
+mod inline;
 mod integers;
 mod key_filter;
 mod plan;
@@ -40,7 +41,8 @@ pub use aggregate::{Fallback, ScanAggregateExec};
 pub use estimate::ScanEstimate;
 pub use exec::SegmentScanExec;
 pub use filter::Predicate;
-pub use key_filter::{KeyFilter, KeySet};
+pub use inline::below_projections;
+pub use key_filter::{KeyFilter, KeySet, KeyTest};
 pub use plan::ScanPlan;
 pub use top_k::TopK;
 

@@ -8,7 +8,7 @@ use datafusion::common::Result;
 
 use super::SegmentTable;
 use super::filter::Filter;
-use super::key_filter::KeyFilter;
+use super::key_filter::KeyTest;
 use super::segment::{Counters, Part, Scan, SegmentScan};
 
 #[derive(Debug)]
@@ -36,7 +36,7 @@ impl ScanPlan {
             job: source.job.clone(),
             counters: Counters::default(),
             narrowed: source.narrowed.clone(),
-            key_filters: Default::default(),
+            key_tests: Default::default(),
         });
         let numbered = source.segments.iter().enumerate();
         let segments: Vec<_> = numbered
@@ -63,17 +63,13 @@ impl ScanPlan {
         self.segments.iter().map(|each| each.segment.rows()).sum()
     }
 
-    /// Has the scan skip the rows that `filter` stops. `column` is a position in the table.
-    /// Returns false if this scan cannot.
-    pub fn add_key_filter(&self, column: usize, filter: &Arc<KeyFilter>) -> bool {
-        let is_stored = column < self.scan.columns.schema.fields().len();
-        let mut filters = self.scan.key_filters.write();
-        let is_known = filters.iter().any(|known| known.0 == column && Arc::ptr_eq(&known.1, filter));
-        let can_filter = is_stored && self.scan.limit.is_none();
-        if can_filter && !is_known {
-            filters.push((column, filter.clone()));
-        }
-        can_filter
+    /// Whether it can test the keys in a column of the table.
+    pub fn takes_key_test(&self, column: usize) -> bool {
+        column < self.scan.columns.schema.fields().len() && self.scan.limit.is_none()
+    }
+
+    pub fn add_key_test(&self, test: KeyTest) {
+        self.scan.key_tests.write().push(test);
     }
 
     /// Its line in `EXPLAIN`, for a reader of these `columns`.
@@ -84,8 +80,8 @@ impl ScanPlan {
             write!(f, ", filter={filter}")?;
         }
         let fields = self.scan.columns.schema.fields();
-        let filters = self.scan.key_filters.read();
-        let keys: Vec<&str> = filters.iter().map(|(column, _)| fields[*column].name().as_str()).collect();
+        let tests = self.scan.key_tests.read();
+        let keys: Vec<&str> = tests.iter().map(|test| fields[test.column].name().as_str()).collect();
         if !keys.is_empty() {
             write!(f, ", join_filters=[{}]", keys.join(", "))?;
         }

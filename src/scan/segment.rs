@@ -14,7 +14,7 @@ use tokio::sync::OnceCell;
 
 use super::ScanOptions;
 use super::filter::{Condition, Filter};
-use super::key_filter::{KeyFilter, KeySet};
+use super::key_filter::{KeyTest, StartedTest};
 use super::stripe_rows::StripeRows;
 use crate::error::{Error, Result, damaged};
 use crate::index::{Index, Rows};
@@ -34,18 +34,16 @@ pub struct Scan {
     pub job: Job,
     pub counters: Counters,
     pub narrowed: Arc<RowSet>,
-    /// From the joins above, each with the position in the table of the column that it tests.
-    pub key_filters: RwLock<Vec<(usize, Arc<KeyFilter>)>>,
+    /// From the joins above. Their columns are positions in the table.
+    pub key_tests: RwLock<Vec<KeyTest>>,
 }
 
 impl Scan {
-    /// The keys that the joins have given, with those that have let fewest rows pass first.
-    fn key_sets(&self) -> Vec<(usize, Arc<KeySet>)> {
-        let filters = self.key_filters.read();
-        let mut sets: Vec<_> =
-            filters.iter().filter_map(|(column, filter)| Some((*column, filter.keys()?))).collect();
-        sets.sort_by_cached_key(|(_, keys)| keys.pass_rate());
-        sets
+    /// The tests whose joins have given their keys, with those that have let fewest rows pass first.
+    fn started_tests(&self) -> Vec<StartedTest> {
+        let mut tests: Vec<_> = self.key_tests.read().iter().filter_map(KeyTest::start).collect();
+        tests.sort_by_cached_key(StartedTest::pass_rate);
+        tests
     }
 }
 
@@ -109,10 +107,9 @@ impl Part {
     pub async fn stripes(&self) -> Result<&[Stripe]> {
         let segment = &self.segment;
         let scan = &segment.scan;
-        let may_match = |(column, keys): &(usize, Arc<KeySet>)| {
-            keys.may_pass(|| segment.segment.bounds(&scan.columns, *column))
-        };
-        if !scan.key_sets().iter().all(may_match) || segment.selection().await?.count == 0 {
+        let may_match =
+            |keys: &StartedTest| keys.may_pass(|| segment.segment.bounds(&scan.columns, keys.test.column));
+        if !scan.started_tests().iter().all(may_match) || segment.selection().await?.count == 0 {
             return Ok(&[]);
         }
         let stripes = segment.reader().await?.stripes();
@@ -186,13 +183,33 @@ impl SegmentScan {
     /// Whether every row in the file passes, going by the log.
     pub fn is_whole(&self) -> bool {
         self.open.is_empty()
+            && self.scan.key_tests.read().is_empty()
             && self.segment.add.deletion_vector.is_none()
             && !self.scan.narrowed.0.contains_key(&self.number)
     }
 
-    /// It is opened once, so all parts get the same answer.
-    pub async fn index(&self) -> Result<Option<&Index>> {
-        Ok(self.index.get_or_try_init(|| self.scan.table.index(&self.segment)).await?.as_ref())
+    /// It is opened once, so all parts get the same answer. One that is missing or unusable gets a warning.
+    pub async fn index(&self) -> Option<&Index> {
+        let open = async {
+            let total = self.total_rows().await?;
+            match self.scan.table.index(&self.segment).await? {
+                None if self.segment.expects_index() => Err(damaged!("it is missing")),
+                Some(index) if index.rows() != total => {
+                    Err(damaged!("it has {} rows, and the log says {total}", index.rows()))
+                }
+                index => Ok(index),
+            }
+        };
+        let open_or_warn = async || open.await.inspect_err(|cause| self.warn_of_index(cause)).ok().flatten();
+        self.index.get_or_init(open_or_warn).await.as_ref()
+    }
+
+    /// The rows in the file, deleted or not.
+    async fn total_rows(&self) -> Result<usize> {
+        Ok(match self.segment.physical_rows() {
+            Some(rows) => rows as usize,
+            None => self.reader().await?.rows() as usize,
+        })
     }
 
     pub fn warn_of_index(&self, cause: &Error) {
@@ -216,11 +233,8 @@ impl SegmentScan {
 
     async fn select(&self) -> Result<Selection> {
         let Self { scan, segment, .. } = self;
-        let total = match segment.physical_rows() {
-            Some(rows) => rows as usize,
-            None => self.reader().await?.rows() as usize,
-        };
-        let by_index = self.select_by_index(total).await.inspect_err(|cause| self.warn_of_index(cause));
+        let total = self.total_rows().await?;
+        let by_index = self.select_by_index().await.inspect_err(|cause| self.warn_of_index(cause));
         let (mut rows, open) = by_index.ok().flatten().unwrap_or_else(|| (None, self.open.clone()));
         let mut narrow = |to: Rows| rows = rows.take().into_iter().chain([to]).reduce(Rows::and);
         if segment.add.deletion_vector.is_some() {
@@ -237,19 +251,14 @@ impl SegmentScan {
         Ok(Selection { rows, count, open })
     }
 
-    /// The rows that the bitmaps leave, if they narrow the `total` at all, and the conditions that are still open.
-    async fn select_by_index(&self, total: usize) -> Result<Option<(Option<Rows>, Vec<usize>)>> {
+    /// The rows that the bitmaps leave, if they leave out any, and the conditions that are still open.
+    async fn select_by_index(&self) -> Result<Option<(Option<Rows>, Vec<usize>)>> {
         let scan = &self.scan;
         let test = |at: usize| scan.filter.conditions[at].on_bitmaps.as_ref();
         if !scan.options.use_index || self.open.iter().all(|at| test(*at).is_none()) {
             return Ok(None);
         }
-        let Some(index) = self.index().await? else {
-            return if self.segment.expects_index() { Err(damaged!("it is missing")) } else { Ok(None) };
-        };
-        if index.rows() != total {
-            return Err(damaged!("it has {} rows, and the log says {total}", index.rows()));
-        }
+        let Some(index) = self.index().await else { return Ok(None) };
         let mut rows = None;
         let mut open = Vec::new();
         for &at in &self.open {
@@ -289,14 +298,14 @@ impl SegmentScan {
         }
         let bounds = |column| reader.bounds(stripe, column);
         let Some(open) = scan.filter.narrow(selection.open.iter().copied(), &bounds) else { return Ok(None) };
-        let key_sets = scan.key_sets();
-        if !key_sets.iter().all(|(column, keys)| keys.may_pass(|| bounds(*column))) {
+        let key_tests = scan.started_tests();
+        if !key_tests.iter().all(|keys| keys.may_pass(|| bounds(keys.test.column))) {
             return Ok(None);
         }
         let conditions = open.iter().map(|at| &scan.filter.conditions[*at]);
         let mut tests: Vec<Test> =
             conditions.clone().filter(|it| it.is_simple()).map(Test::Condition).collect();
-        tests.extend(key_sets.iter().map(|(column, keys)| Test::Keys(column, keys)));
+        tests.extend(key_tests.iter().map(Test::Keys));
         tests.extend(conditions.filter(|it| !it.is_simple()).map(Test::Condition));
 
         let mut rows = StripeRows::new(reader.clone(), stripe.clone(), selected)?;
@@ -312,7 +321,7 @@ impl SegmentScan {
                 Test::Condition(condition) => {
                     Some(condition.passing(arrays, rows.len(), scan.options.use_shortcuts)?)
                 }
-                Test::Keys(_, keys) => keys.test(&arrays[0]),
+                Test::Keys(keys) => keys.passing(&arrays[0]),
             };
             let later = tests[done + 1..].iter().flat_map(Test::columns);
             rows.retain_columns(|column| {
@@ -355,14 +364,14 @@ impl SegmentScan {
 /// What the rows of a stripe must pass.
 enum Test<'a> {
     Condition(&'a Condition),
-    Keys(&'a usize, &'a KeySet),
+    Keys(&'a StartedTest),
 }
 
 impl Test<'_> {
     fn columns(&self) -> &[usize] {
         match self {
             Self::Condition(condition) => condition.on_rows.columns(),
-            Self::Keys(column, _) => std::slice::from_ref(column),
+            Self::Keys(keys) => std::slice::from_ref(&keys.test.column),
         }
     }
 }

@@ -16,7 +16,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
-use super::filter::Narrowed;
+use super::filter::Compiled;
 use super::segment::{Part, Scan};
 use super::stripe_rows::StripeRows;
 use super::top_k::TopK;
@@ -29,7 +29,7 @@ use crate::table::Bounds;
 pub struct TopScan {
     pub top: TopK,
     /// The key, on the table's columns.
-    key: Narrowed,
+    key: Compiled,
     /// The table's column, if the key is one as it is.
     column: Option<usize>,
     /// No row after this value is wanted. That stays true if the scan runs again.
@@ -39,7 +39,7 @@ pub struct TopScan {
 impl TopScan {
     /// `None` if the key needs a column that is not stored.
     pub fn new(top: TopK, scan: &Scan) -> Option<Self> {
-        let key = Narrowed::new(&top.key, &scan.schema, &scan.projection).ok()?;
+        let key = Compiled::new(&top.key, &scan.schema, &scan.projection).ok()?;
         if key.columns.iter().any(|column| *column >= scan.columns.schema.fields().len()) {
             return None;
         }

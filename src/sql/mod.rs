@@ -30,7 +30,7 @@ pub use functions::{Lookup, function_names, lookup_function, lookups_in};
 pub use limits::{MAX_VIEW_USES, too_many_view_uses};
 #[cfg(feature = "cluster")]
 pub use optimize::without_needless_screens;
-pub use optimize::{finish, has_joins, optimize, order_joins, with_quick_decimals};
+pub use optimize::{finish, has_choices, optimize, order_joins, with_quick_decimals};
 pub use parse::{
     MAX_STATEMENT_BYTES, Parameter, parse, parse_expr, parse_load_columns, parse_query, parse_source,
     parse_table, parse_with,

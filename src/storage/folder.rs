@@ -11,7 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{Error as StoreError, ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::{Error as StoreError, GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt};
 use url::Url;
 
 use super::location::resolve;
@@ -19,6 +19,9 @@ use super::s3::Bucket;
 use super::{Location, Stores};
 use crate::error::{Context, Error, ErrorKind, Result, bail, damaged, invalid};
 use crate::time::Instant;
+
+/// A piece of this size stays in the processor's cache while it is passed on.
+const LOCAL_PIECE_BYTES: usize = 256 << 10;
 
 /// A file, as a listing shows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -186,7 +189,20 @@ impl Folder {
     pub async fn copy_to(&self, path: &str, out: &mut (impl Write + Send)) -> Result<u64> {
         let (store, key) = self.readable(path)?;
         let copy = async {
-            let (mut pieces, mut size) = (store.get(&key).await?.into_stream(), 0);
+            let mut size = 0;
+            let mut pieces = match store.get(&key).await?.payload {
+                GetResultPayload::Stream(pieces) => pieces,
+                // The store would hand each 8 KB to another thread.
+                GetResultPayload::File(mut file, _) => {
+                    let mut piece = vec![0; LOCAL_PIECE_BYTES];
+                    while let count @ 1.. = file.read(&mut piece)? {
+                        out.write_all(&piece[..count])?;
+                        size += count as u64;
+                        tokio::task::coop::consume_budget().await;
+                    }
+                    return Ok(size);
+                }
+            };
             while let Some(piece) = pieces.try_next().await? {
                 out.write_all(&piece)?;
                 size += piece.len() as u64;

@@ -4,6 +4,10 @@
 //! a new file with a right checksum, and nothing could tell afterwards.
 
 use std::io::{self, Write};
+use std::sync::Arc;
+
+use datafusion::common::runtime::SpawnedTask;
+use futures::{StreamExt, TryStreamExt};
 
 use super::{Segment, Table};
 use crate::error::{Result, damaged};
@@ -15,6 +19,16 @@ impl Table {
         let mut checksum = Checksum(crc32fast::Hasher::new());
         self.folder.copy_to(segment.path(), &mut checksum).await?;
         Ok(checksum.0.finalize() == expected)
+    }
+
+    /// [`Self::verify`] for several segments, up to `threads` at once.
+    pub async fn verify_all(&self, segments: Vec<Arc<Segment>>, threads: usize) -> Result<()> {
+        let table = self.clone();
+        let verify = move |segment: Arc<Segment>| {
+            let table = table.clone();
+            async move { SpawnedTask::spawn(async move { table.verify(&segment).await }).join().await? }
+        };
+        futures::stream::iter(segments).map(verify).buffered(threads).boxed().try_collect().await
     }
 
     /// Refuses a segment whose values must not be copied.

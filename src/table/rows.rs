@@ -95,6 +95,7 @@ pub async fn remove_rows(
     let allows_vectors =
         definition.is_on("delta.enableDeletionVectors") && definition.protocol.supports("deletionVectors");
     let mut vectors = Vec::new();
+    let mut unverified = Vec::new();
     job.progress.rows.expect(rows.0.keys().filter_map(|number| base.segments[*number].rows()).sum());
     for (number, removed) in &rows.0 {
         let segment = &base.segments[*number];
@@ -110,13 +111,14 @@ pub async fn remove_rows(
                 writer.push(&batch).await?;
             }
         } else if copied.0.contains_key(number) {
-            base.table.verify(segment).await?;
+            unverified.push(segment.clone());
         }
         if takes_vector && !is_emptied {
             vectors.push((segment, hidden));
         }
         job.progress.rows.advance(segment.rows().unwrap_or(0));
     }
+    base.table.verify_all(unverified, job.budget.threads).await?;
     if !vectors.is_empty() {
         change.add.extend(with_vectors(base, vectors, job).await?);
     }

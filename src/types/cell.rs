@@ -24,6 +24,14 @@ pub enum Cell<'a> {
 }
 
 impl Cell<'_> {
+    /// Its text with no space around it.
+    pub fn trimmed(&self) -> Option<&str> {
+        match self {
+            Self::Field(text) | Self::Text(text) => Some(text.trim()),
+            other => other.text(),
+        }
+    }
+
     pub fn text(&self) -> Option<&str> {
         match self {
             Self::Null => None,

@@ -78,7 +78,9 @@ impl<'c> ColumnBuilder<'c, '_> {
             DataType::Utf8 => Arc::new(StringArray::from_iter(self.texts())),
             DataType::Binary => Arc::new(BinaryArray::from_iter(self.texts())),
             DataType::Null => Arc::new(NullArray::new(self.rows)),
-            DataType::Boolean => Arc::new(BooleanArray::from(self.parse(|_, text| Ok(boolean(text)))?)),
+            DataType::Boolean => Arc::new(BooleanArray::from(self.parse(|cell, text| {
+                Ok(if let Cell::Bool(value) = cell { Some(*value) } else { boolean(text) })
+            })?)),
             DataType::Int8 => self.integers::<Int8Type>()?,
             DataType::Int16 => self.integers::<Int16Type>()?,
             DataType::Int32 => self.integers::<Int32Type>()?,
@@ -121,7 +123,7 @@ impl<'c> ColumnBuilder<'c, '_> {
         let mut values: Vec<Option<T>> = std::iter::repeat_with(|| None).take(self.rows).collect();
         for (row, cell) in self.cells {
             let Some(text) =
-                cell.text().map(str::trim).filter(|text| !text.is_empty() || !matches!(cell, Cell::Field(_)))
+                cell.trimmed().filter(|text| !text.is_empty() || !matches!(cell, Cell::Field(_)))
             else {
                 continue;
             };

@@ -61,6 +61,7 @@ pub struct Needs {
 }
 
 impl Needs {
+    #[inline]
     pub fn of(plain: &str) -> Self {
         // Nearly all numbers are short and whole.
         if plain.len() <= 15 && is_plain_integer(plain) {
@@ -69,6 +70,10 @@ impl Needs {
                 ..Self::default()
             };
         }
+        Self::of_any(plain)
+    }
+
+    fn of_any(plain: &str) -> Self {
         let unsigned = plain.trim_start_matches(['-', '+']);
         let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, ""));
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));

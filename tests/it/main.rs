@@ -22,5 +22,6 @@ mod s3;
 mod scripts;
 #[cfg(unix)]
 mod server;
+mod shortcuts;
 mod support;
 mod threads;

@@ -23,7 +23,7 @@ DUCKDB_SETTINGS = (
     "SET integer_division = true; SET default_null_order = 'nulls_last_on_asc_first_on_desc'; SET TimeZone = 'UTC';"
     "SET enable_progress_bar = false"
 )
-UNOPTIMIZED_SETTINGS = ("SET lakesh.use_optimizer = false", "SET lakesh.use_index = false")
+UNOPTIMIZED_SETTINGS = tuple(f"SET lakesh.use_{name} = false" for name in ("optimizer", "index", "shortcuts"))
 STATEMENT_TIMEOUT_SECONDS = 20
 MARKER_STATEMENT = "SELECT 1 AS end_of_answer"
 MARKER_OUTPUT = '{"end_of_answer":1}\n'

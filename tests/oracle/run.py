@@ -1,7 +1,7 @@
 """Checks lakesh's answers to generated SQL against DuckDB's.
 
 Each seed makes a case: a few small tables and 50 to 100 statements, each with exactly one right answer. lakesh runs
-the case twice, with its optimizer and indexes on and off. A failure is shrunk and printed as a script.
+the case twice, with its optimizer, indexes and shortcuts on and off. A failure is shrunk and printed as a script.
 To repeat a case, give its seed and topic, and --statements 1.
 """
 

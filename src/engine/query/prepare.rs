@@ -62,7 +62,7 @@ impl Context {
             options_of(&mut state).execution.target_partitions = 1;
         }
         let own = &state.config_options().optimizer;
-        if use_shortcuts && own.join_reordering && own.prefer_hash_join && sql::has_joins(&optimized) {
+        if use_shortcuts && own.join_reordering && own.prefer_hash_join && sql::has_choices(&optimized) {
             optimized = sql::order_joins(optimized, &state).await?;
             // DataFusion must now leave the sides as they are, and share each hash table.
             let optimizer = &mut options_of(&mut state).optimizer;

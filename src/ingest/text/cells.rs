@@ -10,6 +10,9 @@ use crate::ingest::Reject;
 use crate::table::schema::{self, MAX_COLUMNS};
 use crate::types::{Cell, Column};
 
+/// Room for all the rows is set aside in no more columns than this.
+const USUAL_COLUMNS: usize = 64;
+
 #[derive(Debug)]
 pub struct Rows<'a> {
     pub source: &'a Arc<str>,
@@ -23,6 +26,8 @@ pub struct Rows<'a> {
     pub rejects: Vec<Reject>,
     /// Set if the rows are Kafka records.
     pub envelopes: Option<Envelopes<'a>>,
+    /// About how many rows there will be, if that is known.
+    pub(super) expected_len: usize,
     /// Positions in `names`, by name in lower case.
     positions: AHashMap<String, usize>,
 }
@@ -37,6 +42,7 @@ impl<'a> Rows<'a> {
             origins: Vec::new(),
             rejects: Vec::new(),
             envelopes: None,
+            expected_len: 0,
             positions: AHashMap::new(),
         }
     }
@@ -79,7 +85,12 @@ impl<'a> Rows<'a> {
                 );
             }
             self.names.push(name.to_owned());
-            self.columns.push(Vec::new());
+            // The keys of the first row are likely to be in every row.
+            self.columns.push(Vec::with_capacity(if self.origins.is_empty() && next < USUAL_COLUMNS {
+                self.expected_len
+            } else {
+                0
+            }));
         }
         Ok(at)
     }

@@ -22,6 +22,7 @@ pub fn decode<'a>(
     options: &ReadOptions,
     rows: &mut Rows<'a>,
 ) -> Result<()> {
+    rows.expected_len = records.size_hint().0;
     name_paths(options, rows)?;
     let mut entries = Vec::new();
     records.into_iter().try_for_each(|(line, record)| {
@@ -141,8 +142,11 @@ fn add_row<'a>(
     } else {
         let mut guess = 0;
         for (key, cell) in entries.drain(..) {
-            let name = Some(key.trim()).filter(|name| !name.is_empty()).unwrap_or(EMPTY_KEY);
-            let at = rows.position(name, guess)?;
+            let at = match rows.names.get(guess) {
+                Some(name) if *name == key => guess,
+                _ => rows
+                    .position(Some(key.trim()).filter(|name| !name.is_empty()).unwrap_or(EMPTY_KEY), guess)?,
+            };
             if rows.columns[at].last().is_some_and(|(last, _)| *last == row) {
                 rows.abandon_row();
                 rows.reject_record(

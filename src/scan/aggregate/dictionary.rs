@@ -31,12 +31,12 @@ pub struct Dictionary {
     hasher: ahash::RandomState,
     shards: Vec<RwLock<Shard>>,
     /// Where the value of each code is, from code 1 on.
-    places: RwLock<Vec<Place>>,
+    places: RwLock<Vec<Address>>,
     shard_bytes: AtomicUsize,
 }
 
 #[derive(Clone, Copy)]
-struct Place {
+struct Address {
     shard: u32,
     record: u32,
 }
@@ -59,7 +59,7 @@ struct Slot {
 
 /// One value that is to be looked up.
 #[derive(Clone, Copy, Default)]
-struct Lookup<'a> {
+struct Probe<'a> {
     value: &'a [u8],
     tag: u32,
     row: u32,
@@ -78,7 +78,7 @@ impl Dictionary {
     }
 
     pub fn bytes(&self) -> usize {
-        self.shard_bytes.load(Relaxed) + self.places.read().capacity() * size_of::<Place>()
+        self.shard_bytes.load(Relaxed) + self.places.read().capacity() * size_of::<Address>()
     }
 
     /// The codes of `count` values, of which `value_at` gives each, or `None` for NULL.
@@ -88,13 +88,13 @@ impl Dictionary {
         value_at: impl Fn(usize) -> Option<&'a [u8]>,
     ) -> Attempt<Vec<Code>> {
         let mut codes = vec![NULL_CODE; count];
-        let mut by_shard: Vec<Vec<Lookup>> = vec![Vec::new(); SHARDS];
+        let mut by_shard: Vec<Vec<Probe>> = vec![Vec::new(); SHARDS];
         for start in (0..count).step_by(BATCH) {
             by_shard.iter_mut().for_each(Vec::clear);
             for row in start..count.min(start + BATCH) {
                 let Some(value) = value_at(row) else { continue };
                 let hash = self.hasher.hash_one(value);
-                let lookup = Lookup { value, tag: hash as u32 | 1 << 31, row: row as u32 };
+                let lookup = Probe { value, tag: hash as u32 | 1 << 31, row: row as u32 };
                 by_shard[(hash >> (u64::BITS - SHARD_BITS)) as usize].push(lookup);
             }
             let mut busy = Vec::new();
@@ -115,7 +115,7 @@ impl Dictionary {
         &self,
         number: usize,
         shard: &mut Shard,
-        lookups: &[Lookup],
+        lookups: &[Probe],
         codes: &mut [Code],
     ) -> Attempt<()> {
         // Nothing may fail between adding a record and giving it its code.
@@ -144,7 +144,7 @@ impl Dictionary {
         if !added.is_empty() {
             let mut places = self.places.write();
             let first = places.len() as Code + 1;
-            places.extend(added.iter().map(|record| Place { shard: number as u32, record: *record }));
+            places.extend(added.iter().map(|record| Address { shard: number as u32, record: *record }));
             drop(places);
             for (code, record) in (first..).zip(added) {
                 shard.records[record as usize..][..size_of::<Code>()].copy_from_slice(&code.to_ne_bytes());
@@ -159,7 +159,7 @@ impl Dictionary {
 
     /// Passes the value of each code to `take`, with `None` for NULL.
     pub fn decode(&self, codes: &[Code], mut take: impl FnMut(Option<&[u8]>)) {
-        let places: Vec<Option<Place>> = {
+        let places: Vec<Option<Address>> = {
             let places = self.places.read();
             codes.iter().map(|code| Some(places[code.checked_sub(1)? as usize])).collect()
         };
@@ -190,7 +190,7 @@ impl Shard {
     }
 
     /// Where the value's record starts. A new one has no code yet, and is noted in `added`.
-    fn find_or_add(&mut self, lookup: &Lookup, added: &mut Vec<u32>) -> u32 {
+    fn find_or_add(&mut self, lookup: &Probe, added: &mut Vec<u32>) -> u32 {
         let mut at = self.home_of(lookup.tag);
         while self.slots[at].tag != 0 {
             let Slot { tag, record } = self.slots[at];

@@ -27,7 +27,7 @@ use super::plan::Aggregation;
 use super::table::Finished;
 use super::worker::Run;
 use crate::error;
-use crate::scan::filter::Narrowed;
+use crate::scan::filter::Compiled;
 use crate::scan::{ScanPlan, TopK};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -87,7 +87,7 @@ impl ScanAggregateExec {
     /// Lets it leave out the groups that a sort with a limit would drop, if that goes by the calls' results.
     pub fn keep_top(&self, top: TopK) {
         let Aggregation { schema, key_count, .. } = self.aggregation.as_ref();
-        if let Ok(key) = Narrowed::new(&top.key, schema, &Vec::from_iter(0..schema.fields().len()))
+        if let Ok(key) = Compiled::new(&top.key, schema, &Vec::from_iter(0..schema.fields().len()))
             && key.columns.iter().all(|column| column >= key_count)
         {
             self.aggregation.top.get_or_init(|| (top, key));

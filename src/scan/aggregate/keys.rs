@@ -36,7 +36,8 @@ pub enum Coding {
 }
 
 impl Key {
-    /// Whether values of this type are equal exactly if their bytes are.
+    /// Whether values of this type are equal exactly if their bytes are. Floats are, since the binder has made
+    /// keys [canonical](crate::scan::CANONICAL_FLOATS).
     pub fn supports(data_type: &DataType) -> bool {
         data_type.is_string()
             || data_type.is_numeric()
@@ -71,7 +72,7 @@ impl Coder {
 
     pub fn bytes(&self) -> usize {
         match self {
-            Self::Text(column) => column.dictionary.bytes(),
+            Self::Text(column) => column.added_bytes(),
             Self::Offset { .. } => 0,
             Self::Computed(_, dictionary) => dictionary.bytes(),
         }

@@ -47,9 +47,9 @@ pub async fn count_distinct(
     let count = |bucket: Bucket| {
         let aggregation = aggregation.clone();
         async move {
-            let (set, place) = bucket.merge(GroupTable::new(&aggregation, key_count + 1, &[])?)?;
+            let (set, share) = bucket.merge(GroupTable::new(&aggregation, key_count + 1, &[])?)?;
             let Partial { len, mut codes, .. } = set.into_partial()?;
-            place.restore(&mut codes);
+            share.restore(&mut codes);
             let operands = codes.pop().unwrap_or_default();
             let ones: Int64Array =
                 operands.iter().map(|code| i64::from(*code != NULL_CODE)).collect::<Vec<_>>().into();
@@ -68,10 +68,10 @@ pub async fn finish(aggregation: &Arc<Aggregation>, partials: Vec<Partial>) -> A
         let aggregation = aggregation.clone();
         async move {
             let calls = Vec::from_iter(0..aggregation.calls.len());
-            let (table, place) =
+            let (table, share) =
                 bucket.merge(GroupTable::new(&aggregation, aggregation.key_count, &calls)?)?;
             let mut finished = table.finish()?;
-            place.restore(&mut finished.codes);
+            share.restore(&mut finished.codes);
             aggregation.keep_top(finished)
         }
     };
@@ -79,28 +79,28 @@ pub async fn finish(aggregation: &Arc<Aggregation>, partials: Vec<Partial>) -> A
 }
 
 struct Bucket {
-    place: Place,
+    share: Share,
     partials: Vec<Partial>,
 }
 
 /// A bucket holds the groups whose code for `key` has `low` as its lowest `bits` bits.
 #[derive(Clone, Copy)]
-struct Place {
+struct Share {
     key: usize,
     bits: u32,
     low: Code,
 }
 
 impl Bucket {
-    fn merge(self, mut table: GroupTable) -> Attempt<(GroupTable, Place)> {
+    fn merge(self, mut table: GroupTable) -> Attempt<(GroupTable, Share)> {
         for partial in self.partials {
             table.add_partial(&partial)?;
         }
-        Ok((table, self.place))
+        Ok((table, self.share))
     }
 }
 
-impl Place {
+impl Share {
     fn restore(self, codes: &mut [Vec<Code>]) {
         if self.bits > 0 {
             codes[self.key].iter_mut().for_each(|code| *code = *code << self.bits | self.low);
@@ -112,11 +112,11 @@ async fn deal(partials: Vec<Partial>, threads: usize) -> Attempt<Vec<Bucket>> {
     let is_many = partials.iter().map(|partial| partial.len).sum::<usize>() >= FEW_GROUPS;
     let largest = partials.iter().max_by_key(|partial| partial.len).filter(|_| is_many && threads > 1);
     let Some(key) = largest.and_then(most_varied_key) else {
-        return Ok(vec![Bucket { place: Place { key: 0, bits: 0, low: 0 }, partials }]);
+        return Ok(vec![Bucket { share: Share { key: 0, bits: 0, low: 0 }, partials }]);
     };
     let bits = threads.next_power_of_two().ilog2();
     let mut buckets: Vec<Bucket> =
-        (0..1 << bits).map(|low| Bucket { place: Place { key, bits, low }, partials: Vec::new() }).collect();
+        (0..1 << bits).map(|low| Bucket { share: Share { key, bits, low }, partials: Vec::new() }).collect();
     let pieces = in_parallel(partials.into_iter().map(|partial| async move { split(&partial, key, bits) }));
     for pieces in pieces.await? {
         buckets.iter_mut().zip(pieces).for_each(|(bucket, piece)| bucket.partials.push(piece));

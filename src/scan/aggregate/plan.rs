@@ -6,7 +6,6 @@ use arrow::array::{ArrayRef, BooleanArray};
 use arrow::compute::filter;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::expr_rewriter::{unnormalize_col, unnormalize_cols};
@@ -18,10 +17,10 @@ use super::call::{Call, Kind};
 use super::keys::{Coding, Key};
 use super::table::Finished;
 use crate::index;
-use crate::scan::filter::{Narrowed, columns_of};
+use crate::scan::filter::{Compiled, columns_of};
 use crate::scan::integers::integer;
 use crate::scan::segment::Scan;
-use crate::scan::{ScanPlan, SegmentTable, TopK};
+use crate::scan::{ScanPlan, SegmentTable, TopK, below_projections};
 
 /// The functions whose state for a group is small, and does not depend on the order of its rows.
 const SUITED: &[&str] = &[
@@ -44,9 +43,6 @@ const SUITED: &[&str] = &[
 /// More keys than this seldom fit in 64 bits together.
 const MAX_KEYS: usize = 8;
 
-/// The projections under an aggregation are copied into its operands, unless one would grow past this many nodes.
-const MAX_OPERAND_NODES: usize = 256;
-
 /// Rows are aggregated this many batches at a time. They are not passed on, so they need less slack.
 const BATCHES_PER_STEP: usize = 2;
 
@@ -63,7 +59,7 @@ pub struct Aggregation {
     /// How many rows are aggregated at a time.
     pub step: usize,
     /// A sort with a limit that takes the groups, and its key on the results of the calls.
-    pub top: OnceLock<(TopK, Narrowed)>,
+    pub top: OnceLock<(TopK, Compiled)>,
     /// For `EXPLAIN`: the keys and calls, and the names of the columns that they read.
     pub description: (Vec<Expr>, Vec<String>),
 }
@@ -72,7 +68,12 @@ impl Aggregation {
     /// `None` unless `aggregate` reads a table, through projections at most, and has only keys and calls that suit.
     pub fn new(aggregate: &Aggregate, state: &dyn Session) -> Result<Option<Self>> {
         let exprs = aggregate.group_expr.iter().chain(&aggregate.aggr_expr).cloned().collect();
-        let Some((exprs, scan)) = on_scan(exprs, &aggregate.input)? else { return Ok(None) };
+        let Some((exprs, LogicalPlan::TableScan(scan @ TableScan { fetch: None, .. }))) =
+            below_projections(exprs, &aggregate.input)?
+        else {
+            return Ok(None);
+        };
+        let exprs: Vec<Expr> = exprs.into_iter().map(unnormalize_col).collect();
         let Some(table) = SegmentTable::read_by(scan) else { return Ok(None) };
         let (keys, calls) = exprs.split_at(aggregate.group_expr.len());
         let Some(calls) = calls.iter().map(suited_call).collect::<Option<Vec<_>>>() else { return Ok(None) };
@@ -179,44 +180,6 @@ impl Aggregation {
             results: results.collect::<Result<Vec<ArrayRef>, _>>()?,
         })
     }
-}
-
-/// `exprs`, which are on the columns of `input`, as expressions on those of the table under it.
-fn on_scan(exprs: Vec<Expr>, input: &LogicalPlan) -> Result<Option<(Vec<Expr>, &TableScan)>> {
-    let is_unsuited = |expr: &Expr| {
-        matches!(expr, Expr::GroupingSet(_)) || expr.is_volatile() || node_count(expr) > MAX_OPERAND_NODES
-    };
-    if exprs.iter().any(is_unsuited) {
-        return Ok(None);
-    }
-    let (sources, below) = match input {
-        LogicalPlan::TableScan(scan) if scan.fetch.is_none() => {
-            let bare = exprs.into_iter().map(|expr| unnormalize_col(expr.unalias_nested().data));
-            return Ok(Some((bare.collect(), scan)));
-        }
-        LogicalPlan::Projection(projection) => (projection.expr.clone(), &projection.input),
-        LogicalPlan::SubqueryAlias(alias) => {
-            (alias.input.schema().columns().into_iter().map(Expr::Column).collect(), &alias.input)
-        }
-        _ => return Ok(None),
-    };
-    let inline = |part: Expr| match &part {
-        Expr::Column(column) => {
-            Ok(Transformed::yes(sources[input.schema().index_of_column(column)?].clone().unalias()))
-        }
-        _ => Ok(Transformed::no(part)),
-    };
-    let inlined = exprs.into_iter().map(|expr| Ok(expr.transform_up(inline)?.data));
-    on_scan(inlined.collect::<Result<_>>()?, below)
-}
-
-fn node_count(expr: &Expr) -> usize {
-    let mut count = 0;
-    let _ = expr.exists(|_| {
-        count += 1;
-        Ok(count > MAX_OPERAND_NODES)
-    });
-    count
 }
 
 fn suited_call(expr: &Expr) -> Option<&AggregateFunction> {

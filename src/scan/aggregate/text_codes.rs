@@ -27,6 +27,8 @@ pub struct TextColumn {
     pub dictionary: Arc<Dictionary>,
     /// With the dictionary's key there. `None` if nothing is to be kept.
     cache: Option<(Cache, CacheKey)>,
+    /// The size of the dictionary when it was taken from the cache, which counts that much.
+    cached_bytes: usize,
     is_remote: bool,
 }
 
@@ -63,7 +65,13 @@ impl TextColumn {
             }
             None => Arc::new(Dictionary::new()),
         };
-        Self { column, dictionary, cache, is_remote: scan.table.folder.is_remote() }
+        let cached_bytes = dictionary.bytes();
+        Self { column, dictionary, cache, cached_bytes, is_remote: scan.table.folder.is_remote() }
+    }
+
+    /// What the dictionary has grown by since then.
+    pub fn added_bytes(&self) -> usize {
+        self.dictionary.bytes() - self.cached_bytes
     }
 
     pub async fn codes(&self, rows: &mut StripeRows) -> Attempt<RowCodes> {

@@ -193,7 +193,7 @@ impl Worker {
             part.segment.warn_of_index(&cause);
             Stop::GiveWay("an index is damaged")
         };
-        let Some(index) = part.segment.index().await.map_err(damaged)? else { return Ok(false) };
+        let Some(index) = part.segment.index().await else { return Ok(false) };
         let Some(indexed) = index.column(scan.columns.stored_name(column)).await.map_err(damaged)? else {
             return Ok(false);
         };

@@ -18,7 +18,7 @@ mod quantile;
 mod scalar;
 mod sized;
 pub mod sliding;
-mod sum;
+pub mod sum;
 mod text;
 mod time;
 

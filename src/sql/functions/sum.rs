@@ -18,6 +18,7 @@ use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_name};
 use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, ReversedUDAF, Signature,
+    Volatility,
 };
 
 use super::checked::overflow;
@@ -29,6 +30,51 @@ const WIDE: DataType = DataType::Decimal128(38, 0);
 
 pub fn udaf() -> AggregateUDF {
     AggregateUDF::new_from_impl(CheckedSum(Sum::new()))
+}
+
+/// The two steps of a sum of `BIGINT`s: one whose result cannot overflow, and one that adds up such
+/// results, or counts, and checks the total.
+pub fn in_two_steps() -> (AggregateUDF, AggregateUDF) {
+    let step = |result| {
+        AggregateUDF::new_from_impl(Step { result, signature: Signature::any(1, Volatility::Immutable) })
+    };
+    (step(WIDE), step(DataType::Int64))
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Step {
+    result: DataType,
+    signature: Signature,
+}
+
+impl AggregateUDFImpl for Step {
+    fn name(&self) -> &str {
+        "sum"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.result.clone())
+    }
+
+    fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
+        Ok(vec![Arc::new(Field::new(format_state_name(args.name, "sum"), WIDE, true))])
+    }
+
+    fn accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        Ok(Box::new(Total { result: self.result.clone(), sum: 0, count: 0, copies: None }))
+    }
+
+    fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
+        true
+    }
+
+    fn create_groups_accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
+        Ok(Box::new(Totals { result: self.result.clone(), sums: Vec::new() }))
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -141,6 +187,7 @@ fn narrow(sums: impl IntoIterator<Item = Option<i128>>, result: &DataType) -> Re
         Ok(Arc::new(sums.map(|sum| sum.map(fit).transpose()).collect::<Result<PrimitiveArray<T>, _>>()?))
     }
     match result {
+        DataType::Decimal128(..) => Ok(wide(sums)),
         DataType::UInt64 => to::<UInt64Type>(sums.into_iter()),
         _ => to::<Int64Type>(sums.into_iter()),
     }

@@ -41,7 +41,7 @@ use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 
 pub use decimals::with_quick_decimals;
-pub use joins::{has_joins, order_joins};
+pub use joins::{has_choices, order_joins};
 #[cfg(feature = "cluster")]
 pub use screen::without_needless_screens;
 pub use simplify::simplify;

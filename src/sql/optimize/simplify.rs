@@ -82,7 +82,7 @@ fn simpler(expr: &mut Expr, schema: &DFSchema) -> Option<Expr> {
     }
 }
 
-fn is_comparison(op: Operator) -> bool {
+pub fn is_comparison(op: Operator) -> bool {
     use Operator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
     matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq)
 }

@@ -13,10 +13,10 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Projection, TableScanBuilder};
 
 pub fn drop_unused_columns(plan: LogicalPlan) -> Result<LogicalPlan> {
     let all = names_of(&plan);
-    narrowed(plan, all)
+    with_only(plan, all)
 }
 
-fn narrowed(plan: LogicalPlan, mut needed: HashSet<String>) -> Result<LogicalPlan> {
+fn with_only(plan: LogicalPlan, mut needed: HashSet<String>) -> Result<LogicalPlan> {
     match plan {
         LogicalPlan::TableScan(scan) if scan.projection.is_none() => {
             let fields = scan.projected_schema.fields().iter().enumerate();
@@ -28,7 +28,7 @@ fn narrowed(plan: LogicalPlan, mut needed: HashSet<String>) -> Result<LogicalPla
             let kept: Vec<Expr> =
                 named.filter_map(|(expr, field)| needed.contains(field.name()).then_some(expr)).collect();
             let used = kept.iter().flat_map(Expr::column_refs).map(|column| column.name.clone()).collect();
-            let input = narrowed(Arc::unwrap_or_clone(input), used)?;
+            let input = with_only(Arc::unwrap_or_clone(input), used)?;
             Ok(LogicalPlan::Projection(Projection::try_new(kept, Arc::new(input))?))
         }
         LogicalPlan::Filter(_)
@@ -42,7 +42,7 @@ fn narrowed(plan: LogicalPlan, mut needed: HashSet<String>) -> Result<LogicalPla
                 needed.extend(expr.column_refs().into_iter().map(|column| column.name.clone()));
                 Ok(TreeNodeRecursion::Continue)
             })?;
-            plan.map_children(|input| narrowed(input, needed.clone()).map(Transformed::yes))?
+            plan.map_children(|input| with_only(input, needed.clone()).map(Transformed::yes))?
                 .data
                 .recompute_schema()
         }

@@ -19,7 +19,8 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
-use crate::scan::{KeyFilter, ScanAggregateExec, SegmentScanExec};
+use super::subplan_scan::SubplanScanExec;
+use crate::scan::{KeyFilter, KeyTest, ScanAggregateExec, ScanPlan, SegmentScanExec};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -57,86 +58,119 @@ fn outlets_of(join: &HashJoinExec) -> Result<Vec<KeyOutlet>> {
         return Ok(outlets);
     }
     for (built, probed) in join.on() {
-        let filter = Arc::default();
-        if KeyFilter::supports(&built.data_type(&join.left().schema())?)
-            && follow_expr(join.right(), probed, &filter)
-        {
-            outlets.push((built.clone(), filter));
+        if !KeyFilter::supports(&built.data_type(&join.left().schema())?) {
+            continue;
         }
+        let filter: Arc<KeyFilter> = Arc::default();
+        let targets = follow_expr(join.right(), probed, false);
+        for Target { source, column, keeps_groups_whole } in &targets {
+            let test =
+                KeyTest { filter: filter.clone(), column: *column, keeps_groups_whole: *keeps_groups_whole };
+            match source {
+                Source::Table(scan) => scan.add_key_test(test),
+                Source::Subplan(scan) => scan.key_tests.write().push(test),
+            }
+        }
+        outlets.extend((!targets.is_empty()).then(|| (built.clone(), filter)));
     }
     Ok(outlets)
 }
 
-/// `expr` is on the columns of `step`. Returns whether any scan took the filter.
-fn follow_expr(step: &Plan, expr: &PhysicalExprRef, filter: &Arc<KeyFilter>) -> bool {
+/// A column that a key comes from. The fields are as in [`KeyTest`].
+struct Target<'a> {
+    source: Source<'a>,
+    column: usize,
+    keeps_groups_whole: bool,
+}
+
+enum Source<'a> {
+    Table(&'a ScanPlan),
+    Subplan(&'a SubplanScanExec),
+}
+
+/// `expr` is on the columns of `step`. `is_grouped` says that an aggregate lies between it and the join.
+fn follow_expr<'a>(step: &'a Plan, expr: &PhysicalExprRef, is_grouped: bool) -> Vec<Target<'a>> {
     let is_integer =
         |expr: &PhysicalExprRef| expr.data_type(&step.schema()).is_ok_and(|it| it.is_signed_integer());
     match (expr.downcast_ref::<Column>(), expr.downcast_ref::<CastExpr>()) {
-        (Some(column), _) => follow(step, column.index(), filter),
+        (Some(column), _) => follow(step, column.index(), is_grouped),
         (_, Some(cast)) if is_integer(expr) && is_integer(cast.expr()) => {
-            follow_expr(step, cast.expr(), filter)
+            follow_expr(step, cast.expr(), is_grouped)
         }
-        _ => false,
+        _ => Vec::new(),
     }
 }
 
-fn follow(step: &Plan, column: usize, filter: &Arc<KeyFilter>) -> bool {
+fn follow(step: &Plan, column: usize, is_grouped: bool) -> Vec<Target<'_>> {
     let inputs = step.children();
+    let in_table = |scan, column, keeps_groups_whole| {
+        let target = Target { source: Source::Table(scan), column, keeps_groups_whole };
+        Vec::from_iter(scan.takes_key_test(column).then_some(target))
+    };
     if step.fetch().is_some() {
-        false
+        Vec::new()
     } else if let Some(scan) = step.downcast_ref::<SegmentScanExec>() {
-        scan.plan.add_key_filter(scan.source_of(column), filter)
+        in_table(&scan.plan, scan.source_of(column), is_grouped)
     } else if let Some(groups) = step.downcast_ref::<ScanAggregateExec>() {
-        groups.source_of(column).is_some_and(|(scan, column)| scan.add_key_filter(column, filter))
+        groups.source_of(column).map_or(Vec::new(), |(scan, column)| in_table(scan, column, true))
+    } else if let Some(scan) = step.downcast_ref::<SubplanScanExec>() {
+        vec![Target { source: Source::Subplan(scan), column, keeps_groups_whole: is_grouped }]
     } else if let Some(projection) = step.downcast_ref::<ProjectionExec>() {
-        follow_expr(inputs[0], &projection.expr()[column].expr, filter)
+        follow_expr(inputs[0], &projection.expr()[column].expr, is_grouped)
     } else if let Some(rows) = step.downcast_ref::<FilterExec>() {
-        follow(inputs[0], before_projection(rows.projection().as_deref(), column), filter)
+        follow(inputs[0], before_projection(rows.projection().as_deref(), column), is_grouped)
     } else if let Some(groups) = step.downcast_ref::<AggregateExec>() {
         let keys = groups.group_expr();
-        let is_plain = !keys.has_grouping_set() && groups.limit_options().is_none();
-        keys.expr().get(column).is_some_and(|(key, _)| is_plain && follow_expr(inputs[0], key, filter))
-    } else if let Some(join) = step.downcast_ref::<HashJoinExec>() {
+        let key =
+            keys.expr().get(column).filter(|_| !keys.has_grouping_set() && groups.limit_options().is_none());
+        key.map_or(Vec::new(), |(key, _)| {
+            follow_expr(inputs[0], key, is_grouped || !groups.aggr_expr().is_empty())
+        })
+    } else if let Some(join) = step.downcast_ref::<HashJoinExec>().filter(|join| !join.null_aware) {
         let column = before_projection(join.projection.as_deref(), column);
-        !join.null_aware && follow_into_join(&inputs, *join.join_type(), join.on(), column, filter)
+        follow_into_join(&inputs, *join.join_type(), join.on(), column, is_grouped)
     } else if let Some(join) = step.downcast_ref::<NestedLoopJoinExec>() {
         let column = before_projection(join.projection().as_deref(), column);
-        follow_into_join(&inputs, *join.join_type(), &[], column, filter)
+        follow_into_join(&inputs, *join.join_type(), &[], column, is_grouped)
     } else if step.is::<CrossJoinExec>() {
-        follow_into_join(&inputs, JoinType::Inner, &[], column, filter)
-    } else if step.is::<UnionExec>() || step.is::<InterleaveExec>() || only_passes_rows(step) {
-        inputs.iter().filter(|input| follow(input, column, filter)).count() > 0
+        follow_into_join(&inputs, JoinType::Inner, &[], column, is_grouped)
+    } else if step.is::<UnionExec>() || step.is::<InterleaveExec>() || keeps_every_row(step) {
+        let targets: Vec<_> = inputs.into_iter().map(|input| follow(input, column, is_grouped)).collect();
+        let splits_groups = is_grouped && targets.iter().any(Vec::is_empty);
+        targets.into_iter().flatten().filter(|_| !splits_groups).collect()
     } else {
-        false
+        Vec::new()
     }
 }
 
-fn follow_into_join(
-    inputs: &[&Plan],
+fn follow_into_join<'a>(
+    inputs: &[&'a Plan],
     kind: JoinType,
     keys: &[(PhysicalExprRef, PhysicalExprRef)],
     column: usize,
-    filter: &Arc<KeyFilter>,
-) -> bool {
+    is_grouped: bool,
+) -> Vec<Target<'a>> {
     let (_, sources) = build_join_schema(&inputs[0].schema(), &inputs[1].schema(), &kind);
     let source = &sources[column];
     // Rows that are dropped from a side that is padded with NULLs would come back as those.
     let (own, other) = match (source.side, kind) {
         (_, JoinType::Full) | (JoinSide::Left, JoinType::Right) | (JoinSide::Right, JoinType::Left) => {
-            return false;
+            return Vec::new();
         }
         (JoinSide::Left, _) => (0, 1),
         (JoinSide::Right, _) => (1, 0),
-        (JoinSide::None, _) => return false,
+        (JoinSide::None, _) => return Vec::new(),
     };
-    let mut is_taken = follow(inputs[own], source.index, filter);
-    // The rows of the other side with a key that is filtered out could match only rows that are not wanted.
-    for pair in keys.iter().map(|(left, right)| [left, right]) {
-        if pair[own].downcast_ref::<Column>().is_some_and(|key| key.index() == source.index) {
-            is_taken |= follow_expr(inputs[other], pair[other], filter);
-        }
+    let mut targets = follow(inputs[own], source.index, is_grouped);
+    // The key of the other side has the same value. But an outer or anti join would give the rows that lose their match.
+    let needs_match = matches!(kind, JoinType::Inner | JoinType::LeftSemi | JoinType::RightSemi);
+    let is_own = |pair: &[&PhysicalExprRef; 2]| {
+        pair[own].downcast_ref::<Column>().is_some_and(|key| key.index() == source.index)
+    };
+    if let Some(pair) = keys.iter().map(|(left, right)| [left, right]).find(is_own).filter(|_| needs_match) {
+        targets.extend(follow_expr(inputs[other], pair[other], is_grouped));
     }
-    is_taken
+    targets
 }
 
 fn before_projection(projection: Option<&[usize]>, column: usize) -> usize {
@@ -144,7 +178,7 @@ fn before_projection(projection: Option<&[usize]>, column: usize) -> usize {
 }
 
 /// Whether a step gives all the rows of its one input, as they are.
-pub fn only_passes_rows(step: &Plan) -> bool {
+pub fn keeps_every_row(step: &Plan) -> bool {
     const PASSING: [&str; 4] = ["CooperativeExec", "CoalescePartitionsExec", "RepartitionExec", "Screen"];
     PASSING.contains(&step.name()) && step.fetch().is_none()
 }

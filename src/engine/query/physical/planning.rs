@@ -111,7 +111,7 @@ impl Planning {
     }
 }
 
-/// Stands in a logical plan for a part that is physical already. No rule may run on that plan any more.
+/// Stands in a logical plan for a part that is physical already. It takes no filter, and gives all its columns.
 #[derive(Debug)]
 struct Planned(Plan);
 

@@ -18,10 +18,11 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
 use futures::StreamExt;
+use parking_lot::RwLock;
 
 use super::kept::Kept;
 use super::recursion::Recursion;
-
+use crate::scan::KeyTest;
 use crate::sql::SubplanId;
 
 /// Where the rows of a subplan come from.
@@ -71,6 +72,7 @@ impl TableProvider for ProducerTable {
             Boundedness::Bounded,
         );
         Ok(Arc::new(SubplanScanExec {
+            key_tests: RwLock::default(),
             id: self.id,
             producer: self.producer.clone(),
             positions: projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect()),
@@ -81,7 +83,9 @@ impl TableProvider for ProducerTable {
 }
 
 #[derive(Debug)]
-struct SubplanScanExec {
+pub struct SubplanScanExec {
+    /// From the joins above.
+    pub key_tests: RwLock<Vec<KeyTest>>,
     id: SubplanId,
     producer: Producer,
     /// Of the wanted columns, among all of the subplan's.
@@ -125,6 +129,7 @@ impl ExecutionPlan for SubplanScanExec {
         };
         let schema = self.schema();
         let positions = self.positions.clone();
+        let key_tests = self.key_tests.read().clone();
         let pick = move |batch: RecordBatch| {
             let mut columns = Vec::new();
             for (field, position) in schema.fields().iter().zip(&positions) {
@@ -135,7 +140,8 @@ impl ExecutionPlan for SubplanScanExec {
             let options = RecordBatchOptions::new()
                 .with_row_count(Some(batch.num_rows()))
                 .with_match_field_names(false);
-            Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+            let picked = RecordBatch::try_new_with_options(schema.clone(), columns, &options)?;
+            Ok(key_tests.iter().try_fold(picked, |batch, test| test.apply(batch))?)
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(
             self.schema(),

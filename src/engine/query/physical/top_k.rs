@@ -10,7 +10,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 
-use super::key_filters::only_passes_rows;
+use super::key_filters::keeps_every_row;
 use crate::engine::query::row_width::RowWidth;
 use crate::job::Budget;
 use crate::scan::{ScanAggregateExec, SegmentScanExec, TopK};
@@ -50,7 +50,7 @@ fn tell(step: &Plan, top: TopK, projections: usize) -> Result<()> {
         if let Some(key) = update_expr(&top.key, projection.expr(), true)? {
             tell(projection.input(), TopK { key, ..top }, projections + 1)?;
         }
-    } else if only_passes_rows(step) {
+    } else if keeps_every_row(step) {
         tell(step.children()[0], top, projections)?;
     }
     Ok(())

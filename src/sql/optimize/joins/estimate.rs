@@ -22,6 +22,8 @@ pub const UNKNOWN_SELECTIVITY: f64 = 0.3;
 /// The rows of a source that does not tell.
 const UNKNOWN_ROWS: f64 = 100_000.0;
 
+pub type Estimated = (LogicalPlan, Estimate);
+
 #[derive(Clone, Debug)]
 pub struct Estimate {
     /// At least 1.
@@ -82,8 +84,13 @@ impl Estimate {
         )
     }
 
-    /// Of any step but a scan, from those of its inputs.
-    pub fn of_step(step: &LogicalPlan, inputs: &[Self]) -> Self {
+    /// Any step but a scan with its estimate, from those of its inputs.
+    pub fn with(step: LogicalPlan, inputs: &[Self]) -> Estimated {
+        let estimate = Self::of_step(&step, inputs);
+        (step, estimate)
+    }
+
+    fn of_step(step: &LogicalPlan, inputs: &[Self]) -> Self {
         let schema = step.schema();
         let padded = |rows: f64, mut distinct: Vec<f64>| {
             distinct.resize(schema.fields().len(), rows);

@@ -10,8 +10,8 @@ use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, Filter, Join, LogicalPlan, Operator, binary_expr,
 };
 
-use super::estimate::{Estimate, UNKNOWN_SELECTIVITY};
-use super::keep;
+use super::estimate::{Estimate, Estimated, UNKNOWN_SELECTIVITY};
+use super::sides::{keep, partitioned_if_large};
 use crate::error::{Result, bail};
 
 /// Some of the relations, as a bit for each.
@@ -50,7 +50,7 @@ struct Member {
 }
 
 impl JoinGraph {
-    pub fn new(relations: Vec<(LogicalPlan, Estimate)>, conditions: Vec<Expr>) -> Self {
+    pub fn new(relations: Vec<Estimated>, conditions: Vec<Expr>) -> Self {
         let mut graph = Self {
             estimates: Vec::new(),
             origins: BTreeMap::new(),
@@ -114,12 +114,8 @@ impl JoinGraph {
         self.classes.push(class);
     }
 
-    /// Gives `columns`. `finish` gets each join, with the rows of its left side and its right.
-    pub fn join_all(
-        mut self,
-        columns: &[Column],
-        finish: impl Fn(Join, f64, f64) -> LogicalPlan,
-    ) -> Result<(LogicalPlan, Estimate)> {
+    /// The plan that gives `columns`.
+    pub fn join_all(mut self, columns: &[Column], threads: usize) -> Result<Estimated> {
         for at in 0..self.trees.len() {
             if let Some(own) = self.take_conditions(self.trees[at].relations) {
                 let tree = &mut self.trees[at];
@@ -134,7 +130,7 @@ impl JoinGraph {
             let [held, other] = pair;
             let relations = held.relations | other.relations;
             let (held_rows, other_rows) = (held.rows, other.rows);
-            let joined = finish(self.join(held, other)?, held_rows, other_rows);
+            let joined = partitioned_if_large(self.join(held, other)?, held_rows, other_rows, threads);
             let kept = if self.trees.is_empty() {
                 columns.to_vec()
             } else {
@@ -147,7 +143,7 @@ impl JoinGraph {
             Some((relation, at)) => self.estimates[*relation].distinct[*at],
             None => rows,
         };
-        Ok((plan, Estimate::new(rows, columns.iter().map(distinct_of).collect())))
+        Ok((keep(plan, columns)?, Estimate::new(rows, columns.iter().map(distinct_of).collect())))
     }
 
     /// The positions of two trees, in order, and the rows of their join.

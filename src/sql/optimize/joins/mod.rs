@@ -1,45 +1,48 @@
 //! Puts joins in order by cost, and makes the smaller side of each the one that is held in memory.
 //!
 //! It runs once, on an optimized plan, from the leaves up. Adjoining inner joins are taken apart into
-//! a [`JoinGraph`] and put together anew. Any other join keeps its place, and may swap its sides.
+//! a [`JoinGraph`] and put together anew, perhaps with [a part of an aggregation](eager) among them.
+//! Any other join keeps its place, and may swap [its sides](sides).
 
+mod eager;
 mod estimate;
 mod graph;
-mod partition;
 mod region;
+mod sides;
+mod two_steps;
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
 
+use datafusion::common::DFSchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, DFSchemaRef, JoinType};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, Join, LogicalPlan, Partitioning, Projection, Repartition};
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-pub use partition::PartitionLargeJoins;
+pub use sides::PartitionLargeJoins;
 
-use self::estimate::Estimate;
+use self::eager::{EagerAggregation, columns_in};
+use self::estimate::{Estimate, Estimated};
 use self::graph::JoinGraph;
 use self::region::Region;
 use crate::error::Result;
+use crate::scan::below_projections;
 use crate::sql::plan::{QueryPlan, Subplan, SubplanId, SubplanTable};
-
-/// One thread builds the hash table that all others share. Once its rows times the threads pass
-/// this, it pays to partition both sides, though the scans of the other side then get no filter on the keys.
-const SHARED_BUILD_ROWS: f64 = 4_000_000.0;
 
 /// The names of the columns whose distinct values some join above must know. `None` where there is no
 /// such join, and so no need to estimate anything.
 type Wanted = Option<HashSet<String>>;
 
-pub fn has_joins(plan: &QueryPlan) -> bool {
-    plan.plans().any(|plan| plan.exists(|step| Ok(matches!(step, LogicalPlan::Join(_)))).unwrap_or(false))
+/// Whether a plan has anything to choose by cost.
+pub fn has_choices(plan: &QueryPlan) -> bool {
+    let is_choice = |step: &LogicalPlan| match step {
+        LogicalPlan::Aggregate(aggregate) => Ok(has_grouping_sets(aggregate)),
+        _ => Ok(matches!(step, LogicalPlan::Join(_))),
+    };
+    plan.plans().any(|plan| plan.exists(is_choice).unwrap_or(false))
 }
 
-/// The left side of each join is the one to hold. Where it is so large that the join should be
-/// partitioned, it is a [`Repartition`].
 pub async fn order_joins(plan: QueryPlan, state: &SessionState) -> Result<QueryPlan> {
     let QueryPlan { root, mut subplans } = plan;
     let mut orderer = Orderer { state, subplans: BTreeMap::new() };
@@ -69,11 +72,7 @@ struct Orderer<'a> {
 }
 
 impl Orderer<'_> {
-    fn order<'a>(
-        &'a self,
-        plan: LogicalPlan,
-        wanted: &'a Wanted,
-    ) -> BoxFuture<'a, Result<(LogicalPlan, Estimate)>> {
+    fn order<'a>(&'a self, plan: LogicalPlan, wanted: &'a Wanted) -> BoxFuture<'a, Result<Estimated>> {
         async move {
             if let LogicalPlan::TableScan(scan) = &plan {
                 let estimate = match (SubplanTable::read_by(&plan), wanted) {
@@ -83,68 +82,93 @@ impl Orderer<'_> {
                 };
                 return Ok((plan, estimate));
             }
+            if let LogicalPlan::Aggregate(aggregate) = &plan
+                && let Some(ordered) = self.order_aggregate(&plan, aggregate).await?
+            {
+                return Ok(ordered);
+            }
             if let Some(region) = Region::of(&plan) {
-                return self.order_region(region, plan.schema().columns(), wanted).await;
+                let relations = self.order_relations(&region, wanted.clone().unwrap_or_default()).await?;
+                return JoinGraph::new(relations, region.conditions)
+                    .join_all(&plan.schema().columns(), self.threads());
             }
             let mut inputs = Vec::new();
-            let mut estimates = Vec::new();
             for input in plan.inputs() {
-                let (input, estimate) =
-                    self.order(input.clone(), &wanted_below(&plan, input, wanted)).await?;
-                inputs.push(input);
-                estimates.push(estimate);
+                inputs.push(self.order(input.clone(), &wanted_below(&plan, input, wanted)).await?);
             }
-            let estimate = Estimate::of_step(&plan, &estimates);
-            let mut inputs = inputs.into_iter();
-            let plan = plan.map_children(|old| Ok(Transformed::yes(inputs.next().unwrap_or(old))))?.data;
-            let LogicalPlan::Join(join) = plan else { return Ok((plan, estimate)) };
-            Ok((self.with_smaller_side_held(join, estimates[0].rows, estimates[1].rows)?, estimate))
+            self.with_inputs(plan, inputs)
         }
         .boxed()
     }
 
-    async fn order_region(
-        &self,
-        region: Region,
-        columns: Vec<Column>,
-        wanted: &Wanted,
-    ) -> Result<(LogicalPlan, Estimate)> {
-        let mut below = wanted.clone().unwrap_or_default();
-        below.extend(names_in(&region.conditions));
-        let below = Some(below);
+    /// `None` unless it has keys, and inner joins under it or grouping sets. `plan` is `aggregate`.
+    async fn order_aggregate(&self, plan: &LogicalPlan, aggregate: &Aggregate) -> Result<Option<Estimated>> {
+        let key_columns = columns_in(aggregate.group_expr.iter());
+        let exprs = key_columns.iter().cloned().map(Expr::Column).chain(aggregate.aggr_expr.iter().cloned());
+        let Some((exprs, below)) = below_projections(exprs.collect(), &aggregate.input)? else {
+            return Ok(None);
+        };
+        let alone = || Region { relations: vec![below.clone()], conditions: Vec::new() };
+        let region = Region::of(below).or_else(|| has_grouping_sets(aggregate).then(alone));
+        let Some(region) = region.filter(|_| !key_columns.is_empty()) else { return Ok(None) };
+
+        let (keys, calls) = exprs.split_at(key_columns.len());
+        let relations = self.order_relations(&region, names_in(keys)).await?;
+        let keys = key_columns.into_iter().zip(keys.iter().cloned()).collect();
+        let conditions = &region.conditions;
+        let threads = self.threads();
+        if let Some(eager) =
+            (EagerAggregation { aggregate, keys, calls, relations: &relations, conditions, threads })
+                .plan()?
+        {
+            return Ok(Some(eager));
+        }
+        let joined =
+            JoinGraph::new(relations, region.conditions).join_all(&below.schema().columns(), threads)?;
+        self.with_below(plan, below, joined).map(Some)
+    }
+
+    async fn order_relations(&self, region: &Region, mut wanted: HashSet<String>) -> Result<Vec<Estimated>> {
+        wanted.extend(names_in(&region.conditions));
+        let wanted = Some(wanted);
         let mut relations = Vec::new();
-        for relation in region.relations {
-            relations.push(self.order(relation, &below).await?);
+        for relation in &region.relations {
+            relations.push(self.order(relation.clone(), &wanted).await?);
         }
-        JoinGraph::new(relations, region.conditions)
-            .join_all(&columns, |join, held, other| self.held(join, held, other))
+        Ok(relations)
     }
 
-    fn with_smaller_side_held(&self, join: Join, left_rows: f64, right_rows: f64) -> Result<LogicalPlan> {
-        let is_mark = matches!(join.join_type, JoinType::LeftMark | JoinType::RightMark);
-        if left_rows <= right_rows || is_mark || join.null_aware {
-            return Ok(self.held(join, left_rows, right_rows));
+    /// `step` with `new` in place of `old`, which lies some steps of one input under it.
+    fn with_below(&self, step: &LogicalPlan, old: &LogicalPlan, new: Estimated) -> Result<Estimated> {
+        match step.inputs()[..] {
+            [input] if !std::ptr::eq(step, old) => {
+                self.with_inputs(step.clone(), vec![self.with_below(input, old, new)?])
+            }
+            _ => Ok(new),
         }
-        let Join { left, right, on, filter, join_type, join_constraint, null_equality, schema, .. } = join;
-        let on = on.into_iter().map(|(left, right)| (right, left)).collect();
-        let swapped =
-            Join::try_new(right, left, on, filter, join_type.swap(), join_constraint, null_equality, false)?;
-        keep(self.held(swapped, right_rows, left_rows), &schema.columns())
     }
 
-    /// Marks a join that should be partitioned, going by the rows of its left side and its right.
-    fn held(&self, mut join: Join, held_rows: f64, other_rows: f64) -> LogicalPlan {
-        let threads = self.state.config().target_partitions();
-        let is_large =
-            held_rows * threads as f64 > SHARED_BUILD_ROWS && held_rows * threads as f64 > other_rows;
-        if is_large && threads > 1 && !join.on.is_empty() {
-            let keys = join.on.iter().map(|(left, _)| left.clone()).collect();
-            let partitioning_scheme = Partitioning::Hash(keys, threads);
-            join.left =
-                Arc::new(LogicalPlan::Repartition(Repartition { input: join.left, partitioning_scheme }));
-        }
-        LogicalPlan::Join(join)
+    /// `inputs` have the columns of the step's own.
+    fn with_inputs(&self, step: LogicalPlan, inputs: Vec<Estimated>) -> Result<Estimated> {
+        let (inputs, estimates): (Vec<_>, Vec<_>) = inputs.into_iter().unzip();
+        let mut inputs = inputs.into_iter();
+        let step = step.map_children(|old| Ok(Transformed::yes(inputs.next().unwrap_or(old))))?.data;
+        Ok(match Estimate::with(step, &estimates) {
+            (LogicalPlan::Join(join), estimate) => (
+                sides::holding_smaller_side(join, estimates[0].rows, estimates[1].rows, self.threads())?,
+                estimate,
+            ),
+            other => other,
+        })
     }
+
+    fn threads(&self) -> usize {
+        self.state.config().target_partitions()
+    }
+}
+
+fn has_grouping_sets(aggregate: &Aggregate) -> bool {
+    matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)])
 }
 
 /// What must be known of one `input` of `step`.
@@ -167,13 +191,4 @@ fn wanted_below(step: &LogicalPlan, input: &LogicalPlan, wanted: &Wanted) -> Wan
 
 fn names_in(exprs: &[Expr]) -> HashSet<String> {
     exprs.iter().flat_map(Expr::column_refs).map(|column| column.name.clone()).collect()
-}
-
-/// Leaves only `columns`, in that order.
-fn keep(plan: LogicalPlan, columns: &[Column]) -> Result<LogicalPlan> {
-    if plan.schema().columns() == columns {
-        return Ok(plan);
-    }
-    let exprs = columns.iter().cloned().map(Expr::Column).collect();
-    Ok(LogicalPlan::Projection(Projection::try_new(exprs, Arc::new(plan))?))
 }

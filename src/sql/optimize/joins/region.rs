@@ -58,7 +58,8 @@ pub fn conditions_of(join: &Join) -> Vec<Expr> {
     keys.chain(join.filter.iter().flat_map(split_conjunction).cloned()).collect()
 }
 
-/// The conditions of an inner join. One that can fail stays where it is, so that it meets no new rows.
+/// The conditions of an inner join. One that parses text or divides stays where it is, as
+/// it may count on the joins below it to keep some rows away.
 /// An outer join is an inner one if a condition `above` it drops the rows that it pads with NULLs.
 fn movable_conditions(join: &Join, above: &[Expr]) -> Option<Vec<Expr>> {
     let conditions = conditions_of(join);
