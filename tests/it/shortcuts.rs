@@ -304,8 +304,8 @@ fn an_aggregate_in_two_steps_gives_what_one_step_does() {
         "count(*), count(wide), sum(large), sum(price * price), min(wide), max(__time), avg(id), avg(price),
         sum(id) FILTER (WHERE flag), sum(CASE WHEN runs > 100 THEN id END)";
     for rest in [
-        "name FROM events JOIN names ON small = s GROUP BY 1",
-        "upper(name), kind FROM events JOIN names ON small IS NOT DISTINCT FROM s AND runs <> s GROUP BY 1, 2",
+        "name FROM events JOIN names ON small = s GROUP BY name",
+        "upper(name), kind FROM events JOIN names ON small IS NOT DISTINCT FROM s AND runs <> s GROUP BY upper(name), kind",
         "name, flag, grouping(flag) FROM events JOIN names ON small = s GROUP BY ROLLUP (name, flag)",
         "kind, flag FROM events GROUP BY CUBE (kind, flag)",
         "name FROM events JOIN names ON small = s WHERE name || kind = 'none' GROUP BY ROLLUP (name)",
