@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use ahash::AHashMap;
+use ahash::{AHashMap, AHashSet};
 use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{concat, take};
@@ -34,7 +34,7 @@ pub struct ScanEstimate {
     pub stored_rows: f64,
     /// Of those, the share that passes the filter.
     pub selectivity: f64,
-    /// Among the stored rows, for each column that was asked for.
+    /// For each column that was asked for: among the stored rows, unless the filter is seen to leave only a few.
     pub distinct: Vec<f64>,
 }
 
@@ -50,12 +50,24 @@ impl SegmentTable {
         let is_reached = |segment: &&Arc<Segment>| filter.open_conditions(segment, &self.columns).is_some();
         let reached: Vec<_> = self.segments.iter().filter(is_reached).collect();
         let sampler = Sampler::new(self, &reached).await.ok()?;
+        let passing = sampler.passing(&filter).await;
+        let is_tested = |column| filter.conditions.iter().any(|it| it.on_rows.columns().contains(column));
         let mut distinct = Vec::new();
         for column in columns {
-            let sample = sampler.column(*column).await;
-            distinct.push(sample.map_or(sampler.rows, |sample| sample.distinct(sampler.rows)));
+            let passing = passing.as_ref().filter(|_| is_tested(column));
+            distinct.push(match sampler.column(*column).await {
+                Some(sample) => {
+                    passing.and_then(|it| sample.few_among(it)).unwrap_or(sample.distinct(sampler.rows))
+                }
+                None => sampler.rows,
+            });
         }
-        let selectivity = sampler.selectivity(&filter).await.unwrap_or(UNKNOWN_SELECTIVITY);
+        let selectivity = match passing {
+            // If no row of the sample passes, some of the others still may.
+            Some(passing) => (passing.count_set_bits() as f64).max(0.5) / passing.len().max(1) as f64,
+            None if filter.conditions.is_empty() => 1.0,
+            None => UNKNOWN_SELECTIVITY,
+        };
         Some(ScanEstimate { stored_rows: sampler.rows, selectivity, distinct })
     }
 }
@@ -90,7 +102,8 @@ impl<'a> Sampler<'a> {
         Ok(sampler)
     }
 
-    async fn selectivity(&self, filter: &Filter) -> Option<f64> {
+    /// The rows of the sample that pass. `None` if there is no condition, or one cannot be tried.
+    async fn passing(&self, filter: &Filter) -> Option<BooleanBuffer> {
         let mut passed: Option<BooleanBuffer> = None;
         for condition in &filter.conditions {
             let mut arrays = Vec::new();
@@ -101,11 +114,7 @@ impl<'a> Sampler<'a> {
             let own = true_rows(&condition.on_rows.evaluate(arrays, rows).ok()?);
             passed = Some(passed.map_or(own.clone(), |earlier| &earlier & &own));
         }
-        // If no row of the sample passes, some of the others still may.
-        Some(
-            passed
-                .map_or(1.0, |passed| (passed.count_set_bits() as f64).max(0.5) / passed.len().max(1) as f64),
-        )
+        passed
     }
 
     /// `None` for a column that cannot be read, or whose sample would be large.
@@ -118,7 +127,7 @@ impl<'a> Sampler<'a> {
         let file = format!("{}#{}#{data_type}", self.name, columns.stored_name(column)).into();
         let load = async {
             let sample = self.read(column).await?;
-            let bytes = sample.values.get_array_memory_size();
+            let bytes = sample.values.get_array_memory_size() + size_of_val(sample.hashes.as_slice());
             Ok((sample, bytes))
         };
         table.cache.get_or_load(CacheKey { file, kind: "sample", part: (0, 0) }, load).await.ok()
@@ -152,6 +161,7 @@ impl<'a> Sampler<'a> {
 
 struct ColumnSample {
     values: ArrayRef,
+    hashes: Vec<u64>,
     /// How many values differ in the sample, and how many of those occur once.
     distinct: f64,
     singles: f64,
@@ -170,9 +180,18 @@ impl ColumnSample {
             distinct: counts.len() as f64,
             singles: counts.values().filter(|count| **count == 1).count() as f64,
             run_length,
+            hashes: hashes.to_vec(),
             range: extremes.map(|(least, greatest)| greatest.abs_diff(least) as f64 + 1.0),
             values,
         }
+    }
+
+    /// The distinct values among some rows of the sample, if they repeat so often that there will be no others.
+    fn few_among(&self, rows: &BooleanBuffer) -> Option<f64> {
+        const LEAST_REPEATS: usize = 4;
+        let values: AHashSet<u64> =
+            rows.set_indices().filter_map(|row| self.hashes.get(row).copied()).collect();
+        (values.len().max(1) * LEAST_REPEATS <= rows.count_set_bits()).then_some(values.len() as f64)
     }
 
     /// The distinct values among `rows` rows, by the estimator of Haas and Stokes. A run counts as one row.

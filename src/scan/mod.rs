@@ -42,6 +42,7 @@ pub use estimate::ScanEstimate;
 pub use exec::SegmentScanExec;
 pub use filter::Predicate;
 pub use inline::below_projections;
+pub use integers::{extremes, integers};
 pub use key_filter::{KeyFilter, KeySet, KeyTest};
 pub use plan::ScanPlan;
 pub use top_k::TopK;

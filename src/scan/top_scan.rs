@@ -21,7 +21,7 @@ use super::segment::{Part, Scan};
 use super::stripe_rows::StripeRows;
 use super::top_k::TopK;
 use crate::error::Result;
-use crate::memory::with_own_texts;
+use crate::memory::{compact_if_inflated, with_own_texts};
 use crate::table::Bounds;
 
 /// What the partitions of the scan share.
@@ -117,7 +117,9 @@ impl Search {
             let Some(mut candidate) = self.candidates.pop_front() else { return Ok(None) };
             self.drop_losers(&mut candidate)?;
             if !candidate.rows.is_empty() {
-                return candidate.part.segment.batch_of(candidate.rows).await.map(Some);
+                // The sort will hold these rows, which must not keep their whole stripe alive.
+                let batch = candidate.part.segment.batch_of(candidate.rows).await?;
+                return compact_if_inflated(batch).map(Some);
             }
         }
     }

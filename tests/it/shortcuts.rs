@@ -270,6 +270,54 @@ fn the_keys_of_a_join_keep_no_match_from_its_scans() {
 }
 
 #[test]
+fn a_join_on_unique_numbers_gives_the_rows_of_a_hash_join() {
+    let scratch = Scratch::new();
+    let pair = Pair::with_events(&scratch);
+    for keys in [
+        "value * 3 - 300",
+        "nullif(value - 100, 0)",
+        "value + 9223372036854775000",
+        "value - 9223372036854775807",
+    ] {
+        pair.plain.rows(&format!(
+            "CREATE OR REPLACE TABLE ids AS SELECT {keys} AS k, 'the name of ' || value AS name, [value] AS list FROM range(200)"
+        ));
+        for on in [
+            "small = k",
+            "small IS NOT DISTINCT FROM k",
+            "id + 9223372036854700000 + 75000 * (id < 99)::INT = k",
+        ] {
+            let rows = "(SELECT * FROM events WHERE id % 7 = 0) AS e";
+            pair.agree(&format!("SELECT id, name, list FROM {rows} JOIN ids ON {on}"), "HashJoin");
+            pair.agree(&format!("SELECT id, name, list FROM {rows} LEFT JOIN ids ON {on}"), "HashJoin");
+            for kind in ["SEMI", "ANTI"] {
+                pair.agree(
+                    &format!("SELECT count(*), sum(id) FROM events {kind} JOIN ids ON {on}"),
+                    "HashJoin",
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_with_query_that_multiplies_its_rows_is_computed_for_each_reader() {
+    let scratch = Scratch::new();
+    let pair = Pair::on(&scratch, None);
+    pair.plain.rows("CREATE TABLE t AS SELECT value AS id, value / 20 AS k FROM range(2000)");
+    let query = |extra: &str| {
+        format!(
+            "WITH pairs AS (SELECT a.id AS a, b.id AS b {extra} FROM t a JOIN t b USING (k))
+             SELECT count(*) FROM pairs x JOIN pairs y ON x.a = y.b AND x.b = y.a AND x.r = y.r WHERE x.a < 30"
+        )
+    };
+    let plan_of = |query: &str| pair.quick.rows(&format!("EXPLAIN {query}")).join("\n");
+    pair.agree(&query(", k AS r"), "HashJoin");
+    assert!(!plan_of(&query(", k AS r")).contains("computed once"));
+    pair.agree(&query(", random() AS r"), "computed once");
+}
+
+#[test]
 fn a_filter_on_keys_makes_no_row_that_the_plain_plan_lacks() {
     let scratch = Scratch::new();
     let pair = Pair::on(&scratch, None);
@@ -305,7 +353,7 @@ fn an_aggregate_in_two_steps_gives_what_one_step_does() {
         sum(id) FILTER (WHERE flag), sum(CASE WHEN runs > 100 THEN id END)";
     for rest in [
         "name FROM events JOIN names ON small = s GROUP BY name",
-        "upper(name), kind FROM events JOIN names ON small IS NOT DISTINCT FROM s AND runs <> s GROUP BY upper(name), kind",
+        "upper(name), kind FROM events JOIN names ON small IS NOT DISTINCT FROM s AND flag <> (s > 0) GROUP BY upper(name), kind",
         "name, flag, grouping(flag) FROM events JOIN names ON small = s GROUP BY ROLLUP (name, flag)",
         "kind, flag FROM events GROUP BY CUBE (kind, flag)",
         "name FROM events JOIN names ON small = s WHERE name || kind = 'none' GROUP BY ROLLUP (name)",

@@ -5,19 +5,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
-use arrow::compute::{cast, interleave};
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::row::{RowConverter, SortField};
-use datafusion::common::hash_utils::{RandomState, create_hashes};
 use parking_lot::Mutex;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowWriterOptions, compute_leaves};
-use parquet::basic::{Compression, Encoding, ZstdLevel};
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::schema::types::ColumnPath;
 
 use super::buffer::{Position, Rows};
+use super::encodings::writer_properties;
+use super::gather::{RowGroup, gather};
 use crate::error::Result;
 use crate::index::{self, BuiltColumn, DataFile};
 use crate::job::{Job, run_on_threads};
@@ -121,9 +119,8 @@ impl Encoder {
     pub fn encode(&self, rows: Rows, path: String) -> Result<Encoded> {
         let (batches, rows) = rows.load()?;
         let rows = self.sorted(&batches, rows)?;
-        let options = ArrowWriterOptions::new()
-            .with_properties(self.properties(&batches, &rows)?)
-            .with_skip_arrow_metadata(true);
+        let properties = writer_properties(&self.schema, self.time_column.as_deref(), &batches, &rows)?;
+        let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
         let (mut file, factory) =
             ArrowWriter::try_new_with_options(Vec::new(), self.schema.clone(), options)?
                 .into_serialized_writer()?;
@@ -166,30 +163,6 @@ impl Encoder {
             .then(|| index::assemble(described, rows.len() as u32, indexed))
             .transpose()?;
         Ok(Encoded { checksum: crc32fast::hash(&data), data, index, stats, rows: rows.len() })
-    }
-
-    /// Parquet's writer starts each column with a dictionary, which takes time and space where values
-    /// seldom repeat. Such numbers are stored as differences, and such texts as they are.
-    fn properties(&self, batches: &[RecordBatch], rows: &[Position]) -> Result<WriterProperties> {
-        let mut properties = WriterProperties::builder()
-            .set_compression(Compression::ZSTD(ZstdLevel::default()))
-            .set_statistics_enabled(EnabledStatistics::Chunk)
-            .set_coerce_types(true);
-        for (column, field) in self.schema.fields().iter().enumerate() {
-            let is_number =
-                matches!(field.data_type(), DataType::Int32 | DataType::Int64 | DataType::Timestamp(..));
-            let is_time = self.time_column.as_ref() == Some(field.name());
-            let is_suited = is_number || *field.data_type() == DataType::Utf8;
-            if is_time || (is_suited && seldom_repeats(batches, column, rows)?) {
-                let path = ColumnPath::new(vec![field.name().clone()]);
-                let encoding =
-                    if is_number || is_time { Encoding::DELTA_BINARY_PACKED } else { Encoding::PLAIN };
-                properties = properties
-                    .set_column_dictionary_enabled(path.clone(), false)
-                    .set_column_encoding(path, encoding);
-            }
-        }
-        Ok(properties.build())
     }
 
     /// A stable sort, so rows that tie keep the order in which they came.
@@ -235,56 +208,6 @@ impl Encoder {
         let stats = if has_stats { ColumnStats::of(&parts, extremes, field.data_type())? } else { None };
         Ok(EncodedColumn { chunks, stats, index })
     }
-}
-
-/// Where the rows of one row group are.
-enum RowGroup<'a> {
-    Scattered(&'a [Position]),
-    /// In long runs, as input in order is. They need not be copied.
-    Runs(Vec<&'a [Position]>),
-}
-
-impl<'a> RowGroup<'a> {
-    fn of(rows: &'a [Position]) -> Self {
-        const LONG_RUN: usize = 512;
-        let most = rows.len() / LONG_RUN;
-        let runs: Vec<_> = rows.chunk_by(|a, b| *b == (a.0, a.1 + 1)).take(most + 1).collect();
-        if runs.len() > most { Self::Scattered(rows) } else { Self::Runs(runs) }
-    }
-
-    fn values(&self, batches: &[RecordBatch], column: usize) -> Result<Vec<ArrayRef>> {
-        Ok(match self {
-            Self::Scattered(rows) => vec![gather(batches, column, rows)?],
-            Self::Runs(runs) => {
-                runs.iter().map(|run| batches[run[0].0].column(column).slice(run[0].1, run.len())).collect()
-            }
-        })
-    }
-}
-
-/// Whether a row group would have few values twice, going by a sample. A small segment is not worth asking.
-fn seldom_repeats(batches: &[RecordBatch], column: usize, rows: &[Position]) -> Result<bool> {
-    const SAMPLE_ROWS: usize = 2048;
-    const MOST_REPEATS: usize = SAMPLE_ROWS / 100;
-    if rows.len() < 8 * SAMPLE_ROWS {
-        return Ok(false);
-    }
-    let first_group = &rows[..rows.len().min(STRIPE_ROWS)];
-    // Each row's place varies, since values often come in cycles.
-    let pick =
-        |(at, rows): (usize, &[Position])| rows[crc32fast::hash(&at.to_le_bytes()) as usize % rows.len()];
-    let sample: Vec<Position> =
-        first_group.chunks_exact(first_group.len() / SAMPLE_ROWS).enumerate().map(pick).collect();
-    let mut hashes = vec![0; sample.len()];
-    create_hashes([&gather(batches, column, &sample)?], &RandomState::default(), &mut hashes)?;
-    hashes.sort_unstable();
-    hashes.dedup();
-    Ok(hashes.len() + MOST_REPEATS >= sample.len())
-}
-
-fn gather(batches: &[RecordBatch], column: usize, rows: &[Position]) -> Result<ArrayRef> {
-    let arrays: Vec<&dyn Array> = batches.iter().map(|batch| batch.column(column).as_ref()).collect();
-    Ok(interleave(&arrays, rows)?)
 }
 
 /// Maps `items` on up to `threads` threads, this one included, and keeps their order.

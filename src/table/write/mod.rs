@@ -6,7 +6,8 @@
 
 mod buffer;
 mod encode;
-
+mod encodings;
+mod gather;
 mod partition;
 
 use std::sync::Arc;

@@ -32,8 +32,9 @@ pub type KeyOutlet = (PhysicalExprRef, Arc<KeyFilter>);
 pub struct JoinFilters(VecDeque<Vec<KeyOutlet>>);
 
 impl JoinFilters {
-    pub fn of_next_join(&mut self) -> Vec<KeyOutlet> {
-        self.0.pop_front().unwrap_or_default()
+    /// `None` in a plan that takes no shortcuts.
+    pub fn of_next_join(&mut self) -> Option<Vec<KeyOutlet>> {
+        self.0.pop_front()
     }
 }
 

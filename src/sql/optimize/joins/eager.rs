@@ -58,9 +58,9 @@ impl EagerAggregation<'_> {
         needed.insert(largest);
         let has_sets = matches!(self.aggregate.group_expr[..], [Expr::GroupingSet(_)]);
 
-        // Those that give only keys are tried late, and the ones with most rows are given up first.
+        // Those that give only keys are tried late, and those whose keys have fewest values for their rows are given up first.
         let mut late = Vec::from_iter(&self.relations_in(self.keys.iter().map(|(_, key)| key)) - &needed);
-        late.sort_by_key(|at| self.relations[*at].1.stored_rows as u64);
+        late.sort_by(|a, b| self.rows_per_key(*a).total_cmp(&self.rows_per_key(*b)));
         while has_sets || !late.is_empty() {
             let early = self.reachable_from(largest, &late);
             if early.is_superset(&needed)
@@ -73,6 +73,13 @@ impl EagerAggregation<'_> {
             }
         }
         Ok(None)
+    }
+
+    fn rows_per_key(&self, relation: usize) -> f64 {
+        let (plan, estimate) = &self.relations[relation];
+        let columns = columns_in(self.keys.iter().map(|(_, key)| key));
+        let own = columns.iter().filter_map(|column| plan.schema().maybe_index_of_column(column));
+        estimate.rows / own.map(|at| estimate.distinct[at]).product::<f64>().min(estimate.rows)
     }
 
     fn relations_in<'a>(&self, exprs: impl Iterator<Item = &'a Expr>) -> Relations {

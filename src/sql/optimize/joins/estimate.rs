@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use datafusion::common::{DFSchema, DFSchemaRef, JoinType};
+use datafusion::common::{DFSchema, JoinType};
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
@@ -72,9 +72,10 @@ impl Estimate {
         stored.thinned(selectivity)
     }
 
-    /// `subplan` has the subplan's columns and their estimate, unless it is a recursion.
-    pub fn of_subplan(scan: &TableScan, subplan: Option<&(DFSchemaRef, Self)>) -> Self {
-        let Some((schema, whole)) = subplan else { return Self::unknown(&scan.projected_schema) };
+    /// `subplan` is `None` for a recursion.
+    pub fn of_subplan(scan: &TableScan, subplan: Option<&Estimated>) -> Self {
+        let Some((plan, whole)) = subplan else { return Self::unknown(&scan.projected_schema) };
+        let schema = plan.schema();
         let distinct_of = |name: &str| {
             schema.index_of_column_by_name(None, name).map_or(whole.rows, |at| whole.distinct[at])
         };

@@ -8,12 +8,12 @@ mod eager;
 mod estimate;
 mod graph;
 mod region;
+mod repeat;
 mod sides;
 mod two_steps;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use datafusion::common::DFSchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
@@ -26,6 +26,7 @@ use self::eager::{EagerAggregation, columns_in};
 use self::estimate::{Estimate, Estimated};
 use self::graph::JoinGraph;
 use self::region::Region;
+use self::repeat::{in_place_of, stored_rows_if_repeatable};
 use crate::error::Result;
 use crate::scan::below_projections;
 use crate::sql::plan::{QueryPlan, Subplan, SubplanId, SubplanTable};
@@ -45,14 +46,18 @@ pub fn has_choices(plan: &QueryPlan) -> bool {
 
 pub async fn order_joins(plan: QueryPlan, state: &SessionState) -> Result<QueryPlan> {
     let QueryPlan { root, mut subplans } = plan;
-    let mut orderer = Orderer { state, subplans: BTreeMap::new() };
+    let mut orderer = Orderer { state, subplans: BTreeMap::new(), repeated: BTreeSet::new() };
     for id in subplans.needed_by(&root) {
         match subplans.get(id).clone() {
             Subplan::Shared { plan, is_pinned } => {
                 let keys = plan.schema().fields().iter().filter(|field| field.data_type().is_integer());
                 let wanted = Some(keys.map(|field| field.name().clone()).collect());
                 let (plan, estimate) = orderer.order(plan, &wanted).await?;
-                orderer.subplans.insert(id, (plan.schema().clone(), estimate));
+                if !is_pinned && stored_rows_if_repeatable(&plan).is_some_and(|stored| estimate.rows > stored)
+                {
+                    orderer.repeated.insert(id);
+                }
+                orderer.subplans.insert(id, (plan.clone(), estimate));
                 subplans.set(id, Subplan::Shared { plan, is_pinned });
             }
             Subplan::Recursion(mut recursion) => {
@@ -68,13 +73,25 @@ pub async fn order_joins(plan: QueryPlan, state: &SessionState) -> Result<QueryP
 
 struct Orderer<'a> {
     state: &'a SessionState,
-    subplans: BTreeMap<SubplanId, (DFSchemaRef, Estimate)>,
+    subplans: BTreeMap<SubplanId, Estimated>,
+    /// The subplans that give more rows than they read. Each reader computes such a one for itself, since the
+    /// keys of its joins may then spare most of the work.
+    repeated: BTreeSet<SubplanId>,
 }
 
 impl Orderer<'_> {
     fn order<'a>(&'a self, plan: LogicalPlan, wanted: &'a Wanted) -> BoxFuture<'a, Result<Estimated>> {
         async move {
             if let LogicalPlan::TableScan(scan) = &plan {
+                if let Some(table) =
+                    SubplanTable::read_by(&plan).filter(|table| self.repeated.contains(&table.id))
+                {
+                    let subplan = &self.subplans[&table.id];
+                    return Ok((
+                        in_place_of(scan, subplan.0.clone())?,
+                        Estimate::of_subplan(scan, Some(subplan)),
+                    ));
+                }
                 let estimate = match (SubplanTable::read_by(&plan), wanted) {
                     (_, None) => Estimate::unknown(plan.schema()),
                     (Some(table), _) => Estimate::of_subplan(scan, self.subplans.get(&table.id)),

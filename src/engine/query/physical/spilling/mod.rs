@@ -6,6 +6,7 @@
 mod buckets;
 mod collecting;
 mod join;
+mod lookup_join;
 mod stand_in;
 mod top_rows;
 mod window;
@@ -71,7 +72,18 @@ pub fn within_memory(
             }
         } else if let Some(join) = node.downcast_ref::<HashJoinExec>() {
             let outlets = join_filters.of_next_join();
-            if join.null_aware { node } else { StandIn::of(node, SpillingJoin::new(budget, outlets)) }
+            if join.null_aware {
+                node
+            } else {
+                StandIn::of(
+                    node,
+                    SpillingJoin::new(
+                        budget,
+                        outlets.clone().unwrap_or_default(),
+                        outlets.is_some() && !is_wide,
+                    ),
+                )
+            }
         } else if node
             .downcast_ref::<AggregateExec>()
             .is_some_and(|it| collecting::has_large_groups(it, is_wide))
