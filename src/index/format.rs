@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bitmap::{corrupt, decode_rows, encode_rows};
 use super::rows::Rows;
+use crate::cpu::prefetch;
 use crate::error::{Result, damaged};
 
 const MAGIC: &[u8; 4] = b"LKIX";
@@ -140,6 +141,7 @@ impl Values {
     pub fn encode(entries: &[(&str, &[u32])]) -> Vec<u8> {
         let mut payload = Vec::new();
         payload.put_u32_le(entries.len() as u32);
+        entries.iter().for_each(|(value, _)| prefetch(value.as_bytes(), 0));
         entries.iter().for_each(|(value, _)| payload.put_u32_le(value.len() as u32));
         entries.iter().for_each(|(_, rows)| payload.put_u32_le(rows.len() as u32));
         entries.iter().for_each(|(value, _)| payload.put_slice(value.as_bytes()));

@@ -5,12 +5,16 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
 
+use crate::cpu::prefetch;
+
 /// Up to this many values are found by hashing. A larger table would not stay in the processor's
 /// cache, and sorting all the rows is quicker.
 const FEW_VALUES: usize = 16_384;
 
 /// Texts are sorted by this many bytes at a time.
 const DIGIT_BYTES: usize = 11;
+
+const FETCHED_AT_ONCE: usize = 64;
 
 #[derive(Default)]
 pub struct Inversion<'a> {
@@ -156,21 +160,32 @@ fn sorted_groups(texts: &[&str]) -> (Vec<u32>, Vec<usize>) {
 
     let mut keys: Vec<u128> = (0..texts.len() as u128).collect();
     let mut is_end = vec![false; texts.len()];
-    let mut unsorted = vec![(0..texts.len(), 0)];
-    while let Some((range, depth)) = unsorted.pop() {
-        let mut start = range.start;
-        let keys = &mut keys[range];
-        keys.iter_mut().for_each(|key| *key = key_of(position(*key), depth));
-        keys.sort_unstable();
-        for ties in keys.chunk_by(|a, b| digit(*a) == digit(*b)) {
-            let end = start + ties.len();
-            if ties.len() > 1 && goes_on(ties[0]) {
-                unsorted.push((start..end, depth + DIGIT_BYTES));
-            } else {
-                is_end[end - 1] = true;
+    let mut unsorted = Vec::from_iter(std::iter::once(0..texts.len()));
+    let mut depth = 0;
+    while !unsorted.is_empty() {
+        // The texts of ties lie far apart, so those of many are fetched at once.
+        let places: Vec<u32> = unsorted.iter().cloned().flatten().map(|at| at as u32).collect();
+        for places in places.chunks(FETCHED_AT_ONCE) {
+            let text_of = |place: &u32| texts[position(keys[*place as usize]) as usize];
+            places.iter().for_each(|place| prefetch(text_of(place).as_bytes(), depth));
+            for place in places {
+                keys[*place as usize] = key_of(position(keys[*place as usize]), depth);
             }
-            start = end;
         }
+        for range in std::mem::take(&mut unsorted) {
+            let mut start = range.start;
+            keys[range.clone()].sort_unstable();
+            for ties in keys[range].chunk_by(|a, b| digit(*a) == digit(*b)) {
+                let end = start + ties.len();
+                if ties.len() > 1 && goes_on(ties[0]) {
+                    unsorted.push(start..end);
+                } else {
+                    is_end[end - 1] = true;
+                }
+                start = end;
+            }
+        }
+        depth += DIGIT_BYTES;
     }
     let ends = (1..).zip(is_end).filter_map(|(end, is_end)| is_end.then_some(end));
     (keys.into_iter().map(position).collect(), ends.collect())

@@ -103,14 +103,18 @@ impl FieldProfiles {
 }
 
 impl ValueProfile {
-    fn note(&mut self, cell: &Cell<'_>, options: &ReadOptions, depth: usize) {
-        // Once a column is text, only a table that says otherwise cares how its numbers are spelt.
-        let is_settled = self.kinds & TEXT != 0
+    /// Whether `cell` cannot change anything. Once a column is text, only a table that says
+    /// otherwise cares how its numbers are spelt.
+    fn is_settled(&self, cell: &Cell<'_>, options: &ReadOptions) -> bool {
+        self.kinds & TEXT != 0
             && options.expected.is_empty()
-            && (self.words.len() > FEW_WORDS || !matches!(cell, Cell::Field(_)));
+            && (self.words.len() > FEW_WORDS || !matches!(cell, Cell::Field(_)))
+    }
+
+    fn note(&mut self, cell: &Cell<'_>, options: &ReadOptions, depth: usize) {
         self.kinds |= match cell {
             Cell::Null => 0,
-            _ if is_settled => TEXT,
+            _ if self.is_settled(cell, options) => TEXT,
             Cell::Bool(_) => BOOLEAN,
             Cell::Number(plain) => self.note_plain(plain),
             Cell::Text(text) if depth > 0 => self.note_date(
@@ -309,7 +313,11 @@ impl Survey {
         for (at, (name, cells)) in rows.names.iter().zip(&rows.columns).enumerate() {
             let profile = survey.columns.entry(name);
             profile.is_declared |= !rows.nameless.contains(&at);
-            cells.iter().for_each(|(_, cell)| profile.note(cell, options, 0));
+            for (_, cell) in cells {
+                if !profile.is_settled(cell, options) {
+                    profile.note(cell, options, 0);
+                }
+            }
         }
         survey
     }

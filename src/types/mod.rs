@@ -18,6 +18,7 @@ mod cell;
 mod cells;
 mod converter;
 pub mod date;
+pub mod flat_json;
 pub mod number;
 mod scalars;
 mod spelling;

@@ -8,7 +8,7 @@ use super::json_frames::structure;
 use super::{Rows, unnamed};
 use crate::error::{Result, bail};
 use crate::ingest::ReadOptions;
-use crate::types::{Cell, each_entry};
+use crate::types::{Cell, each_entry, flat_json};
 
 pub const MAX_NESTING: usize = 100;
 
@@ -130,7 +130,14 @@ fn add_row<'a>(
     entries: &mut Vec<(Cow<'a, str>, Cell<'a>)>,
 ) -> Result<()> {
     entries.clear();
-    if let Err(cause) = each_entry(json, |key, cell| entries.push((key, cell))) {
+    let read = flat_json::read(json, entries).map_or_else(
+        || {
+            entries.clear();
+            each_entry(json, |key, cell| entries.push((key, cell)))
+        },
+        Ok,
+    );
+    if let Err(cause) = read {
         rows.reject_record(line, json.as_bytes(), malformed(&cause));
         return Ok(());
     }

@@ -17,7 +17,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
 use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode, SortMergeJoinExec};
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
@@ -37,6 +37,9 @@ enum Place {
     JoinInput,
     /// What is constant on one side of an outer join is taken to stay so among the NULLs that it adds.
     PaddedJoinInput,
+    /// A join that shares its build side is taken to be partitioned by any column equal to the key of its
+    /// probe side. Once projections have moved, that can no longer be shown, and the plan is refused.
+    ProbeInput,
     /// All that holds of a key is taken to hold in the sets that have NULL for it.
     AfterGroupingSets,
     /// Over rows in the opposite order a window is turned around, which not every function bears.
@@ -95,6 +98,12 @@ fn with_screens(step: Plan) -> Result<Transformed<Plan>> {
     for (input, is_padded) in step.children().into_iter().zip([pads_left, pads_right]) {
         let place = if is_padded { Place::PaddedJoinInput } else { Place::JoinInput };
         inputs.push(Screen::over(input.clone(), place)?);
+    }
+    let is_partitioned = step
+        .downcast_ref::<HashJoinExec>()
+        .is_some_and(|it| *it.partition_mode() == PartitionMode::Partitioned);
+    if !is_partitioned && !step.is::<SortMergeJoinExec>() {
+        inputs[1] = Screen::over(inputs[1].clone(), Place::ProbeInput)?;
     }
     replace_children_if_necessary(step, inputs).map(Transformed::yes)
 }
@@ -158,6 +167,7 @@ impl Screen {
         let unkeyed = Partitioning::UnknownPartitioning(all.partitioning.partition_count());
         let properties = match place {
             Place::AfterGroups => all.with_constraints(Constraints::default()),
+            Place::ProbeInput => all.with_partitioning(unkeyed),
             Place::JoinInput | Place::PaddedJoinInput => {
                 // Equal columns stay so, and spare a repartitioning for the next join.
                 for class in all.eq_properties.eq_group().iter() {
@@ -191,7 +201,7 @@ impl Screen {
             && facts.eq_group().iter().all(|class| class.iter().all(|it| it.is::<Column>()));
         match self.place {
             Place::AfterGroups | Place::AfterUnion | Place::AfterWindow => false,
-            Place::AfterFilter => true,
+            Place::AfterFilter | Place::ProbeInput => true,
             Place::JoinInput => is_unordered,
             Place::WindowInput => facts.eq_group().is_empty(),
             Place::PaddedJoinInput => is_unordered && only_equates_columns,

@@ -117,13 +117,14 @@ impl Encoder {
     }
 
     pub fn encode(&self, rows: Rows, path: String) -> Result<Encoded> {
+        // Room that is never written to costs nothing, whereas growing would copy the file.
+        let data = Vec::with_capacity(rows.bytes / 2);
         let (batches, rows) = rows.load()?;
         let rows = self.sorted(&batches, rows)?;
         let properties = writer_properties(&self.schema, self.time_column.as_deref(), &batches, &rows)?;
         let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
-        let (mut file, factory) =
-            ArrowWriter::try_new_with_options(Vec::new(), self.schema.clone(), options)?
-                .into_serialized_writer()?;
+        let (mut file, factory) = ArrowWriter::try_new_with_options(data, self.schema.clone(), options)?
+            .into_serialized_writer()?;
 
         let groups = rows.len().div_ceil(STRIPE_ROWS);
         let mut writers: Vec<Vec<Vec<ArrowColumnWriter>>> =

@@ -35,6 +35,8 @@ const MAX_SEGMENT_ROWS: usize = 5_000_000;
 /// A segment also ends at this many bytes of rows in memory, or at half of the write buffer.
 const MAX_SEGMENT_BYTES: usize = 256 << 20;
 
+const LARGE_SEGMENT_BYTES: usize = 64 << 20;
+
 /// Rows are taken in small steps, so that a segment does not overshoot its size by much.
 const MAX_STEP_ROWS: usize = 16_384;
 
@@ -123,8 +125,11 @@ impl SegmentWriter {
     }
 
     async fn start(&mut self, rows: Rows) -> Result<()> {
-        // Twice the threads, because each task also waits for its two syncs.
-        while self.running.len() >= self.job.budget.threads * 2 && self.join_one().await? {}
+        // A small segment mostly waits for its two syncs. A large one is encoded on several threads, so
+        // that more of those at once would only take memory.
+        let threads = self.job.budget.threads;
+        let most = if rows.bytes < LARGE_SEGMENT_BYTES { threads * 2 } else { threads / 2 + 1 };
+        while self.running.len() >= most && self.join_one().await? {}
         let share = self.job.budget.memory.admit_encoding(rows.bytes * ENCODING_FACTOR).await;
         let number = self.finished.len() + self.running.len();
         let mut destination = self.partitioner.destination(rows.chunk).clone();
