@@ -162,9 +162,10 @@ impl<'a> Sampler<'a> {
 struct ColumnSample {
     values: ArrayRef,
     hashes: Vec<u64>,
-    /// How many values differ in the sample, and how many of those occur once.
+    /// How many values differ in the sample, and how many of those occur once, and twice.
     distinct: f64,
     singles: f64,
+    doubles: f64,
     /// How many neighbouring rows have the same value, on average.
     run_length: f64,
     /// Of numbers, how many lie from the least to the greatest.
@@ -175,10 +176,12 @@ impl ColumnSample {
     fn new(values: ArrayRef, hashes: &[u64], run_length: f64) -> Self {
         let mut counts: AHashMap<u64, u32> = AHashMap::new();
         hashes.iter().for_each(|hash| *counts.entry(*hash).or_default() += 1);
+        let occurring = |times: u32| counts.values().filter(|count| **count == times).count() as f64;
         let extremes = integers(&values).and_then(|numbers| extremes(&values, &numbers));
         Self {
             distinct: counts.len() as f64,
-            singles: counts.values().filter(|count| **count == 1).count() as f64,
+            singles: occurring(1),
+            doubles: occurring(2),
             run_length,
             hashes: hashes.to_vec(),
             range: extremes.map(|(least, greatest)| greatest.abs_diff(least) as f64 + 1.0),
@@ -194,11 +197,16 @@ impl ColumnSample {
         (values.len().max(1) * LEAST_REPEATS <= rows.count_set_bits()).then_some(values.len() as f64)
     }
 
-    /// The distinct values among `rows` rows, by the estimator of Haas and Stokes. A run counts as one row.
+    /// The distinct values among `rows` rows, by Chao's estimator, which a few common values do not
+    /// mislead. A run counts as one row.
     fn distinct(&self, rows: f64) -> f64 {
         let sampled = self.values.len().max(1) as f64;
         let runs = (rows / self.run_length).max(sampled);
-        let estimate = sampled * self.distinct / (sampled - self.singles + self.singles * sampled / runs);
+        let seen_share = sampled / runs;
+        // If each value that was seen once is unique, the rows outside the sample have this many more.
+        let most_unseen = self.singles * (1.0 / seen_share - 1.0);
+        let unseen = self.singles * self.singles / (2.0 * self.doubles).max(f64::MIN_POSITIVE);
+        let estimate = self.distinct + unseen.min(most_unseen);
         // The sample's range says little of a column that is sorted, as a key often is.
         let range = self.range.filter(|_| self.singles < sampled / 2.0);
         estimate.min(range.unwrap_or(rows))

@@ -18,8 +18,8 @@ use datafusion::prelude::SessionConfig;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 
+use super::part::Part;
 use super::plan::ScanPlan;
-use super::segment::Part;
 use super::top_k::TopK;
 use super::top_scan::TopScan;
 use crate::error::Error;

@@ -3,6 +3,9 @@
 //! A scan takes Druid's three steps: prune segments by time and statistics, pick rows by bitmap,
 //! and read only those rows of only the needed columns. Whatever part of a filter the first two
 //! steps cannot settle is run on the rows, so an index changes the time and never the answer.
+//!
+//! The steps above a scan can narrow it further: a join by [its keys](key_filter), and a sort by
+//! [its limit](top_scan). An [aggregate] takes the rows without their ever being passed on.
 
 mod aggregate;
 mod bitmaps;
@@ -12,6 +15,7 @@ mod filter;
 mod inline;
 mod integers;
 mod key_filter;
+mod part;
 mod plan;
 mod prune;
 mod segment;

@@ -9,7 +9,8 @@ use datafusion::common::Result;
 use super::SegmentTable;
 use super::filter::Filter;
 use super::key_filter::KeyTest;
-use super::segment::{Counters, Part, Scan, SegmentScan};
+use super::part::Part;
+use super::segment::{Counters, Scan, SegmentScan};
 
 #[derive(Debug)]
 pub struct ScanPlan {

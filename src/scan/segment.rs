@@ -6,8 +6,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::SchemaRef;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
 use parking_lot::RwLock;
 use roaring::RoaringBitmap;
 use tokio::sync::OnceCell;
@@ -68,7 +66,7 @@ struct Selection {
 
 #[derive(Debug)]
 pub struct SegmentScan {
-    scan: Arc<Scan>,
+    pub scan: Arc<Scan>,
     /// Its position among the table's segments.
     number: usize,
     pub segment: Arc<Segment>,
@@ -77,73 +75,6 @@ pub struct SegmentScan {
     selection: OnceCell<Selection>,
     index: OnceCell<Option<Index>>,
     reader: OnceCell<Arc<SegmentReader>>,
-}
-
-/// A share of a segment's stripes, for one core to read.
-#[derive(Clone, Debug)]
-pub struct Part {
-    pub segment: Arc<SegmentScan>,
-    /// It is less than [`SegmentScan::part_count`].
-    pub number: usize,
-}
-
-impl Part {
-    /// Its share of `count` things.
-    pub fn share_of(&self, count: usize) -> std::ops::Range<usize> {
-        let boundary = |number: usize| (count * number).div_ceil(self.segment.part_count());
-        boundary(self.number)..boundary(self.number + 1)
-    }
-
-    /// About how many rows it has in the file.
-    pub fn rows(&self) -> u64 {
-        self.segment.segment.physical_rows().unwrap_or(0) / self.segment.part_count() as u64
-    }
-
-    pub fn count_as_done(&self) {
-        self.segment.scan.job.progress.rows.advance(self.rows());
-    }
-
-    /// Its stripes. The file is not opened if no row of it can pass.
-    pub async fn stripes(&self) -> Result<&[Stripe]> {
-        let segment = &self.segment;
-        let scan = &segment.scan;
-        let may_match =
-            |keys: &StartedTest| keys.may_pass(|| segment.segment.bounds(&scan.columns, keys.test.column));
-        if !scan.started_tests().iter().all(may_match) || segment.selection().await?.count == 0 {
-            return Ok(&[]);
-        }
-        let stripes = segment.reader().await?.stripes();
-        Ok(&stripes[self.share_of(stripes.len())])
-    }
-
-    /// Its matching rows. Most parts are read whole at once. Of one with wide rows, the later stripes
-    /// are read as they are taken.
-    pub async fn read(self) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        let segment = self.segment.clone();
-        if segment.scan.projection.is_empty()
-            && let Some(count) = segment.known_count().await?
-        {
-            let rows = (self.number == 0 && count > 0).then(|| segment.batch(Vec::new(), count as usize));
-            return Ok(stream::iter(rows).boxed());
-        }
-        let stripes = stream::iter(self.stripes().await?.to_vec());
-        let max_bytes_ahead = segment.scan.job.budget.stripe_bytes / 2;
-        let read = move |stripe: Stripe| {
-            let segment = segment.clone();
-            async move { segment.read_stripe(&stripe).await.transpose() }
-        };
-
-        let mut rest = stripes.filter_map(read).fuse().boxed();
-        let mut ahead = Vec::new();
-        let mut bytes_ahead = 0;
-        while bytes_ahead < max_bytes_ahead
-            && let Some(batch) = rest.try_next().await?
-        {
-            bytes_ahead += batch.get_array_memory_size();
-            ahead.push(Ok(batch));
-        }
-        Ok(stream::iter(ahead).chain(rest).boxed())
-    }
 }
 
 impl SegmentScan {
@@ -178,6 +109,13 @@ impl SegmentScan {
     pub async fn known_count(&self) -> Result<Option<u64>> {
         let selection = self.selection().await?;
         Ok(selection.open.is_empty().then_some(selection.count))
+    }
+
+    /// Whether the bitmaps or the keys of joins show that no row can pass.
+    pub async fn is_ruled_out(&self) -> Result<bool> {
+        let may_match =
+            |keys: &StartedTest| keys.may_pass(|| self.segment.bounds(&self.scan.columns, keys.test.column));
+        Ok(!self.scan.started_tests().iter().all(may_match) || self.selection().await?.count == 0)
     }
 
     /// Whether every row in the file passes, going by the log.
@@ -276,8 +214,9 @@ impl SegmentScan {
         Ok(Some((rows, open)))
     }
 
-    async fn read_stripe(&self, stripe: &Stripe) -> Result<Option<RecordBatch>> {
-        // Nothing here need wait, and other tasks must get their turn.
+    /// The matching rows of a stripe, if there are any.
+    pub async fn read_stripe(&self, stripe: &Stripe) -> Result<Option<RecordBatch>> {
+        // A read from the cache never waits, so other tasks are given their turn here.
         tokio::task::coop::consume_budget().await;
         let Some(mut rows) = self.passing_rows(stripe).await? else { return Ok(None) };
         if let Some(limit) = self.scan.limit.filter(|limit| *limit < rows.len()) {
@@ -352,7 +291,7 @@ impl SegmentScan {
         self.batch(arrays, rows.len())
     }
 
-    fn batch(&self, arrays: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    pub fn batch(&self, arrays: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
         Ok(RecordBatch::try_new_with_options(
             self.scan.schema.clone(),
             arrays,

@@ -17,7 +17,8 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
 use super::filter::Compiled;
-use super::segment::{Part, Scan};
+use super::part::Part;
+use super::segment::Scan;
 use super::stripe_rows::StripeRows;
 use super::top_k::TopK;
 use crate::error::Result;

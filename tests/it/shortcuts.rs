@@ -361,6 +361,14 @@ fn an_aggregate_in_two_steps_gives_what_one_step_does() {
         pair.agree(&format!("SELECT {calls}, {rest}"), "subtotal");
     }
 
+    // A few common values must not make a column seem to have few.
+    pair.plain.rows(
+        "CREATE TABLE skewed AS SELECT substr(md5(value::STRING), 1, value % 19 + 1) AS u FROM range(150000)",
+    );
+    let plan =
+        pair.quick.rows("EXPLAIN SELECT length(u), count(*) FROM skewed GROUP BY ROLLUP (1)").join("\n");
+    assert!(!plan.contains("subtotal"), "{plan}");
+
     // Neither a subtotal that is too large nor a row that has no match may make it fail.
     pair.plain.rows(
         "CREATE TABLE huge AS SELECT value % 3 AS s, 4e18::BIGINT * (value % 3 - 1) AS n FROM range(30000)",

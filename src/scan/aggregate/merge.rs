@@ -72,7 +72,7 @@ pub async fn finish(aggregation: &Arc<Aggregation>, partials: Vec<Partial>) -> A
                 bucket.merge(GroupTable::new(&aggregation, aggregation.key_count, &calls)?)?;
             let mut finished = table.finish()?;
             share.restore(&mut finished.codes);
-            aggregation.keep_top(finished)
+            finished.without_losers(&aggregation)
         }
     };
     in_parallel(deal(partials, aggregation.threads).await?.into_iter().map(finish)).await

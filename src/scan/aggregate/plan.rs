@@ -2,8 +2,6 @@
 
 use std::sync::OnceLock;
 
-use arrow::array::{ArrayRef, BooleanArray};
-use arrow::compute::filter;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, Result};
@@ -12,10 +10,8 @@ use datafusion::logical_expr::expr_rewriter::{unnormalize_col, unnormalize_cols}
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, TableScan, lit};
 use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
 
-use super::Attempt;
 use super::call::{Call, Kind};
 use super::keys::{Coding, Key};
-use super::table::Finished;
 use crate::index;
 use crate::scan::filter::{Compiled, columns_of};
 use crate::scan::integers::integer;
@@ -88,14 +84,14 @@ impl Aggregation {
             return Ok(None);
         }
 
-        let plain_calls: Vec<Expr> = calls.iter().map(|call| without_distinct(call)).collect();
+        let accumulated_calls: Vec<Expr> = calls.iter().map(|call| without_distinct(call)).collect();
         let computed = coded.iter().copied().filter(|key| text_column(key, table).is_none());
-        let projection = all_columns(computed.chain(&plain_calls), table)?;
+        let projection = all_columns(computed.chain(&accumulated_calls), table)?;
         let source = table.plan(projection, &unnormalize_cols(scan.filters.iter().cloned()), None, state)?;
         let schema = DFSchema::try_from(source.scan.schema.clone())?;
         let mut operands = keys.len()..;
         let mut planned_calls = Vec::new();
-        for (call, plain) in calls.iter().zip(&plain_calls) {
+        for (call, plain) in calls.iter().zip(&accumulated_calls) {
             let context = Default::default();
             let lowered = LoweredAggregateBuilder::new(
                 plain,
@@ -140,8 +136,8 @@ impl Aggregation {
         })
     }
 
-    /// The positions of the other calls.
-    pub fn plain_calls(&self) -> impl Iterator<Item = usize> {
+    /// The positions of the calls that are not distinct counts.
+    pub fn accumulated_calls(&self) -> impl Iterator<Item = usize> {
         (0..self.calls.len()).filter(|at| !matches!(self.calls[*at].kind, Kind::DistinctCount(_)))
     }
 
@@ -159,26 +155,6 @@ impl Aggregation {
         };
         let can_index = index::can_index(scan.columns.schema.fields().get(column)?.data_type());
         (can_index && scan.options.use_index).then_some(column)
-    }
-
-    /// Drops the groups that the sort above would.
-    pub fn keep_top(&self, groups: Finished) -> Attempt<Finished> {
-        let Some((top, key)) = self.top.get().filter(|(top, _)| groups.len > top.count) else {
-            return Ok(groups);
-        };
-        let operands = key.columns.iter().map(|column| groups.results[column - self.key_count].clone());
-        let values = key.evaluate(operands.collect(), groups.len)?;
-        let Some(threshold) = top.threshold(&top.best(&values)?)? else { return Ok(groups) };
-        let kept = top.contenders(&values, &threshold)?;
-        let codes =
-            groups.codes.iter().map(|codes| kept.set_indices().map(|at| codes[at]).collect()).collect();
-        let kept = BooleanArray::new(kept, None);
-        let results = groups.results.iter().map(|results| filter(results, &kept));
-        Ok(Finished {
-            len: kept.true_count(),
-            codes,
-            results: results.collect::<Result<Vec<ArrayRef>, _>>()?,
-        })
     }
 }
 

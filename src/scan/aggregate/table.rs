@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::compute::filter;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 
 use super::groups::Groups;
@@ -106,5 +107,22 @@ impl GroupTable {
             results.push(accumulator.evaluate(EmitTo::All)?);
         }
         Ok(Finished { len: self.len(), codes: self.groups.codes(), results })
+    }
+}
+
+impl Finished {
+    /// Drops the groups that the sort above the aggregation would.
+    pub fn without_losers(self, aggregation: &Aggregation) -> Attempt<Self> {
+        let Some((top, key)) = aggregation.top.get().filter(|(top, _)| self.len > top.count) else {
+            return Ok(self);
+        };
+        let operands = key.columns.iter().map(|column| self.results[column - aggregation.key_count].clone());
+        let values = key.evaluate(operands.collect(), self.len)?;
+        let Some(threshold) = top.threshold(&top.best(&values)?)? else { return Ok(self) };
+        let kept = top.contenders(&values, &threshold)?;
+        let codes = self.codes.iter().map(|codes| kept.set_indices().map(|at| codes[at]).collect()).collect();
+        let kept = BooleanArray::new(kept, None);
+        let results = self.results.iter().map(|results| filter(results, &kept));
+        Ok(Self { len: kept.true_count(), codes, results: results.collect::<Result<_, _>>()? })
     }
 }

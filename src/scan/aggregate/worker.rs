@@ -17,7 +17,7 @@ use super::table::{Finished, GroupTable, Partial};
 use super::text_codes::Counted;
 use super::{Attempt, Code, Stop};
 use crate::scan::filter::true_rows;
-use crate::scan::segment::Part;
+use crate::scan::part::Part;
 use crate::scan::stripe_rows::StripeRows;
 
 /// Merging holds the groups up to three times: as they were gathered, dealt out, and merged.
@@ -58,13 +58,13 @@ impl Run {
             Worker::run(self.clone(), own)
         });
 
-        let mut plain = Vec::new();
+        let mut totals = Vec::new();
         let mut sets: Vec<Vec<GroupTable>> = aggregation.distinct_counts().map(|_| Vec::new()).collect();
         for worker in in_parallel(work).await? {
-            plain.extend(worker.plain);
+            totals.extend(worker.totals);
             sets.iter_mut().zip(worker.sets).for_each(|(all, own)| all.push(own));
         }
-        let mut partials = merge::into_partials(plain).await?;
+        let mut partials = merge::into_partials(totals).await?;
         for ((call, _), sets) in aggregation.distinct_counts().zip(sets) {
             partials.extend(merge::count_distinct(aggregation, call, sets).await?);
         }
@@ -84,7 +84,7 @@ impl Run {
 struct Worker {
     run: Arc<Run>,
     /// For the calls that are not distinct counts. `None` if there are only such.
-    plain: Option<GroupTable>,
+    totals: Option<GroupTable>,
     /// For each distinct count, the combinations of the keys and its operand.
     sets: Vec<GroupTable>,
     reserved: usize,
@@ -96,10 +96,10 @@ impl Worker {
         let key_count = aggregation.key_count;
         let sets = aggregation.distinct_counts().map(|_| GroupTable::new(&aggregation, key_count + 1, &[]));
         let sets: Vec<GroupTable> = sets.collect::<Attempt<_>>()?;
-        let calls: Vec<usize> = aggregation.plain_calls().collect();
-        let plain =
+        let calls: Vec<usize> = aggregation.accumulated_calls().collect();
+        let totals =
             (sets.is_empty() || !calls.is_empty()).then(|| GroupTable::new(&aggregation, key_count, &calls));
-        let mut worker = Self { run, plain: plain.transpose()?, sets, reserved: 0 };
+        let mut worker = Self { run, totals: totals.transpose()?, sets, reserved: 0 };
         for part in parts {
             aggregation.scan().job.check()?;
             if !worker.add_without_reading(&part).await? {
@@ -147,8 +147,8 @@ impl Worker {
         let aggregation = &self.run.aggregation;
         let (keys, operands) = codes.split_at_mut(aggregation.key_count);
         let keys: Vec<&[Code]> = keys.iter().map(Vec::as_slice).collect();
-        if let Some(plain) = &mut self.plain {
-            plain.add_rows(&keys, batch)?;
+        if let Some(totals) = &mut self.totals {
+            totals.add_rows(&keys, batch)?;
         }
         for ((call, operand), set) in aggregation.distinct_counts().zip(&mut self.sets) {
             let operand = &mut operands[operand - aggregation.key_count];
@@ -161,7 +161,7 @@ impl Worker {
     }
 
     fn reserve(&mut self) -> Attempt<()> {
-        let bytes = self.plain.iter().chain(&self.sets).map(GroupTable::bytes).sum::<usize>();
+        let bytes = self.totals.iter().chain(&self.sets).map(GroupTable::bytes).sum::<usize>();
         self.run.reserve(std::mem::replace(&mut self.reserved, bytes), bytes)
     }
 
@@ -240,14 +240,15 @@ impl Worker {
         aggregation.scan().counters.rows_returned.fetch_add(counts.iter().sum::<i64>() as u64, Relaxed);
         let counts: ArrayRef = Arc::new(Int64Array::from(counts));
         let is_row_count = |call: &usize| aggregation.calls[*call].kind == Kind::RowCount;
-        let states = aggregation.plain_calls().filter(is_row_count).map(|call| (call, vec![counts.clone()]));
+        let states =
+            aggregation.accumulated_calls().filter(is_row_count).map(|call| (call, vec![counts.clone()]));
         let mut partial = Partial { len: counts.len(), codes, states: states.collect() };
         for set in &mut self.sets {
             set.add_partial(&partial)?;
         }
         partial.codes.truncate(aggregation.key_count);
-        if let Some(plain) = &mut self.plain {
-            plain.add_partial(&partial)?;
+        if let Some(totals) = &mut self.totals {
+            totals.add_partial(&partial)?;
         }
         self.reserve()
     }
