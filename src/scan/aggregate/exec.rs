@@ -54,15 +54,15 @@ enum Outcome {
 }
 
 impl ScanAggregateExec {
-    /// `None` if the aggregation cannot run on codes. `has_many_groups` spreads the result over partitions.
+    /// `None` if the aggregation cannot run on codes. `is_limited` says that only a few of its groups are wanted.
     pub fn new(
         aggregate: &Aggregate,
-        has_many_groups: bool,
+        is_limited: bool,
         fallback: Fallback,
         state: &dyn Session,
     ) -> Result<Option<Self>> {
         let Some(aggregation) = Aggregation::new(aggregate, state)? else { return Ok(None) };
-        let is_spread = has_many_groups && aggregation.key_count > 0 && aggregation.source.part_count() > 1;
+        let is_spread = !is_limited && aggregation.may_have_many_groups();
         let properties = PlanProperties::new(
             EquivalenceProperties::new(aggregation.schema.clone()),
             Partitioning::UnknownPartitioning(if is_spread { aggregation.threads } else { 1 }),

@@ -128,7 +128,20 @@ impl Aggregation {
         &self.source.scan
     }
 
-    /// The position of each such call, and that of its operand in [`Self::coded`].
+    /// A guess, by which the result is spread over partitions or not.
+    pub fn may_have_many_groups(&self) -> bool {
+        const FEW_GROUPS: f64 = 10_000.0;
+        const USUAL_BUCKETS: f64 = 100.0;
+        let values = |key: &Key| match key.coding {
+            Coding::Offset { span, .. } => f64::from(span) + 2.0,
+            Coding::Computed(_) if key.column.is_none() && key.data_type.is_temporal() => USUAL_BUCKETS,
+            _ => f64::INFINITY,
+        };
+        self.source.part_count() > 1
+            && self.coded[..self.key_count].iter().map(values).product::<f64>() > FEW_GROUPS
+    }
+
+    /// The position of each distinct count, and that of its operand in [`Self::coded`].
     pub fn distinct_counts(&self) -> impl Iterator<Item = (usize, usize)> {
         self.calls.iter().enumerate().filter_map(|(at, call)| match call.kind {
             Kind::DistinctCount(operand) => Some((at, operand)),

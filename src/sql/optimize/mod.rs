@@ -10,6 +10,7 @@ mod distincts;
 mod fallible;
 mod join_keys;
 mod joins;
+mod ready;
 mod screen;
 mod simplify;
 mod subplans;
@@ -103,7 +104,7 @@ pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     }
     rules.push(Arc::new(workarounds::FinishSortedDistinct));
     rules.push(Arc::new(workarounds::WaitForPeers));
-    rules
+    vec![Arc::new(ready::UnlessReady(rules))]
 }
 
 /// Turns off what DataFusion's physical optimizer must not do.

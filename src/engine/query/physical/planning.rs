@@ -85,7 +85,7 @@ impl Planning {
     ) -> DfResult<Transformed<LogicalPlan>> {
         if let LogicalPlan::Aggregate(aggregate) = &plan
             && let Some(exec) =
-                ScanAggregateExec::new(aggregate, !is_limited, self.fallback(&plan), self.state.as_ref())?
+                ScanAggregateExec::new(aggregate, is_limited, self.fallback(&plan), self.state.as_ref())?
         {
             let source = provider_as_source(Arc::new(Planned(Arc::new(exec))));
             let mut scan = TableScanBuilder::new("groups", source).build()?;
