@@ -216,7 +216,10 @@ fn a_large_file_goes_up_in_parts_and_a_failed_upload_is_aborted() {
         "1999000,20000000\n"
     );
     scratch.run(&["-e", &copy("cut.csv")]).failure("is denied");
-    assert!(requests.lock().last().unwrap().starts_with("DELETE"));
+    // Parts go up side by side, so one that was under way may be logged after the abort.
+    assert!(
+        requests.lock().iter().any(|request| request.starts_with("DELETE") && request.contains("cut.csv"))
+    );
     assert_eq!(scratch.image().0.len(), 1);
 }
 
