@@ -151,6 +151,7 @@ impl ValueProfile {
         };
     }
 
+    #[inline]
     fn note_plain(&mut self, plain: &str) -> u8 {
         let needs = Needs::of(plain);
         self.needs.iter_mut().for_each(|each| each.merge(needs));
@@ -314,8 +315,13 @@ impl Survey {
             let profile = survey.columns.entry(name);
             profile.is_declared |= !rows.nameless.contains(&at);
             for (_, cell) in cells {
-                if !profile.is_settled(cell, options) {
-                    profile.note(cell, options, 0);
+                // The commonest cells are noted here, where it costs no call.
+                match cell {
+                    Cell::Null => {}
+                    _ if profile.is_settled(cell, options) => {}
+                    Cell::Bool(_) => profile.kinds |= BOOLEAN,
+                    Cell::Number(plain) => profile.kinds |= profile.note_plain(plain),
+                    _ => profile.note(cell, options, 0),
                 }
             }
         }

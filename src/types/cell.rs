@@ -70,35 +70,29 @@ impl<'a> Cell<'a> {
     }
 }
 
-/// Calls a function with each key and cell of an object.
-struct EachEntry<F>(F);
+struct Entries;
 
-impl<'a, F: FnMut(Cow<'a, str>, Cell<'a>)> Visitor<'a> for EachEntry<F> {
-    type Value = ();
+impl<'a> Visitor<'a> for Entries {
+    type Value = Vec<(Cow<'a, str>, Cell<'a>)>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object")
     }
 
-    fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<(), A::Error> {
+    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut entries = Vec::new();
         while let Some((Text(key), raw)) = map.next_entry()? {
-            self.0(key, Cell::of(raw).map_err(A::Error::custom)?);
+            entries.push((key, Cell::of(raw).map_err(A::Error::custom)?));
         }
-        Ok(())
+        Ok(entries)
     }
-}
-
-pub fn each_entry<'a>(json: &'a str, each: impl FnMut(Cow<'a, str>, Cell<'a>)) -> serde_json::Result<()> {
-    let mut parser = serde_json::Deserializer::from_str(json);
-    parser.deserialize_map(EachEntry(each))?;
-    parser.end()
 }
 
 /// The keys and values of an object.
 pub fn entries(json: &str) -> serde_json::Result<Vec<(Cow<'_, str>, Cell<'_>)>> {
-    let mut entries = Vec::new();
-    each_entry(json, |key, cell| entries.push((key, cell)))?;
-    Ok(entries)
+    let mut parser = serde_json::Deserializer::from_str(json);
+    let entries = parser.deserialize_map(Entries)?;
+    parser.end().map(|()| entries)
 }
 
 /// The elements of an array.

@@ -7,15 +7,16 @@ use std::borrow::Cow;
 
 use super::cell::Cell;
 
-/// Adds the keys and values of `json` to `entries`. With `None`, it may have added some.
-pub fn read<'a>(json: &'a str, entries: &mut Vec<(Cow<'a, str>, Cell<'a>)>) -> Option<()> {
+/// Calls `each` with the keys and values of `json`, until that gives `None`. It may have called it before it gives up.
+#[inline]
+pub fn read<'a>(json: &'a str, mut each: impl FnMut(&'a str, Cell<'a>) -> Option<()>) -> Option<()> {
     let mut cursor = Cursor { json, at: 0 };
     cursor.expect(b'{')?;
     loop {
         cursor.expect(b'"')?;
         let key = cursor.plain_string()?;
         cursor.expect(b':')?;
-        entries.push((key.into(), cursor.value()?));
+        each(key, cursor.value()?)?;
         match cursor.next_token()? {
             b',' => {}
             b'}' => return (cursor.at == json.len()).then_some(()),
@@ -53,6 +54,7 @@ impl<'a> Cursor<'a> {
         self.rest().starts_with(wanted).then(|| self.at += wanted.len())
     }
 
+    #[inline(always)]
     fn value(&mut self) -> Option<Cell<'a>> {
         match self.next_token()? {
             b'"' => self.plain_string().map(Cow::Borrowed).or_else(|| self.escaped_string()).map(Cell::Text),
@@ -65,6 +67,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The rest of a string that has no escape. With `None`, nothing has been taken.
+    #[inline(always)]
     fn plain_string(&mut self) -> Option<&'a str> {
         let start = self.at;
         let end = start + first_special(self.rest())?;
@@ -106,6 +109,7 @@ impl<'a> Cursor<'a> {
 }
 
 /// The position of the first quote, backslash or control character. It looks at eight bytes at a time.
+#[inline(always)]
 fn first_special(bytes: &[u8]) -> Option<usize> {
     const EACH: u64 = u64::MAX / 255;
     // Sets the top bit of the first byte that is less than `limit`, and of no byte before it.
@@ -138,10 +142,17 @@ mod tests {
             }
             variants.push(json[..at].to_owned());
         }
-        assert!(read(json, &mut Vec::new()).is_some());
-        for variant in &variants {
+        let read_all = |json| {
             let mut found = Vec::new();
-            if read(variant, &mut found).is_some() {
+            let read = read(json, |key, cell| {
+                found.push((key.into(), cell));
+                Some(())
+            });
+            read.map(|()| found)
+        };
+        assert!(read_all(json).is_some());
+        for variant in &variants {
+            if let Some(found) = read_all(variant) {
                 assert_eq!(Some(found), entries(variant).ok(), "{variant}");
             }
         }

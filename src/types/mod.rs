@@ -24,7 +24,7 @@ mod scalars;
 mod spelling;
 
 pub use arrays::{child_of, trimmed};
-pub use cell::{Cell, Column, each_entry, elements, entries};
+pub use cell::{Cell, Column, elements, entries};
 pub use cells::parse_documents;
 pub use converter::{Converter, Fractions, Notation, misfit};
 pub use scalars::Scalar;

@@ -30,6 +30,8 @@ pub struct Rows<'a> {
     pub(super) expected_len: usize,
     /// Positions in `names`, by name in lower case.
     positions: AHashMap<String, usize>,
+    /// The same, by name as it is.
+    exact_positions: AHashMap<String, usize>,
 }
 
 impl<'a> Rows<'a> {
@@ -44,6 +46,7 @@ impl<'a> Rows<'a> {
             envelopes: None,
             expected_len: 0,
             positions: AHashMap::new(),
+            exact_positions: AHashMap::new(),
         }
     }
 
@@ -70,6 +73,15 @@ impl<'a> Rows<'a> {
         self.rejects.push(Reject::new(self.source, line, text, reason));
     }
 
+    /// The position of the column whose name is spelt just so, if there is one. `guess` is tried first.
+    #[inline(always)]
+    pub(super) fn known_position(&self, name: &str, guess: usize) -> Option<usize> {
+        match self.names.get(guess) {
+            Some(known) if known == name => Some(guess),
+            _ => self.exact_positions.get(name).copied(),
+        }
+    }
+
     /// The position of a column, which is added if it is new. Rows tend to repeat the order of their
     /// keys, so `guess` is tried first.
     pub(super) fn position(&mut self, name: &str, guess: usize) -> Result<usize> {
@@ -85,6 +97,7 @@ impl<'a> Rows<'a> {
                 );
             }
             self.names.push(name.to_owned());
+            self.exact_positions.insert(name.to_owned(), at);
             // The keys of the first row are likely to be in every row.
             self.columns.push(Vec::with_capacity(if self.origins.is_empty() && next < USUAL_COLUMNS {
                 self.expected_len
@@ -93,6 +106,18 @@ impl<'a> Rows<'a> {
             }));
         }
         Ok(at)
+    }
+
+    /// Gives the row that is being added its cell in a column. Returns false if it has one already.
+    #[inline(always)]
+    pub(super) fn set(&mut self, column: usize, cell: Cell<'a>) -> bool {
+        let row = self.len() as u32;
+        let cells = &mut self.columns[column];
+        let is_first = cells.last().is_none_or(|(last, _)| *last != row);
+        if is_first {
+            cells.push((row, cell));
+        }
+        is_first
     }
 
     /// Takes back the cells of a row that turned out to be bad.

@@ -1,14 +1,13 @@
 //! Parses JSON records into rows of cells.
 
 use serde_json::value::RawValue;
-use std::borrow::Cow;
 
 use super::cells::NOT_UTF8;
 use super::json_frames::structure;
 use super::{Rows, unnamed};
 use crate::error::{Result, bail};
 use crate::ingest::ReadOptions;
-use crate::types::{Cell, each_entry, flat_json};
+use crate::types::{Cell, entries, flat_json};
 
 pub const MAX_NESTING: usize = 100;
 
@@ -24,10 +23,9 @@ pub fn decode<'a>(
 ) -> Result<()> {
     rows.expected_len = records.size_hint().0;
     name_paths(options, rows)?;
-    let mut entries = Vec::new();
-    records.into_iter().try_for_each(|(line, record)| {
-        decode_record(record.trim_ascii(), line, in_array, options, rows, &mut entries)
-    })
+    records
+        .into_iter()
+        .try_for_each(|(line, record)| decode_record(record.trim_ascii(), line, in_array, options, rows))
 }
 
 /// Starts a column for each of the `jsonpaths`.
@@ -45,30 +43,29 @@ pub fn name_paths(options: &ReadOptions, rows: &mut Rows<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Adds the rows of one record, which has no space around it. `entries` is only room to work in.
+/// Adds the rows of one record, which has no space around it.
 pub fn decode_record<'a>(
     record: &'a [u8],
     line: u64,
     in_array: bool,
     options: &ReadOptions,
     rows: &mut Rows<'a>,
-    entries: &mut Vec<(Cow<'a, str>, Cell<'a>)>,
 ) -> Result<()> {
-    match str::from_utf8(record) {
+    let is_one_row = |json: &str| {
+        in_array
+            || (options.json_root.is_none()
+                && options.strip_outer_array != Some(true)
+                && !json.starts_with('['))
+    };
+    match simdutf8::basic::from_utf8(record) {
         Ok("") => {}
         Err(_) => rows.reject_record(line, record, NOT_UTF8),
+        Ok(json) if is_one_row(json) && add_flat_row(json, line, options, rows) => {}
         Ok(_) if is_too_deep(record) => {
             let place = if line > 0 { format!(" at line {line}") } else { String::new() };
             bail!("the JSON{place} is nested deeper than the limit of {MAX_NESTING} levels")
         }
-        Ok(json)
-            if in_array
-                || (options.json_root.is_none()
-                    && options.strip_outer_array != Some(true)
-                    && !json.starts_with('[')) =>
-        {
-            add_row(json, line, options, rows, entries)?;
-        }
+        Ok(json) if is_one_row(json) => add_row(json, line, options, rows)?,
         Ok(json) => match rows_in(json, options) {
             Ok(found) => {
                 let (mut line, mut counted) = (line, 0);
@@ -76,7 +73,9 @@ pub fn decode_record<'a>(
                     let start = row.as_ptr() as usize - json.as_ptr() as usize;
                     line += memchr::memchr_iter(b'\n', &record[counted..start]).count() as u64;
                     counted = start;
-                    add_row(row, line, options, rows, entries)?;
+                    if !add_flat_row(row, line, options, rows) {
+                        add_row(row, line, options, rows)?;
+                    }
                 }
             }
             Err(reason) => rows.reject_record(line, record, reason),
@@ -122,39 +121,49 @@ fn rows_in<'a>(document: &'a str, options: &ReadOptions) -> Result<Vec<&'a str>,
     }
 }
 
-fn add_row<'a>(
-    json: &'a str,
-    line: u64,
-    options: &ReadOptions,
-    rows: &mut Rows<'a>,
-    entries: &mut Vec<(Cow<'a, str>, Cell<'a>)>,
-) -> Result<()> {
-    entries.clear();
-    let read = flat_json::read(json, entries).map_or_else(
-        || {
-            entries.clear();
-            each_entry(json, |key, cell| entries.push((key, cell)))
-        },
-        Ok,
-    );
-    if let Err(cause) = read {
-        rows.reject_record(line, json.as_bytes(), malformed(&cause));
-        return Ok(());
+/// The quick way to add a row: one of plain values, for columns that are known. It returns false, with nothing
+/// added, for any other row.
+fn add_flat_row<'a>(json: &'a str, line: u64, options: &ReadOptions, rows: &mut Rows<'a>) -> bool {
+    if options.jsonpaths.is_some() {
+        return false;
     }
-    let row = rows.len() as u32;
+    let mut guess = 0;
+    let add = |key: &str, cell| {
+        let at = rows.known_position(key, guess)?;
+        guess = at + 1;
+        rows.set(at, cell).then_some(())
+    };
+    let is_added = flat_json::read(json, add).is_some();
+    if is_added {
+        rows.origins.push((line, json.as_bytes()));
+    } else {
+        rows.abandon_row();
+    }
+    is_added
+}
+
+fn add_row<'a>(json: &'a str, line: u64, options: &ReadOptions, rows: &mut Rows<'a>) -> Result<()> {
+    let entries = match entries(json) {
+        Ok(entries) => entries,
+        Err(cause) => {
+            rows.reject_record(line, json.as_bytes(), malformed(&cause));
+            return Ok(());
+        }
+    };
     if let Some(paths) = &options.jsonpaths {
+        let row = rows.len() as u32;
         for (column, path) in rows.columns.iter_mut().zip(paths) {
             column.extend(path.find(Cell::Json(json)).map(|cell| (row, cell)));
         }
     } else {
         let mut guess = 0;
-        for (key, cell) in entries.drain(..) {
-            let at = match rows.names.get(guess) {
-                Some(name) if *name == key => guess,
-                _ => rows
+        for (key, cell) in entries {
+            let at = match rows.known_position(&key, guess) {
+                Some(at) => at,
+                None => rows
                     .position(Some(key.trim()).filter(|name| !name.is_empty()).unwrap_or(EMPTY_KEY), guess)?,
             };
-            if rows.columns[at].last().is_some_and(|(last, _)| *last == row) {
+            if !rows.set(at, cell) {
                 rows.abandon_row();
                 rows.reject_record(
                     line,
@@ -163,7 +172,6 @@ fn add_row<'a>(
                 );
                 return Ok(());
             }
-            rows.columns[at].push((row, cell));
             guess = at + 1;
         }
     }

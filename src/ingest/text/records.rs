@@ -97,7 +97,6 @@ impl Records {
     pub(super) fn decode(&self, options: &ReadOptions) -> Result<Rows<'_>> {
         let (mut rows, mut of_row, mut rejects) = (Rows::new(&self.topic), Vec::new(), Vec::new());
         json::name_paths(options, &mut rows)?;
-        let mut scratch = Vec::new();
         for record in &self.records {
             let value = self.part(&record.value);
             let decoded = match value {
@@ -107,7 +106,7 @@ impl Records {
                 Some(json) if !self.is_raw => {
                     match json.strip_prefix(b"\xef\xbb\xbf").unwrap_or(json).trim_ascii() {
                         b"" => Err(invalid!("the value is empty, which is not JSON")),
-                        json => json::decode_record(json, 0, false, options, &mut rows, &mut scratch),
+                        json => json::decode_record(json, 0, false, options, &mut rows),
                     }
                 }
                 _ => {
