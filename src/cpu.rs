@@ -1,6 +1,7 @@
 //! Instructions that only some processors have. They are picked at run time, so one binary suits all.
 
-use arrow::buffer::BooleanBuffer;
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::datatypes::ArrowNativeTypeOp;
 use arrow::util::bit_chunk_iterator::UnalignedBitChunk;
 
 /// Runs `work`, compiled for wide vector instructions if this processor has them. That only reaches
@@ -35,6 +36,28 @@ pub fn prefetch<T>(items: &[T], at: usize) {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
     let _ = address;
+}
+
+/// As [`prefetch`], for both ends of a text. Most texts lie in no more than those two lines of the cache.
+#[inline(always)]
+pub fn prefetch_text(text: &[u8]) {
+    prefetch(text, 0);
+    prefetch(text, text.len().saturating_sub(1));
+}
+
+/// The least and the greatest of the values that are not NULL, if there are any.
+#[inline]
+pub fn min_max<T: ArrowNativeTypeOp + Ord>(values: &[T], nulls: Option<&NullBuffer>) -> Option<(T, T)> {
+    let widen = |(least, greatest): (T, T), value: T| (least.min(value), greatest.max(value));
+    let none = (T::MAX_TOTAL_ORDER, T::MIN_TOTAL_ORDER);
+    let (least, greatest) = match nulls {
+        Some(nulls) => nulls.valid_indices().map(|row| values[row]).fold(none, widen),
+        None => vectorized(
+            #[inline(always)]
+            || values.iter().copied().fold(none, widen),
+        ),
+    };
+    (least <= greatest).then_some((least, greatest))
 }
 
 /// How many bits are set.

@@ -131,7 +131,7 @@ fn druid_expressions() {
 fn index_sections() {
     let many = Vec::from_iter(0..100);
     let entries = [("a", &[1, 5][..]), ("é", &many)];
-    let (values, postings) = (Values::encode(&entries), Postings::encode(&entries).unwrap());
+    let (values, postings) = (Values::encode(&entries), Postings::encode(&entries));
     let intact = Values::decode(&values).unwrap();
     mutate("index sections", &[&values, &postings], 20_000, |bytes| {
         Values::decode(bytes).map(|values| Postings::decode(&postings, &values, 100)).ok();

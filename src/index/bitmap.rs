@@ -1,11 +1,10 @@
 //! Rows to and from roaring's portable format, without run containers.
 //!
-//! The `roaring` crate gives out rows only one at a time, so the format is read here. Its containers
-//! of bits are then simply copied.
+//! The `roaring` crate takes and gives rows only one at a time, so the format is written and read here.
+//! Its containers of bits are then simply copied.
 
 use arrow::buffer::BooleanBuffer;
-use bytes::Buf;
-use roaring::RoaringBitmap;
+use bytes::{Buf, BufMut};
 
 use super::rows::Rows;
 use crate::error::{Error, Result, damaged};
@@ -25,20 +24,35 @@ pub fn corrupt() -> Error {
 }
 
 /// Ascending rows as a roaring bitmap.
-pub fn encode_rows(rows: &[u32]) -> Result<Vec<u8>> {
-    let mut bitmap = RoaringBitmap::new();
-    for rows in rows.chunk_by(|a, b| a >> 16 == b >> 16) {
+pub fn encode_rows(mut rows: &[u32]) -> Vec<u8> {
+    let next_container = || {
+        let key = rows.first()? >> 16;
+        rows.split_off(..rows.partition_point(|row| row >> 16 == key))
+    };
+    let containers: Vec<&[u32]> = std::iter::from_fn(next_container).collect();
+    let bytes_of = |rows: &[u32]| (rows.len() * 2).min(CONTAINER_BYTES);
+    let mut offset = 8 + 8 * containers.len();
+    let mut bytes = Vec::with_capacity(offset + containers.iter().map(|rows| bytes_of(rows)).sum::<usize>());
+    bytes.put_u32_le(COOKIE);
+    bytes.put_u32_le(containers.len() as u32);
+    for rows in &containers {
+        bytes.put_u16_le((rows[0] >> 16) as u16);
+        bytes.put_u16_le((rows.len() - 1) as u16);
+    }
+    for rows in &containers {
+        bytes.put_u32_le(offset as u32);
+        offset += bytes_of(rows);
+    }
+    for rows in containers {
         if rows.len() <= MOST_LISTED {
-            bitmap.append(rows.iter().copied()).map_err(|_| corrupt())?;
+            bytes.extend(rows.iter().flat_map(|row| (*row as u16).to_le_bytes()));
         } else {
             let mut bits = [0u8; CONTAINER_BYTES];
             rows.iter().for_each(|row| bits[usize::from(*row as u16) / 8] |= 1 << (row % 8));
-            bitmap |= RoaringBitmap::from_lsb0_bytes(rows[0] >> 16 << 16, &bits);
+            bytes.extend_from_slice(&bits);
         }
     }
-    let mut bytes = Vec::with_capacity(bitmap.serialized_size());
-    bitmap.serialize_into(&mut bytes)?;
-    Ok(bytes)
+    bytes
 }
 
 /// A bitmap's rows, which must be among `total`.
@@ -88,6 +102,8 @@ fn read(mut bytes: &[u8], total: usize) -> Option<Rows> {
 
 #[cfg(test)]
 mod tests {
+    use roaring::RoaringBitmap;
+
     use super::*;
 
     #[test]
@@ -104,7 +120,7 @@ mod tests {
         for rows in sets {
             let mut expected = Vec::new();
             RoaringBitmap::from_sorted_iter(rows.clone()).unwrap().serialize_into(&mut expected).unwrap();
-            assert_eq!(encode_rows(&rows).unwrap(), expected);
+            assert_eq!(encode_rows(&rows), expected);
             let read = match decode_rows(&expected, total as usize).unwrap() {
                 Rows::Listed(rows) => rows,
                 Rows::Bits(bits) => bits.set_indices_u32().collect(),

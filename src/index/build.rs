@@ -44,36 +44,33 @@ pub struct BuiltColumn {
     nulls: Vec<u8>,
     /// Each block's first value, values and postings.
     blocks: Vec<(String, Vec<u8>, Vec<u8>)>,
-    /// The greatest value.
-    last: Option<String>,
 }
 
 impl BuiltColumn {
-    /// Indexes a column that [`can_index`] accepts, given as its consecutive parts.
-    pub fn new(parts: &[ArrayRef]) -> Result<Self> {
-        let column = Inversion::of(parts);
-        let entries = column.entries();
+    pub fn new(column: &Inversion<'_>) -> Result<Self> {
+        let mut packer = Section::packer()?;
         let mut blocks = Vec::new();
-        let mut rest = entries.as_slice();
-        while !rest.is_empty() {
-            let block;
-            (block, rest) = rest.split_at(block_length(rest));
-            let values = Section::pack(&Values::encode(block))?;
-            blocks.push((block[0].0.to_owned(), values, Section::pack(&Postings::encode(block)?)?));
+        let mut entries = column.entries().peekable();
+        while let Some(first) = entries.next() {
+            let mut block = vec![first];
+            let mut rows = first.1.len();
+            while block.len() < BLOCK_VALUES
+                && let Some(entry) = entries.next_if(|(_, more)| rows + more.len() <= BLOCK_ROWS)
+            {
+                rows += entry.1.len();
+                block.push(entry);
+            }
+            let values = packer.compress(&Values::encode(&block))?;
+            blocks.push((first.0.to_owned(), values, packer.compress(&Postings::encode(&block))?));
         }
-        let last = entries.last().map(|(value, _)| (*value).to_owned());
-        Ok(Self { nulls: Section::pack(&encode_rows(&column.nulls)?)?, blocks, last })
-    }
-
-    /// The least value and the greatest, unless all are NULL.
-    pub fn extremes(&self) -> Option<[&str; 2]> {
-        Some([&self.blocks.first()?.0, self.last.as_ref()?])
+        Ok(Self { nulls: packer.compress(&encode_rows(&column.null_rows()))?, blocks })
     }
 }
 
 /// The index file of `file`, which has `rows` rows.
 pub fn assemble(file: DataFile, rows: u32, built: Vec<(String, BuiltColumn)>) -> Result<Vec<u8>> {
     let (mut columns, mut body) = (BTreeMap::new(), Vec::new());
+    let mut packer = Section::packer()?;
     for (name, column) in built {
         // The dictionary goes first and in one piece, because a LIKE reads all of it.
         let values: Vec<Section> =
@@ -86,17 +83,7 @@ pub fn assemble(file: DataFile, rows: u32, built: Vec<(String, BuiltColumn)>) ->
             })
             .collect();
         let contents = Contents { nulls: Section::append(&column.nulls, &mut body), blocks };
-        columns.insert(name, Section::append(&Section::pack(&serde_json::to_vec(&contents)?)?, &mut body));
+        columns.insert(name, Section::append(&packer.compress(&serde_json::to_vec(&contents)?)?, &mut body));
     }
     Directory { file, rows, columns }.write(&body)
-}
-
-/// How many of the leading entries make one block.
-fn block_length(entries: &[(&str, &[u32])]) -> usize {
-    let mut rows = 0;
-    let fitting = entries.iter().take(BLOCK_VALUES).take_while(|entry| {
-        rows += entry.1.len();
-        rows <= BLOCK_ROWS
-    });
-    fitting.count().max(1)
 }

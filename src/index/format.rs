@@ -17,10 +17,11 @@ use arrow::array::{StringViewArray, StringViewBuilder};
 use arrow::buffer::BooleanBuffer;
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
+use zstd::bulk::Compressor;
 
 use super::bitmap::{corrupt, decode_rows, encode_rows};
 use super::rows::Rows;
-use crate::cpu::prefetch;
+use crate::cpu::prefetch_text;
 use crate::error::{Result, damaged};
 
 const MAGIC: &[u8; 4] = b"LKIX";
@@ -62,8 +63,9 @@ pub struct Block {
 }
 
 impl Section {
-    pub fn pack(payload: &[u8]) -> Result<Vec<u8>> {
-        Ok(zstd::bulk::compress(payload, 1)?)
+    /// What packs payloads. It is slow to set up, so one serves many.
+    pub fn packer() -> Result<Compressor<'static>> {
+        Ok(Compressor::new(1)?)
     }
 
     /// Adds a packed payload to the sections written so far.
@@ -141,7 +143,7 @@ impl Values {
     pub fn encode(entries: &[(&str, &[u32])]) -> Vec<u8> {
         let mut payload = Vec::new();
         payload.put_u32_le(entries.len() as u32);
-        entries.iter().for_each(|(value, _)| prefetch(value.as_bytes(), 0));
+        entries.iter().for_each(|(value, _)| prefetch_text(value.as_bytes()));
         entries.iter().for_each(|(value, _)| payload.put_u32_le(value.len() as u32));
         entries.iter().for_each(|(_, rows)| payload.put_u32_le(rows.len() as u32));
         entries.iter().for_each(|(value, _)| payload.put_slice(value.as_bytes()));
@@ -178,18 +180,18 @@ pub struct Postings {
 
 impl Postings {
     /// Each value's rows must be ascending.
-    pub fn encode(entries: &[(&str, &[u32])]) -> Result<Vec<u8>> {
+    pub fn encode(entries: &[(&str, &[u32])]) -> Vec<u8> {
         let mut payload = Vec::new();
         for (_, rows) in entries {
             if rows.len() <= FEW_ROWS {
                 rows.iter().for_each(|row| payload.put_u32_le(*row));
             } else {
-                let bitmap = encode_rows(rows)?;
+                let bitmap = encode_rows(rows);
                 payload.put_u32_le(bitmap.len() as u32);
                 payload.put_slice(&bitmap);
             }
         }
-        Ok(payload)
+        payload
     }
 
     /// The file has `total` rows.

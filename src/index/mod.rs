@@ -11,11 +11,13 @@ mod format;
 mod inversion;
 mod read;
 mod rows;
+mod text_sort;
 
 pub use build::{BuiltColumn, assemble, can_index, is_free_text};
 pub use format::{DataFile, is_sound};
 #[cfg(test)]
 pub use format::{Postings, Values};
+pub use inversion::Inversion;
 pub use read::{ColumnIndex, Index};
 pub use rows::Rows;
 

@@ -12,7 +12,7 @@ mod spill;
 mod values;
 
 pub use allocator::fit_allocator_to;
-pub use batches::{compact, compact_if_inflated, own_bytes, slices, with_own_texts};
+pub use batches::{compact, compact_if_inflated, own_bytes, slices, with_own_texts, without_views};
 pub use extents::SpillFiles;
 pub use pool::{Memory, Share, memory_limit};
 pub use spill::SpillFile;

@@ -13,6 +13,7 @@ mod diff;
 mod draft;
 pub mod dropping;
 pub mod feed;
+mod hybrid;
 mod layout;
 pub mod lifecycle;
 mod log;

@@ -23,6 +23,7 @@ const VERSION_TAG: &str = "lakesh.version";
 const PARTITION_TAG: &str = "lakesh.partition";
 const INDEXED_TAG: &str = "lakesh.indexed";
 pub(super) const CHECKSUM_TAG: &str = "lakesh.crc32";
+pub(super) const SORTED_TAG: &str = "lakesh.sortedBy";
 pub(super) const ROLLED_UP_TAG: &str = "lakesh.rolledUp";
 
 /// Druid's segment id, less the table's name.
@@ -42,11 +43,10 @@ impl SegmentId {
     }
 
     fn from_tags(add: &Add) -> Option<Self> {
-        let tag = |key| add.tags.as_ref()?.get(key)?.as_deref();
         Some(Self {
-            interval: tag(INTERVAL_TAG)?.parse().ok()?,
-            version: Instant::parse(tag(VERSION_TAG)?)?,
-            partition: tag(PARTITION_TAG)?.parse().ok()?,
+            interval: tag(add, INTERVAL_TAG)?.parse().ok()?,
+            version: Instant::parse(tag(add, VERSION_TAG)?)?,
+            partition: tag(add, PARTITION_TAG)?.parse().ok()?,
         })
     }
 
@@ -131,11 +131,11 @@ impl Segment {
 
     /// The CRC-32 of the file as it was written, if the log says.
     pub fn checksum(&self) -> Option<u32> {
-        self.add.tags.as_ref()?.get(CHECKSUM_TAG)?.as_deref()?.parse().ok()
+        tag(&self.add, CHECKSUM_TAG)?.parse().ok()
     }
 
-    fn has_tag(&self, tag: &str) -> bool {
-        self.add.tags.as_ref().and_then(|tags| tags.get(tag)?.as_deref()) == Some("true")
+    fn has_tag(&self, key: &str) -> bool {
+        tag(&self.add, key) == Some("true")
     }
 
     /// The rows in the file, deleted or not, if the log says. A count of 0 is not believed: it may
@@ -189,6 +189,15 @@ impl Segment {
         let stats = self.stats.get_or_init(|| FileStats::parse(self.add.stats.as_deref()));
         stats.bounds(columns.stored_name(column), columns.schema.field(column).data_type(), self.is_tagged)
     }
+
+    /// Whether its rows are stored with a column ascending.
+    pub fn is_sorted_by(&self, columns: &Columns, column: usize) -> bool {
+        tag(&self.add, SORTED_TAG) == Some(columns.stored_name(column))
+    }
+}
+
+fn tag<'a>(add: &'a Add, key: &str) -> Option<&'a str> {
+    add.tags.as_ref()?.get(key)?.as_deref()
 }
 
 /// A data file together with one of its deletion vectors, told apart as log replay does it.

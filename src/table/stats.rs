@@ -129,14 +129,15 @@ pub struct ColumnStats {
 }
 
 impl ColumnStats {
-    /// `None` for a type that has no statistics. `extremes` are the least and greatest text, if they are known.
-    pub fn of(parts: &[ArrayRef], extremes: Option<[&str; 2]>, data_type: &DataType) -> Result<Option<Self>> {
+    /// `None` for a type that has no statistics. If there are `extremes`, the least and greatest text are among them.
+    pub fn of(parts: &[ArrayRef], extremes: &[&str], data_type: &DataType) -> Result<Option<Self>> {
         if data_type.is_nested() || matches!(data_type, DataType::Binary | DataType::Null) {
             return Ok(None);
         }
         let mut min = MinAccumulator::try_new(data_type)?;
         let mut max = MaxAccumulator::try_new(data_type)?;
-        let extremes = extremes.map(|texts| [Arc::new(StringArray::from(texts.to_vec())) as ArrayRef]);
+        let extremes =
+            (!extremes.is_empty()).then(|| [Arc::new(StringArray::from(extremes.to_vec())) as ArrayRef]);
         for part in extremes.as_ref().map_or(parts, |extremes| extremes) {
             min.update_batch(std::slice::from_ref(part))?;
             max.update_batch(std::slice::from_ref(part))?;
@@ -163,7 +164,7 @@ fn json_bound(value: &ScalarValue, is_max: bool) -> Option<Box<RawValue>> {
 }
 
 /// A short string that is at most `text`, or for a maximum at least `text`.
-fn cut(text: &str, is_max: bool) -> String {
+pub fn cut(text: &str, is_max: bool) -> String {
     let mut kept: Vec<char> = text.chars().take(PREFIX_CHARS + 1).collect();
     if kept.len() <= PREFIX_CHARS {
         return text.to_owned();

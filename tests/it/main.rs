@@ -24,4 +24,5 @@ mod scripts;
 mod server;
 mod shortcuts;
 mod support;
+mod text_columns;
 mod threads;

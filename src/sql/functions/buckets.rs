@@ -12,7 +12,7 @@ use datafusion::logical_expr::{
 
 use super::kernels::micros_in;
 use super::scalar::Arguments;
-use crate::cpu::vectorized;
+use crate::cpu::min_max;
 use crate::time::{Granularity, Instant, timestamp_type};
 
 /// The units of `date_trunc`, as periods.
@@ -86,10 +86,7 @@ fn starts_of(times: &TimestampMicrosecondArray, start_of: impl Fn(i64) -> i64) -
     const STRIDE: usize = 128;
     let mut starts = Vec::with_capacity(times.len());
     for stride in times.values().chunks(STRIDE) {
-        let (earliest, latest) = vectorized(
-            #[inline(always)]
-            || stride.iter().fold((i64::MAX, i64::MIN), |(min, max), time| (min.min(*time), max.max(*time))),
-        );
+        let Some((earliest, latest)) = min_max(stride, None) else { continue };
         let first = start_of(earliest);
         // Times beyond the calendar have no bucket, at either end.
         if first == start_of(latest) && earliest.signum() == latest.signum() {

@@ -42,7 +42,7 @@ impl SegmentReader {
 
 /// A writer stores plain values once its dictionary is full. The reader would then build a dictionary
 /// of its own, which is right but slow.
-fn is_all_coded(chunk: &ColumnChunkMetaData) -> bool {
+pub fn is_all_coded(chunk: &ColumnChunkMetaData) -> bool {
     let of_data_pages = chunk.page_encoding_stats_mask().unwrap_or(chunk.encodings_mask());
     // `RLE` and `BIT_PACKED` are for the marks of NULLs.
     #[expect(deprecated)]

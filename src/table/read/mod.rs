@@ -3,28 +3,26 @@
 mod cached;
 mod coded;
 mod columns;
+mod decode;
 mod fetch;
 mod narrow;
 mod pages;
+mod picking;
 mod stripe;
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
-use arrow::compute::concat_batches;
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
-use futures::{Stream, StreamExt, TryStreamExt};
-use parquet::arrow::ParquetRecordBatchStreamBuilder;
+use futures::{Stream, StreamExt};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use roaring::RoaringBitmap;
 
 pub use columns::{Columns, cast_exactly};
 pub use stripe::{STRIPE_ROWS, Stripe};
 
 use self::fetch::{Fetcher, Footer};
-use self::pages::PageSource;
 use super::log::kernel;
 use super::{Bounds, Segment, Table};
 use crate::error::{Error, ErrorKind, Result, counted, damaged};
@@ -248,49 +246,6 @@ impl SegmentReader {
             None => Ok(new_null_array(self.columns.schema.field(column).data_type(), count)),
         };
         columns.iter().map(array).collect()
-    }
-
-    async fn decode_roots(
-        &self,
-        stripe: &Stripe,
-        roots: &[usize],
-        offsets: Option<&UInt32Array>,
-    ) -> Result<Vec<ArrayRef>> {
-        self.decode_roots_as(self.footer.arrow.clone(), stripe, roots, offsets).await
-    }
-
-    /// `footer` is the file's, with the types to decode its columns into.
-    async fn decode_roots_as(
-        &self,
-        footer: ArrowReaderMetadata,
-        stripe: &Stripe,
-        roots: &[usize],
-        offsets: Option<&UInt32Array>,
-    ) -> Result<Vec<ArrayRef>> {
-        let group = self.footer.arrow.metadata().row_group(stripe.group);
-        let count = offsets.map_or(stripe.rows.len(), UInt32Array::len);
-        let is_part_of_group = stripe.rows.len() < group.num_rows() as usize;
-        let has_page_index = footer.metadata().offset_index().is_some();
-        let fetcher = self.fetcher.clone().keeping_bytes(is_part_of_group && !has_page_index);
-        let stored_bytes = stripe::chunks_of(group, roots).map(|chunk| chunk.compressed_size());
-        let is_large = stored_bytes.fold(0, i64::saturating_add) > self.table.stripe_bytes as i64;
-        let batches = if is_large && !has_page_index {
-            let builder =
-                ParquetRecordBatchReaderBuilder::new_with_metadata(PageSource::new(fetcher), footer);
-            let reader = stripe.select(builder, roots, offsets).build()?;
-            tokio::task::spawn_blocking(|| reader.collect::<Result<Vec<_>, _>>()).await??
-        } else {
-            let builder = ParquetRecordBatchStreamBuilder::new_with_metadata(fetcher, footer);
-            stripe.select(builder, roots, offsets).build()?.try_collect().await?
-        };
-        if batches.iter().map(RecordBatch::num_rows).sum::<usize>() != count {
-            return Err(damaged!("a row group has fewer rows than its footer says"));
-        }
-        Ok(match batches.as_slice() {
-            [] => Vec::new(),
-            [batch] => batch.columns().to_vec(),
-            [first, ..] => concat_batches(first.schema_ref(), &batches)?.columns().to_vec(),
-        })
     }
 
     /// Every column of the rows that are not in `skipped`, a stripe at a time.

@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayData, ArrayRef, UInt32Array, make_array};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::datatypes::{ArrowNativeType, ArrowNativeTypeOp, DataType};
 
-use crate::cpu::vectorized;
+use crate::cpu::{min_max, vectorized};
 use crate::error::Result;
 
 pub struct NarrowColumn {
@@ -53,24 +53,16 @@ impl NarrowColumn {
 
     fn of_natives<T: Native>(data: &ArrayData) -> Option<Self> {
         let values = &data.buffer::<T>(0)[..data.len()];
-        let widen = |(least, greatest): (T, T), value: T| (least.min(value), greatest.max(value));
-        let none = (T::MAX_TOTAL_ORDER, T::MIN_TOTAL_ORDER);
-        let (least, greatest) = match data.nulls() {
-            Some(nulls) => nulls.valid_indices().map(|row| values[row]).fold(none, widen),
-            None => vectorized(
-                #[inline(always)]
-                || values.iter().copied().fold(none, widen),
-            ),
-        };
+        let (least, greatest) = min_max(values, data.nulls()).unwrap_or((T::ZERO, T::ZERO));
         // What lies under a NULL may be cut short.
         let distances = values.iter().map(|value| value.sub_wrapping(least).into() as u32);
-        let distances = match greatest.max(least).into().checked_sub(least.into())? {
+        let distances = match greatest.into().checked_sub(least.into())? {
             ..=0xFF => Distances::Bytes(distances.map(|distance| distance as u8).collect()),
             0x100..=0xFFFF => Distances::Shorts(distances.map(|distance| distance as u16).collect()),
             0x1_0000..=0xFFFF_FFFF if size_of::<T>() > 4 => Distances::Words(distances.collect()),
             _ => return None,
         };
-        let least = if least <= greatest { least.into() } else { 0 };
+        let least = least.into();
         Some(Self { data_type: data.data_type().clone(), least, distances, nulls: data.nulls().cloned() })
     }
 

@@ -51,6 +51,10 @@ impl Stripe {
         Ok(stripes)
     }
 
+    pub(super) fn is_whole_group(&self) -> bool {
+        self.rows == self.group_rows
+    }
+
     /// The offsets within the stripe of the positions in `rows`, or `None` if that is all of them.
     pub fn offsets(&self, rows: &RoaringBitmap) -> Option<UInt32Array> {
         let count = rows.range_cardinality(self.rows.clone()) as usize;
@@ -95,6 +99,13 @@ pub(super) fn chunks_of<'a>(
     let is_wanted =
         |leaf: &usize| roots.binary_search(&group.schema_descr().get_column_root_idx(*leaf)).is_ok();
     (0..group.num_columns()).filter(is_wanted).map(|leaf| group.column(leaf))
+}
+
+/// Where a chunk is in its file. `None` if the footer gives a negative number, on which the crate's own
+/// `byte_range` panics.
+pub(super) fn byte_range(chunk: &ColumnChunkMetaData) -> Option<Range<u64>> {
+    let start = u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset())).ok()?;
+    Some(start..start + u64::try_from(chunk.compressed_size()).ok()?)
 }
 
 /// About how many bytes some chunks take as arrays.

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 
 use crate::error::Result;
-use crate::index::{self, BuiltColumn};
+use crate::index::{self, BuiltColumn, Inversion};
 use crate::job::Job;
 use crate::table::write::IndexPolicy;
 use crate::table::{
@@ -155,7 +155,8 @@ async fn build_index(base: &Snapshot, segment: &Arc<Segment>, job: &Job) -> Resu
         }
         let policy = policy.clone();
         let field = columns.schema.field(column).clone();
-        let column_index = tokio::task::spawn_blocking(move || policy.build(&field, &parts)).await??;
+        let build = move || policy.wants(&field, &parts).then(|| BuiltColumn::new(&Inversion::of(&parts)));
+        let column_index = tokio::task::spawn_blocking(build).await?.transpose()?;
         built.extend(column_index.map(|each| (columns.stored_name(column).to_owned(), each)));
     }
     if built.is_empty() && !segment.expects_index() {

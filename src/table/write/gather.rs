@@ -1,6 +1,6 @@
 //! Takes one column of some rows out of the batches that they came in.
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::array::ArrayRef;
 use arrow::compute::interleave;
 
 use super::buffer::Position;
@@ -21,17 +21,15 @@ impl<'a> RowGroup<'a> {
         if runs.len() > most { Self::Scattered(rows) } else { Self::Runs(runs) }
     }
 
-    pub fn values(&self, batches: &[RecordBatch], column: usize) -> Result<Vec<ArrayRef>> {
+    /// `arrays` are one column of each batch.
+    pub fn values(&self, arrays: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
         Ok(match self {
-            Self::Scattered(rows) => vec![gather(batches, column, rows)?],
-            Self::Runs(runs) => {
-                runs.iter().map(|run| batches[run[0].0].column(column).slice(run[0].1, run.len())).collect()
-            }
+            Self::Scattered(rows) => vec![gather(arrays, rows)?],
+            Self::Runs(runs) => runs.iter().map(|run| arrays[run[0].0].slice(run[0].1, run.len())).collect(),
         })
     }
 }
 
-pub fn gather(batches: &[RecordBatch], column: usize, rows: &[Position]) -> Result<ArrayRef> {
-    let arrays: Vec<&dyn Array> = batches.iter().map(|batch| batch.column(column).as_ref()).collect();
-    Ok(interleave(&arrays, rows)?)
+pub fn gather(arrays: &[ArrayRef], rows: &[Position]) -> Result<ArrayRef> {
+    Ok(interleave(&Vec::from_iter(arrays.iter().map(AsRef::as_ref)), rows)?)
 }

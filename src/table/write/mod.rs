@@ -5,6 +5,8 @@
 //! temporary file. So input in any order gives whole segments, in bounded memory.
 
 mod buffer;
+mod coded;
+mod column;
 mod encode;
 mod encodings;
 mod gather;
@@ -23,6 +25,7 @@ use self::buffer::{Buffer, Rows};
 use self::encode::Encoder;
 pub(super) use self::encode::IndexPolicy;
 use self::partition::{Destination, Partitioner};
+use super::segment::{CHECKSUM_TAG, SORTED_TAG};
 use super::{Add, Chunker, Definition, Lineage, LogPath, NewFile, Segment, Snapshot, Table, protocol};
 use crate::error::Result;
 use crate::index;
@@ -173,13 +176,16 @@ async fn store(
         job.stage(&table.folder, &path)?;
         table.folder.put(&path, bytes).await?;
     }
+    let tags = [(CHECKSUM_TAG, Some(encoded.checksum.to_string())), (SORTED_TAG, encoded.sorted_by)];
     let add = Add {
         path: LogPath::of_new_file(&path),
         size,
         partition_values: destination.partition_values,
         modification_time: table.clock.now().millis(),
         stats: Some(encoded.stats),
-        tags: Some([(super::segment::CHECKSUM_TAG.to_owned(), Some(encoded.checksum.to_string()))].into()),
+        tags: Some(
+            tags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), Some(value?)))).collect(),
+        ),
         ..Add::default()
     };
     Ok(NewFile {

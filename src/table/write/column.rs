@@ -1,0 +1,134 @@
+//! Turns one column of a segment into its Parquet chunks, its statistics and its index.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::{
+    ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
+};
+use parquet::file::properties::WriterProperties;
+use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
+use parquet::schema::types::ColumnDescPtr;
+
+use super::coded::CodedChunk;
+use super::encodings::column_properties;
+use crate::error::Result;
+use crate::index::{BuiltColumn, Inversion};
+use crate::job::Job;
+use crate::table::stats::ColumnStats;
+
+pub struct Column<'a> {
+    pub field: &'a FieldRef,
+    pub is_time: bool,
+    /// The first of its leaves in the file. Only a nested column has more.
+    pub leaf: ColumnDescPtr,
+    /// Its values: consecutive arrays for each row group.
+    pub groups: Vec<Vec<ArrayRef>>,
+    /// Whether it gets sorted dictionaries.
+    pub is_coded: bool,
+    pub is_indexed: bool,
+    pub has_stats: bool,
+}
+
+pub struct EncodedColumn {
+    /// One for each row group.
+    pub chunks: Vec<Chunks>,
+    pub stats: Option<ColumnStats>,
+    pub index: Option<BuiltColumn>,
+}
+
+/// A column's part of one row group.
+pub enum Chunks {
+    Coded(Box<CodedChunk>),
+    OfLeaves(Vec<ArrowColumnChunk>),
+}
+
+/// What comes of putting a column's values in order.
+#[derive(Default)]
+struct Sorted<'a> {
+    index: Option<BuiltColumn>,
+    /// One for each row group if the column is coded, and else none.
+    chunks: Vec<Option<CodedChunk>>,
+    /// The least and the greatest text are among these.
+    extremes: Vec<&'a str>,
+}
+
+impl Column<'_> {
+    pub fn encode(&self, job: &Job) -> Result<EncodedColumn> {
+        let all = self.groups.concat();
+        let mut sorted = Sorted::default();
+        if self.is_indexed {
+            job.check()?;
+            let inversion = Inversion::of(&all);
+            sorted.index = Some(BuiltColumn::new(&inversion)?);
+            self.take_texts(&inversion, &mut sorted)?;
+        } else if self.is_coded {
+            // Only an index needs the whole column in order. A row group at a time is quicker.
+            for arrays in &self.groups {
+                job.check()?;
+                self.take_texts(&Inversion::of(arrays), &mut sorted)?;
+            }
+        }
+
+        let mut coded = sorted.chunks.into_iter();
+        let mut chunks = Vec::new();
+        for arrays in &self.groups {
+            job.check()?;
+            chunks.push(match coded.next().flatten() {
+                Some(chunk) => Chunks::Coded(chunk.into()),
+                None => Chunks::OfLeaves(self.write_leaves(arrays)?),
+            });
+        }
+        let stats = || ColumnStats::of(&all, &sorted.extremes, self.field.data_type());
+        Ok(EncodedColumn { chunks, stats: if self.has_stats { stats()? } else { None }, index: sorted.index })
+    }
+
+    /// `inversion` is of the next one or more row groups.
+    fn take_texts<'a>(&self, inversion: &Inversion<'a>, sorted: &mut Sorted<'a>) -> Result<()> {
+        if *self.field.data_type() == DataType::Utf8 {
+            sorted.extremes.extend(inversion.extremes().into_iter().flatten());
+        }
+        if self.is_coded {
+            sorted.chunks.extend(CodedChunk::all_of(inversion, &self.leaf)?);
+        }
+        Ok(())
+    }
+
+    /// Has the `parquet` crate write one row group. Its writers set megabytes aside, and it makes them for a whole
+    /// file at once. So they come from a file of this column alone, which is never written.
+    fn write_leaves(&self, arrays: &[ArrayRef]) -> Result<Vec<ArrowColumnChunk>> {
+        let schema = Arc::new(Schema::new([self.field.clone()]));
+        let (_, factory) =
+            parquet_file(io::sink(), schema, column_properties(self.field, self.is_time, arrays)?)?;
+        let mut writers = factory.create_column_writers(0)?;
+        for array in arrays {
+            for (leaf, writer) in compute_leaves(self.field, array)?.iter().zip(&mut writers) {
+                writer.write(leaf)?;
+            }
+        }
+        Ok(writers.into_iter().map(ArrowColumnWriter::close).collect::<Result<_, _>>()?)
+    }
+}
+
+impl Chunks {
+    pub fn append_to(self, group: &mut SerializedRowGroupWriter<'_, impl Write + Send>) -> Result<()> {
+        match self {
+            Self::Coded(chunk) => chunk.append_to(group),
+            Self::OfLeaves(chunks) => {
+                Ok(chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(group))?)
+            }
+        }
+    }
+}
+
+pub fn parquet_file<W: Write + Send>(
+    out: W,
+    schema: SchemaRef,
+    properties: WriterProperties,
+) -> Result<(SerializedFileWriter<W>, ArrowRowGroupWriterFactory)> {
+    let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
+    Ok(ArrowWriter::try_new_with_options(out, schema, options)?.into_serialized_writer()?)
+}

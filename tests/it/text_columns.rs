@@ -1,0 +1,45 @@
+//! lakesh writes the pages of text columns itself. The `parquet` crate, by way of delta-rs, is the judge.
+
+use std::fs::File;
+
+use parquet::file::metadata::ParquetMetaDataReader;
+
+use crate::delta_rs;
+use crate::support::{Scratch, Sql};
+
+/// More rows than one row group holds.
+const ROWS: &str = "
+    SELECT value AS id, 'kind-' || (value % 7) AS required, CAST(NULL AS STRING) AS absent,
+        CASE WHEN value % 1000 = 1 THEN repeat('é', CAST(value % 3000 / 50 AS INT)) END AS sparse,
+        CASE WHEN value < 131072 THEN 'run ' || (value / 777) END AS runs,
+        CASE WHEN value % 5 <> 0 THEN 'page/' || (value * 7919 % 100003) END AS many,
+        repeat('free text ', 5) || (value * 7919 % 70001) AS free,
+        'order-' || (1000000 + value) AS serial
+    FROM range(135000)";
+
+#[test]
+fn texts_of_every_shape_read_back_whole_and_in_part() {
+    let scratch = Scratch::new();
+    let session = scratch.session();
+    session.rows(
+        "CREATE TABLE texts (id BIGINT, required STRING NOT NULL, absent STRING, sparse STRING, runs STRING,
+            many STRING, free STRING, serial STRING)",
+    );
+    session.rows(&format!("INSERT INTO texts {ROWS}"));
+
+    assert!(delta_rs::scan(&scratch.path("lake/texts"), None) == delta_rs::ours(&session, ROWS));
+    let few = |source: &str| delta_rs::ours(&session, &format!("SELECT * FROM {source} WHERE id % 250 = 1"));
+    assert!(few("texts") == few(&format!("({ROWS})")));
+
+    let file = File::open(&scratch.files("lake/texts", ".parquet")[0]).unwrap();
+    let footer = ParquetMetaDataReader::new().parse_and_finish(&file).unwrap();
+    let chunks = footer.row_group(0).columns();
+    let has_dictionary: Vec<bool> =
+        chunks[1..].iter().map(|chunk| chunk.dictionary_page_offset().is_some()).collect();
+    assert_eq!(has_dictionary, [true, true, true, true, true, true, false]);
+
+    let sparse = chunks[3].statistics().unwrap();
+    assert_eq!((sparse.null_count_opt(), sparse.distinct_count_opt()), (Some(131_072 - 132), Some(3)));
+    assert_eq!((sparse.min_bytes_opt(), sparse.min_is_exact()), (Some(&b""[..]), true));
+    assert!(sparse.max_bytes_opt().unwrap() > "é".repeat(40).as_bytes() && !sparse.max_is_exact());
+}
