@@ -15,7 +15,7 @@ use datafusion::logical_expr::Expr;
 
 use super::SegmentTable;
 use super::filter::{Filter, true_rows};
-use super::integers::{extremes, integers};
+use super::integers::extremes;
 use crate::error::Result;
 use crate::memory::with_own_texts;
 use crate::storage::CacheKey;
@@ -177,7 +177,7 @@ impl ColumnSample {
         let mut counts: AHashMap<u64, u32> = AHashMap::new();
         hashes.iter().for_each(|hash| *counts.entry(*hash).or_default() += 1);
         let occurring = |times: u32| counts.values().filter(|count| **count == times).count() as f64;
-        let extremes = integers(&values).and_then(|numbers| extremes(&values, &numbers));
+        let extremes = extremes(std::slice::from_ref(&values));
         Self {
             distinct: counts.len() as f64,
             singles: occurring(1),

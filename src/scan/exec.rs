@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use datafusion::common::runtime::SpawnedTask;
@@ -18,6 +19,7 @@ use datafusion::prelude::SessionConfig;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 
+use super::bands::Band;
 use super::part::Part;
 use super::plan::ScanPlan;
 use super::top_k::TopK;
@@ -25,22 +27,47 @@ use super::top_scan::TopScan;
 use crate::error::Error;
 use crate::memory::slices;
 
+/// A scan of local files never waits. But Tokio runs the task that it wakes with its rows only once it yields,
+/// and the other cores may be waiting for that task. So it yields after this long.
+const TURN: Duration = Duration::from_millis(1);
+
 #[derive(Debug)]
 pub struct SegmentScanExec {
     pub plan: ScanPlan,
     top: OnceLock<Arc<TopScan>>,
+    /// If so, the job's progress expects its rows already.
+    is_band: bool,
     properties: Arc<PlanProperties>,
 }
 
 impl SegmentScanExec {
     pub(super) fn new(plan: ScanPlan, config: &SessionConfig) -> Self {
+        let partitions = plan.part_count().clamp(1, config.target_partitions());
+        Self::with_partitions(plan, partitions)
+    }
+
+    fn with_partitions(plan: ScanPlan, partitions: usize) -> Self {
         let properties = PlanProperties::new(
             EquivalenceProperties::new(plan.scan.schema.clone()),
-            Partitioning::UnknownPartitioning(plan.part_count().clamp(1, config.target_partitions())),
+            Partitioning::UnknownPartitioning(partitions),
             EmissionType::Incremental,
             Boundedness::Bounded,
         );
-        Self { plan, top: OnceLock::new(), properties: Arc::new(properties) }
+        Self { plan, top: OnceLock::new(), is_band: false, properties: Arc::new(properties) }
+    }
+
+    /// Its segments, in the order of one of its columns. `None` if the log does not tell that.
+    pub fn bands_by(&self, column: usize) -> Option<Vec<Band>> {
+        let ScanPlan { scan, segments, .. } = &self.plan;
+        let column = self.source_of(column);
+        let is_stored = column < scan.columns.schema.fields().len();
+        Band::all_of(segments, Some(column).filter(|_| is_stored && scan.limit.is_none())?)
+    }
+
+    /// The same scan of only one of [`Self::bands_by`].
+    pub fn of_band(&self, band: &Band, partitions: usize) -> Self {
+        let plan = ScanPlan { scan: self.plan.scan.clone(), segments: band.segments.clone(), pruned: 0 };
+        Self { is_band: true, ..Self::with_partitions(plan, partitions) }
     }
 
     /// The position in the table of one of its columns.
@@ -60,8 +87,19 @@ impl SegmentScanExec {
         if let Some(top) = self.top.get() {
             return top.clone().read(parts, scan.clone());
         }
-        let reads = futures::stream::iter(parts)
-            .map(|part| async move { part.clone().read().await.inspect(|_| part.count_as_done()) });
+        let mut last_turn = Instant::now();
+        let reads = futures::stream::iter(parts).map(move |part| {
+            let is_turn_over = last_turn.elapsed() > TURN;
+            if is_turn_over {
+                last_turn = Instant::now();
+            }
+            async move {
+                if is_turn_over {
+                    tokio::task::yield_now().await;
+                }
+                part.clone().read().await.inspect(|_| part.count_as_done())
+            }
+        });
         // A lone partition keeps the rows in order, and uses the other cores by reading ahead.
         let reads_ahead = self.properties.partitioning.partition_count() == 1
             && self.plan.part_count() > 1
@@ -106,7 +144,9 @@ impl ExecutionPlan for SegmentScanExec {
             top.order_best_first(&mut parts, &scan);
         }
         let own: Vec<Part> = parts.into_iter().skip(partition).step_by(partitions).collect();
-        scan.job.progress.rows.expect(own.iter().map(Part::rows).sum());
+        if !self.is_band {
+            scan.job.progress.rows.expect(own.iter().map(Part::rows).sum());
+        }
 
         let step = context.session_config().batch_size();
         let stripes = self.read(own).map_err(DataFusionError::from);

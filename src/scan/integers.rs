@@ -1,11 +1,11 @@
 //! Whole numbers, dates and times, all seen as `i64`.
 
-use arrow::array::{Array, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::{DataType, Date32Type, Int8Type, Int16Type, Int32Type, Int64Type};
 use datafusion::common::ScalarValue;
 
-use crate::cpu::vectorized;
+use crate::cpu::min_max;
 
 pub fn is_integer_like(data_type: &DataType) -> bool {
     data_type.is_signed_integer() || matches!(data_type, DataType::Date32 | DataType::Timestamp(..))
@@ -34,16 +34,8 @@ pub fn integer(value: &ScalarValue) -> Option<i64> {
     integers(&value.to_array().ok()?).filter(|_| !value.is_null()).map(|values| values[0])
 }
 
-/// The least and the greatest of the values that are not NULL. `values` are the [`integers`] of `array`.
-pub fn extremes(array: &dyn Array, values: &[i64]) -> Option<(i64, i64)> {
-    let widen = |(least, greatest): (i64, i64), value: i64| (least.min(value), greatest.max(value));
-    let none = (i64::MAX, i64::MIN);
-    let (least, greatest) = match array.nulls() {
-        Some(nulls) => nulls.valid_indices().map(|row| values[row]).fold(none, widen),
-        None => vectorized(
-            #[inline(always)]
-            || values.iter().copied().fold(none, widen),
-        ),
-    };
-    (least <= greatest).then_some((least, greatest))
+/// The least and the greatest of the [`integers`] in some arrays, less their NULLs.
+pub fn extremes(arrays: &[ArrayRef]) -> Option<(i64, i64)> {
+    let of_each = arrays.iter().filter_map(|array| min_max(&integers(array)?, array.nulls()));
+    of_each.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
 }

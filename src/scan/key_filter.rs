@@ -132,10 +132,7 @@ impl KeySet {
     /// `keys` have one type, which [`KeyFilter::supports`]. `nulls_match` is for `IS NOT DISTINCT FROM`.
     pub fn new(keys: &[ArrayRef], nulls_match: bool) -> Self {
         let count: usize = keys.iter().map(Array::len).sum();
-        let extremes = keys
-            .iter()
-            .filter_map(|array| extremes(array, &integers(array)?))
-            .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        let extremes = extremes(keys);
         let max_range = (count as u64 * MAX_BITS_PER_KEY).clamp(SMALL_RANGE, MAX_BITS as u64);
         let (addressing, bit_count) = match extremes {
             Some((least, greatest)) if greatest.abs_diff(least) < max_range => {

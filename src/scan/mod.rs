@@ -5,9 +5,11 @@
 //! steps cannot settle is run on the rows, so an index changes the time and never the answer.
 //!
 //! The steps above a scan can narrow it further: a join by [its keys](key_filter), and a sort by
-//! [its limit](top_scan). An [aggregate] takes the rows without their ever being passed on.
+//! [its limit](top_scan) or to a [band](bands) at a time. An [aggregate] takes the rows without their
+//! ever being passed on.
 
 mod aggregate;
+mod bands;
 mod bitmaps;
 mod estimate;
 mod exec;
@@ -24,7 +26,6 @@ mod substring;
 mod top_k;
 mod top_scan;
 
-use datafusion::datasource::DefaultTableSource;
 use std::any::Any;
 use std::sync::Arc;
 
@@ -33,6 +34,7 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::{Result, Statistics};
+use datafusion::datasource::DefaultTableSource;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
@@ -41,7 +43,9 @@ use parking_lot::Mutex;
 use self::filter::Filter;
 use crate::job::Job;
 use crate::table::{Columns, RowSet, Segment, SegmentFilter, SegmentReader, Snapshot, Table};
+
 pub use aggregate::{Fallback, ScanAggregateExec};
+pub use bands::Band;
 pub use estimate::ScanEstimate;
 pub use exec::SegmentScanExec;
 pub use filter::Predicate;

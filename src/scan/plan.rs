@@ -16,7 +16,7 @@ use super::segment::{Counters, Scan, SegmentScan};
 pub struct ScanPlan {
     pub(super) scan: Arc<Scan>,
     pub(super) segments: Vec<Arc<SegmentScan>>,
-    pruned: usize,
+    pub(super) pruned: usize,
 }
 
 impl ScanPlan {

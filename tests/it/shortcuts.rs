@@ -63,7 +63,7 @@ impl Pair {
             rows
         };
         let expected = sorted(&self.plain);
-        for run in 0..2 {
+        for run in 0..3 {
             assert!(sorted(&self.quick) == expected, "run {run} differs: {query}");
         }
         let plan = self.quick.rows(&format!("EXPLAIN ANALYZE {query}")).join("\n");
@@ -207,6 +207,41 @@ fn a_sort_with_a_limit_loses_no_row_to_its_scan() {
             ", top=20",
         );
     }
+}
+
+#[test]
+fn a_sort_by_time_goes_a_band_at_a_time() {
+    let scratch = Scratch::new();
+    let pair = Pair::on(&scratch, None);
+    let check = |table: &str, order: &str, expected: &str| {
+        for rows in ["*", "id + 1, __time"] {
+            let query = format!("SELECT {rows} FROM {table} WHERE id % 7 <> 0 ORDER BY {order}");
+            assert!(pair.quick.rows(&query) == pair.plain.rows(&query), "{query}");
+            let plan = pair.quick.rows(&format!("EXPLAIN ANALYZE {query}")).join("\n");
+            assert!(
+                plan.contains(expected) && plan.contains("bands=") != expected.is_empty(),
+                "{query}\n{plan}"
+            );
+        }
+    };
+    // Eighteen hours, with the rows of each in no order, and no two at one time.
+    let rows = "SELECT to_timestamp(value * 7919 % 64800) AS __time, value AS id, value % 5 AS kind FROM range(4000)";
+    pair.plain.rows(&format!("INSERT INTO hours {rows} PARTITIONED BY HOUR"));
+    pair.plain.rows(&format!("INSERT INTO clustered {rows} PARTITIONED BY HOUR CLUSTERED BY kind"));
+    check("hours", "__time", "bands=3, bands_in_order=3");
+    check("hours", "__time DESC", "bands=3, bands_in_order=0");
+    check("hours", "__time, id", "bands=3, bands_in_order=0");
+    check("clustered", "__time", "bands=3, bands_in_order=0");
+    check("hours", "id", "");
+    check("(SELECT * FROM hours WHERE random() < 2)", "__time DESC", "bands=3");
+
+    pair.plain.rows("ALTER TABLE hours SET TBLPROPERTIES ('delta.enableDeletionVectors' = 'true')");
+    pair.plain.rows("UPDATE hours SET kind = 9 WHERE id % 3 = 0 AND __time < to_timestamp(3600)");
+    check("hours", "__time", "bands=4, bands_in_order=3");
+    // A late row ties with the last of a band, so the next key must decide between them.
+    pair.plain
+        .rows("INSERT INTO hours SELECT max(__time), -1, 0 FROM hours WHERE __time < to_timestamp(5 * 3600)");
+    check("hours", "__time, id", "bands=4");
 }
 
 #[test]

@@ -45,7 +45,6 @@ const IN_PLACE_BYTES_PER_ROW: usize = 128;
 pub struct Switches {
     pub scan: ScanOptions,
     pub use_optimizer: bool,
-
     pub auto_merge: bool,
     pub escape_formulas: bool,
     /// Not a setting: whether listings name schemas as Druid does.
@@ -57,7 +56,6 @@ impl Default for Switches {
         Self {
             scan: ScanOptions::default(),
             use_optimizer: true,
-
             auto_merge: false,
             escape_formulas: false,
             speaks_druid: false,

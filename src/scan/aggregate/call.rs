@@ -9,7 +9,7 @@ use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExprRef};
 
-use crate::scan::integers::{extremes, integers};
+use crate::scan::integers::extremes;
 
 /// The functions whose two kinds of accumulator are known to take each other's states.
 const MERGE_RUNS: [&str; 5] = ["count", "sum", "avg", "min", "max"];
@@ -93,7 +93,7 @@ impl Call {
         let values = &operands[0];
         if matches!(self.function.fun().name(), "min" | "max")
             && values.data_type().primitive_width() == Some(size_of::<i64>())
-            && let Some((least, greatest)) = integers(values).and_then(|numbers| extremes(values, &numbers))
+            && let Some((least, greatest)) = extremes(std::slice::from_ref(values))
         {
             let both = Int64Array::from(vec![least, greatest]).into_data().into_builder();
             return Ok(vec![make_array(both.data_type(values.data_type().clone()).build()?)]);

@@ -12,7 +12,8 @@ use super::dictionary::Dictionary;
 use super::groups::run_ends;
 use super::text_codes::TextColumn;
 use super::{Attempt, Code, NULL_CODE, Stop};
-use crate::scan::integers::{extremes, integers};
+use crate::cpu::min_max;
+use crate::scan::integers::integers;
 use crate::scan::segment::Scan;
 
 /// A key, or the operand of a distinct count.
@@ -117,7 +118,9 @@ fn offsets(values: &ArrayRef, least: i64, span: u32) -> Attempt<Vec<Code>> {
         None => values.as_boolean().values().iter().map(|value| Code::from(value) + 1).collect(),
         Some(numbers) => {
             let is_within = |number: i64| number >= least && number.abs_diff(least) <= span.into();
-            if extremes(values, &numbers).is_some_and(|(low, high)| !is_within(low) || !is_within(high)) {
+            if min_max(&numbers, values.nulls())
+                .is_some_and(|(low, high)| !is_within(low) || !is_within(high))
+            {
                 return Err(Stop::GiveWay("a key lies outside its statistics"));
             }
             numbers.iter().map(|number| (number.wrapping_sub(least) as Code).wrapping_add(1)).collect()
@@ -139,7 +142,7 @@ pub fn encode_values(dictionary: &Dictionary, values: &ArrayRef) -> Attempt<Vec<
         for (end, code) in ends.iter().zip(encode_each(dictionary, &take(values, &lasts, None)?)?) {
             codes.resize(*end, code);
         }
-    } else if let Some((least, greatest)) = extremes(values, &numbers)
+    } else if let Some((least, greatest)) = min_max(&numbers, values.nulls())
         && greatest.abs_diff(least) < few as u64
         && !matches!(values.data_type(), DataType::Timestamp(..))
     {

@@ -4,7 +4,6 @@
 //! one value of it drops only rows with that value above. The join reads its build side first, and puts the
 //! keys in a [`KeyFilter`] before any of those scans starts.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -27,29 +26,17 @@ type Plan = Arc<dyn ExecutionPlan>;
 /// A key of a join's build side, and the filter that is to get its values.
 pub type KeyOutlet = (PhysicalExprRef, Arc<KeyFilter>);
 
-/// The outlets of each hash join of a plan, from the leaves up.
-#[derive(Default)]
-pub struct JoinFilters(VecDeque<Vec<KeyOutlet>>);
-
-impl JoinFilters {
-    /// `None` in a plan that takes no shortcuts.
-    pub fn of_next_join(&mut self) -> Option<Vec<KeyOutlet>> {
-        self.0.pop_front()
-    }
-}
-
-pub fn connect(plan: &Plan) -> Result<JoinFilters> {
-    let mut filters = JoinFilters::default();
+/// Connects every hash join of a plan that is only to be shown.
+pub fn connect_all(plan: &Plan) -> Result<()> {
     plan.clone().transform_up(|step| {
-        if let Some(join) = step.downcast_ref::<HashJoinExec>() {
-            filters.0.push_back(outlets_of(join)?);
-        }
+        step.downcast_ref().map(connect).transpose()?;
         Ok(Transformed::no(step))
     })?;
-    Ok(filters)
+    Ok(())
 }
 
-fn outlets_of(join: &HashJoinExec) -> Result<Vec<KeyOutlet>> {
+/// Gives a filter to each scan that a key of `join` comes from. The steps below it must be as DataFusion planned them.
+pub fn connect(join: &HashJoinExec) -> Result<Vec<KeyOutlet>> {
     use JoinType::{Inner, Left, LeftAnti, LeftSemi, RightSemi};
     let drops_unmatched = matches!(join.join_type(), Inner | Left | LeftSemi | LeftAnti | RightSemi);
     let has_one_build = *join.partition_mode() == PartitionMode::CollectLeft
@@ -174,7 +161,7 @@ fn follow_into_join<'a>(
     targets
 }
 
-fn before_projection(projection: Option<&[usize]>, column: usize) -> usize {
+pub fn before_projection(projection: Option<&[usize]>, column: usize) -> usize {
     projection.map_or(column, |projection| projection[column])
 }
 

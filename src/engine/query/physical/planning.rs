@@ -55,23 +55,25 @@ impl Planning {
             }
             let physical =
                 self.state.query_planner().create_physical_plan(&plan, self.state.as_ref()).await?;
-            let mut join_filters = key_filters::JoinFilters::default();
             if self.use_shortcuts {
                 top_k::tell_sources(&physical, budget, self.width)?;
-                join_filters = key_filters::connect(&physical)?;
             }
-            if !self.will_run {
-                return Ok(physical);
+            if self.will_run {
+                let batch_size = self.state.config().batch_size();
+                let bounded = spilling::within_memory(
+                    &physical,
+                    &plan,
+                    budget,
+                    self.width,
+                    batch_size,
+                    self.use_shortcuts,
+                )?;
+                return interrupt::in_outputs(bounded);
             }
-            let batch_size = self.state.config().batch_size();
-            interrupt::in_outputs(spilling::within_memory(
-                physical,
-                &plan,
-                join_filters,
-                budget,
-                self.width,
-                batch_size,
-            )?)
+            if self.use_shortcuts {
+                key_filters::connect_all(&physical)?;
+            }
+            Ok(physical)
         }
         .boxed()
     }

@@ -56,20 +56,19 @@ impl EagerAggregation<'_> {
         let Some(steps) = TwoSteps::of(self.calls, &schema)? else { return Ok(None) };
         let mut needed = self.relations_in(self.calls.iter());
         needed.insert(largest);
-        let has_sets = matches!(self.aggregate.group_expr[..], [Expr::GroupingSet(_)]);
+        let has_sets = super::has_grouping_sets(self.aggregate);
 
-        // Those that give only keys are tried late, and those whose keys have fewest values for their rows are given up first.
+        // Relations that give only keys start out late. While the first step does not pay, one more is made early:
+        // that with the most rows for each value of its keys, since joining it first merges the most groups.
         let mut late = Vec::from_iter(&self.relations_in(self.keys.iter().map(|(_, key)| key)) - &needed);
         late.sort_by(|a, b| self.rows_per_key(*a).total_cmp(&self.rows_per_key(*b)));
-        while has_sets || !late.is_empty() {
-            let early = self.reachable_from(largest, &late);
+        let fewest_late = if has_sets { 0 } else { 1 };
+        for count in (fewest_late..=late.len()).rev() {
+            let early = self.reachable_from(largest, &late[..count]);
             if early.is_superset(&needed)
                 && let Some(first_step) = self.first_step(&early, &steps)?
             {
                 return self.second_step(first_step, &early, steps).map(Some);
-            }
-            if late.pop().is_none() {
-                break;
             }
         }
         Ok(None)

@@ -50,15 +50,15 @@ impl TwoSteps {
     fn split(&mut self, call: &AggregateFunction, from: &DataType, to: DataType) -> Result<Option<Expr>> {
         let operand = self.operand(&call.params.args[0]);
         let filter = call.params.filter.as_ref().map(|filter| Box::new(self.operand(filter)));
-        let (subtotal, total) = in_two_steps();
+        let (first_sum, second_sum) = in_two_steps();
         let same = |operand: Expr| Arc::as_ref(&call.func).call(vec![operand]);
-        let total = |operand: Expr| total.call(vec![operand]);
+        let total = |operand: Expr| second_sum.call(vec![operand]);
         let mut add = |first: Expr, second: &dyn Fn(Expr) -> Expr| self.add(first, filter.clone(), second);
         Ok(Some(match (call.func.name(), from) {
             ("min" | "max", _) | ("sum", DataType::Float64) => add(same(operand), &same),
-            ("sum", DataType::Int64) => add(subtotal.call(vec![operand]), &total),
+            ("sum", DataType::Int64) => add(first_sum.call(vec![operand]), &total),
             ("sum", decimal) if decimal.is_decimal() => cast(add(same(operand), &same), to),
-            // A set of no keys has a row even for no input.
+            // The grouping set `()` has a row even for no input, and a sum of no counts is NULL.
             ("count", _) => {
                 let rows = add(same(operand), &total);
                 when(rows.clone().is_null(), lit(0i64)).otherwise(rows)?

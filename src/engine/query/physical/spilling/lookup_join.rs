@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{concat_batches, take};
 use arrow::datatypes::SchemaRef;
-use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
+use datafusion::common::{JoinSide, JoinType, NullEquality, Result, internal_err};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::HashJoinExec;
@@ -73,7 +73,10 @@ impl LookupJoin {
 
     pub fn probe(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let keys = self.key.evaluate(batch)?.into_array(batch.num_rows())?;
-        let matches = self.rows_of(&integers(&keys).unwrap_or_default());
+        let Some(numbers) = integers(&keys) else {
+            return internal_err!("the keys of a join differ in type");
+        };
+        let matches = self.rows_of(&numbers);
         let mut has_match = BooleanBuffer::collect_bool(matches.len(), |row| matches[row] != NO_ROW);
         if let Some(nulls) = keys.nulls() {
             has_match &= nulls.inner();
@@ -136,8 +139,7 @@ impl Block {
 fn index(keys: &[ArrayRef]) -> Option<(i64, Vec<Block>, Vec<u32>)> {
     let numbers: Vec<_> = keys.iter().map(|keys| integers(keys)).collect::<Option<_>>()?;
     let count = u32::try_from(keys.iter().map(Array::len).sum::<usize>()).ok()?;
-    let all_extremes = keys.iter().zip(&numbers).filter_map(|(keys, numbers)| extremes(keys, numbers));
-    let (least, greatest) = all_extremes.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
+    let (least, greatest) = extremes(keys)?;
     let range = Some(greatest.abs_diff(least))
         .filter(|it| *it < SMALL_RANGE.max(u64::from(count) * NUMBERS_PER_ROW))?;
     // Each row that has a key, with the offset of that.

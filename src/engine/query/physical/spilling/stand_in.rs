@@ -31,6 +31,11 @@ pub trait Runner: fmt::Debug + Send + Sync + 'static {
         plan.metrics()
     }
 
+    /// Adds to the operator's line in `EXPLAIN ANALYZE`.
+    fn describe(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Ok(())
+    }
+
     /// A new runner, without what this one has kept from an earlier run.
     fn fresh(&self) -> Self;
 }
@@ -84,9 +89,10 @@ impl<R: Runner> ExecutionPlan for StandIn<R> {
     }
 }
 
-impl<R> DisplayAs for StandIn<R> {
+impl<R: Runner> DisplayAs for StandIn<R> {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.plan.fmt_as(format, f)
+        self.plan.fmt_as(format, f)?;
+        self.runner.describe(f)
     }
 }
 
