@@ -15,6 +15,7 @@ mod manual;
 mod memory;
 mod model;
 mod other_writers;
+mod parquet_pages;
 #[cfg(unix)]
 mod prompt;
 mod reliability;
@@ -24,5 +25,4 @@ mod scripts;
 mod server;
 mod shortcuts;
 mod support;
-mod text_columns;
 mod threads;

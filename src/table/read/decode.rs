@@ -1,14 +1,17 @@
 //! Decodes columns of a stripe from the file, in the file's own types.
 
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::concat_batches;
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use parquet::arrow::ParquetRecordBatchStreamBuilder;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 
 use super::pages::PageSource;
 use super::{SegmentReader, Stripe, picking, stripe};
-use crate::error::{Result, damaged};
+use crate::error::{Error, Result, damaged};
 
 /// Up to one row in this many, [`picking`] is quicker than the `parquet` crate.
 const SPARSE: usize = 8;
@@ -79,10 +82,12 @@ impl SegmentReader {
             let builder =
                 ParquetRecordBatchReaderBuilder::new_with_metadata(PageSource::new(fetcher), footer);
             let reader = stripe.select(builder, roots, offsets).build()?;
-            tokio::task::spawn_blocking(|| reader.collect::<Result<Vec<_>, _>>()).await??
+            let read = AssertUnwindSafe(|| reader.collect::<Result<Vec<_>, _>>());
+            tokio::task::spawn_blocking(|| catch_unwind(read)).await?.map_err(broken_page)??
         } else {
             let builder = ParquetRecordBatchStreamBuilder::new_with_metadata(fetcher, footer);
-            stripe.select(builder, roots, offsets).build()?.try_collect().await?
+            let read = AssertUnwindSafe(stripe.select(builder, roots, offsets).build()?.try_collect());
+            read.catch_unwind().await.map_err(broken_page)??
         };
         if batches.iter().map(RecordBatch::num_rows).sum::<usize>() != count {
             return Err(damaged!("a row group has fewer rows than its footer says"));
@@ -93,4 +98,9 @@ impl SegmentReader {
             [first, ..] => concat_batches(first.schema_ref(), &batches)?.columns().to_vec(),
         })
     }
+}
+
+/// The `parquet` crate panics on some damage, such as a page that it skips whose header is of the wrong kind.
+fn broken_page(_panic: Box<dyn Any + Send>) -> Error {
+    damaged!("one of its pages is damaged")
 }

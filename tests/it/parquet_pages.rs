@@ -1,8 +1,12 @@
-//! lakesh writes the pages of text columns itself. The `parquet` crate, by way of delta-rs, is the judge.
+//! The Parquet pages that lakesh writes and reads itself. The `parquet` crate, by way of delta-rs, is the judge.
 
 use std::fs::File;
+use std::sync::Arc;
 
+use lakesh::arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use parquet::arrow::ArrowWriter;
 use parquet::file::metadata::ParquetMetaDataReader;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use crate::delta_rs;
 use crate::support::{Scratch, Sql};
@@ -42,4 +46,25 @@ fn texts_of_every_shape_read_back_whole_and_in_part() {
     assert_eq!((sparse.null_count_opt(), sparse.distinct_count_opt()), (Some(131_072 - 132), Some(3)));
     assert_eq!((sparse.min_bytes_opt(), sparse.min_is_exact()), (Some(&b""[..]), true));
     assert!(sparse.max_bytes_opt().unwrap() > "é".repeat(40).as_bytes() && !sparse.max_is_exact());
+}
+
+#[test]
+fn a_damaged_header_of_a_page_that_is_skipped_is_an_error_that_names_the_file() {
+    let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..20_000));
+    let batch = RecordBatch::try_from_iter([("k", numbers.clone()), ("v", numbers)]).unwrap();
+    let properties = WriterProperties::builder()
+        .set_dictionary_enabled(false)
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_offset_index_disabled(true);
+    let mut bytes = Vec::new();
+    let mut writer = ArrowWriter::try_new(&mut bytes, batch.schema(), Some(properties.build())).unwrap();
+    writer.write(&batch).unwrap();
+    let header = writer.close().unwrap().row_group(0).column(1).data_page_offset() as usize;
+    // The page now claims to be of version 2.
+    bytes[header + 1] = 6;
+    let scratch = Scratch::new();
+    scratch.write("damaged.parquet", bytes);
+
+    let query = scratch.expand("SELECT sum(v) FROM '$SCRATCH/damaged.parquet' WHERE k % 200 = 7");
+    scratch.run(&["-e", &query]).failure("damaged.parquet as Parquet: one of its pages is damaged");
 }
