@@ -16,8 +16,9 @@ const ROWS: &str = "
     SELECT value AS id, 'kind-' || (value % 7) AS required, CAST(NULL AS STRING) AS absent,
         CASE WHEN value % 1000 = 1 THEN repeat('é', CAST(value % 3000 / 50 AS INT)) END AS sparse,
         CASE WHEN value < 131072 THEN 'run ' || (value / 777) END AS runs,
-        CASE WHEN value % 5 <> 0 THEN 'page/' || (value * 7919 % 100003) END AS many,
-        repeat('free text ', 5) || (value * 7919 % 70001) AS free,
+        CASE WHEN value % 5 <> 0 THEN md5(CAST(value * 7919 % 100003 / 8 AS STRING)) || (value % 8) END AS many,
+        repeat('free text ', 5) || (value * 7919 % 60001) AS free,
+        repeat('z', CAST(value / 134999 AS INT)) || md5('a' || value) || md5('b' || value) AS random,
         'order-' || (1000000 + value) AS serial
     FROM range(135000)";
 
@@ -27,7 +28,7 @@ fn texts_of_every_shape_read_back_whole_and_in_part() {
     let session = scratch.session();
     session.rows(
         "CREATE TABLE texts (id BIGINT, required STRING NOT NULL, absent STRING, sparse STRING, runs STRING,
-            many STRING, free STRING, serial STRING)",
+            many STRING, free STRING, random STRING, serial STRING)",
     );
     session.rows(&format!("INSERT INTO texts {ROWS}"));
 
@@ -35,12 +36,15 @@ fn texts_of_every_shape_read_back_whole_and_in_part() {
     let few = |source: &str| delta_rs::ours(&session, &format!("SELECT * FROM {source} WHERE id % 250 = 1"));
     assert!(few("texts") == few(&format!("({ROWS})")));
 
+    // The log's bounds must allow for the greatest text, which is in the last row group.
+    assert_eq!(session.rows("SELECT id FROM texts WHERE random > 'y'"), ["134999"]);
+
     let file = File::open(&scratch.files("lake/texts", ".parquet")[0]).unwrap();
     let footer = ParquetMetaDataReader::new().parse_and_finish(&file).unwrap();
     let chunks = footer.row_group(0).columns();
     let has_dictionary: Vec<bool> =
         chunks[1..].iter().map(|chunk| chunk.dictionary_page_offset().is_some()).collect();
-    assert_eq!(has_dictionary, [true, true, true, true, true, true, false]);
+    assert_eq!(has_dictionary, [true, true, true, true, true, true, false, false]);
 
     let sparse = chunks[3].statistics().unwrap();
     assert_eq!((sparse.null_count_opt(), sparse.distinct_count_opt()), (Some(131_072 - 132), Some(3)));

@@ -1,7 +1,7 @@
 //! Writes a text column as Parquet chunks with sorted dictionaries.
 //!
 //! The `parquet` crate would hash each text, and list the texts as they come. An index has sorted them
-//! already. In order they also compress to half the size or less, and twice as fast, since neighbours start alike.
+//! already. Where neighbours start alike, as titles and addresses do, they also compress to half the size.
 
 use std::borrow::Cow;
 use std::io::Write;
@@ -26,6 +26,12 @@ use crate::table::{hybrid, stats};
 
 const PAGE_ROWS: usize = 32_768;
 
+/// Texts that seldom repeat are also compressed as they come, this many of them, to see what that would take.
+const TRIAL_ROWS: usize = 8192;
+
+/// Their dictionary may take only this share of that, since a reader of a single text must decompress all of it.
+const WORTHWHILE_SHARE: f64 = 0.75;
+
 /// One row group of a column, ready for its file.
 pub struct CodedChunk {
     pages: Bytes,
@@ -33,8 +39,8 @@ pub struct CodedChunk {
 }
 
 impl CodedChunk {
-    /// A chunk for each row group of a column, or `None` where one with no dictionary would be smaller.
-    pub fn all_of(inversion: &Inversion<'_>, column: &ColumnDescPtr) -> Result<Vec<Option<Self>>> {
+    /// A chunk for each row group of a column, up to the first for which a dictionary does not pay.
+    pub fn all_of(inversion: &Inversion<'_>, column: &ColumnDescPtr) -> Result<Vec<Self>> {
         let rows = inversion.present.len();
         let mut dictionaries = Vec::from_iter((0..rows.div_ceil(STRIPE_ROWS)).map(|_| Dictionary::default()));
         let mut codes = vec![0; rows];
@@ -54,8 +60,11 @@ impl CodedChunk {
                 count if count == codes.len() => Cow::Borrowed(codes),
                 count => set_positions(&present, count).iter().map(|row| codes[*row as usize]).collect(),
             };
-            let write = || Self::write(column, dictionary, &present, &codes, &mut compressor);
-            chunks.push(dictionary.pays_for(&codes).then(write).transpose()?);
+            let chunk = Self::write(column, dictionary, &present, &codes, &mut compressor)?;
+            if !dictionary.pays(&codes, chunk.pages.len(), &mut compressor)? {
+                break;
+            }
+            chunks.push(chunk);
         }
         Ok(chunks)
     }
@@ -79,7 +88,7 @@ impl CodedChunk {
         };
 
         let dictionary_page =
-            write_page(&dictionary.payload(), &|buf| dictionary_page(buf, dictionary.len()))?;
+            write_page(&plain_payload(&dictionary.texts), &|buf| dictionary_page(buf, dictionary.len()))?;
         let mut offset_index = OffsetIndexBuilder::new();
         for start in (0..present.len()).step_by(PAGE_ROWS) {
             let present = present.slice(start, PAGE_ROWS.min(present.len() - start));
@@ -153,26 +162,14 @@ impl<'a> Dictionary<'a> {
         self.texts.len() as u32
     }
 
-    /// Each text after its length, as Parquet's `PLAIN` has it.
-    fn payload(&self) -> Vec<u8> {
-        // Texts in order lie far apart in memory, so each is fetched this many places before its turn.
-        const LOOKAHEAD: usize = 24;
-        let mut payload =
-            Vec::with_capacity(self.texts.iter().map(|text| size_of::<u32>() + text.len()).sum());
-        for (at, text) in self.texts.iter().enumerate() {
-            self.texts.get(at + LOOKAHEAD).inspect(|later| prefetch_text(later.as_bytes()));
-            payload.extend_from_slice(&(text.len() as u32).to_le_bytes());
-            payload.extend_from_slice(text.as_bytes());
+    /// Whether it is worth having for the rows with these `codes`, whose chunk then takes `chunk_bytes`.
+    fn pays(&self, codes: &[u32], chunk_bytes: usize, compressor: &mut Compressor<'_>) -> Result<bool> {
+        if self.texts.len() * 2 <= codes.len() {
+            return Ok(true);
         }
-        payload
-    }
-
-    /// True unless the texts seldom repeat and come nearly in order, as serial numbers do. Sorting gains nothing then.
-    fn pays_for(&self, codes: &[u32]) -> bool {
-        const NEAR_SHARE: u32 = 64;
-        let near_pairs =
-            || codes.windows(2).filter(|pair| pair[0].abs_diff(pair[1]) <= self.len() / NEAR_SHARE);
-        self.len() as usize * 2 <= codes.len() || near_pairs().count() * 2 <= codes.len()
+        let trial: Vec<&str> = codes.iter().take(TRIAL_ROWS).map(|code| self.texts[*code as usize]).collect();
+        let plain_bytes = compressor.compress(&plain_payload(&trial))?.len() * codes.len() / trial.len();
+        Ok(chunk_bytes as f64 <= plain_bytes as f64 * WORTHWHILE_SHARE)
     }
 
     /// Short codes are widened so that none straddles two bytes, because zstd counts bytes.
@@ -193,6 +190,19 @@ impl<'a> Dictionary<'a> {
             .with_max_is_exact(greatest.is_some() && greatest == max.as_deref())
             .into()
     }
+}
+
+/// Each text after its length, as Parquet's `PLAIN` has it.
+fn plain_payload(texts: &[&str]) -> Vec<u8> {
+    // Texts in order lie far apart in memory, so each is fetched this many places before its turn.
+    const LOOKAHEAD: usize = 24;
+    let mut payload = Vec::with_capacity(texts.iter().map(|text| size_of::<u32>() + text.len()).sum());
+    for (at, text) in texts.iter().enumerate() {
+        texts.get(at + LOOKAHEAD).inspect(|later| prefetch_text(later.as_bytes()));
+        payload.extend_from_slice(&(text.len() as u32).to_le_bytes());
+        payload.extend_from_slice(text.as_bytes());
+    }
+    payload
 }
 
 /// The definition levels, after their length, and then the codes, after their width. The levels say which rows

@@ -27,7 +27,7 @@ pub struct Column<'a> {
     pub leaf: ColumnDescPtr,
     /// Its values: consecutive arrays for each row group.
     pub groups: Vec<Vec<ArrayRef>>,
-    /// Whether it gets sorted dictionaries.
+    /// Whether it gets sorted dictionaries, as far as they pay.
     pub is_coded: bool,
     pub is_indexed: bool,
     pub has_stats: bool,
@@ -50,9 +50,9 @@ pub enum Chunks {
 #[derive(Default)]
 struct Sorted<'a> {
     index: Option<BuiltColumn>,
-    /// One for each row group if the column is coded, and else none.
-    chunks: Vec<Option<CodedChunk>>,
-    /// The least and the greatest text are among these.
+    /// Those of the first row groups, or of all, or of none.
+    chunks: Vec<CodedChunk>,
+    /// The least and the greatest text are among these, unless there are none.
     extremes: Vec<&'a str>,
 }
 
@@ -67,9 +67,14 @@ impl Column<'_> {
             self.take_texts(&inversion, &mut sorted)?;
         } else if self.is_coded {
             // Only an index needs the whole column in order. A row group at a time is quicker.
-            for arrays in &self.groups {
+            for (group, arrays) in self.groups.iter().enumerate() {
                 job.check()?;
                 self.take_texts(&Inversion::of(arrays), &mut sorted)?;
+                if sorted.chunks.len() == group {
+                    // It did not pay. The later groups are not sorted, so their extremes are not known.
+                    sorted.extremes.clear();
+                    break;
+                }
             }
         }
 
@@ -77,7 +82,7 @@ impl Column<'_> {
         let mut chunks = Vec::new();
         for arrays in &self.groups {
             job.check()?;
-            chunks.push(match coded.next().flatten() {
+            chunks.push(match coded.next() {
                 Some(chunk) => Chunks::Coded(chunk.into()),
                 None => Chunks::OfLeaves(self.write_leaves(arrays)?),
             });

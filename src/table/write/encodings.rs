@@ -1,7 +1,7 @@
 //! Chooses how Parquet stores each column of a segment.
 //!
-//! Text gets [sorted dictionaries](super::coded) unless it is too wide. The rest is left to the `parquet` crate,
-//! with or without a dictionary by how often a sample of the values repeat.
+//! Text gets [sorted dictionaries](super::coded) unless it is too wide, or they do not pay. The rest is left to
+//! the `parquet` crate, with or without a dictionary by how often a sample of the values repeat.
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Field};
