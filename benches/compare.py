@@ -154,7 +154,7 @@ def plot(results: list[Result], path: Path) -> None:
     colours = ["#2a7f62" if ratio >= 1 else "#c0492b" for ratio in ratios.values()]
     bars = axes.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, color=colours)
     axes.bar_label(bars, [f"{ratio:.2f}x" for ratio in ratios.values()], padding=3)
-    axes.set(xscale="log", xlabel="the peer's time or size over lakesh's; right of 1, lakesh wins")
+    axes.set(xscale="log", xlabel="the peer's time or size over lakesh's")
     axes.set_xlim(min(*ratios.values(), 1) / 2, max(ratios.values()) * 2.5)
     figure.savefig(path, dpi=100)
 
