@@ -24,7 +24,7 @@ use std::sync::Arc;
 
 pub use catalog::{Owner, RecordId, TaskRecord};
 pub use output::Output;
-pub use session::{Engine, SessionVariables};
+pub use session::{Engine, SessionVariables, WARN_OF_FRACTIONS};
 pub use vocabulary::Wanted;
 pub use write::load::{LoadFailure, MAX_TIMEOUT_SECONDS, Reply, is_option as is_load_option};
 
@@ -33,22 +33,31 @@ use self::session::Context;
 use self::write::retry_on_conflict;
 use crate::error::Result;
 use crate::job::Job;
-use crate::sql::{self, Load, Statement, TableRef};
+use crate::sql::{Load, Statement, TableRef};
 use crate::table::Snapshot;
 
 impl Engine {
     pub async fn execute(self: Arc<Self>, text: String, job: Job) -> Result<Output> {
-        self.run(sql::parse(&text)?, job).await
+        let statement = self.parse(&text)?;
+        self.run(statement, job).await
     }
 
     pub async fn run(self: Arc<Self>, statement: Statement, job: Job) -> Result<Output> {
         let context = Context::new(&self, &job);
-        let drops_temporary =
-            matches!(&statement, Statement::Drop { table, .. } if self.catalog().is_temporary(table));
-        if !statement.writes() || drops_temporary {
+        let statement = match statement {
+            Statement::Execute { name, args } => statements::prepared(&context, &name, args).await?,
+            other => other,
+        };
+        if !statement.writes() || !self.variables().is_write(&statement)? {
             return statements::run(&context, statement).await;
         }
-        self.check_writable()?;
+        let is_on_temporary_table = match &statement {
+            Statement::CreateTable(create) => create.is_temporary,
+            other => other.target().is_some_and(|table| self.catalog().is_temporary_table(table)),
+        };
+        if !is_on_temporary_table {
+            self.check_writable()?;
+        }
         job.will_write();
         if statement.commits_in_steps() {
             return statements::run(&context, statement).await;

@@ -1,11 +1,11 @@
 //! The names that a user could type, for completion. Listing tables reads no table's log.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::catalog::system;
-use super::query::TABLE_FUNCTIONS;
 use super::session::{Context, Engine};
 use super::write::properties;
 use crate::error::Result;
@@ -49,8 +49,11 @@ impl Engine {
                 let base = context.snapshot(&sql::parse_table(&table)?).await?;
                 base.used_and_unused().await?.map(|segment| base.id_of(segment)).collect()
             }
-            Wanted::Functions => sql::function_names(&context.state),
-            Wanted::TableFunctions => TABLE_FUNCTIONS.iter().map(ToString::to_string).collect(),
+            Wanted::Functions => {
+                let own = sql::catalog::function_names().map(str::to_owned);
+                own.chain(context.macro_names().await?).collect::<BTreeSet<_>>().into_iter().collect()
+            }
+            Wanted::TableFunctions => sql::catalog::table_function_names().map(str::to_owned).collect(),
             Wanted::Settings => self.settings.lock().list().into_iter().map(|(name, _)| name).collect(),
             Wanted::Properties => properties::names().map(str::to_owned).collect(),
         })

@@ -48,6 +48,8 @@ pub(crate) struct Culprit {
     pub is_table: bool,
     pub is_segment: bool,
     pub is_unknown_column: bool,
+    /// Whether a function or an operator was given the wrong types.
+    pub is_mismatch: bool,
 }
 
 impl Error {
@@ -89,6 +91,10 @@ impl Error {
 
     pub(crate) fn has_place(&self) -> bool {
         self.culprit().is_some_and(|culprit| culprit.near.is_some())
+    }
+
+    pub(crate) fn is_mismatch(&self) -> bool {
+        self.culprit().is_some_and(|culprit| culprit.is_mismatch)
     }
 
     pub(crate) fn is_foreign(&self) -> bool {
@@ -169,6 +175,16 @@ pub(crate) fn nearest<S: AsRef<str>>(typed: &str, candidates: impl IntoIterator<
 pub(crate) fn ambiguous_column(name: &str) -> Error {
     invalid!("the column {name} is ambiguous: more than one table has it. Put the table's name before it")
         .about(name)
+}
+
+/// For a `$name`, `$1` or `?` that nothing has given a value.
+pub(crate) fn unknown_variable(mark: &str) -> Error {
+    match mark.strip_prefix('$').filter(|name| name.parse::<usize>().is_err()) {
+        Some(name) => invalid!(
+            "there is no variable {name} here; give it with SET VARIABLE or --var. What is stored in the lake cannot use one"
+        ),
+        None => invalid!("{mark} stands for a parameter, and none was given"),
+    }
 }
 
 /// The first few of `items`, then how many more there are.

@@ -96,11 +96,12 @@ impl Client {
     }
 
     pub async fn execute(self: Arc<Self>, text: String, job: Job) -> Result<Output> {
-        let statement = sql::parse(&text)?;
+        let variables = self.variables.lock().clone();
+        let statement = sql::parse_in(&text, &variables.definitions.variables)?;
+        let is_write = variables.is_write(&statement)?;
         let loads_stdin =
             matches!(&statement, Statement::Load(load) if matches!(load.source, LoadSource::Stdin(_)));
-        let variables = self.variables.lock().clone();
-        if self.is_read_only && statement.writes() && !variables.is_only_dropped_by(&statement) {
+        if self.is_read_only && is_write {
             bail!("the statement writes, and the shell is read-only; start lakesh without --read-only");
         }
         let sends_stdin = loads_stdin && self.is_stdin_free.swap(false, Ordering::Relaxed);
@@ -112,7 +113,7 @@ impl Client {
                 sends_stdin.then(|| ReaderStream::with_capacity(tokio::io::stdin(), 1 << 18)),
             )
             .flatten();
-            job.served(statement.writes());
+            job.served(is_write);
             let body = self
                 .post(wire::STATEMENT_ROUTE, Body::wrap_stream(head.chain(data)), &job)
                 .await?

@@ -64,8 +64,9 @@ fn run(mut session: Session, request: Request, stdin: Option<Input>, outlet: Out
     let interrupt = session.interrupt_flag();
     let send = |frame: Frame| relay.outlet.send(frame.bytes()?, || interrupt.load(Ordering::Relaxed));
     let (engine, typed) = (session.engine()?, text.clone());
+    let parser = engine.clone();
     let build = move || {
-        let mut statement = sql::parse(&typed)?;
+        let mut statement = parser.parse(&typed)?;
         if let (Statement::Load(load), Some(input)) = (&mut statement, stdin) {
             load.source = LoadSource::sent(input);
         }

@@ -20,7 +20,7 @@ use crate::engine::{Engine, Output, Wanted};
 use crate::error::{Error, Result, bail};
 use crate::job::{Budget, Consent, Job, Question, ThreadPool};
 use crate::remote::Client;
-use crate::sql::Statement;
+use crate::sql::{Parameter, Statement};
 use crate::storage::{Fence, Hooks, StoreWrapper, Stores, SyncObserver};
 use crate::time::{self, Clock};
 
@@ -252,6 +252,16 @@ impl Session {
             }
         };
         Ok(())
+    }
+
+    pub(crate) fn set_variable(&self, name: &str, text: &str) {
+        let value = Parameter::Text(text.to_owned());
+        match &self.backend {
+            Backend::Here(engine) => engine.set_variable(name, Some(value)),
+            Backend::Server(client) => {
+                client.variables.lock().definitions.variables.insert(name.to_lowercase(), value);
+            }
+        }
     }
 
     /// Lets one `LOAD STDIN` read standard input.

@@ -86,6 +86,10 @@ pub struct Flags {
     #[arg(short = 'c', long = "context-option", global = true, value_name = "KEY=VALUE", value_parser = setting)]
     pub settings: Vec<(String, String)>,
 
+    /// Set a variable to a text, for $NAME; may be repeated
+    #[arg(long = "var", value_name = "NAME=TEXT", value_parser = variable)]
+    pub variables: Vec<(String, String)>,
+
     /// Refuse every statement that writes
     #[arg(long, global = true)]
     read_only: bool,
@@ -194,6 +198,15 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
         .ok()
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
         .ok_or("it must be a number of seconds")
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    let is_name = |name: &str| {
+        name.starts_with(char::is_alphabetic) && name.chars().all(|c| c.is_alphanumeric() || c == '_')
+    };
+    let (name, value) =
+        text.split_once('=').filter(|(name, _)| is_name(name)).ok_or("write it as name=text")?;
+    Ok((name.to_owned(), value.to_owned()))
 }
 
 fn setting(text: &str) -> Result<(String, String), &'static str> {

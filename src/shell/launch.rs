@@ -29,6 +29,7 @@ pub fn session(flags: &Flags, fence: Option<Arc<Fence>>) -> Result<Session> {
     for (key, value) in &flags.settings {
         session.set(key, value).context(|| "-c")?;
     }
+    flags.variables.iter().for_each(|(name, text)| session.set_variable(name, text));
     Ok(session)
 }
 

@@ -57,6 +57,12 @@ pub fn without_table(table: &str, expr: Expr) -> Expr {
     call(WITHOUT_TABLE, vec![Expr::Identifier(ident(table)), expr])
 }
 
+/// The table that stands first in a `FROM` whose rows are all sampled, and carries the sample.
+pub const SAMPLE: &str = "\0sample";
+
+/// The function that stands first in the `PARTITION BY` of a frame with `EXCLUDE`, and names what that leaves out.
+pub const FRAME_EXCLUSION: &str = "\0exclude";
+
 pub fn case(conditions: Vec<CaseWhen>, otherwise: Option<Expr>) -> Expr {
     Expr::Case {
         case_token: AttachedToken::empty(),

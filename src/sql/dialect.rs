@@ -1,6 +1,6 @@
 //! lakesh's dialect: sqlparser's generic one, with table versions.
 //!
-//! Syntax that DataFusion would parse and then ignore (`PREWHERE`, `SETTINGS`, `WITH ROLLUP` and
+//! Syntax that DataFusion would parse and then ignore (`PREWHERE`, `SETTINGS` and
 //! the like) is left off, so that it is an error rather than a wrong answer.
 
 use std::any::TypeId;
@@ -12,7 +12,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
-use super::parse::subqueries;
+use super::parse::{operators, subqueries};
 
 #[derive(Debug)]
 pub struct LakeshDialect;
@@ -54,27 +54,16 @@ impl Dialect for LakeshDialect {
             let operand = parser.parse_subexpr(self.prec_value(Precedence::UnaryNot));
             return Some(operand.map(|it| Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(it) }));
         }
-        subqueries::parse_query_in_brackets(parser)
+        operators::parse_lambda(parser).or_else(|| subqueries::parse_query_in_brackets(parser))
     }
 
-    /// sqlparser lets `IS DISTINCT FROM` take all that follows, `AND` and `OR` included.
-    fn parse_infix(&self, parser: &mut Parser, left: &Expr, _: u8) -> Option<Result<Expr, ParserError>> {
-        use Keyword::{DISTINCT, FROM, IS, NOT};
-        let test = if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
-            Expr::IsDistinctFrom
-        } else if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) {
-            Expr::IsNotDistinctFrom
-        } else {
-            return subqueries::parse_list_of_subqueries(parser, left);
-        };
-        let right = parser.parse_subexpr(self.prec_value(Precedence::Is));
-        Some(right.map(|right| test(Box::new(left.clone()), Box::new(right))))
+    fn parse_infix(&self, parser: &mut Parser, left: &Expr, rank: u8) -> Option<Result<Expr, ParserError>> {
+        operators::parse_infix(parser, left, rank)
+            .or_else(|| subqueries::parse_list_of_subqueries(parser, left))
     }
 
-    /// sqlparser ranks `||` with `*`, so that `'n' || 1 + 2` would add 2 to a text.
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
-        (parser.peek_token_ref().token == Token::StringConcat)
-            .then(|| Ok(self.prec_value(Precedence::PlusMinus) - 1))
+        operators::precedence(parser).map(Ok)
     }
 
     fn is_delimited_identifier_start(&self, c: char) -> bool {
@@ -90,7 +79,7 @@ impl Dialect for LakeshDialect {
     }
 
     fn is_column_alias(&self, word: &Keyword, parser: &mut Parser) -> bool {
-        !is_null_test(parser) && !starts_layout(word, parser) && GenericDialect.is_column_alias(word, parser)
+        !starts_layout(word, parser) && GenericDialect.is_column_alias(word, parser)
     }
 
     fn is_table_alias(&self, word: &Keyword, parser: &mut Parser) -> bool {
@@ -113,6 +102,7 @@ impl Dialect for LakeshDialect {
         supports_filter_during_aggregation
         supports_from_first_select
         supports_group_by_expr
+        supports_group_by_with_modifier
         supports_left_associative_joins_without_parens
         supports_limit_comma
         supports_map_literal_with_angle_brackets
@@ -122,8 +112,11 @@ impl Dialect for LakeshDialect {
         supports_order_by_all
         supports_parens_around_table_factor
         supports_projection_trailing_commas
+        supports_select_expr_star
+        supports_select_item_multi_column_alias
         supports_select_wildcard_except
         supports_select_wildcard_exclude
+        supports_select_wildcard_rename
         supports_select_wildcard_replace
         supports_struct_literal
         supports_table_versioning
@@ -151,9 +144,4 @@ fn just_read(parser: &Parser, word: &str) -> bool {
 /// As an alias, the word before `JOIN` would turn DuckDB's `POSITIONAL JOIN` into a cross join.
 fn starts_other_join(parser: &Parser) -> bool {
     just_read(parser, "POSITIONAL") && parser.peek_keyword(Keyword::JOIN)
-}
-
-/// As an alias, PostgreSQL's `x ISNULL` would select `x` itself.
-fn is_null_test(parser: &Parser) -> bool {
-    just_read(parser, "ISNULL") || just_read(parser, "NOTNULL")
 }

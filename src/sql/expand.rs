@@ -3,14 +3,16 @@
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{
-    BinaryOperator, CeilFloorKind, DateTimeField, Expr, Function, VisitMut, visit_expressions_mut,
+    AccessExpr, BinaryOperator, CeilFloorKind, DateTimeField, Expr, Function, FunctionArg, FunctionArguments,
+    Ident, Spanned, VisitMut, VisitorMut, visit_expressions_mut,
 };
 
 use super::{build, functions};
-use crate::error::{Result, bail};
-use crate::time::parse_zone;
+use crate::error::Result;
+use crate::time::Unit;
 
 pub fn expand(node: &mut impl VisitMut) -> Result<()> {
+    let _ = node.visit(&mut MethodCalls);
     let walk = visit_expressions_mut(node, |expr| match expanded(expr) {
         Ok(None) => ControlFlow::Continue(()),
         Ok(Some(new)) => {
@@ -50,14 +52,72 @@ fn rounded(direction: &str, operand: &mut Expr, unit: &DateTimeField) -> Expr {
     }
 }
 
+/// `dateadd(DAY, 1, t)` and its kin, as Spark and Druid have them. A `datediff` in that form counts whole units.
+fn with_bare_unit(name: &str, call: &Function) -> Option<Expr> {
+    let [Expr::Identifier(unit), _, _] = functions::arguments(call)?[..] else { return None };
+    let is_unit = Unit::usual_name(&unit.value).is_some();
+    let function = match name {
+        "timestampadd" | "timestampdiff" => name,
+        "dateadd" | "date_add" if is_unit => "timestampadd",
+        "datediff" | "date_diff" if is_unit => "timestampdiff",
+        _ => return None,
+    };
+    let mut call =
+        Function { name: vec![Ident::with_span(call.name.span(), function)].into(), ..call.clone() };
+    let FunctionArguments::List(list) = &mut call.args else { return None };
+    list.args[0] = FunctionArg::Unnamed(build::text(&unit.value).into());
+    Some(Expr::Function(call))
+}
+
+/// Turns `value.f(x)` into `f(value, x)`.
+struct MethodCalls;
+
+impl VisitorMut for MethodCalls {
+    type Break = ();
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        match expr {
+            Expr::Function(call) if call.name.0.len() > 1 => {
+                let path =
+                    call.name.0.drain(..call.name.0.len() - 1).filter_map(|part| part.as_ident().cloned());
+                let receiver = Expr::CompoundIdentifier(path.collect());
+                put_first(receiver, call);
+            }
+            Expr::CompoundFieldAccess { root, access_chain } => {
+                let is_method = |step: &AccessExpr| matches!(step, AccessExpr::Dot(Expr::Function(call)) if call.args != FunctionArguments::None);
+                if let Some(at) = access_chain.iter().rposition(is_method) {
+                    let after = access_chain.split_off(at + 1);
+                    if let Some(AccessExpr::Dot(Expr::Function(mut call))) = access_chain.pop() {
+                        put_first(accessed(build::take(root), std::mem::take(access_chain)), &mut call);
+                        *expr = accessed(Expr::Function(call), after);
+                    }
+                }
+            }
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+fn accessed(root: Expr, access_chain: Vec<AccessExpr>) -> Expr {
+    if access_chain.is_empty() {
+        root
+    } else {
+        Expr::CompoundFieldAccess { root: Box::new(root), access_chain }
+    }
+}
+
+fn put_first(receiver: Expr, call: &mut Function) {
+    if let FunctionArguments::List(list) = &mut call.args {
+        list.args.insert(0, FunctionArg::Unnamed(receiver.into()));
+    }
+}
+
 fn expanded_call(call: &Function) -> Result<Option<Expr>> {
     let Some(name) = call.name.0.last().and_then(|part| part.as_ident()) else { return Ok(None) };
     let lower = name.value.to_lowercase();
-    let second = functions::arguments(call).and_then(|args| functions::literal_text(args.get(1)?));
-    if lower == "from_unixtime" && second.is_some_and(|zone| parse_zone(zone).is_err()) {
-        bail!(
-            "the second argument of from_unixtime is a time zone; to write a time in a pattern, use TIME_FORMAT"
-        );
+    if let Some(with_unit) = with_bare_unit(&lower, call) {
+        return Ok(Some(with_unit));
     }
     functions::expand(&lower, call).map_err(|error| error.at(name.span))
 }

@@ -22,7 +22,7 @@ pub const MAX_VIEW_USES: usize = 2000;
 
 pub fn too_many_view_uses() -> Error {
     invalid!(
-        "the statement uses views more than the limit of {MAX_VIEW_USES} times, counting those within views"
+        "the statement uses views more than the limit of {MAX_VIEW_USES} times, counting macros, and those within views"
     )
 }
 

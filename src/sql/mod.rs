@@ -7,11 +7,13 @@ mod bind;
 pub mod build;
 mod caret;
 mod changes;
+mod conventions;
 mod decorrelate;
 mod dialect;
 mod expand;
 mod functions;
 mod limits;
+mod macros;
 mod optimize;
 mod parse;
 pub mod pieces;
@@ -24,19 +26,23 @@ mod statement;
 mod types;
 mod typing;
 
+pub use bind::FRACTION_HINT;
 pub use caret::{explain, holds_secret};
 pub use changes::*;
-pub use functions::{Lookup, function_names, lookup_function, lookups_in};
+pub use conventions::Conventions;
+pub use functions::windows::sequential::Sequential;
+pub use functions::{Lookup, catalog, lookup_function, lookups_in};
 pub use limits::{MAX_VIEW_USES, too_many_view_uses};
+pub use macros::{OpenMacro, is_macro_name, unknown_functions_in};
 #[cfg(feature = "cluster")]
 pub use optimize::without_needless_screens;
 pub use optimize::{finish, has_choices, optimize, order_joins, with_quick_decimals};
 pub use parse::{
-    MAX_STATEMENT_BYTES, Parameter, parse, parse_expr, parse_load_columns, parse_query, parse_source,
-    parse_table, parse_with,
+    MAX_STATEMENT_BYTES, Parameter, Variables, parse, parse_expr, parse_in, parse_load_columns, parse_macro,
+    parse_prepared, parse_query, parse_source, parse_table, parse_with,
 };
 pub use plan::{QueryPlan, Subplan, SubplanId, SubplanTable, display_name};
-pub use prepare::{Input, Inputs, OpenQuery, Planner, Purpose, session_state};
+pub use prepare::{Input, Inputs, OpenQuery, Planned, Planner, Purpose, session_state};
 pub use qualifier::{Qualifier, TOP_LEVEL, is_top_level};
 pub use sources::{Source, When, qualifier_of, take_sources};
 pub use split::{Item, Splitter};

@@ -12,8 +12,10 @@
 //! An expression over one row has no subquery, so it skips the passes on those. Its limits are the parser's.
 //! DataFusion is given finished plans and no catalog, so nothing can fall through to its own DML.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use datafusion::common::DFSchema;
@@ -26,9 +28,9 @@ use sqlparser::ast;
 use super::bind::Binder;
 use super::decorrelate::decorrelate;
 use super::expand::expand;
-use super::plan::QueryPlan;
+use super::plan::{QueryPlan, operators};
 use super::sources::without_placeholders;
-use super::{Qualifier, functions, limits, optimize};
+use super::{Conventions, OpenMacro, Qualifier, functions, limits, optimize};
 use crate::error::Result;
 use crate::job::Job;
 
@@ -56,6 +58,9 @@ pub struct Inputs {
     pub sources: Vec<Input>,
     /// The function `lookup`, with the tables that the query names in it.
     pub lookup: Option<Arc<ScalarUDF>>,
+    /// The macros that it calls, by their names in lower case.
+    pub macros: HashMap<String, OpenMacro>,
+    pub conventions: Conventions,
 }
 
 pub enum Input {
@@ -78,6 +83,12 @@ impl OpenQuery {
     }
 }
 
+pub enum Planned {
+    Whole(QueryPlan),
+    /// This plan finds the values of a `PIVOT`. The statement must be planned again with its rows.
+    PivotValues(QueryPlan),
+}
+
 /// What a query's rows are for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -90,15 +101,25 @@ pub struct Planner<'a> {
     pub state: &'a SessionState,
     /// Takes the warnings.
     pub job: &'a Job,
+    /// For an expression over one row. A query has its own, in its [`Inputs`].
+    pub conventions: &'a Conventions,
 }
 
 impl Planner<'_> {
-    pub fn query(&self, open: &OpenQuery, purpose: Purpose) -> Result<QueryPlan> {
-        let bound = Binder::new(self, &open.inputs).statement(&open.query, purpose);
-        let (bound, mut names) = bound.map_err(|error| error.map_message(without_placeholders))?;
+    /// `pivot_values` are the rows of each [`Planned::PivotValues`] that earlier calls gave.
+    pub fn query(
+        &self,
+        open: &OpenQuery,
+        purpose: Purpose,
+        pivot_values: &[Vec<RecordBatch>],
+    ) -> Result<Planned> {
+        let bound = Binder::new(self, &open.inputs).statement(&open.query, purpose, pivot_values);
+        let (mut planned, mut names) = bound.map_err(|error| error.map_message(without_placeholders))?;
+        let (Planned::Whole(plan) | Planned::PivotValues(plan)) = &mut planned;
+        let bound = std::mem::replace(plan, operators::one_row().into());
         let QueryPlan { root, mut subplans } = decorrelate(bound, &mut names)?;
-        let root = subplans.inline_sole_readers(root)?;
-        Ok(QueryPlan { root, subplans })
+        *plan = QueryPlan { root: subplans.inline_sole_readers(root)?, subplans };
+        Ok(planned)
     }
 
     /// Whether a subquery refers to a row of the table around it, which has this name and these columns.
@@ -111,7 +132,8 @@ impl Planner<'_> {
     pub fn row_expr(&self, mut expr: ast::Expr, columns: &SchemaRef) -> Result<Expr> {
         expand(&mut expr)?;
         let schema = DFSchema::try_from(columns.clone())?;
-        let bound = Binder::new(self, &Inputs::default()).row_expr(&expr, &schema)?;
+        let inputs = Inputs { conventions: self.conventions.clone(), ..Inputs::default() };
+        let bound = Binder::new(self, &inputs).row_expr(&expr, &schema)?;
         Ok(optimize::simplify(bound, &schema)?.data)
     }
 }

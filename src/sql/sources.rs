@@ -12,6 +12,7 @@ use sqlparser::ast::{
     VisitMut, VisitorMut,
 };
 
+use super::functions::catalog;
 use super::{Name, Qualifier, TableRef, build};
 use crate::error::{Error, Result, bail};
 use crate::table::schema::same_name;
@@ -143,21 +144,13 @@ impl Finder {
 
     fn take(&mut self, factor: &mut TableFactor) -> Result<()> {
         let (name, alias, args, version) = match factor {
-            TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
-                bail!("TABLESAMPLE is not supported; filter on random() instead")
+            TableFactor::Table { name, alias, args, version, with_hints, partitions, .. }
+                if with_hints.is_empty() && partitions.is_empty() =>
+            {
+                (name, alias, args, version)
             }
-            TableFactor::Table {
-                name,
-                alias,
-                args,
-                version,
-                with_hints,
-                partitions,
-                with_ordinality: false,
-                ..
-            } if with_hints.is_empty() && partitions.is_empty() => (name, alias, args, version),
             TableFactor::Table { name, .. } => {
-                bail!("hints, PARTITION and WITH ORDINALITY are not supported after {name}")
+                bail!("hints and PARTITION are not supported after {name}")
             }
             TableFactor::TableFunction { .. } => {
                 bail!("TABLE(…) is not supported; read files as FROM 'path', or with read_csv or read_json")
@@ -179,11 +172,14 @@ impl Finder {
             }
             Some(other) => bail!("{other} is not supported; write VERSION AS OF or TIMESTAMP AS OF"),
         };
-        if is_cte || position_of_placeholder(last).is_some_and(|position| position < self.first) {
+        if is_cte
+            || last == build::SAMPLE
+            || position_of_placeholder(last).is_some_and(|position| position < self.first)
+        {
             return Ok(());
         }
         let function = last.to_lowercase();
-        if args.is_some() && SERIES.contains(&function.as_str()) {
+        if args.is_some() && (SERIES.contains(&function.as_str()) || catalog::is_generator(&function)) {
             alias.get_or_insert_with(|| build::alias(&function));
             *name = ObjectName::from(vec![Ident::new(function)]);
             return Ok(());

@@ -70,6 +70,7 @@ pub enum IfExists {
 pub struct CreateTable {
     pub table: TableRef,
     pub if_exists: IfExists,
+    pub is_temporary: bool,
     pub columns: Vec<StructField>,
     pub layout: Option<Layout>,
     pub location: Option<String>,
@@ -85,6 +86,21 @@ pub struct CreateView {
     pub is_temporary: bool,
     /// The query as it was typed.
     pub text: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateMacro {
+    pub name: String,
+    pub if_exists: IfExists,
+    pub is_temporary: bool,
+    /// `(parameters) AS expression`, as it was typed.
+    pub text: String,
+}
+
+pub struct Macro {
+    /// Each with its default, if it has one.
+    pub parameters: Vec<(String, Option<Expr>)>,
+    pub body: Expr,
 }
 
 #[derive(Clone, Debug)]
@@ -189,6 +205,9 @@ pub enum Show {
     /// The columns of a query's result.
     Result(Box<Query>),
     Settings(Option<String>),
+    /// Those whose names are like a pattern, or all.
+    Functions(Option<String>),
+    Variables,
 }
 
 #[derive(Clone, Debug)]
@@ -204,6 +223,32 @@ pub enum Statement {
     Set {
         key: String,
         value: Option<String>,
+    },
+    /// With no value, the variable is dropped.
+    SetVariable {
+        name: String,
+        value: Option<Box<Expr>>,
+    },
+    /// With no text, `DEALLOCATE`.
+    Prepare {
+        name: String,
+        text: Option<String>,
+    },
+    /// An argument with no name is called by its position, from 1.
+    Execute {
+        name: String,
+        args: Vec<(String, Expr)>,
+    },
+    Assert {
+        condition: Box<Expr>,
+        /// The condition as it was typed.
+        text: String,
+        message: Option<Box<Expr>>,
+    },
+    CreateMacro(CreateMacro),
+    DropMacro {
+        name: String,
+        if_exists: bool,
     },
     CreateSchema {
         name: String,
@@ -263,11 +308,25 @@ impl Statement {
         match self {
             Self::Query(_) | Self::Explain { .. } | Self::Show(_) | Self::Set { .. } => false,
             Self::History { .. } | Self::Detail(_) | Self::Check(_) | Self::Summarize(_) => false,
+            Self::SetVariable { .. } | Self::Prepare { .. } | Self::Assert { .. } => false,
+            Self::CreateMacro(create) => !create.is_temporary,
             Self::Erase(erase) => !erase.dry_run,
             Self::Vacuum { dry_run, .. } | Self::Clean { dry_run, .. } => !dry_run,
             Self::CreateView(view) => !view.is_temporary,
             Self::Lifecycle(lifecycle) => !lifecycle.dry_run,
             _ => true,
+        }
+    }
+
+    /// The one table whose rows or definition it changes.
+    pub fn target(&self) -> Option<&TableRef> {
+        match self {
+            Self::Insert(insert) => Some(&insert.table),
+            Self::Load(load) => Some(&load.table),
+            Self::Update(update) => Some(&update.target.table),
+            Self::Merge(merge) => Some(&merge.target.table),
+            Self::Drop { table, .. } | Self::Alter(table, _) | Self::Restore(table, _) => Some(table),
+            _ => None,
         }
     }
 

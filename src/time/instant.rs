@@ -48,6 +48,19 @@ pub fn parse_times(texts: &dyn Array) -> Result<TimestampMicrosecondArray> {
     Ok(times.collect::<TimestampMicrosecondArray>().with_data_type(timestamp_type()))
 }
 
+/// The same, but a time with no offset is read in `zone`.
+pub fn parse_times_in(texts: &dyn Array, zone: Option<Tz>) -> Result<TimestampMicrosecondArray> {
+    let in_utc = parse_times(texts)?;
+    if zone.is_none() {
+        return Ok(in_utc);
+    }
+    // Only Arrow reads a time that names its own zone.
+    let texts = cast(texts, &DataType::Utf8View)?;
+    let times = (texts.as_string_view().iter().zip(&in_utc))
+        .map(|(text, in_utc)| Instant::parse_in(text?, zone).map(Instant::micros).or(in_utc));
+    Ok(times.collect::<TimestampMicrosecondArray>().with_data_type(timestamp_type()))
+}
+
 /// Microseconds since 1970-01-01T00:00:00Z.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Instant(i64);

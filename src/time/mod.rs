@@ -8,7 +8,9 @@ mod period;
 mod unit;
 
 pub use granularity::Granularity;
-pub use instant::{Clock, Instant, is_local_time, local_time_type, parse_times, parse_zone, timestamp_type};
+pub use instant::{
+    Clock, Instant, is_local_time, local_time_type, parse_times, parse_times_in, parse_zone, timestamp_type,
+};
 pub use interval::{Interval, IntervalSet};
 pub use pattern::{Pattern, TimeFormat};
 pub use period::Period;

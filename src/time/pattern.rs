@@ -1,4 +1,4 @@
-//! Joda-Time patterns such as `yyyy-MM-dd HH:mm:ss.SSS`, which Druid's specs and functions use.
+//! Patterns for times: Joda-Time's, such as `yyyy-MM-dd HH:mm:ss.SSS`, and strftime's, such as `%Y-%m-%d`.
 
 use std::fmt::Write;
 use std::str::FromStr;
@@ -93,6 +93,47 @@ impl Pattern {
     /// Writes ISO times with milliseconds.
     pub fn iso() -> Self {
         Self(vec![Part::Iso])
+    }
+
+    /// A pattern with `%`, as DuckDB has them: `%f`, `%g` and `%n` are six, three and nine digits of a second.
+    pub fn strftime(pattern: &str) -> Result<Self> {
+        let mut parts = Vec::new();
+        let mut rest = pattern;
+        while !rest.is_empty() {
+            let length = match rest.strip_prefix('%') {
+                Some(code) => code.find(|c: char| c.is_ascii_alphabetic() || c == '%').map(|end| end + 2),
+                None => rest.find('%'),
+            };
+            let piece;
+            (piece, rest) = rest.split_at(length.unwrap_or(rest.len()));
+            let chrono = |format| match StrftimeItems::new(format).parse_to_owned() {
+                Ok(items) => Ok(Part::Chrono(items)),
+                Err(_) => Err(invalid!("{piece} stands for nothing in the time pattern '{pattern}'")),
+            };
+            parts.push(match piece {
+                "%g" => Part::Fraction(3),
+                "%f" => Part::Fraction(6),
+                "%n" => Part::Fraction(9),
+                "%z" => Part::Offset { colon: false },
+                "%:z" => Part::Offset { colon: true },
+                "%Z" => Part::Zone,
+                "%c" => chrono("%F %T")?,
+                "%x" => chrono("%F")?,
+                other => chrono(other)?,
+            });
+        }
+        Ok(Self(parts))
+    }
+
+    /// The same for reading, which takes only the codes for a time's fields.
+    pub fn strptime(pattern: &str) -> Result<Self> {
+        let unreadable = ["%s", "%+", "%.", "%3", "%6", "%9", "%#", "%::"];
+        match unreadable.iter().find(|code| pattern.replace("%%", "").contains(*code)) {
+            Some(code) => bail!(
+                "the time pattern '{pattern}' has {code}, which cannot be read; use %f, %z or to_timestamp"
+            ),
+            None => Self::strftime(pattern),
+        }
     }
 
     /// Reads a time. `zone`, or else UTC, serves text that names none. Missing fields are those of

@@ -24,6 +24,10 @@ pub struct Period {
 impl Period {
     pub const WEEK: Self = Self { months: 0, weeks: 1, days: 0, micros: 0 };
 
+    pub fn new(months: i64, days: i64, micros: i64) -> Self {
+        Self { months, weeks: 0, days, micros }
+    }
+
     pub fn from_millis(millis: i64) -> Self {
         Self { micros: millis.saturating_mul(1000), ..Self::default() }
     }

@@ -42,7 +42,32 @@ impl FromStr for Unit {
     }
 }
 
+/// The other spellings of each unit.
+const SPELLINGS: &[(&str, &str)] = &[
+    ("microsecond", "microseconds us usec usecs"),
+    ("millisecond", "milliseconds ms msec msecs"),
+    ("second", "seconds s sec secs"),
+    ("minute", "minutes m min mins"),
+    ("hour", "hours h hr hrs"),
+    ("day", "days d dd dayofmonth"),
+    ("week", "weeks w weekofyear"),
+    ("month", "months mon mons mm"),
+    ("quarter", "quarters"),
+    ("year", "years y yr yrs yy yyyy"),
+    ("decade", "decades"),
+    ("century", "centuries"),
+    ("dow", "dayofweek weekday"),
+    ("doy", "dayofyear"),
+];
+
 impl Unit {
+    /// The usual name of a unit, such as `hour` for `HRS`.
+    pub fn usual_name(spelling: &str) -> Option<&'static str> {
+        let is_it = |name: &str| name.eq_ignore_ascii_case(spelling);
+        let found = SPELLINGS.iter().find(|(name, others)| is_it(name) || others.split(' ').any(is_it));
+        found.map(|(name, _)| *name)
+    }
+
     /// This field of `time`, on the clocks of `zone` or else of UTC.
     pub fn of(self, time: Instant, zone: Option<Tz>) -> Option<i64> {
         let utc = time.to_utc()?;

@@ -21,11 +21,13 @@ pub struct Owner {
     name: String,
     /// `None` if there is no such table, as when its first load failed.
     id: Option<String>,
+    /// The lake keeps no record of a temporary table.
+    is_temporary: bool,
 }
 
 impl Owner {
     pub fn named(name: &str) -> Self {
-        Self { name: name.to_owned(), id: None }
+        Self { name: name.to_owned(), id: None, is_temporary: false }
     }
 
     fn folder_name(&self) -> String {
@@ -61,11 +63,15 @@ impl Catalog {
     pub async fn owner(&self, table: &Table) -> Owner {
         let latest = self.latest(table).await.ok().flatten();
         let id = latest.map(|latest| as_file_name(latest.definition.table_id()));
-        Owner { name: table.folder.name().to_owned(), id }
+        let is_temporary = self.temporary_tables.lock().holds(&table.folder);
+        Owner { name: table.folder.name().to_owned(), id, is_temporary }
     }
 
     pub async fn record<R: Record>(&self, owner: &Owner, record: &R) -> Result<RecordId> {
         let id = RecordId::random();
+        if owner.is_temporary {
+            return Ok(id);
+        }
         let path = format!("{}/{id}.json", owner.folder_name());
         self.folder_of::<R>()?.put(&path, serde_json::to_vec(record)?).await.map(|()| id)
     }

@@ -7,11 +7,12 @@ use parking_lot::Mutex;
 
 use super::entry::{Entry, ResolvedName};
 use super::names::{self, OWN_FOLDER};
+use super::temporary::TemporaryTables;
 use crate::error::{Result, bail, did_you_mean, invalid};
 use crate::job::Budget;
 use crate::sql::{Name, TableRef};
 use crate::storage::{Folder, Stores};
-use crate::table::schema::position_of;
+use crate::table::schema::{position_of, same_name};
 use crate::table::{Snapshot, Table};
 use crate::time::Clock;
 
@@ -35,6 +36,7 @@ pub struct Catalog {
     resolved_names: Arc<Mutex<HashMap<Name, ResolvedName>>>,
     /// The name and text of each temporary view, by name in lower case.
     temporary_views: Mutex<HashMap<String, (String, String)>>,
+    pub temporary_tables: Mutex<TemporaryTables>,
 }
 
 impl Catalog {
@@ -46,10 +48,11 @@ impl Catalog {
             snapshots: Arc::default(),
             resolved_names: Arc::default(),
             temporary_views: Mutex::default(),
+            temporary_tables: Mutex::default(),
         }
     }
 
-    /// The same lake and caches, without the temporary views.
+    /// The same lake and caches, without the temporary views and tables.
     pub fn fork(&self) -> Self {
         let snapshots = self.snapshots.clone();
         let resolved_names = self.resolved_names.clone();
@@ -114,8 +117,17 @@ impl Catalog {
         Ok(latest)
     }
 
+    /// Whether it is a temporary view.
     pub fn is_temporary(&self, table: &TableRef) -> bool {
         matches!(table, TableRef::Named(Name { schema: None, name }) if self.temporary_views.lock().contains_key(&name.to_lowercase()))
+    }
+
+    pub fn is_temporary_table(&self, table: &TableRef) -> bool {
+        matches!(table, TableRef::Named(name) if self.find_temporary_table(name).is_some())
+    }
+
+    fn find_temporary_table(&self, name: &Name) -> Option<ResolvedName> {
+        self.temporary_tables.lock().find(name)
     }
 
     /// With no text, drops the view.
@@ -132,7 +144,8 @@ impl Catalog {
             let resolved = ResolvedName { name: Name { schema: None, name }, folder: self.lake.clone() };
             return Ok((resolved, Some(Object::View { text, is_temporary: true })));
         }
-        let known = self.resolved_names.lock().get(typed).cloned();
+        let temporary = self.find_temporary_table(typed);
+        let known = temporary.or_else(|| self.resolved_names.lock().get(typed).cloned());
         if let Some(resolved) = known
             && let Some(snapshot) = self.latest(&self.table_in(&resolved)?).await?
         {
@@ -162,6 +175,7 @@ impl Catalog {
     pub async fn locate(&self, table: &TableRef) -> Result<Table> {
         let resolved = match table {
             TableRef::Path(path) => return self.table_at(path, None),
+            TableRef::Named(name) if let Some(temporary) = self.find_temporary_table(name) => temporary,
             TableRef::Named(name) => self.resolve(name).await?.0,
         };
         match resolved.read_entry().await? {
@@ -199,9 +213,10 @@ impl Catalog {
         let (schema, folder) = self.schema(schema).await?;
         let mut names = self.names_in(&folder).await?;
         if schema.is_none() {
-            let temporary = self.temporary_views.lock();
-            names.retain(|name| !temporary.contains_key(&name.to_lowercase()));
-            names.extend(temporary.values().map(|(name, _)| name.clone()));
+            let mut temporary: Vec<String> = self.temporary_tables.lock().names().cloned().collect();
+            temporary.extend(self.temporary_views().into_iter().map(|(name, _)| name));
+            names.retain(|name| !temporary.iter().any(|hiding| same_name(hiding, name)));
+            names.extend(temporary);
             names.sort();
         }
         Ok(names
@@ -220,7 +235,8 @@ impl Catalog {
 
     /// What one of the names that this catalog listed stands for.
     pub async fn object(&self, resolved: &ResolvedName) -> Result<Option<Object>> {
-        if self.is_temporary(&TableRef::Named(resolved.name.clone())) {
+        let table = TableRef::Named(resolved.name.clone());
+        if self.is_temporary(&table) || self.is_temporary_table(&table) {
             return Ok(self.find(&resolved.name).await?.1);
         }
         self.object_at(resolved).await

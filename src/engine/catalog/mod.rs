@@ -6,10 +6,12 @@
 mod entry;
 mod journal;
 mod lookup;
+mod macros;
 mod names;
 mod record;
 mod schemas;
 pub mod system;
+mod temporary;
 
 pub use entry::{Entry, ResolvedName};
 pub use journal::{DamagedRecord, Owner};

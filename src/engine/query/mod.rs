@@ -9,5 +9,4 @@ mod sources;
 mod spool;
 mod versions;
 
-pub use sources::TABLE_FUNCTIONS;
 pub use spool::Spool;

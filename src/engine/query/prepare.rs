@@ -24,7 +24,7 @@ use crate::engine::session::Context;
 use crate::error::{Result, bail, invalid};
 use crate::render::Values;
 use crate::scan::Predicate;
-use crate::sql::{self, Input, Planner, Purpose, QueryPlan, build};
+use crate::sql::{self, Input, OpenQuery, Planned, Planner, Purpose, QueryPlan, build};
 use crate::time::{Instant, is_local_time};
 
 impl Context {
@@ -40,11 +40,22 @@ impl Context {
         purpose: Purpose,
     ) -> Result<QueryPlan> {
         let open = self.open_query(query, tables.into_iter().map(Input::Table).collect(), &[]).await?;
-        self.planner().query(&open, purpose)
+        self.plan_open(&open, purpose).await
+    }
+
+    /// Runs the queries that find the values of any `PIVOT`, until the plan can be made.
+    pub async fn plan_open(&self, open: &OpenQuery, purpose: Purpose) -> Result<QueryPlan> {
+        let mut pivot_values = Vec::new();
+        loop {
+            match self.planner().query(open, purpose, &pivot_values)? {
+                Planned::Whole(plan) => return Ok(plan),
+                Planned::PivotValues(plan) => pivot_values.push(self.run(&plan).await?.try_collect().await?),
+            }
+        }
     }
 
     pub fn planner(&self) -> Planner<'_> {
-        Planner { state: &self.state, job: &self.job }
+        Planner { state: &self.state, job: &self.job, conventions: &self.conventions }
     }
 
     async fn physical(&self, plan: &QueryPlan, will_run: bool) -> Result<PhysicalPlan> {
@@ -84,6 +95,9 @@ impl Context {
     /// With a cluster, the plan that it would run, or why it cannot.
     async fn shipment(&self, plan: &QueryPlan) -> Result<Option<Result<Shipment, String>>> {
         let Some(cluster) = &self.engine.cluster else { return Ok(None) };
+        if self.catalog().temporary_tables.lock().names().next().is_some() {
+            return Ok(Some(Err("the session has temporary tables, which executors cannot see".into())));
+        }
         let mut root = sql::optimize(plan, &self.state, self.switches.use_optimizer)?.root;
         if self.switches.use_optimizer {
             // This process's memory limit must not shape a plan that others run.
@@ -102,9 +116,22 @@ impl Context {
 
     /// The rows of a query for a reader outside the lake, to whom a local time is a plain `TIMESTAMP_NTZ`.
     pub async fn export(&self, query: Box<Query>) -> Result<SendableRecordBatchStream> {
+        self.export_in(query, None).await
+    }
+
+    /// The same for a `SELECT`, whose instants are shown in the session's zone.
+    pub async fn answer(&self, query: Box<Query>) -> Result<SendableRecordBatchStream> {
+        self.export_in(query, self.conventions.zone.as_ref()).await
+    }
+
+    async fn export_in(
+        &self,
+        query: Box<Query>,
+        zone: Option<&Arc<str>>,
+    ) -> Result<SendableRecordBatchStream> {
         let rows = self.query(query).await?;
         let schema = rows.schema();
-        let fields: Fields = schema.fields().iter().map(without_local_times).collect();
+        let fields: Fields = schema.fields().iter().map(|field| exported(field, zone)).collect();
         if fields == *schema.fields() {
             return Ok(rows);
         }
@@ -196,7 +223,8 @@ impl Context {
 
     pub async fn instant(&self, expr: Expr) -> Result<Instant> {
         let text = self.text(expr).await?;
-        Instant::parse(&text)
+        Instant::parse_in(&text, self.zone())
+            .or_else(|| Instant::parse(&text))
             .ok_or_else(|| invalid!("'{text}' is not a time; write one like '2026-01-05 14:30:00'"))
     }
 }
@@ -205,12 +233,15 @@ fn options_of(state: &mut Arc<SessionState>) -> &mut ConfigOptions {
     Arc::make_mut(state).config_mut().options_mut()
 }
 
-fn without_local_times(field: &FieldRef) -> FieldRef {
+fn exported(field: &FieldRef, zone: Option<&Arc<str>>) -> FieldRef {
     let data_type = match field.data_type() {
         local if is_local_time(local) => DataType::Timestamp(TimeUnit::Microsecond, None),
-        DataType::List(element) => DataType::List(without_local_times(element)),
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(without_local_times).collect()),
-        DataType::Map(entry, is_sorted) => DataType::Map(without_local_times(entry), *is_sorted),
+        DataType::Timestamp(unit, Some(_)) if zone.is_some() => DataType::Timestamp(*unit, zone.cloned()),
+        DataType::List(element) => DataType::List(exported(element, zone)),
+        DataType::Struct(fields) => {
+            DataType::Struct(fields.iter().map(|field| exported(field, zone)).collect())
+        }
+        DataType::Map(entry, is_sorted) => DataType::Map(exported(entry, zone), *is_sorted),
         _ => return field.clone(),
     };
     Arc::new(Field::clone(field).with_data_type(data_type))

@@ -1,5 +1,6 @@
 //! Opens what a query reads: tables and their versions, views, files and table functions.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -18,22 +19,10 @@ use crate::error::{Context as _, Result, bail, did_you_mean, invalid};
 use crate::ingest::{self, ReadOptions};
 use crate::job::Job;
 use crate::sql::{
-    self, Input, Inputs, Lookup, Name, OpenQuery, Purpose, Qualifier, QueryPlan, Source, TableRef, When,
-    build,
+    self, Input, Inputs, Lookup, Name, OpenMacro, OpenQuery, Purpose, Qualifier, QueryPlan, Source, TableRef,
+    When, build,
 };
 use crate::table::{History, Snapshot, Version};
-
-pub const TABLE_FUNCTIONS: &[&str] = &[
-    "segment",
-    "table_changes",
-    "table_diff",
-    "read_csv",
-    "read_json",
-    "read_parquet",
-    "range",
-    "generate_series",
-    "unnest",
-];
 
 const MAX_VIEW_DEPTH: usize = 32;
 
@@ -58,7 +47,14 @@ impl Context {
                 lookups.push(self.read_lookup(name, views).await?);
             }
             let lookup = (!lookups.is_empty()).then(|| sql::lookup_function(lookups));
-            OpenQuery::new(query, Inputs { sources, lookup })
+            let mut macros = HashMap::new();
+            for name in sql::unknown_functions_in(&query) {
+                if let Some((text, is_temporary)) = self.macro_text(&name).await? {
+                    let open = self.open_macro(&name, &text, is_temporary, views).await?;
+                    macros.insert(name, open);
+                }
+            }
+            OpenQuery::new(query, Inputs { sources, lookup, macros, conventions: self.conventions.clone() })
         };
         open.boxed()
     }
@@ -67,7 +63,7 @@ impl Context {
     pub async fn plan_source(&self, source: Input) -> Result<QueryPlan> {
         let all = build::select_all(build::source(0, &Qualifier::alias("source")));
         let query = self.open_query(all, vec![source], &[]).await?;
-        self.planner().query(&query, Purpose::Result)
+        self.plan_open(&query, Purpose::Result).await
     }
 
     async fn read_lookup(&self, name: String, views: &[String]) -> Result<Lookup> {
@@ -107,8 +103,8 @@ impl Context {
                 }
                 (_, None) => return Err(self.not_found(table).await),
                 (_, Some(Object::Table { snapshot, .. })) => self.pin(snapshot),
-                (resolved, Some(Object::View { text, .. })) => {
-                    return self.open_view(&resolved.name.to_string(), &text, views).await;
+                (resolved, Some(Object::View { text, is_temporary })) => {
+                    return self.open_view(&resolved.name.to_string(), &text, is_temporary, views).await;
                 }
             },
         };
@@ -116,20 +112,57 @@ impl Context {
     }
 
     /// The columns of a view whose query is `text`, or why that is wrong.
-    pub async fn view_columns(&self, name: &str, text: &str, outer: &[String]) -> Result<SchemaRef> {
-        let view = self.open_view(name, text, outer).await?;
+    pub async fn view_columns(
+        &self,
+        name: &str,
+        text: &str,
+        is_temporary: bool,
+        outer: &[String],
+    ) -> Result<SchemaRef> {
+        let view = self.open_view(name, text, is_temporary, outer).await?;
         Ok(self.plan_source(view).await?.schema().clone())
     }
 
-    async fn open_view(&self, name: &str, text: &str, outer: &[String]) -> Result<Input> {
+    /// The views and macros that are being expanded once `name` is too.
+    fn one_deeper(&self, name: &str, outer: &[String]) -> Result<Vec<String>> {
         if outer.len() == MAX_VIEW_DEPTH {
             bail!("views nest deeper than the limit of {MAX_VIEW_DEPTH}");
         }
         if self.views_opened.fetch_add(1, Ordering::Relaxed) >= sql::MAX_VIEW_USES {
             return Err(sql::too_many_view_uses());
         }
-        let views = [outer, &[name.to_owned()]].concat();
-        let view = self.open_query(sql::parse_query(text)?, Vec::new(), &views).await;
+        Ok([outer, &[name.to_owned()]].concat())
+    }
+
+    /// A stored macro is bound under the caller's zone and division, but sees nothing else of the session.
+    async fn open_macro(
+        &self,
+        name: &str,
+        text: &str,
+        is_temporary: bool,
+        outer: &[String],
+    ) -> Result<OpenMacro> {
+        let label = format!("{name}()");
+        if outer.contains(&label) {
+            bail!("the macro {name} would be defined by itself");
+        }
+        let views = self.one_deeper(&label, outer)?;
+        let mut context = self.clone();
+        context.definitions = context.definitions.filter(|_| is_temporary);
+        let called = sql::parse_macro(text, context.variables())?;
+        let open = context.open_query(OpenMacro::query_of(&called), Vec::new(), &views).await?;
+        Ok(OpenMacro::new(called, open))
+    }
+
+    /// Finds what is wrong with a macro whatever its arguments are.
+    pub async fn check_macro(&self, name: &str, text: &str, is_temporary: bool) -> Result<()> {
+        self.open_macro(name, text, is_temporary, &[]).await?.check(is_temporary)
+    }
+
+    async fn open_view(&self, name: &str, text: &str, is_temporary: bool, outer: &[String]) -> Result<Input> {
+        let views = self.one_deeper(name, outer)?;
+        let context = if is_temporary { self.clone() } else { self.for_stored() };
+        let view = context.open_query(sql::parse_query(text, context.variables())?, Vec::new(), &views).await;
         let view = if outer.is_empty() { view.context(|| format!("in the view {name}")) } else { view };
         Ok(Input::View(name.to_owned(), view?))
     }
@@ -183,8 +216,11 @@ impl Context {
             ("table_changes", ..) => bail!("call it as table_changes('table', from_version [, to_version])"),
             ("table_diff", [table, a, b], true) => self.table_diff(table.clone(), a.clone(), b.clone()).await,
             ("table_diff", ..) => bail!("call it as table_diff('table', version, other_version)"),
-            _ => Err(invalid!("there is no table function {name}{}", did_you_mean(name, TABLE_FUNCTIONS))
-                .about(name)),
+            _ => Err(invalid!(
+                "there is no table function {name}{}",
+                did_you_mean(name, sql::catalog::table_function_names())
+            )
+            .about(name)),
         }
     }
 
@@ -228,6 +264,7 @@ impl Lake for Context {
     }
 
     async fn columns_of_view(&self, name: &Name, text: &str) -> Result<SchemaRef> {
-        self.afresh().view_columns(&name.to_string(), text, &[LISTING_COLUMNS.to_owned()]).await
+        let is_temporary = self.catalog().is_temporary(&TableRef::Named(name.clone()));
+        self.afresh().view_columns(&name.to_string(), text, is_temporary, &[LISTING_COLUMNS.to_owned()]).await
     }
 }

@@ -1,28 +1,34 @@
 //! One try at one statement.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
+use arrow::array::timezone::Tz;
 use datafusion::common::config::ConfigOptions;
 use datafusion::execution::SessionState;
 use parking_lot::Mutex;
 use url::Url;
 
+use super::definitions::Definitions;
 use super::engine::Engine;
 use super::settings::Switches;
 use crate::engine::catalog::{Catalog, Object, ResolvedName};
 use crate::error::{Result, bail, invalid, some_of};
 use crate::job::{Job, Turn};
 use crate::scan::{ReadLog, SegmentTable};
-use crate::sql::TableRef;
+use crate::sql::{Conventions, TableRef, Variables};
 use crate::table::{Reads, Snapshot, Table, dropping};
+use crate::time::parse_zone;
 
 #[derive(Clone)]
 pub struct Context {
     pub engine: Arc<Engine>,
     pub job: Job,
     pub switches: Switches,
+    pub conventions: Conventions,
+    /// `None` within what is stored in the lake, which cannot use them.
+    pub definitions: Option<Arc<Definitions>>,
     pub state: Arc<SessionState>,
     /// The version of each table that this statement sees, however often it names the table.
     pinned: Arc<Mutex<HashMap<Url, Arc<Snapshot>>>>,
@@ -48,6 +54,13 @@ impl Context {
             engine: engine.clone(),
             job: job.clone(),
             switches: settings.switches,
+            conventions: Conventions {
+                zone: settings.zone,
+                divides_whole_numbers: settings.switches.integer_division,
+                warns_of_fractions: settings.switches.warn_of_fractions,
+                can_warn: engine.cluster.is_none(),
+            },
+            definitions: Some(engine.definitions()),
             state: Arc::new(state),
             pinned: Arc::default(),
             queried: Arc::default(),
@@ -65,6 +78,34 @@ impl Context {
         let mut context = self.clone();
         change(Arc::make_mut(&mut context.state).config_mut().options_mut());
         context
+    }
+
+    /// The same statement, for a view or a condition that is stored in the lake, and so means the same in every session.
+    pub fn for_stored(&self) -> Self {
+        let conventions = Conventions { can_warn: self.conventions.can_warn, ..Conventions::default() };
+        Self { conventions, definitions: None, ..self.clone() }
+    }
+
+    pub fn variables(&self) -> Option<&Variables> {
+        self.definitions.as_deref().map(|definitions| &definitions.variables)
+    }
+
+    /// `None` is UTC.
+    pub fn zone(&self) -> Option<Tz> {
+        parse_zone(self.conventions.zone.as_deref()?).ok()
+    }
+
+    /// A macro's text, and whether it is temporary. `name` is in lower case.
+    pub async fn macro_text(&self, name: &str) -> Result<Option<(String, bool)>> {
+        match self.definitions.as_ref().and_then(|definitions| definitions.macros.get(name)) {
+            Some(text) => Ok(Some((text.clone(), true))),
+            None => Ok(self.catalog().stored_macro(name).await?.map(|text| (text, false))),
+        }
+    }
+
+    pub async fn macro_names(&self) -> Result<BTreeSet<String>> {
+        let temporary = self.definitions.iter().flat_map(|definitions| definitions.macros.keys().cloned());
+        Ok(self.catalog().stored_macro_names().await?.into_iter().chain(temporary).collect())
     }
 
     pub fn catalog(&self) -> &Catalog {

@@ -5,17 +5,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
+use super::definitions::Definitions;
 use super::settings::Settings;
 use crate::cluster::Cluster;
 use crate::engine::catalog::Catalog;
 use crate::error::{Result, bail};
 use crate::job::Budget;
+use crate::sql::{self, Parameter, Statement};
 use crate::storage::Folder;
 use crate::time::Clock;
 
 pub struct Engine {
     catalog: Catalog,
     pub(in crate::engine) settings: Mutex<Settings>,
+    definitions: Mutex<Arc<Definitions>>,
     is_read_only: bool,
     pub(in crate::engine) cluster: Option<Arc<Cluster>>,
     /// Whether `LOAD STDIN` may read standard input.
@@ -33,6 +36,7 @@ impl Engine {
         Ok(Self {
             catalog: Catalog::new(lake, budget, clock),
             settings: Mutex::new(Settings::new(budget)?),
+            definitions: Mutex::default(),
             is_read_only,
             cluster: cluster.map(Arc::new),
             is_stdin_free: AtomicBool::new(false),
@@ -44,6 +48,7 @@ impl Engine {
         Self {
             catalog: self.catalog.fork(),
             settings: Mutex::new(self.settings.lock().fork()),
+            definitions: Mutex::default(),
             is_read_only: self.is_read_only,
             cluster: self.cluster.clone(),
             is_stdin_free: AtomicBool::new(false),
@@ -82,6 +87,27 @@ impl Engine {
 
     pub fn set(&self, key: &str, value: Option<&str>) -> Result<()> {
         self.settings.lock().set(key, value)
+    }
+
+    pub fn definitions(&self) -> Arc<Definitions> {
+        self.definitions.lock().clone()
+    }
+
+    pub fn define(&self, change: impl FnOnce(&mut Definitions)) {
+        change(Arc::make_mut(&mut self.definitions.lock()));
+    }
+
+    /// With no value, drops the variable.
+    pub fn set_variable(&self, name: &str, value: Option<Parameter>) {
+        self.define(|definitions| match value {
+            Some(value) => _ = definitions.variables.insert(name.to_lowercase(), value),
+            None => _ = definitions.variables.remove(&name.to_lowercase()),
+        });
+    }
+
+    /// Parses a statement, with the values of the session's variables.
+    pub fn parse(&self, text: &str) -> Result<Statement> {
+        sql::parse_in(text, &self.definitions().variables)
     }
 
     pub fn escapes_formulas(&self) -> bool {

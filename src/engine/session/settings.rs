@@ -14,6 +14,7 @@ use crate::job::Budget;
 use crate::memory::SpillFiles;
 use crate::scan::ScanOptions;
 use crate::sql;
+use crate::time::parse_zone;
 
 /// DataFusion's settings that the language depends on, and so cannot be set.
 const FIXED: &[&str] = &[
@@ -26,7 +27,15 @@ pub const ESCAPE_FORMULAS: &str = "lakesh.csv.escape_formulas";
 /// Settings by which memory is set aside before any row is read, each with its greatest value.
 const BOUNDED: &[(&str, u64)] =
     &[("datafusion.execution.batch_size", 1 << 24), ("datafusion.execution.target_partitions", 4096)];
-const SPARKS_AUTO_MERGE: &str = "spark.databricks.delta.schema.automerge.enabled";
+const INTEGER_DIVISION: &str = "lakesh.integer_division";
+pub const WARN_OF_FRACTIONS: &str = "lakesh.warn_of_fractions";
+const TIME_ZONE: &str = "timezone";
+/// What Spark and DuckDB call some settings.
+const OTHER_NAMES: &[(&str, &str)] = &[
+    ("spark.databricks.delta.schema.automerge.enabled", "schema.auto_merge"),
+    ("spark.sql.session.timezone", TIME_ZONE),
+    ("integer_division", INTEGER_DIVISION),
+];
 
 /// How many spilled runs a sort merges at once. It takes memory for as many as it may.
 const MERGE_FAN_IN: usize = 16;
@@ -47,6 +56,8 @@ pub struct Switches {
     pub use_optimizer: bool,
     pub auto_merge: bool,
     pub escape_formulas: bool,
+    pub integer_division: bool,
+    pub warn_of_fractions: bool,
     /// Not a setting: whether listings name schemas as Druid does.
     pub speaks_druid: bool,
 }
@@ -58,13 +69,15 @@ impl Default for Switches {
             use_optimizer: true,
             auto_merge: false,
             escape_formulas: false,
+            integer_division: true,
+            warn_of_fractions: false,
             speaks_druid: false,
         }
     }
 }
 
 impl Switches {
-    fn all(&mut self) -> [(&'static str, &mut bool); 6] {
+    fn all(&mut self) -> [(&'static str, &mut bool); 8] {
         [
             ("lakesh.use_index", &mut self.scan.use_index),
             ("lakesh.use_cache", &mut self.scan.use_cache),
@@ -72,6 +85,8 @@ impl Switches {
             ("lakesh.use_shortcuts", &mut self.scan.use_shortcuts),
             ("schema.auto_merge", &mut self.auto_merge),
             (ESCAPE_FORMULAS, &mut self.escape_formulas),
+            (INTEGER_DIVISION, &mut self.integer_division),
+            (WARN_OF_FRACTIONS, &mut self.warn_of_fractions),
         ]
     }
 }
@@ -79,6 +94,8 @@ impl Switches {
 #[derive(Clone)]
 pub struct Settings {
     pub switches: Switches,
+    /// `None` is UTC.
+    pub zone: Option<Arc<str>>,
     pub state: SessionState,
     defaults: Arc<SessionConfig>,
     /// What has been set, and with no value reset.
@@ -109,6 +126,7 @@ impl Settings {
         let state = sql::session_state(config, runtime)?;
         Ok(Self {
             switches: Switches::default(),
+            zone: None,
             defaults: Arc::new(state.config().clone()),
             state,
             changed: BTreeMap::new(),
@@ -123,13 +141,22 @@ impl Settings {
 
     /// With no value, back to the default.
     pub fn set(&mut self, key: &str, value: Option<&str>) -> Result<()> {
-        let key = key.to_lowercase().replace(SPARKS_AUTO_MERGE, "schema.auto_merge");
+        let key = key.to_lowercase();
+        let key = OTHER_NAMES
+            .iter()
+            .find(|(other, _)| *other == key)
+            .map_or(key.clone(), |(_, own)| (*own).to_owned());
         self.apply(key.clone(), value)?;
         self.changed.insert(key, value.map(str::to_owned));
         Ok(())
     }
 
     fn apply(&mut self, key: String, value: Option<&str>) -> Result<()> {
+        if key == TIME_ZONE {
+            let zone = value.map(parse_zone).transpose()?.map(|zone| zone.to_string());
+            self.zone = zone.filter(|zone| zone != "UTC").map(Arc::from);
+            return Ok(());
+        }
         let mut defaults = Switches::default();
         if let Some(((_, switch), (_, default))) =
             self.switches.all().into_iter().zip(defaults.all()).find(|((name, _), _)| *name == key)
@@ -165,6 +192,7 @@ impl Settings {
         let mut switches = self.switches;
         let ours = switches.all().map(|(name, value)| (name.to_owned(), Some(value.to_string())));
         ours.into_iter()
+            .chain([(TIME_ZONE.to_owned(), Some(self.zone.as_deref().unwrap_or("UTC").to_owned()))])
             .chain(self.state.config_options().entries().into_iter().map(|entry| (entry.key, entry.value)))
             .collect()
     }

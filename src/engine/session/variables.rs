@@ -4,26 +4,37 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::definitions::Definitions;
 use super::engine::Engine;
 use super::settings::ESCAPE_FORMULAS;
 use crate::error::Result;
 use crate::ingest::boolean;
-use crate::sql::{Name, Statement, TableRef};
+use crate::sql::{self, Name, Statement, TableRef};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SessionVariables {
     pub settings: BTreeMap<String, Option<String>>,
     /// The name and text of each temporary view.
     views: Vec<(String, String)>,
+    #[serde(default)]
+    pub definitions: Definitions,
 }
 
 impl SessionVariables {
-    /// Whether all that the statement does is to drop one of the temporary views.
-    pub fn is_only_dropped_by(&self, statement: &Statement) -> bool {
-        let Statement::Drop { table: TableRef::Named(Name { schema: None, name }), .. } = statement else {
-            return false;
-        };
-        self.views.iter().any(|(view, _)| view.to_lowercase() == name.to_lowercase())
+    /// Whether the statement may change the lake or write a file, and not only what this session has set up.
+    pub fn is_write(&self, statement: &Statement) -> Result<bool> {
+        Ok(match statement {
+            Statement::Execute { name, args: _ } => {
+                self.is_write(&sql::parse_in(self.definitions.prepared(name)?, &self.definitions.variables)?)?
+            }
+            Statement::Drop { table: TableRef::Named(Name { schema: None, name }), .. } => {
+                !self.views.iter().any(|(view, _)| view.to_lowercase() == name.to_lowercase())
+            }
+            Statement::DropMacro { name, if_exists: _ } => {
+                !self.definitions.macros.contains_key(&name.to_lowercase())
+            }
+            other => other.writes(),
+        })
     }
 
     pub fn escapes_formulas(&self) -> bool {
@@ -36,10 +47,12 @@ impl Engine {
         SessionVariables {
             settings: self.settings.lock().changed.clone(),
             views: self.catalog().temporary_views(),
+            definitions: Definitions::clone(&self.definitions()),
         }
     }
 
     pub fn adopt(&self, variables: SessionVariables) -> Result<()> {
+        self.define(|definitions| *definitions = variables.definitions);
         variables
             .views
             .into_iter()

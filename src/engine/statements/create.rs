@@ -15,8 +15,30 @@ use crate::sql::{CreateTable, CreateView, IfExists, ObjectKind, TableRef};
 use crate::table::schema::StructField;
 use crate::table::{Definition, RowCounts, Snapshot};
 
-pub async fn table(context: &Context, mut create: CreateTable) -> Result<Output> {
-    let mut target = context.target(&create.table).await?;
+pub async fn table(context: &Context, create: CreateTable) -> Result<Output> {
+    if context.catalog().is_temporary_table(&create.table) {
+        bail!("{} is a temporary table; drop it first, or write CREATE OR REPLACE TEMP TABLE", create.table);
+    }
+    let target = context.target(&create.table).await?;
+    create_at(context, target, create).await
+}
+
+/// It hides any table or view of the same name in the lake.
+pub async fn temporary_table(context: &Context, create: CreateTable) -> Result<Output> {
+    let (TableRef::Named(name), None) = (&create.table, &create.location) else {
+        bail!("a temporary table cannot have a path or a LOCATION")
+    };
+    if context.catalog().is_temporary(&create.table) {
+        bail!("{name} is a temporary view; choose another name for the table");
+    }
+    let resolved = context.catalog().temporary_tables.lock().place_for(name, context.catalog().stores())?;
+    let target = context.target_at(context.catalog().table_in(&resolved)?).await?;
+    let output = create_at(context, target, create).await?;
+    context.catalog().temporary_tables.lock().add(&resolved.name.name);
+    Ok(output)
+}
+
+async fn create_at(context: &Context, mut target: Target, mut create: CreateTable) -> Result<Output> {
     match (&target.base, create.if_exists) {
         (Some(base), IfExists::Skip) if create.query.is_some() => {
             return listing::written(base.version, RowCounts::default());
@@ -166,7 +188,12 @@ pub async fn view(context: &Context, create: CreateView) -> Result<Output> {
         }
         _ => {}
     }
-    context.view_columns(&resolved.name.to_string(), &create.text, &[]).await?;
+    context.view_columns(&resolved.name.to_string(), &create.text, create.is_temporary, &[]).await?;
+    if !create.is_temporary
+        && (context.conventions.zone.is_some() || !context.conventions.divides_whole_numbers)
+    {
+        context.job.warn("a stored view works in UTC and with integer division, whatever a session has set; a TEMP VIEW follows the session");
+    }
     if create.is_temporary {
         context.catalog().set_temporary_view(&resolved.name.name, Some(create.text));
         return Ok(Output::Nothing);
@@ -185,6 +212,12 @@ pub async fn drop(context: &Context, kind: ObjectKind, table: &TableRef, if_exis
         bail!("DROP takes a name in the lake; to remove a table elsewhere, delete its folder")
     };
     let (resolved, found) = context.catalog().find(name).await?;
+    if let (Some(Object::Table { snapshot, .. }), ObjectKind::Table) = (&found, kind)
+        && context.catalog().is_temporary_table(table)
+    {
+        context.catalog().temporary_tables.lock().remove(&name.name);
+        return resolved.drop_table(snapshot, &context.job).await.map(|()| Output::Nothing);
+    }
     if let (Some(Object::Table { snapshot, is_external: false }), ObjectKind::Table, true) =
         (&found, kind, context.job.consent.is_needed)
     {

@@ -11,24 +11,41 @@ mod history;
 mod insert;
 mod lifecycle;
 mod load;
+mod macros;
+mod session;
 mod show;
 mod summarize;
 mod task;
 mod timeline;
 mod upkeep;
 
+pub use self::session::prepared;
+
 use super::output::Output;
 use super::session::Context;
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::sql::Statement;
 
 pub async fn run(context: &Context, statement: Statement) -> Result<Output> {
     match statement {
-        Statement::Query(query) => context.export(query).await.map(Output::Rows),
+        Statement::Query(query) => context.answer(query).await.map(Output::Rows),
         Statement::Explain { analyze, query } => context.explain(query, analyze).await,
         Statement::Show(what) => show::run(context, what).await,
         Statement::Summarize(query) => summarize::run(context, query).await,
         Statement::Set { key, value } => context.engine.set(&key, value.as_deref()).map(|()| Output::Nothing),
+        Statement::SetVariable { name, value } => {
+            session::set_variable(context, &name, value.map(|it| *it)).await
+        }
+        Statement::Prepare { name, text } => session::prepare(context, &name, text),
+        Statement::Execute { .. } => bail!("EXECUTE cannot itself be prepared"),
+        Statement::Assert { condition, text, message } => {
+            session::assert(context, *condition, &text, message.map(|it| *it)).await
+        }
+        Statement::CreateMacro(create) => macros::create(context, create).await,
+        Statement::DropMacro { name, if_exists } => macros::drop(context, &name, if_exists).await,
+        Statement::CreateTable(create) if create.is_temporary => {
+            create::temporary_table(context, create).await
+        }
         Statement::CreateSchema { name, if_exists } => create::schema(context, &name, if_exists).await,
         Statement::DropSchema { name, if_exists } => create::drop_schema(context, &name, if_exists).await,
         Statement::CreateTable(create) => create::table(context, create).await,

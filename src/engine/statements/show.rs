@@ -42,6 +42,14 @@ pub async fn run(context: &Context, what: Show) -> Result<Output> {
             }
         },
         Show::Result(query) => columns(&ColumnInfo::of_result(context.plan(query).await?.schema())),
+        Show::Functions(pattern) => super::macros::show(context, pattern).await,
+        Show::Variables => {
+            let definitions = context.engine.definitions();
+            Listing::of(&definitions.variables.iter().collect::<Vec<_>>())
+                .text("name", |(name, _)| name)
+                .text("value", |(_, value)| value)
+                .output()
+        }
         Show::Settings(key) => {
             let mut settings = context.engine.settings.lock().list();
             if let Some(key) = key {

@@ -27,6 +27,7 @@ pub mod time_range;
 mod validate;
 pub mod values;
 mod writer;
+mod zone;
 
 pub use commit::{commit, commit_deletion, commit_to, kill};
 pub use retry::retry_on_conflict;

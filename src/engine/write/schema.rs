@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use arrow::array::timezone::Tz;
 use arrow::array::{RecordBatch, new_null_array};
 use arrow::datatypes::Schema;
 
+use super::zone::in_zone;
 use crate::engine::session::{Context, Target};
 use crate::error::{Context as _, Result, bail};
 use crate::table::schema::{StructField, delta_field, find_field};
@@ -110,9 +112,17 @@ impl ColumnMapping {
     }
 
     /// A source's rows with the table's columns and types. A column with no source is NULL.
-    pub fn convert(&self, batch: &RecordBatch, definition: &Definition) -> Result<RecordBatch> {
+    pub fn convert(
+        &self,
+        batch: &RecordBatch,
+        definition: &Definition,
+        zone: Option<Tz>,
+    ) -> Result<RecordBatch> {
         let arrays = definition.schema().fields().iter().zip(&self.0).map(|(field, source)| match source {
-            Some(source) => Converter::SQL.exactly(batch.column(*source), field.data_type(), field.name()),
+            Some(source) => {
+                let values = in_zone(batch.column(*source), field.data_type(), zone)?;
+                Converter::SQL.exactly(&values, field.data_type(), field.name())
+            }
             None => Ok(new_null_array(field.data_type(), batch.num_rows())),
         });
         Ok(RecordBatch::try_new(definition.schema().clone(), arrays.collect::<Result<_>>()?)?)

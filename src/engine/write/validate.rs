@@ -36,7 +36,8 @@ impl RowValidator {
         let mut validator = Self::of_columns(definition, 0..definition.fields.len());
         for (name, text) in definition.constraints() {
             let label = format!("the constraint {name} ({text})");
-            let test = sql::parse_expr(text).and_then(|expr| context.predicate(expr, definition.schema()));
+            let test = sql::parse_expr(text)
+                .and_then(|expr| context.for_stored().predicate(expr, definition.schema()));
             validator.constraints.push(Constraint { test: test.context(|| &label)?, label });
         }
         Ok(validator)

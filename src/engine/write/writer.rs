@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::array::timezone::Tz;
 use arrow::array::{RecordBatch, StringViewArray};
 use async_trait::async_trait;
 use datafusion::execution::SendableRecordBatchStream;
@@ -47,6 +48,8 @@ pub struct TableWriter<'a> {
     schema: WriteSchema,
     mode: WriteMode,
     validator: RowValidator,
+    /// The session's, in which a time with no offset is read.
+    pub zone: Option<Tz>,
     segments: SegmentWriter,
     /// The columns and the writer of the change data feed, if the write must spell that out.
     feed: Option<(Arc<Definition>, SegmentWriter)>,
@@ -78,7 +81,18 @@ impl<'a> TableWriter<'a> {
         }
         let change = Change { reads: context.reads_of(&target.table), ..Change::new("WRITE") };
         let validator = RowValidator::new(context, definition)?;
-        Ok(Self { context, base, schema, mode, validator, segments, feed, is_rolled_up: false, change })
+        Ok(Self {
+            context,
+            base,
+            schema,
+            mode,
+            validator,
+            zone: context.zone(),
+            segments,
+            feed,
+            is_rolled_up: false,
+            change,
+        })
     }
 
     pub fn with_max_rows(self, rows: usize) -> Self {
@@ -111,7 +125,7 @@ impl<'a> TableWriter<'a> {
         mapping: &ColumnMapping,
     ) -> Result<()> {
         while let Some(batch) = rows.try_next().await? {
-            self.push(&mapping.convert(&batch, self.definition())?).await?;
+            self.push(&mapping.convert(&batch, self.definition(), self.zone)?).await?;
         }
         Ok(())
     }

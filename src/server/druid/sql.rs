@@ -119,10 +119,10 @@ fn parameter(kind: &str, value: &Value) -> Result<Parameter> {
         ("BIGINT" | "INTEGER" | "SMALLINT" | "TINYINT", _) => {
             Parameter::Integer(text.parse().map_err(|_| invalid!("{text} is not a {kind}"))?)
         }
-        ("DOUBLE" | "FLOAT" | "REAL" | "DECIMAL", _) => Parameter::Typed("DOUBLE", text),
-        ("BOOLEAN", _) => Parameter::Typed("BOOLEAN", text),
+        ("DOUBLE" | "FLOAT" | "REAL" | "DECIMAL", _) => Parameter::Typed("DOUBLE".into(), text),
+        ("BOOLEAN", _) => Parameter::Typed("BOOLEAN".into(), text),
         ("TIMESTAMP" | "DATE", _) => Parameter::Typed(
-            "TIMESTAMP",
+            "TIMESTAMP".into(),
             value.as_i64().map_or(text, |millis| Instant::from_millis(millis).to_string()),
         ),
         _ => bail!("{text} cannot be a parameter of the type {kind}"),

@@ -1,21 +1,27 @@
 //! Aggregate functions, over a group or over a window.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
-use datafusion::logical_expr::{AggregateUDF, Expr, ExprSchemable, Operator, SortExpr};
+use datafusion::logical_expr::{AggregateUDF, Case, Expr, ExprSchemable, Operator, SortExpr};
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr};
 
 use super::Binder;
 use super::call::Call;
 use super::entries;
+use super::environment::{Argument, values_of};
+use super::events::EVENT_AGGREGATES;
+use super::lambda::Elements;
 use super::query::SortKey;
 use super::scope::Clause;
 use super::window::Over;
 use crate::error::{Result, bail, invalid};
-use crate::sql::functions::kernels;
+use crate::sql::functions::catalog::{self, Kind};
+use crate::sql::functions::lambda::Operation;
+use crate::sql::functions::{aggregates, kernels};
 use crate::sql::plan::{Col, columns_in};
 use crate::sql::typing::{self, Digits, Typed};
 
@@ -36,17 +42,45 @@ pub struct Modifiers {
     pub over: Option<Over>,
     /// How many queries out the one is whose rows it aggregates.
     pub levels_out: usize,
+    /// For `list_aggregate`, what it takes in place of a group's rows.
+    pub elements: Option<Rc<Elements>>,
+}
+
+impl Modifiers {
+    /// Takes on the clauses of the call that this one is a part of.
+    fn inherit(&mut self, outer: &Self) {
+        let Self { is_distinct, filter, order_by, nulls, over, levels_out: _, elements } = outer.clone();
+        self.is_distinct |= is_distinct;
+        // The outer filter comes first, so that the inner one cannot fail on a row that it leaves out.
+        self.filter = match (filter, self.filter.take()) {
+            (Some(outer), Some(own)) => {
+                Some(Expr::Case(Case::new(None, vec![(outer.into(), own.into())], None)))
+            }
+            (outer, own) => outer.or(own),
+        };
+        self.order_by.extend(order_by);
+        self.nulls = self.nulls.or(nulls);
+        self.over = self.over.take().or(over);
+        self.elements = elements;
+    }
 }
 
 impl Binder<'_> {
-    pub(super) fn aggregate_call(&mut self, call: &Call<'_>) -> Result<Typed> {
-        let function = self.aggregate_named(&call.name)?;
+    /// A call of an aggregate or a window function.
+    pub(super) fn gathering_call(&mut self, call: &Call<'_>) -> Result<Typed> {
+        let native = self.native_name(&call.name);
+        let signature = match self.state.window_functions().get(native) {
+            Some(window) => Some(window.signature()),
+            None => self.state.aggregate_functions().get(native).map(|aggregate| aggregate.signature()),
+        };
         self.scope().open_calls += 1;
-        let mut args = match (function.name(), call.args) {
+        let mut args = match (native, call.args) {
             ("count", [] | [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]) if !call.is_distinct => {
                 vec![Typed::literal(1i64)]
             }
-            _ => self.exprs(call.arguments(function.signature().parameter_names.as_ref())?)?,
+            _ => values_of(
+                self.arguments(&call.arguments(signature.and_then(|it| it.parameter_names.as_ref()))?)?,
+            )?,
         };
         let mut modifiers = Modifiers {
             is_distinct: call.is_distinct,
@@ -58,38 +92,75 @@ impl Binder<'_> {
         let keys = self.sort_keys(&[call.order_by, call.within_group].concat(), Self::expr)?;
         self.scope().open_calls -= 1;
 
-        if modifiers.nulls.is_some() && !function.supports_null_handling_clause() {
-            bail!(
-                "{} cannot have IGNORE NULLS or RESPECT NULLS; use FILTER (WHERE … IS NOT NULL)",
-                call.name
-            );
-        }
-        if call.is_distinct && args.len() > 1 && !DISTINCT_WITH_MORE_ARGUMENTS.contains(&function.name()) {
-            bail!("{} cannot have DISTINCT; select the distinct rows in a subquery", call.name);
-        }
-        if call.over.is_some() && function.name() == "grouping" {
-            bail!("grouping cannot have OVER; leave that out");
-        }
-        let is_ordered_set = function.name().contains("percentile");
+        let is_ordered_set =
+            native.contains("percentile") || ["quantile_cont", "quantile_disc", "mode"].contains(&native);
         if is_ordered_set && !keys.is_empty() {
-            args = ordered_set_arguments(call, args, keys)?;
-        } else if !call.within_group.is_empty() {
+            args = ordered_set_arguments(call, native, args, keys)?;
+        } else if !call.within_group.is_empty()
+            && !["array_agg", "string_agg", "collect_list"].contains(&native)
+        {
             bail!("{0} cannot have WITHIN GROUP; write {0}(… ORDER BY …)", call.name);
-        } else if modifiers.over.is_some() && !keys.is_empty() {
-            bail!("{} cannot have both ORDER BY and OVER; order the window instead", call.name);
         } else {
             let keys = keys.into_iter().filter(|key| key.value.expr.as_literal().is_none());
             modifiers.order_by = keys.map(SortKey::sort_expr).collect::<Result<_>>()?;
         }
-        if modifiers.over.is_none() {
-            modifiers.levels_out = self.owner_of(&call.name, &args, &modifiers)?;
-            let owner = &self.scopes[self.scopes.len() - 1 - modifiers.levels_out];
-            if modifiers.order_by.is_empty()
-                && !call.is_distinct
-                && ORDER_SENSITIVE.contains(&function.name())
-            {
-                modifiers.order_by = owner.ordering.clone();
+        // `first_value` and its kin are both. Only as aggregates can they heed these.
+        let has_clauses = !modifiers.order_by.is_empty() || modifiers.filter.is_some();
+        let must_aggregate = modifiers.over.as_ref().is_none_or(|over| has_clauses || over.excludes_rows());
+        let is_window = self.state.window_functions().contains_key(native)
+            || catalog::find(&call.name).is_some_and(|entry| entry.kind == Kind::Window);
+        let is_window = is_window && !(must_aggregate && self.is_native_aggregate(native));
+        if let Some(inherited) = self.environment.inherited.as_ref().filter(|_| !is_window) {
+            modifiers.inherit(inherited);
+        }
+        self.with_signatures(&call.name, args.into_iter().map(Argument::Value).collect(), |binder, args| {
+            if !is_window {
+                return binder.gather(&call.name, args, modifiers);
             }
+            call.check_is_plain()?;
+            binder.window_call(native, values_of(args)?, modifiers)
+        })
+    }
+
+    /// Any aggregate of the catalog, on arguments that are bound already.
+    pub(super) fn gather(
+        &mut self,
+        name: &str,
+        args: Vec<Argument>,
+        mut modifiers: Modifiers,
+    ) -> Result<Typed> {
+        if let Some(entry) = catalog::find(name)
+            && let Some(definition) = self.choose(entry, &args)?
+        {
+            return self.apply_definition(entry, definition, args, Some(modifiers));
+        }
+        let called = self.environment.defining.map_or(name, |entry| entry.name);
+        let native = self.native_name(name);
+        let args = values_of(args)?;
+        if !self.is_native_aggregate(native) {
+            return Err(typing::mismatch(name, args.iter().map(|arg| &arg.data_type)));
+        }
+        let is_of_groups = modifiers.over.is_none() && modifiers.elements.is_none();
+        if is_of_groups {
+            modifiers.levels_out = self.owner_of(called, &args, &modifiers)?;
+        }
+        if EVENT_AGGREGATES.contains(&native) {
+            return self.event_aggregate(native, &args, &modifiers);
+        }
+        let function = self.aggregate_named(native)?;
+        let is_order_sensitive = ORDER_SENSITIVE.contains(&function.name());
+        if modifiers.nulls.is_some() && !function.supports_null_handling_clause() {
+            bail!("{called} cannot have IGNORE NULLS or RESPECT NULLS; use FILTER (WHERE … IS NOT NULL)");
+        }
+        if modifiers.is_distinct && args.len() > 1 && !DISTINCT_WITH_MORE_ARGUMENTS.contains(&function.name())
+        {
+            bail!("{called} cannot have DISTINCT; select the distinct rows in a subquery");
+        }
+        if modifiers.over.is_some() && function.name() == "grouping" {
+            bail!("grouping cannot have OVER; leave that out");
+        }
+        if is_of_groups && is_order_sensitive && modifiers.order_by.is_empty() && !modifiers.is_distinct {
+            modifiers.order_by = self.scopes[self.scopes.len() - 1 - modifiers.levels_out].ordering.clone();
         }
         self.aggregate(function.name(), args, &modifiers)
     }
@@ -170,7 +241,6 @@ impl Binder<'_> {
             ("array_agg", _)
                 if args.len() == 1
                     && keeps_every_value
-                    && modifiers.over.is_none()
                     && let Some(entry) = entries::entry_of(&args[0], &modifiers.order_by) =>
             {
                 let collected = self.accumulate(
@@ -179,6 +249,22 @@ impl Binder<'_> {
                     &Modifiers { order_by: Vec::new(), ..modifiers.clone() },
                 )?;
                 entries::values_in(collected, &first)
+            }
+            // A window's aggregate cannot have an order of its own.
+            ("first_value" | "last_value", _)
+                if args.len() == 1
+                    && modifiers.over.is_some()
+                    && !modifiers.order_by.is_empty()
+                    && modifiers.nulls != Some(NullTreatment::IgnoreNulls)
+                    && let Some(entry) = entries::entry_of(&args[0], &modifiers.order_by) =>
+            {
+                let end = if name == "first_value" { "min" } else { "max" };
+                let unordered = Modifiers { order_by: Vec::new(), nulls: None, ..modifiers.clone() };
+                let chosen = self.accumulate(end, vec![entry], &unordered)?;
+                let is_found = chosen.expr.clone().is_not_null();
+                let values = entries::values_in(self.call_named("make_array", vec![chosen])?, &first)?;
+                let value = self.call_named("array_element", vec![values, Typed::literal(1i64)])?;
+                typing::case(vec![(is_found, value)], None)
             }
             // It cannot have two orders in one query.
             ("string_agg", _) if args.len() <= 2 && !modifiers.order_by.is_empty() => {
@@ -210,7 +296,7 @@ impl Binder<'_> {
                 let finer = Digits { whole: digits.whole + 1, scale: digits.scale + 1 };
                 self.accumulate(name, vec![typing::cast(args.remove(0), &finer.data_type())?], modifiers)
             }
-            // See `functions::sliding`.
+            // See `functions::windows::sliding`.
             ("avg", None) if first.is_numeric() && modifiers.over.as_ref().is_some_and(Over::slides) => {
                 self.average(typing::cast(args.remove(0), &DataType::Float64)?, modifiers)
             }
@@ -266,7 +352,8 @@ impl Binder<'_> {
     /// Notes one call in its query's scope, and returns the column for its result.
     fn accumulate(&mut self, name: &str, args: Vec<Typed>, modifiers: &Modifiers) -> Result<Typed> {
         let function = self.aggregate_named(name)?;
-        let Modifiers { is_distinct, filter, mut order_by, nulls, over, levels_out } = modifiers.clone();
+        let Modifiers { is_distinct, filter, mut order_by, nulls, over, levels_out, elements } =
+            modifiers.clone();
         let build = |args| {
             Expr::AggregateFunction(AggregateFunction::new_udf(
                 function.clone(),
@@ -285,7 +372,21 @@ impl Binder<'_> {
                 *operand = datafusion::logical_expr::when(filter.clone(), operand.clone()).end()?;
             }
         }
+        if let Some(elements) = elements {
+            let call = aggregates::standalone(function, &args, is_distinct, false)?;
+            let result = call.field().data_type().clone();
+            args.push(filter.unwrap_or(datafusion::logical_expr::lit(true)));
+            return typing::in_own_types(self.accumulate_elements(
+                &elements,
+                Operation::Aggregate(call),
+                args,
+                result,
+            )?);
+        }
         if let Some(over) = over {
+            if !order_by.is_empty() {
+                bail!("{name} cannot have both ORDER BY and OVER; order the window instead");
+            }
             return self.aggregate_over(function, args, over, modifiers);
         }
         let call =
@@ -324,18 +425,26 @@ pub fn coerced_arguments(
 /// `percentile_cont(0.9) WITHIN GROUP (ORDER BY x)` is `percentile_cont(x, 0.9)`.
 fn ordered_set_arguments(
     call: &Call<'_>,
+    native: &str,
     mut args: Vec<Typed>,
     mut keys: Vec<SortKey>,
 ) -> Result<Vec<Typed>> {
-    if !call.order_by.is_empty() && args.len() > 1 {
+    let others = usize::from(native != "mode");
+    if !call.order_by.is_empty() && args.len() > others {
+        let is_own_key = keys.iter().all(|key| key.value.expr == args[0].expr);
+        if !is_own_key && !native.contains("percentile") && native != "quantile_cont" {
+            bail!("{} can be ordered only by its argument", call.name);
+        }
         args.remove(0);
     }
     let fraction = usize::from(call.name.ends_with("with_weight"));
-    if keys.len() != 1 || args.len() <= fraction {
+    if keys.len() != 1 || args.len() < fraction + others {
         bail!("call it as {}(fraction) WITHIN GROUP (ORDER BY value)", call.name);
     }
     let SortKey { value, options: ast::OrderByOptions { asc, nulls_first: _ } } = keys.remove(0);
-    if asc == Some(false) {
+    if ["quantile_disc", "mode"].contains(&native) {
+        args.push(Typed::literal(if asc == Some(false) { "DESC" } else { "ASC" }));
+    } else if asc == Some(false) {
         args[fraction] = typing::arithmetic(Typed::literal(1i64), Operator::Minus, args[fraction].clone())?;
     }
     args.insert(0, value);

@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
 use datafusion::logical_expr::ScalarUDF;
 use sqlparser::ast::{
     self, DuplicateTreatment, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
     FunctionArgumentList, FunctionArguments, Ident, NullTreatment, OrderByExpr, WindowType,
 };
 
-use super::scope::Clause;
+use super::environment::{Argument, values_of};
+use super::events::EVENT_AGGREGATES;
+use super::scope::Selected;
+use super::special::SPECIAL;
 use super::{Binder, refuse_present};
 use crate::error::{Error, Result, bail, did_you_mean, invalid};
-use crate::sql::functions::function_names;
+use crate::sql::build;
+use crate::sql::functions::catalog::{self, Kind};
 use crate::sql::typing::{self, Typed};
-use crate::sql::{build, typing::is_span};
-use crate::time::timestamp_type;
 
 /// A call, with its clauses sorted out.
 pub struct Call<'q> {
@@ -31,7 +32,7 @@ pub struct Call<'q> {
 }
 
 impl<'q> Call<'q> {
-    fn of(function: &'q Function) -> Result<Self> {
+    pub fn of(function: &'q Function) -> Result<Self> {
         let Function {
             name,
             uses_odbc_syntax: _,
@@ -85,8 +86,18 @@ impl<'q> Call<'q> {
         ])
     }
 
+    /// Also refuses those of a window function.
+    pub fn check_is_scalar(&self) -> Result<()> {
+        self.check_is_plain()?;
+        let advice = format!("{} is not a window function", self.name);
+        refuse_present(&[
+            (self.over.is_some(), "OVER here", &advice),
+            (self.nulls.is_some(), "NULLS here", &advice),
+        ])
+    }
+
     /// The arguments, each with its name if it has one.
-    fn named_args(&self) -> Result<Vec<(Option<&'q Ident>, &'q ast::Expr)>> {
+    pub fn named_args(&self) -> Result<Vec<(Option<&'q Ident>, &'q ast::Expr)>> {
         let split = |arg: &'q FunctionArg| match arg {
             FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Ok((None, value)),
             FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), operator: _ } => {
@@ -139,71 +150,108 @@ impl Binder<'_> {
         if name == build::WITHOUT_TABLE {
             return self.without_table(&call.arguments(None)?);
         }
-        if self.state.window_functions().contains_key(name) && call.over.is_some() {
-            return self.window_call(&call);
+        if catalog::is_generator(name) {
+            return match <[_; 1]>::try_from(self.generate(function)?) {
+                Ok([only]) => Ok(only.value),
+                Err(_) => {
+                    bail!("{name} gives several columns, so it must be a whole item of the select list")
+                }
+            };
         }
-        if self.state.aggregate_functions().contains_key(name) {
-            return self.aggregate_call(&call);
+        self.call_by_name(&call)
+    }
+
+    /// The columns of a function that makes rows, such as `explode`.
+    pub(super) fn generate(&mut self, function: &Function) -> Result<Vec<Selected>> {
+        let row = self.call_by_name(&Call::of(function)?)?;
+        self.fields_of(row)
+    }
+
+    fn call_by_name(&mut self, call: &Call<'_>) -> Result<Typed> {
+        let name = call.name.as_str();
+        let inputs = self.inputs;
+        if let Some(Argument::Lambda(closure)) = self.environment.find(name).cloned() {
+            let values = self.exprs(call.arguments(None)?)?;
+            return self.apply_closure(&closure, values);
         }
-        let scalar = self.scalar_named(name);
-        if scalar.is_none() && !SPECIAL.contains(&name) {
+        if let Some(called) = inputs.macros.get(name) {
+            return self.macro_call(call, called);
+        }
+        let native = self.native_name(name);
+        let kind = catalog::find(name).map(|entry| entry.kind);
+        if (kind.is_none_or(|kind| kind == Kind::Table) || name == "lookup") && !self.is_native(name) {
             return Err(self.unknown_function(name));
         }
-        call.check_is_plain()?;
-        let advice = format!("{name} is not a window function");
-        refuse_present(&[
-            (call.over.is_some(), "OVER here", &advice),
-            (call.nulls.is_some(), "NULLS here", &advice),
-        ])?;
+        if matches!(kind, Some(Kind::Aggregate | Kind::Window)) || self.is_native_aggregate(native) {
+            return self.gathering_call(call);
+        }
+        call.check_is_scalar()?;
+        if let Some(value) = self.special_form(native, call)? {
+            return Ok(value);
+        }
+        let scalar = self.scalar_named(native);
         let parameters = scalar.as_ref().and_then(|function| function.signature().parameter_names.as_ref());
-        let args = self.exprs(call.arguments(parameters)?)?;
-        self.scalar_call(name, args)
+        let args = self.arguments(&call.arguments(parameters)?)?;
+        self.call_scalar(name, args)
+    }
+
+    /// Any scalar function of the catalog, on values that are bound already.
+    pub(super) fn call_on(&mut self, name: &str, values: Vec<Typed>) -> Result<Typed> {
+        self.call_scalar(name, values.into_iter().map(Argument::Value).collect())
+    }
+
+    fn call_scalar(&mut self, name: &str, args: Vec<Argument>) -> Result<Typed> {
+        self.with_signatures(name, args, |binder, args| match catalog::find(name) {
+            Some(entry) if let Some(definition) = binder.choose(entry, &args)? => {
+                binder.apply_definition(entry, definition, args, None)
+            }
+            _ if binder.is_native(binder.native_name(name)) => {
+                binder.scalar_call(binder.native_name(name), args)
+            }
+            _ => Err(typing::mismatch(name, values_of(args)?.iter().map(|arg| &arg.data_type))),
+        })
+    }
+
+    /// Where the types of a call that the user wrote do not fit, says how the function can be called.
+    pub(super) fn with_signatures(
+        &mut self,
+        name: &str,
+        args: Vec<Argument>,
+        bind: impl FnOnce(&mut Self, Vec<Argument>) -> Result<Typed>,
+    ) -> Result<Typed> {
+        let entry = catalog::find(name).filter(|_| self.environment.defining.is_none());
+        let types: Vec<String> = args.iter().filter(|_| entry.is_some()).map(Argument::type_name).collect();
+        bind(self, args).map_err(|error| match entry {
+            // An error that has its place is in a lambda.
+            Some(entry) if error.is_mismatch() && !error.has_place() => {
+                let signatures = entry.signatures_as(name).collect::<Vec<_>>().join(" or ");
+                invalid!("the function {name} cannot take ({}); call it as {signatures}", types.join(", "))
+            }
+            _ => error,
+        })
+    }
+
+    /// The name under which a function is written in Rust, if it is.
+    pub(super) fn native_name<'n>(&self, name: &'n str) -> &'n str {
+        catalog::find(name).filter(|_| !self.is_native(name)).map_or(name, |entry| entry.name)
+    }
+
+    pub(super) fn is_native(&self, name: &str) -> bool {
+        self.is_native_aggregate(name)
+            || self.state.window_functions().contains_key(name)
+            || self.scalar_named(name).is_some()
+            || SPECIAL.contains(&name)
+    }
+
+    pub(super) fn is_native_aggregate(&self, name: &str) -> bool {
+        self.state.aggregate_functions().contains_key(name) || EVENT_AGGREGATES.contains(&name)
     }
 
     /// The name, if what the parser took for a call without brackets is a column, such as `user`.
     pub(super) fn as_column<'q>(&self, function: &'q Function) -> Option<&'q Ident> {
         let name = function.name.0.first()?.as_ident()?;
-        let is_function = self.scalar_named(&name.value.to_lowercase()).is_some();
+        let is_function = catalog::find(&name.value.to_lowercase()).is_some();
         (function.args == FunctionArguments::None && !is_function).then_some(name)
-    }
-
-    fn scalar_call(&mut self, name: &str, mut args: Vec<Typed>) -> Result<Typed> {
-        let is_array = |arg: &Typed| matches!(arg.data_type, DataType::List(_));
-        match (name, args.as_slice()) {
-            ("unnest" | "unnest_outer", [_]) => {
-                let clause = self.scope().clause;
-                if !matches!(clause, Clause::Select | Clause::GroupBy | Clause::OrderBy) {
-                    bail!(
-                        "unnest cannot stand in {}; write FROM t, UNNEST(t.array) AS u(element)",
-                        clause.name()
-                    );
-                }
-                self.scope().keeps_empty_arrays |= name == "unnest_outer";
-                self.elements_of(args.remove(0))
-            }
-            ("year" | "month" | "day" | "hour" | "minute" | "second", [time]) => {
-                let unit = Typed::literal(name);
-                if is_span(&time.data_type)
-                    || matches!(time.data_type, DataType::Time32(_) | DataType::Time64(_))
-                {
-                    return self.call_named("date_part", vec![unit, args.remove(0)]);
-                }
-                let time = typing::cast(args.remove(0), &timestamp_type())?;
-                self.call_named("time_extract", vec![time, unit])
-            }
-            ("map", [keys, values]) if is_array(keys) && is_array(values) => self.call_named(name, args),
-            ("map" | "make_map", _) => {
-                let step = build::call("make_map", (0..args.len()).map(super::library::operand).collect());
-                self.step_by_library(step, args, &format!("the function {name}"))
-            }
-            _ if SPECIAL.contains(&name) => bail!("{name} takes one argument"),
-            // These use an argument twice.
-            ("coalesce" | "nvl" | "ifnull", _) => {
-                let args = args.into_iter().map(|arg| self.once(arg)).collect();
-                self.call_named(name, args)
-            }
-            _ => self.call_named(name, args),
-        }
     }
 
     pub(super) fn call_named(&self, name: &str, args: Vec<Typed>) -> Result<Typed> {
@@ -219,16 +267,18 @@ impl Binder<'_> {
     }
 
     fn unknown_function(&self, name: &str) -> Error {
-        if self.state.window_functions().contains_key(name) {
-            return invalid!("{name} is a window function; put OVER (…) after it");
-        }
         if name == "lookup" {
             return invalid!("a lookup cannot stand here, where only the values of one row are known");
         }
-        invalid!("there is no function {name}{}", did_you_mean(name, function_names(self.state))).about(name)
+        if catalog::find(name).is_some() {
+            return invalid!("{name} gives a table; write FROM {name}(…)").about(name);
+        }
+        let mut hint = did_you_mean(name, catalog::function_names());
+        if self.purpose.is_none() && hint.is_empty() {
+            hint = "; if it is a macro, that cannot stand here".into();
+        } else if hint.is_empty() {
+            hint = "; SHOW FUNCTIONS lists those there are".into();
+        }
+        invalid!("there is no function {name}{hint}").about(name)
     }
 }
-
-/// The functions that the binder itself knows.
-const SPECIAL: &[&str] =
-    &["unnest", "unnest_outer", "make_map", "year", "month", "day", "hour", "minute", "second"];

@@ -17,6 +17,7 @@ use crate::sql::typing::Typed;
 pub struct Deferred {
     /// How many scopes enclosed it. An inner query that uses it, by an alias, leaves it to its own.
     pub depth: usize,
+    pub open_lambdas: usize,
     pub source: Source,
 }
 
@@ -81,7 +82,8 @@ impl Source {
 
 impl Binder<'_> {
     pub(super) fn defer(&mut self, columns: &[Col], source: Source) {
-        let deferred = Rc::new(Deferred { depth: self.scopes.len(), source });
+        let deferred =
+            Rc::new(Deferred { depth: self.scopes.len(), open_lambdas: self.open_lambdas, source });
         self.deferred.extend(columns.iter().map(|column| (column.clone(), deferred.clone())));
     }
 

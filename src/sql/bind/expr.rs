@@ -1,25 +1,30 @@
 //! Expressions: one arm for each form that the parser has.
 
 use arrow::datatypes::DataType;
-use datafusion::execution::FunctionRegistry;
-use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use datafusion::logical_expr::{Expr, Operator};
 use sqlparser::ast::{
     self, AccessExpr, BinaryOperator, CaseWhen, CastKind, FunctionArguments, Ident, Spanned, Subscript,
-    TypedString, UnaryOperator, Value,
+    TypedString,
 };
 
+use super::Binder;
 use super::scope::Selected;
-use super::{Binder, library, literal};
 use crate::error::{Error, Result, did_you_mean, excerpt, invalid};
-use crate::sql::build;
-use crate::sql::functions::kernels;
+use crate::sql::plan::Col;
 use crate::sql::typing::{self, Typed};
 use crate::table::schema::{find_field, sql_type};
 
 impl Binder<'_> {
     /// An error points at the innermost expression that has it.
     pub(super) fn expr(&mut self, expr: &ast::Expr) -> Result<Typed> {
-        self.expr_of_form(expr).map_err(|error| if error.has_place() { error } else { error.at(expr.span()) })
+        let value = self.expr_of_form(expr);
+        let value = value.map_err(|error| if error.has_place() { error } else { error.at(expr.span()) })?;
+        Ok(Typed { zone: self.inputs.conventions.zone.clone(), ..value })
+    }
+
+    /// A column as if the query had named it, so that it is converted in the session's zone.
+    pub(super) fn as_written(&self, column: &Col) -> Typed {
+        Typed { zone: self.inputs.conventions.zone.clone(), ..Typed::from(column) }
     }
 
     pub(super) fn exprs<'e>(&mut self, exprs: impl IntoIterator<Item = &'e ast::Expr>) -> Result<Vec<Typed>> {
@@ -41,7 +46,7 @@ impl Binder<'_> {
             Form::Value(literal) => self.literal(expr, &literal.value)?,
             Form::TypedString(TypedString { data_type, value, uses_odbc_syntax: _ }) => {
                 let text = self.expr(&Form::Value(value.clone()))?;
-                typing::cast(text, &self.data_type(data_type)?)?
+                typing::cast_as_written(text, &self.data_type(data_type)?)?
             }
             Form::Nested(inner) => self.expr(inner)?,
             Form::Function(call) => self.call(call)?,
@@ -50,11 +55,22 @@ impl Binder<'_> {
             Form::Case { case_token: _, end_token: _, operand, conditions, else_result } => {
                 self.case(operand.as_deref(), conditions, else_result.as_deref())?
             }
+            Form::Cast {
+                kind: _,
+                expr: operand,
+                data_type: ast::DataType::JSON,
+                array: false,
+                format: None,
+            } => {
+                let value = self.expr(operand)?;
+                let is_text = value.data_type.is_string();
+                self.call_named(if is_text { "_as_json" } else { "_to_json" }, vec![value])?
+            }
             Form::Cast { kind, expr: operand, data_type, array: false, format: None } => {
                 let value = self.expr(operand)?;
                 let to = self.data_type(data_type)?;
                 let cast = match kind {
-                    CastKind::Cast | CastKind::DoubleColon => typing::cast(value, &to)?,
+                    CastKind::Cast | CastKind::DoubleColon => typing::cast_as_written(value, &to)?,
                     CastKind::TryCast | CastKind::SafeCast => typing::try_cast(value, &to)?,
                 };
                 // `CAST(0.1 AS DOUBLE)` asks not to be exact.
@@ -86,6 +102,19 @@ impl Binder<'_> {
             Form::ILike { negated, any: false, expr, pattern, escape_char } => {
                 negated_if(*negated, self.like(expr, pattern, escape_char.as_ref(), true)?)
             }
+            Form::Like { negated, any: true, expr, pattern, escape_char } => {
+                Typed::boolean(self.like_any(expr, *negated, pattern, escape_char.as_ref(), false)?)
+            }
+            Form::ILike { negated, any: true, expr, pattern, escape_char } => {
+                Typed::boolean(self.like_any(expr, *negated, pattern, escape_char.as_ref(), true)?)
+            }
+            Form::RLike { negated, expr, pattern, regexp: _ } => {
+                let operands = self.exprs([expr.as_ref(), pattern])?;
+                negated_if(*negated, self.call_named("regexp_like", operands)?.expr)
+            }
+            Form::InUnnest { expr, array_expr, negated } => {
+                negated_if(*negated, self.any_element(expr, Operator::Eq, array_expr)?)
+            }
             Form::SimilarTo { negated, expr, pattern, escape_char } => {
                 negated_if(*negated, self.similar_to(expr, pattern, escape_char.as_ref())?)
             }
@@ -109,9 +138,7 @@ impl Binder<'_> {
                 let values = self.exprs(values)?;
                 self.call_named("struct", values)?
             }
-            Form::Interval(_) => {
-                self.by_library(expr).map_err(|error| error.note(INTERVAL_ADVICE).about("INTERVAL"))?
-            }
+            Form::Interval(written) => self.interval(written)?,
             Form::Position { .. } | Form::Substring { .. } | Form::Overlay { .. } => self.by_library(expr)?,
             Form::Struct { .. } | Form::Dictionary(_) | Form::Map(_) => self.by_library(expr)?,
             Form::Trim { trim_characters, .. } if trim_characters.as_ref().is_none_or(|it| it.len() < 2) => {
@@ -149,6 +176,11 @@ impl Binder<'_> {
                 }
             },
             DataType::Map(..) | DataType::Null => name.to_owned(),
+            text if text.is_string() => {
+                let error =
+                    invalid!("a value of type STRING has no field {name}; if it is JSON, use ->> '{name}'");
+                return Err(error.about(name));
+            }
             other => {
                 return Err(invalid!("a value of type {} has no field {name}", sql_type(other)).about(name));
             }
@@ -187,110 +219,6 @@ impl Binder<'_> {
             };
         }
         Ok(value)
-    }
-
-    fn subscript(&mut self, value: Typed, subscript: &Subscript) -> Result<Typed> {
-        if let (DataType::Map(..), Subscript::Index { index }) = (&value.data_type, subscript) {
-            let key = self.expr(index)?;
-            let found = self.call_named("map_extract", vec![value, key])?;
-            return self.call_named("array_element", vec![found, Typed::literal(1i64)]);
-        }
-        let mut operands = vec![value];
-        let mut stand_in = |expr: &ast::Expr| {
-            operands.push(self.expr(expr)?);
-            Ok::<_, Error>(library::operand(operands.len() - 1))
-        };
-        let subscript = match subscript {
-            Subscript::Index { index } => Subscript::Index { index: stand_in(index)? },
-            Subscript::Slice { lower_bound: Some(from), upper_bound: Some(to), stride } => Subscript::Slice {
-                lower_bound: Some(stand_in(from)?),
-                upper_bound: Some(stand_in(to)?),
-                stride: stride.as_ref().map(stand_in).transpose()?,
-            },
-            Subscript::Slice { .. } => return Err(invalid!("a slice needs both ends, as in [2:-1]")),
-        };
-        let root = Box::new(library::operand(0));
-        let step =
-            ast::Expr::CompoundFieldAccess { root, access_chain: vec![AccessExpr::Subscript(subscript)] };
-        self.step_by_library(step, operands, "[…]")
-    }
-
-    fn unary(&mut self, op: UnaryOperator, operand: &ast::Expr) -> Result<Typed> {
-        match (op, operand) {
-            (UnaryOperator::Not, _) => Ok(Typed::boolean(!self.condition(operand, "NOT")?)),
-            // The least BIGINT has no positive form.
-            (UnaryOperator::Minus, ast::Expr::Value(literal))
-                if let Value::Number(digits, _) = &literal.value =>
-            {
-                literal::number(&format!("-{digits}"))
-            }
-            (UnaryOperator::Minus, _) => typing::negative(self.expr(operand)?),
-            (UnaryOperator::Plus, _) => {
-                let value = self.expr(operand)?;
-                let data_type = &value.data_type;
-                let has_sign = data_type.is_numeric() || data_type.is_temporal() || data_type.is_null();
-                if has_sign { Ok(value) } else { Err(typing::mismatch("the sign +", [data_type])) }
-            }
-            _ => Err(invalid!("the operator {op} is not supported")),
-        }
-    }
-
-    fn binary(&mut self, left: &ast::Expr, op: &BinaryOperator, right: &ast::Expr) -> Result<Typed> {
-        if let Some(op) = comparison_operator(op) {
-            return Ok(Typed::boolean(self.comparison(left, op, right)?));
-        }
-        let arithmetic = match op {
-            BinaryOperator::And => {
-                return Ok(Typed::boolean(self.condition(left, "AND")?.and(self.condition(right, "AND")?)));
-            }
-            BinaryOperator::Or => {
-                return Ok(Typed::boolean(self.condition(left, "OR")?.or(self.condition(right, "OR")?)));
-            }
-            BinaryOperator::StringConcat => return self.concatenation(left, right),
-            BinaryOperator::PGBitwiseShiftLeft => {
-                return typing::shift(self.expr(left)?, Operator::BitwiseShiftLeft, self.expr(right)?);
-            }
-            BinaryOperator::PGBitwiseShiftRight => {
-                return typing::shift(self.expr(left)?, Operator::BitwiseShiftRight, self.expr(right)?);
-            }
-            BinaryOperator::Plus => Operator::Plus,
-            BinaryOperator::Minus => Operator::Minus,
-            BinaryOperator::Multiply => Operator::Multiply,
-            BinaryOperator::Divide => Operator::Divide,
-            BinaryOperator::Modulo => Operator::Modulo,
-            _ => {
-                if let Some(advice) = advice_for_operator(op) {
-                    return Err(invalid!("the operator {op} is not supported; {advice}"));
-                }
-                let step = build::binary(library::operand(0), op.clone(), library::operand(1));
-                let operands = self.exprs([left, right])?;
-                return self.step_by_library(step, operands, &format!("the operator {op}"));
-            }
-        };
-        typing::arithmetic(self.expr(left)?, arithmetic, self.expr(right)?)
-    }
-
-    /// `a || b` joins arrays, bytes or text. DataFusion takes a NULL array for an empty one.
-    fn concatenation(&mut self, left: &ast::Expr, right: &ast::Expr) -> Result<Typed> {
-        let mut operands = self.exprs([left, right])?;
-        let mut tests = Vec::new();
-        if operands.iter().any(|it| it.data_type.is_list()) {
-            for operand in operands.iter().filter(|it| it.data_type.is_list() || it.data_type.is_null()) {
-                tests.push(operand.repeated()?.expr.is_not_null());
-            }
-        } else if !operands.iter().any(|it| it.data_type.is_string() || it.data_type.is_binary()) {
-            operands =
-                operands.into_iter().map(|it| typing::cast(it, &DataType::Utf8)).collect::<Result<_>>()?;
-        }
-        let step = build::binary(library::operand(0), BinaryOperator::StringConcat, library::operand(1));
-        let mut joined = self.step_by_library(step, operands, "the operator ||")?;
-        let has_fixed_size = matches!(joined.data_type, DataType::FixedSizeBinary(_));
-        if !has_fixed_size
-            && let Expr::BinaryExpr(BinaryExpr { left, op: Operator::StringConcat, right }) = joined.expr
-        {
-            joined.expr = self.state.udf(kernels::CONCATENATION.name)?.call(vec![*left, *right]);
-        }
-        if tests.is_empty() { Ok(joined) } else { typing::case(vec![(typing::all_of(tests), joined)], None) }
     }
 
     fn case(
@@ -340,8 +268,6 @@ pub fn as_path(expr: &ast::Expr) -> Option<Vec<Ident>> {
     }
 }
 
-const INTERVAL_ADVICE: &str = "Write one like INTERVAL 90 MINUTE or INTERVAL '1 day 2 hours'; for a number in a column, use TIMESTAMPADD";
-
 pub fn comparison_operator(op: &BinaryOperator) -> Option<Operator> {
     Some(match op {
         BinaryOperator::Eq => Operator::Eq,
@@ -354,28 +280,15 @@ pub fn comparison_operator(op: &BinaryOperator) -> Option<Operator> {
     })
 }
 
-fn advice_for_operator(op: &BinaryOperator) -> Option<&'static str> {
-    use BinaryOperator::{Arrow, DuckIntegerDivide, HashArrow, HashLongArrow, LongArrow, MyIntegerDivide};
-    match op {
-        Arrow | LongArrow | HashArrow | HashLongArrow => {
-            Some("for JSON, use JSON_VALUE(j, '$.key') or JSON_QUERY")
-        }
-        DuckIntegerDivide | MyIntegerDivide => Some("use DIV(x, y)"),
-        BinaryOperator::Overlaps => Some("write start1 < end2 AND start2 < end1"),
-        _ => None,
-    }
-}
-
 fn unsupported(expr: &ast::Expr) -> Error {
     use ast::Expr as Form;
     let advice = match expr {
-        Form::RLike { .. } => "use regexp_like(text, pattern)",
-        Form::Like { .. } | Form::ILike { .. } => "join the patterns with OR",
+        Form::Lambda(_) => "a lambda can only be an argument of a function such as list_transform",
         Form::Collate { .. } => "text is compared by its bytes, so use lower() to ignore case",
         Form::Cast { .. } | Form::Convert { .. } => "write CAST(value AS type)",
         Form::Floor { .. } | Form::Ceil { .. } => "use round(number, digits) or trunc(number, digits)",
-        Form::JsonAccess { .. } => "use JSON_VALUE(j, '$.key')",
-        Form::InUnnest { .. } | Form::MemberOf(_) => "write value = ANY(array)",
+        Form::JsonAccess { .. } => "use j ->> '$.key'",
+        Form::MemberOf(_) => "write value = ANY(array)",
         Form::GroupingSets(_) | Form::Cube(_) | Form::Rollup(_) => "it can only be an item of GROUP BY",
         Form::Wildcard(_) | Form::QualifiedWildcard(..) => "name the columns",
         _ => "write it with the functions and operators in the manual",

@@ -7,10 +7,14 @@ use datafusion::catalog::TableProvider;
 use datafusion::logical_expr::{LogicalPlan, SortExpr};
 use sqlparser::ast::{ObjectName, TableAlias, TableAliasColumnDef, TableFactor, TableFunctionArgs};
 
+use super::environment::Environment;
 use super::scope::{Clause, InStar, Namespace, Scope};
+use super::unnest::{Numbering, ordinality};
+use super::unpivot::Unpivot;
 use super::{Binder, Output, Relation, refuse_present};
 use crate::error::{Context, Result, counted, invalid};
 use crate::ingest::NAMED_ONLY;
+use crate::sql::parse::Pivot;
 use crate::sql::plan::{Col, operators};
 use crate::sql::prepare::{Input, OpenQuery};
 use crate::sql::sources::{position_of_placeholder, schema_of_placeholder};
@@ -25,12 +29,10 @@ pub struct FromItem {
 
 impl Binder<'_> {
     pub(super) fn table_factor(&mut self, factor: &TableFactor) -> Result<FromItem> {
-        let no_ordinality =
-            |is_present| (is_present, "WITH ORDINALITY", "number the rows with row_number() OVER ()");
         let refusal =
             |clause: &str, advice: &str| Err(invalid!("{clause} is not supported; {advice}").about(clause));
         match factor {
-            // `take_sources` has dealt with versions, samples, hints and partitions.
+            // `take_sources` has dealt with versions, hints and partitions.
             TableFactor::Table {
                 name,
                 alias,
@@ -40,37 +42,34 @@ impl Binder<'_> {
                 with_ordinality,
                 partitions: _,
                 json_path,
-                sample: _,
+                sample,
                 index_hints,
             } => {
                 let is_odd = json_path.is_some() || !index_hints.is_empty();
-                refuse_present(&[
-                    no_ordinality(*with_ordinality),
-                    (is_odd, "this after a table", "leave it out"),
-                ])?;
-                match args {
+                refuse_present(&[(is_odd, "this after a table", "leave it out")])?;
+                let item = match args {
                     Some(TableFunctionArgs { args, settings: _ }) => {
-                        self.series_item(name, args, alias.as_ref())
+                        self.function_in_from(name, args, *with_ordinality, alias.as_ref())?
                     }
-                    None => self.named_table(name, alias.as_ref()),
-                }
+                    None => {
+                        let advice = "number the rows with row_number() OVER ()";
+                        refuse_present(&[(*with_ordinality, "WITH ORDINALITY after a table", advice)])?;
+                        self.named_table(name, alias.as_ref())?
+                    }
+                };
+                self.sampled(item, sample.as_ref())
             }
             TableFactor::Function { lateral: _, name, args, with_ordinality, alias } => {
-                refuse_present(&[no_ordinality(*with_ordinality)])?;
-                self.series_item(name, args, alias.as_ref())
+                self.function_in_from(name, args, *with_ordinality, alias.as_ref())
             }
-            TableFactor::Derived { lateral: _, subquery, alias, sample: _ } => {
-                item(self.query(subquery)?, None, alias.as_ref(), &[])
+            TableFactor::Derived { lateral: _, subquery, alias, sample } => {
+                let item = item(self.query(subquery)?, None, alias.as_ref(), &[])?;
+                self.sampled(item, sample.as_ref())
             }
-            TableFactor::UNNEST {
-                alias,
-                array_exprs,
-                with_offset,
-                with_offset_alias: _,
-                with_ordinality,
-            } => {
-                refuse_present(&[no_ordinality(*with_ordinality || *with_offset)])?;
-                function_item(self.unnest_table(array_exprs)?, "unnest", alias.as_ref())
+            TableFactor::UNNEST { alias, array_exprs, with_offset, with_offset_alias, with_ordinality } => {
+                let name = with_offset_alias.as_ref().map_or("offset", |alias| &alias.value);
+                let numbering = ordinality(*with_ordinality).or(with_offset.then_some((name, 0)));
+                function_item(self.unnest_table(array_exprs, numbering)?, "unnest", numbering, alias.as_ref())
             }
             TableFactor::NestedJoin { table_with_joins, alias } => {
                 let joined = self.joins(table_with_joins)?;
@@ -80,9 +79,24 @@ impl Binder<'_> {
                     joined.names.columns.into_iter().map(|it| Output::new(it.name, it.column)).collect();
                 item(Relation::unordered(joined.plan, columns), None, Some(alias), &stars)
             }
-            TableFactor::Pivot { .. } => refusal("PIVOT", "write an aggregate with FILTER for each column"),
-            TableFactor::Unpivot { .. } => {
-                refusal("UNPIVOT", "write a UNION ALL with a query for each column")
+            TableFactor::Pivot {
+                table,
+                aggregate_functions,
+                value_column,
+                value_source: _,
+                default_on_null,
+                alias,
+            } => {
+                let Some(pivot) = Pivot::unpack(aggregate_functions, value_column) else {
+                    return refusal("this PIVOT", "write PIVOT (aggregate FOR column IN (values))");
+                };
+                let source = self.table_factor(table)?;
+                item(self.pivot(source, &pivot, default_on_null.as_ref())?, None, alias.as_ref(), &[])
+            }
+            TableFactor::Unpivot { table, value, name, columns, null_inclusion, alias } => {
+                let unpivot = Unpivot { name, values: value, columns, nulls: null_inclusion.as_ref() };
+                let source = self.table_factor(table)?;
+                item(self.unpivot(source, unpivot)?, None, alias.as_ref(), &[])
             }
             TableFactor::MatchRecognize { .. } => refusal("MATCH_RECOGNIZE", "use window functions"),
             TableFactor::TableFunction { .. } => refusal("TABLE", "name the function directly"),
@@ -126,14 +140,16 @@ impl Binder<'_> {
         Ok(Relation::unordered(plan, outputs.collect()))
     }
 
-    fn series_item(
+    fn function_in_from(
         &mut self,
         name: &ObjectName,
         args: &[sqlparser::ast::FunctionArg],
+        with_ordinality: bool,
         alias: Option<&TableAlias>,
     ) -> Result<FromItem> {
         let name = last_name(name).to_lowercase();
-        function_item(self.series(&name, args)?, &name, alias)
+        let numbering = ordinality(with_ordinality);
+        function_item(self.table_function(&name, args, numbering)?, &name, numbering, alias)
     }
 }
 
@@ -148,7 +164,7 @@ impl<'a> Binder<'a> {
         let with_queries = take(&mut self.with_queries);
         let scopes = replace(&mut self.scopes, vec![Scope::new(Namespace::default(), Clause::From)]);
         self.open_views += 1;
-        let relation = self.query(&view.query);
+        let relation = self.inside(Environment::default(), |binder| binder.query(&view.query));
         self.open_views -= 1;
         self.scopes = scopes;
         self.with_queries = with_queries;
@@ -158,9 +174,14 @@ impl<'a> Binder<'a> {
 }
 
 /// A function's only column also answers to the function's name and to the alias, as in PostgreSQL.
-fn function_item(mut rows: Relation, function: &str, alias: Option<&TableAlias>) -> Result<FromItem> {
+fn function_item(
+    mut rows: Relation,
+    function: &str,
+    numbering: Numbering<'_>,
+    alias: Option<&TableAlias>,
+) -> Result<FromItem> {
     let mut stars = vec![InStar::Yes; rows.columns.len()];
-    if let [only] = rows.columns.as_slice()
+    if let [only] = &rows.columns[..rows.columns.len() - usize::from(numbering.is_some())]
         && alias.is_none_or(|alias| alias.columns.is_empty())
     {
         let column = only.column.clone();

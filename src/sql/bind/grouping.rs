@@ -2,11 +2,11 @@
 
 use datafusion::functions_aggregate::expr_fn::first_value;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use sqlparser::ast::{self, GroupByExpr};
+use sqlparser::ast::{self, GroupByExpr, GroupByWithModifier};
 
+use super::Binder;
 use super::scope::Clause;
 use super::stage::Stage;
-use super::{Binder, refuse_present};
 use crate::error::{Result, bail, invalid};
 use crate::sql::functions;
 use crate::sql::plan::operators::{self, Assignment};
@@ -29,7 +29,7 @@ pub struct Grouping {
 }
 
 impl Grouping {
-    fn position_of(&mut self, key: Typed) -> usize {
+    pub fn position_of(&mut self, key: Typed) -> usize {
         self.keys.iter().position(|known| known.expr == key.expr).unwrap_or_else(|| {
             self.keys.push(key);
             self.keys.len() - 1
@@ -40,12 +40,22 @@ impl Grouping {
 impl Binder<'_> {
     pub(super) fn group_by(&mut self, group_by: &GroupByExpr) -> Result<Option<Grouping>> {
         let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) = group_by;
-        refuse_present(&[(!modifiers.is_empty(), "WITH after GROUP BY", "write GROUP BY ROLLUP (…)")])?;
+        let each_alone = |items: &[ast::Expr]| items.iter().map(|item| vec![item.clone()]).collect();
         self.scope().clause = Clause::GroupBy;
         let grouping = match group_by {
-            GroupByExpr::Expressions(items, _) if items.is_empty() => return Ok(None),
-            GroupByExpr::Expressions(items, _) => self.grouping_sets(items)?,
-            GroupByExpr::All(_) => self.unaggregated_items(),
+            GroupByExpr::Expressions(items, _) => match modifiers.as_slice() {
+                [] if items.is_empty() => return Ok(None),
+                [] => self.grouping_sets(items)?,
+                [GroupByWithModifier::Rollup] => {
+                    self.grouping_sets(&[ast::Expr::Rollup(each_alone(items))])?
+                }
+                [GroupByWithModifier::Cube] => self.grouping_sets(&[ast::Expr::Cube(each_alone(items))])?,
+                _ => bail!(
+                    "GROUP BY can be followed only by WITH ROLLUP or WITH CUBE; write GROUP BY GROUPING SETS (…)"
+                ),
+            },
+            GroupByExpr::All(_) if modifiers.is_empty() => self.unaggregated_items(),
+            GroupByExpr::All(_) => bail!("nothing can follow GROUP BY ALL; write GROUP BY ROLLUP (…)"),
         };
         self.scope().key_columns = grouping.keys.iter().filter_map(|key| Col::of(&key.expr)).collect();
         Ok(Some(grouping))

@@ -3,27 +3,34 @@
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator, lit};
-use sqlparser::ast::{Join, JoinConstraint, JoinOperator, TableFactor, TableWithJoins};
+use sqlparser::ast::{self, Join, JoinConstraint, JoinOperator, LateralView, TableFactor, TableWithJoins};
 
 use super::deferred::Source;
 use super::from::{FromItem, last_name};
 use super::scope::{Clause, InStar, Namespace, Scope, Visible};
 use super::stage::Stage;
-use super::{Binder, Output, refuse_present};
+use super::{Binder, Output};
 use crate::error::{Result, did_you_mean, invalid};
+use crate::sql::build;
 use crate::sql::functions::join_chains;
-use crate::sql::parse::ASOF_ADVICE;
 use crate::sql::plan::operators::{self, Assignment, unchanged};
 use crate::sql::plan::{
     Col, DependentJoin, JoinKind, Membership, columns_in, columns_of, depends_on, free_columns, has_column,
 };
-use crate::sql::typing::{self, Typed};
+use crate::sql::typing;
 use crate::table::schema::same_name;
 
 const NO_CONSTRAINT: &JoinConstraint = &JoinConstraint::None;
 
 impl Binder<'_> {
     pub(super) fn from(&mut self, items: &[TableWithJoins]) -> Result<FromItem> {
+        if let [marker, sampled @ ..] = items
+            && let TableFactor::Table { name, sample, .. } = &marker.relation
+            && last_name(name) == build::SAMPLE
+        {
+            let all = self.from(sampled)?;
+            return self.sampled(all, sample.as_ref());
+        }
         let Some((first, others)) = items.split_first() else {
             return Ok(FromItem {
                 plan: operators::one_row(),
@@ -35,7 +42,7 @@ impl Binder<'_> {
         for item in others {
             let mut factors = item.joins.iter().map(|join| &join.relation).chain([&item.relation]);
             let right = self.beside(&left.names, factors.any(is_lateral), |binder| binder.joins(item))?;
-            left = self.join(left, right, JoinType::Inner, NO_CONSTRAINT)?;
+            left = self.join(left, right, JoinType::Inner, NO_CONSTRAINT, false)?;
         }
         Ok(left)
     }
@@ -43,15 +50,35 @@ impl Binder<'_> {
     pub(super) fn joins(&mut self, item: &TableWithJoins) -> Result<FromItem> {
         let TableWithJoins { relation, joins } = item;
         let mut left = self.table_factor(relation)?;
-        for Join { relation, global, join_operator } in joins {
-            refuse_present(&[(*global, "GLOBAL JOIN", "leave out GLOBAL")])?;
+        // The parser has written `ASOF` as `GLOBAL`.
+        for Join { relation, global: is_asof, join_operator } in joins {
             let (kind, constraint) = kind_of(join_operator)?;
             let is_apply = matches!(join_operator, JoinOperator::CrossApply | JoinOperator::OuterApply);
             let right =
                 self.beside(&left.names, is_apply || is_lateral(relation), |it| it.table_factor(relation))?;
-            left = self.join(left, right, kind, constraint)?;
+            left = self.join(left, right, kind, constraint, *is_asof)?;
         }
         Ok(left)
+    }
+
+    /// Spark's `LATERAL VIEW [OUTER] explode(…) t AS columns` is a lateral join with the function.
+    pub(super) fn lateral_view(&mut self, left: FromItem, view: &LateralView) -> Result<FromItem> {
+        let LateralView { lateral_view, lateral_view_name, lateral_col_alias, outer } = view;
+        let ast::Expr::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. }) =
+            lateral_view
+        else {
+            return Err(invalid!("LATERAL VIEW takes a function such as explode(array)").about("LATERAL"));
+        };
+        let columns = lateral_col_alias.iter().map(|column| column.value.clone()).collect();
+        let function = TableFactor::Function {
+            lateral: true,
+            name: name.clone(),
+            args: list.args.clone(),
+            with_ordinality: false,
+            alias: Some(build::alias_with_columns(last_name(lateral_view_name), columns)),
+        };
+        let right = self.beside(&left.names, true, |binder| binder.table_factor(&function))?;
+        self.join(left, right, if *outer { JoinType::Left } else { JoinType::Inner }, NO_CONSTRAINT, false)
     }
 
     /// Binds an item that may refer to the items on its left.
@@ -70,6 +97,7 @@ impl Binder<'_> {
         right: FromItem,
         kind: JoinType,
         on: &JoinConstraint,
+        is_asof: bool,
     ) -> Result<FromItem> {
         let shared = shared_columns(on, &left.names, &right.names)?;
         let mut both = left.names.clone();
@@ -79,10 +107,14 @@ impl Binder<'_> {
             if let JoinConstraint::On(condition) = on {
                 conditions = split_conjunction_owned(binder.condition(condition, "ON")?);
             }
-            for (left, right) in &shared {
-                let equal =
-                    typing::compare(Typed::from(&left.column), Operator::Eq, Typed::from(&right.column));
-                conditions.push(equal.map_err(|error| error.about(&left.name))?);
+            for (number, (left, right)) in (1..).zip(&shared) {
+                let op = if is_asof && number == shared.len() { Operator::GtEq } else { Operator::Eq };
+                let test =
+                    typing::compare(binder.as_written(&left.column), op, binder.as_written(&right.column));
+                conditions.push(test.map_err(|error| error.about(&left.name))?);
+            }
+            if is_asof {
+                return binder.asof_join(left.plan, right.plan, kind, conditions);
             }
             binder.plan_join(left.plan, right.plan, kind, conditions)
         })?;
@@ -111,7 +143,7 @@ impl Binder<'_> {
             let column = match kind {
                 JoinType::Right => right.column.clone(),
                 JoinType::Full => {
-                    let sides = vec![Typed::from(&left.column), Typed::from(&right.column)];
+                    let sides = vec![self.as_written(&left.column), self.as_written(&right.column)];
                     let either = self.call_named("coalesce", sides)?;
                     let column = self.names.fresh(&left.name, &either.data_type);
                     computed.push((either.expr, column.clone()));
@@ -260,10 +292,7 @@ fn kind_of(operator: &JoinOperator) -> Result<(JoinType, &JoinConstraint)> {
         Op::RightAnti(on) => (JoinType::RightAnti, on),
         Op::CrossApply => (JoinType::Inner, NO_CONSTRAINT),
         Op::OuterApply => (JoinType::Left, NO_CONSTRAINT),
-        Op::AsOf { match_condition: _, constraint: _ } => {
-            return Err(invalid!("{ASOF_ADVICE}").about("ASOF"));
-        }
-        Op::StraightJoin(_) | Op::ArrayJoin | Op::LeftArrayJoin | Op::InnerArrayJoin => {
+        Op::AsOf { .. } | Op::StraightJoin(_) | Op::ArrayJoin | Op::LeftArrayJoin | Op::InnerArrayJoin => {
             return Err(invalid!("this kind of join is not supported; use JOIN, or UNNEST for an array")
                 .about("JOIN"));
         }

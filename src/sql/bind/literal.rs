@@ -4,7 +4,7 @@ use datafusion::common::ScalarValue;
 use sqlparser::ast::{self, Value};
 
 use super::Binder;
-use crate::error::{Result, excerpt, invalid};
+use crate::error::{Result, excerpt, invalid, unknown_variable};
 use crate::sql::typing::{Typed, parse_decimal};
 
 impl Binder<'_> {
@@ -18,7 +18,7 @@ impl Binder<'_> {
             | Value::UnicodeStringLiteral(text)
             | Value::EscapedStringLiteral(text) => Typed::literal(text.as_str()),
             Value::Placeholder(mark) => {
-                return Err(invalid!("{mark} stands for a parameter, and none was given"));
+                return Err(unknown_variable(mark));
             }
             _ => self.by_library(expr)?,
         })

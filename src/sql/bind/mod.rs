@@ -7,44 +7,61 @@
 //! function or a subquery, is given a column, and is noted to be computed in an earlier step.
 
 mod aggregate;
+mod asof;
 mod call;
+mod columns;
 mod deferred;
 mod entries;
+mod environment;
+mod events;
 mod expr;
 mod from;
 mod grouping;
 mod join;
+mod lambda;
 mod library;
 mod literal;
+mod macros;
+mod operators;
+mod overload;
+mod pivot;
 mod predicate;
 mod query;
+mod sample;
 mod scope;
 mod select;
 mod select_list;
 mod set;
+mod special;
 mod stage;
 mod subquery;
 mod table_function;
 mod unnest;
+mod unpivot;
 mod window;
 mod with;
 
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::DFSchema;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
 use sqlparser::ast;
 
+pub use self::operators::FRACTION_HINT;
+
 use self::deferred::Deferred;
+use self::environment::Environment;
 use self::scope::{Clause, Namespace, Scope};
 use self::with::WithQuery;
 use super::Qualifier;
 use super::functions::join_chains;
-use super::plan::{Col, ColumnNames, QueryPlan, Subplans, operators, result_names};
-use super::prepare::{Inputs, Planner, Purpose};
+use super::plan::operators::{is_limited_in_order, localize, project, sort};
+use super::plan::{Col, ColumnNames, QueryPlan, Subplans, result_names};
+use super::prepare::{Inputs, Planned, Planner, Purpose};
 use super::typing::Typed;
 use crate::error::{Result, bail};
 use crate::job::Job;
@@ -62,7 +79,12 @@ pub struct Binder<'a> {
     with_queries: Vec<WithQuery>,
     /// How to compute each column that stands for a subquery.
     deferred: HashMap<Col, Rc<Deferred>>,
-    /// How many times a view has been read, and how many of those are being bound.
+    environment: Environment,
+    open_lambdas: usize,
+    /// The values that have been found for the `PIVOT`s yet to be bound, and the plan that finds the next one's.
+    pivot_values: &'a [Vec<RecordBatch>],
+    wanted: Option<LogicalPlan>,
+    /// How many times a view or a macro has been used, and how many views are being bound.
     view_uses: usize,
     open_views: usize,
     /// `None` for an expression over one row, which has no plan to add steps to.
@@ -118,6 +140,10 @@ impl<'a> Binder<'a> {
             scopes: Vec::new(),
             with_queries: Vec::new(),
             deferred: HashMap::new(),
+            environment: Environment::default(),
+            open_lambdas: 0,
+            pivot_values: &[],
+            wanted: None,
             view_uses: 0,
             open_views: 0,
             purpose: None,
@@ -125,20 +151,26 @@ impl<'a> Binder<'a> {
     }
 
     /// The plan of a whole statement, and the names for any columns that later passes add.
-    pub fn statement(mut self, query: &ast::Query, purpose: Purpose) -> Result<(QueryPlan, ColumnNames)> {
+    pub fn statement(
+        mut self,
+        query: &ast::Query,
+        purpose: Purpose,
+        pivot_values: &'a [Vec<RecordBatch>],
+    ) -> Result<(Planned, ColumnNames)> {
         self.purpose = Some(purpose);
-        let Relation { plan, columns, ordering } = self.query(query)?;
-        let plan = if operators::is_limited_in_order(&plan, &ordering)? {
-            plan
-        } else {
-            operators::sort(plan, &ordering)?
-        };
+        self.pivot_values = pivot_values;
+        let bound = self.query(query);
+        if let Some(root) = self.wanted {
+            return Ok((Planned::PivotValues(QueryPlan { root, subplans: self.subplans }), self.names));
+        }
+        let Relation { plan, columns, ordering } = bound?;
+        let plan = if is_limited_in_order(&plan, &ordering)? { plan } else { sort(plan, &ordering)? };
         let names = result_names(columns.iter().map(|output| output.name.as_str()));
         let result = |(output, name): (&Output, String)| {
             (output.column.expr(), Col::new(&name, output.column.data_type()))
         };
-        let root = operators::project(plan, columns.iter().zip(names).map(result).collect())?;
-        Ok((QueryPlan { root, subplans: self.subplans }, self.names))
+        let root = project(plan, columns.iter().zip(names).map(result).collect())?;
+        Ok((Planned::Whole(QueryPlan { root, subplans: self.subplans }), self.names))
     }
 
     pub fn refers_to(mut self, subquery: &ast::Query, table: &Qualifier, columns: &Schema) -> Result<bool> {
@@ -156,7 +188,7 @@ impl<'a> Binder<'a> {
         let namespace = Namespace::of_table(None, row.fields().iter().map(column).collect());
         self.scopes.push(Scope::new(namespace, Clause::Row));
         let bound = self.expr(expr)?;
-        operators::localize(join_chains(bound.expr)?, &[row])
+        localize(join_chains(bound.expr)?, &[row])
     }
 
     fn require_plan(&self) -> Result<()> {

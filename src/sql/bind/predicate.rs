@@ -111,7 +111,7 @@ impl Binder<'_> {
     }
 
     /// `left op ANY (array)`, as the negation of `ALL`: DataFusion's own `ANY` is never NULL.
-    fn any_element(&mut self, left: &ast::Expr, op: Operator, array: &ast::Expr) -> Result<Expr> {
+    pub(super) fn any_element(&mut self, left: &ast::Expr, op: Operator, array: &ast::Expr) -> Result<Expr> {
         let opposite = match op {
             Operator::Eq => BinaryOperator::NotEq,
             Operator::NotEq => BinaryOperator::Eq,
@@ -147,6 +147,23 @@ impl Binder<'_> {
         matched(text, pattern, "LIKE", |text, pattern| {
             Expr::Like(Like::new(false, Box::new(text), Box::new(pattern), None, ignores_case))
         })
+    }
+
+    /// `text [NOT] LIKE ANY (pattern, …)`.
+    pub(super) fn like_any(
+        &mut self,
+        text: &ast::Expr,
+        is_negated: bool,
+        patterns: &ast::Expr,
+        escape: Option<&ValueWithSpan>,
+        ignores_case: bool,
+    ) -> Result<Expr> {
+        let mut tests = Vec::new();
+        for pattern in row_values(patterns).unwrap_or(vec![patterns]) {
+            let test = self.like(text, pattern, escape, ignores_case)?;
+            tests.push(if is_negated { !test } else { test });
+        }
+        Ok(typing::any_of(tests))
     }
 
     pub(super) fn similar_to(

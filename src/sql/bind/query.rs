@@ -62,6 +62,12 @@ impl Binder<'_> {
             (!pipe_operators.is_empty(), "|>", "use a subquery"),
         ])?;
         self.job.check()?;
+        // The filter of a `PIVOT` is not for the aggregates of a subquery.
+        if self.environment.inherited.is_some() {
+            let mut environment = self.environment.clone();
+            environment.inherited = None;
+            return self.inside(environment, |binder| binder.query(query));
+        }
         let outer_queries = self.with_queries.len();
         if let Some(with) = with {
             self.with(with)?;
@@ -149,7 +155,11 @@ impl Binder<'_> {
         let mut bound = Vec::new();
         for OrderByExpr { expr, options, with_fill } in keys {
             refuse_present(&[(with_fill.is_some(), "WITH FILL", "join to a series to fill gaps")])?;
-            bound.push(SortKey { value: bind(self, expr)?, options: *options });
+            let values = match self.for_each_column(expr, None)? {
+                Some(columns) => columns.into_iter().map(|column| column.value).collect(),
+                None => vec![bind(self, expr)?],
+            };
+            bound.extend(values.into_iter().map(|value| SortKey { value, options: *options }));
         }
         Ok(bound)
     }
@@ -235,7 +245,9 @@ impl Binder<'_> {
     fn row_count(&mut self, count: Option<&ast::Expr>, clause: &str) -> Result<Typed> {
         let Some(count) = count else { return Typed::null(&DataType::Int64) };
         let value = self.expr(count)?;
-        if !value.data_type.is_integer() && !value.data_type.is_null() {
+        // `--var` gives text.
+        let is_digits = value.constant_text().is_some_and(|text| text.parse::<i64>().is_ok());
+        if !value.data_type.is_integer() && !value.data_type.is_null() && !is_digits {
             let error = invalid!("{clause} takes a whole number, and this is {}", sql_type(&value.data_type));
             return Err(error.about(clause));
         }

@@ -5,6 +5,7 @@ use std::cell::Cell;
 use datafusion::logical_expr::SortExpr;
 use sqlparser::ast::{self, Ident, NamedWindowDefinition};
 
+use super::environment::Argument;
 use super::{Binder, Output};
 use crate::error::{Error, Result, ambiguous_column, bail, did_you_mean, invalid};
 use crate::sql::Qualifier;
@@ -108,6 +109,8 @@ pub enum Clause {
     From,
     /// An item in `FROM` without `LATERAL`. It sees the items before it only as a last resort.
     Sibling,
+    /// The arguments of a function in `FROM`, which may take arrays apart.
+    Generator,
     Where,
     GroupBy,
     Select,
@@ -123,7 +126,7 @@ impl Clause {
     pub fn name(self) -> &'static str {
         match self {
             Self::Row => "an expression on one row",
-            Self::From | Self::Sibling => "FROM",
+            Self::From | Self::Sibling | Self::Generator => "FROM",
             Self::Where => "WHERE",
             Self::GroupBy => "GROUP BY",
             Self::Select => "the select list",
@@ -249,6 +252,14 @@ impl Binder<'_> {
     /// Looks for `column`, `table.column` or `schema.table.column`, from the innermost query outwards.
     pub(super) fn resolve(&self, path: &[Ident]) -> Result<Resolved> {
         let first = &path[0].value;
+        // A parameter hides any column. Before a dot, it hides a table only if it has fields.
+        match self.environment.find(first) {
+            Some(Argument::Value(value)) if path.len() == 1 || value.data_type.is_nested() => {
+                return Ok(Resolved { value: value.repeated()?, name: first.clone(), parts_used: 1 });
+            }
+            Some(Argument::Values(_)) => bail!("*COLUMNS(…) can only be an argument of a function"),
+            _ => {}
+        }
         let (siblings, enclosing): (Vec<&Scope>, Vec<&Scope>) =
             self.scopes.iter().rev().partition(|scope| scope.clause == Clause::Sibling);
         let selected = |scope: &Scope| {

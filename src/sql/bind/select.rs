@@ -18,6 +18,7 @@ use crate::sql::prepare::Purpose;
 use crate::sql::typing::{self, Typed};
 
 /// The clauses of a `SELECT`, bound. The select list and the calls in them are in the scope.
+#[derive(Default)]
 struct Clauses {
     filter: Option<Expr>,
     grouping: Option<Grouping>,
@@ -65,14 +66,16 @@ impl Binder<'_> {
             (top.is_some(), "TOP", "use LIMIT"),
             (exclude.is_some(), "EXCLUDE after the select list", "put it right after *"),
             (into.is_some(), "SELECT INTO", "use CREATE TABLE … AS SELECT"),
-            (!lateral_views.is_empty(), "LATERAL VIEW", "write FROM t, UNNEST(t.array) AS u(element)"),
             (prewhere.is_some(), "PREWHERE", "use WHERE"),
             (!connect_by.is_empty(), "CONNECT BY", "use WITH RECURSIVE"),
             (!cluster_by.is_empty(), "CLUSTER BY", "use ORDER BY"),
             (!distribute_by.is_empty(), "DISTRIBUTE BY", "leave it out"),
             (!sort_by.is_empty(), "SORT BY", "use ORDER BY"),
         ])?;
-        let from = self.from(from)?;
+        let mut from = self.from(from)?;
+        for view in lateral_views {
+            from = self.lateral_view(from, view)?;
+        }
         let mut scope = Scope::new(from.names, Clause::Select);
         scope.ordering = from.ordering;
         scope.named_windows = window::definitions(named_window)?;
@@ -103,7 +106,19 @@ impl Binder<'_> {
         condition: Option<&ast::Expr>,
     ) -> Result<Option<Expr>> {
         self.scope().clause = clause;
-        condition.map(|condition| self.condition(condition, clause.name())).transpose()
+        let Some(condition) = condition else { return Ok(None) };
+        let Some(tests) = self.for_each_column(condition, None)? else {
+            return self.condition(condition, clause.name()).map(Some);
+        };
+        let tests = tests.into_iter().map(|test| typing::condition(test.value, clause.name()));
+        Ok(Some(typing::all_of(tests.collect::<Result<_>>()?)))
+    }
+
+    /// The scope's select list, for the groups of `keys`.
+    pub(super) fn plan_grouped(&mut self, stage: Stage, keys: Vec<Typed>) -> Result<Relation> {
+        let mut grouping = Grouping::default();
+        keys.into_iter().for_each(|key| _ = grouping.position_of(key));
+        self.plan_select(stage, Clauses { grouping: Some(grouping), ..Clauses::default() })
     }
 
     fn plan_select(&mut self, mut stage: Stage, clauses: Clauses) -> Result<Relation> {

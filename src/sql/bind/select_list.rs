@@ -2,13 +2,14 @@
 
 use arrow::datatypes::DataType;
 use sqlparser::ast::{
-    self, ExceptSelectItem, ExcludeSelectItem, Ident, ReplaceSelectElement, SelectItem,
-    SelectItemQualifiedWildcardKind, WildcardAdditionalOptions,
+    self, ExceptSelectItem, ExcludeSelectItem, Ident, RenameSelectItem, ReplaceSelectElement, SelectItem,
+    SelectItemQualifiedWildcardKind, Spanned, WildcardAdditionalOptions,
 };
 
 use super::scope::{InStar, Selected, Visible};
+use super::unnest::Spread;
 use super::{Binder, refuse_present};
-use crate::error::{Result, did_you_mean, invalid, some_of};
+use crate::error::{Result, counted, did_you_mean, invalid, some_of};
 use crate::sql::build;
 use crate::sql::typing::Typed;
 use crate::table::schema::same_name;
@@ -32,14 +33,19 @@ impl Binder<'_> {
         Ok(())
     }
 
-    fn select_item(&mut self, item: &SelectItem) -> Result<Vec<Selected>> {
+    pub(super) fn select_item(&mut self, item: &SelectItem) -> Result<Vec<Selected>> {
         let (expr, alias) = match item {
             SelectItem::UnnamedExpr(expr) => (expr, None),
-            SelectItem::ExprWithAlias { expr, alias } => (expr, Some(alias.value.clone())),
-            SelectItem::ExprWithAliases { expr: _, aliases } => {
-                return Err(
-                    invalid!("an item of the select list can have only one name").about(&aliases[0].value)
-                );
+            SelectItem::ExprWithAlias { expr, alias } => (expr, Some(alias)),
+            SelectItem::ExprWithAliases { expr, aliases } => {
+                let mut items = self.select_item(&SelectItem::UnnamedExpr(expr.clone()))?;
+                if items.len() != aliases.len() {
+                    let has = counted(items.len() as u64, "column");
+                    return Err(invalid!("the item has {has}, and {} names are given", aliases.len())
+                        .at(aliases[0].span));
+                }
+                items.iter_mut().zip(aliases).for_each(|(item, alias)| item.name = alias.value.clone());
+                return Ok(items);
             }
             SelectItem::Wildcard(options) => {
                 let columns = self.scope().from.columns.clone();
@@ -54,19 +60,21 @@ impl Binder<'_> {
                 return self.with_options(items, options);
             }
         };
-        if let Some(operand) = super::unnest::operand(expr) {
-            let operand = self.expr(operand)?;
-            if matches!(operand.data_type, DataType::Struct(_)) {
-                return self.fields_of(operand);
-            }
+        if let Some(items) = self.for_each_column(expr, alias)? {
+            return Ok(items);
         }
-        let (value, natural) = self.named_expr(expr)?;
+        let alias = alias.map(|alias| alias.value.clone());
+        let (value, natural) = match self.spread(expr).map_err(|error| error.at(expr.span()))? {
+            Some(Spread::Columns(items)) => return Ok(items),
+            Some(Spread::One(value, name)) => (value, name),
+            None => self.named_expr(expr)?,
+        };
         let name = alias.or(natural).unwrap_or_else(|| name_at(self.scope().selected.len()));
         Ok(vec![Selected { name, value }])
     }
 
     /// An expression, with the name that it has if it is a column or a field.
-    fn named_expr(&mut self, expr: &ast::Expr) -> Result<(Typed, Option<String>)> {
+    pub(super) fn named_expr(&mut self, expr: &ast::Expr) -> Result<(Typed, Option<String>)> {
         let path = match expr {
             _ if let Some(path) = super::expr::as_path(expr) => path,
             ast::Expr::Nested(inner) => return self.named_expr(inner),
@@ -146,7 +154,6 @@ impl Binder<'_> {
         } = options;
         refuse_present(&[
             (opt_ilike.is_some(), "ILIKE after *", "list the columns"),
-            (opt_rename.is_some(), "RENAME after *", "use EXCEPT, and select the column under its new name"),
             (opt_alias.is_some(), "AS after *", "name each column"),
         ])?;
         let check_has = |items: &[Selected], name: &Ident| match items
@@ -186,7 +193,18 @@ impl Binder<'_> {
                 items.retain(|item| !same_name(&item.name, &name.value));
             } else {
                 let column = self.path(&path)?.value;
-                items.retain(|item| item.value != column);
+                items.retain(|item| item.value.expr != column.expr);
+            }
+        }
+        let renames = match opt_rename {
+            Some(RenameSelectItem::Single(rename)) => std::slice::from_ref(rename),
+            Some(RenameSelectItem::Multiple(renames)) => renames,
+            None => &[],
+        };
+        renames.iter().try_for_each(|rename| check_has(&items, &rename.ident))?;
+        for item in &mut items {
+            if let Some(rename) = renames.iter().find(|rename| same_name(&rename.ident.value, &item.name)) {
+                item.name = rename.alias.value.clone();
             }
         }
         if items.is_empty() {

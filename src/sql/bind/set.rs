@@ -30,7 +30,7 @@ struct Operand {
 impl Operand {
     fn into_columns(self, columns: &[Col]) -> Result<LogicalPlan> {
         let convert = |(value, column): (Typed, &Col)| {
-            Ok((typing::cast(value, column.data_type())?.expr, column.clone()))
+            Ok((typing::cast_as_written(value, column.data_type())?.expr, column.clone()))
         };
         operators::project(
             self.plan,
@@ -75,6 +75,9 @@ impl Binder<'_> {
         let keeps_copies = matches!(quantifier, SetQuantifier::All | SetQuantifier::AllByName);
         let (names, mut operands) =
             if is_by_name(quantifier) { by_name(queries)? } else { by_position(queries, op)? };
+        for value in operands.iter_mut().flat_map(|operand| &mut operand.values) {
+            value.zone = self.inputs.conventions.zone.clone();
+        }
         let mut columns = Vec::new();
         for (at, name) in names.iter().enumerate() {
             let values: Vec<Typed> = operands.iter().map(|operand| operand.values[at].clone()).collect();

@@ -27,8 +27,10 @@ impl Binder<'_> {
         bind: impl FnOnce(&mut Self) -> Result<Typed>,
     ) -> Result<Typed> {
         self.require_plan()?;
-        // With a table out of sight, the same words may stand for other columns.
-        if self.scopes.iter().any(|scope| !scope.absent.tables.is_empty()) {
+        // With parameters, or with a table out of sight, the same words may stand for other values.
+        if self.environment.has_parameters()
+            || self.scopes.iter().any(|scope| !scope.absent.tables.is_empty())
+        {
             return bind(self);
         }
         if let Some(known) = self.scope().known_subquery(expr) {

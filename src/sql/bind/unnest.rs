@@ -1,26 +1,85 @@
 //! `unnest(array)`, which makes a row of each element: in the select list, and in `FROM`.
 
 use arrow::datatypes::DataType;
-use datafusion::common::{NullHandling, UnnestOptions};
+use datafusion::common::{NullHandling, ScalarValue, UnnestOptions};
+use datafusion::logical_expr::Operator;
 use sqlparser::ast;
 
-use super::scope::{Clause, Namespace, Scope};
+use super::call::Call;
+use super::from::last_name;
+use super::scope::{Clause, Namespace, Scope, Selected};
 use super::stage::Stage;
 use super::{Binder, Output, Relation};
 use crate::error::{Result, invalid};
-use crate::sql::functions;
+use crate::sql::functions::catalog;
 use crate::sql::plan::{Col, has_column, operators};
 use crate::sql::typing::{self, Typed};
 use crate::table::schema::sql_type;
 
-/// The operand, if `expr` is a call of `unnest` with just one.
-pub fn operand(expr: &ast::Expr) -> Option<&ast::Expr> {
-    let ast::Expr::Function(call) = expr else { return None };
-    let [operand] = functions::arguments(call)?[..] else { return None };
-    call.name.to_string().eq_ignore_ascii_case("unnest").then_some(operand)
+/// What an item of the select list gives that takes a value apart.
+pub enum Spread {
+    /// With its name, if it has one of its own.
+    One(Typed, Option<String>),
+    Columns(Vec<Selected>),
+}
+
+/// A column that numbers the rows of a function in `FROM`: its name, and its first value.
+pub type Numbering<'q> = Option<(&'q str, i64)>;
+
+pub fn ordinality(is_wanted: bool) -> Numbering<'static> {
+    is_wanted.then_some(("ordinality", 1))
 }
 
 impl Binder<'_> {
+    /// `None` unless `expr` is a call of `unnest` or of a generator such as `explode`.
+    pub(super) fn spread(&mut self, expr: &ast::Expr) -> Result<Option<Spread>> {
+        let ast::Expr::Function(function) = expr else { return Ok(None) };
+        let name = last_name(&function.name).to_lowercase();
+        if catalog::is_generator(&name) {
+            return Ok(Some(match <[_; 1]>::try_from(self.generate(function)?) {
+                Ok([only]) => Spread::One(only.value, Some(only.name)),
+                Err(columns) => Spread::Columns(columns),
+            }));
+        }
+        if name != "unnest" {
+            return Ok(None);
+        }
+        let call = Call::of(function)?;
+        call.check_is_scalar()?;
+        let parameters = vec!["list".into(), "recursive".into()];
+        let (mut value, is_recursive) = match self.exprs(call.arguments(Some(&parameters))?)?.as_slice() {
+            [value] => (value.clone(), false),
+            [value, flag] if let Some(ScalarValue::Boolean(Some(flag))) = flag.constant() => {
+                (value.clone(), flag)
+            }
+            _ => return Err(invalid!("call it as unnest(list [, recursive := true])")),
+        };
+        let was_struct = matches!(value.data_type, DataType::Struct(_));
+        if !was_struct {
+            value = self.elements_of(value)?;
+        }
+        while is_recursive && value.data_type.is_list() {
+            value = self.elements_of(value)?;
+        }
+        Ok(Some(match value.data_type {
+            DataType::Struct(_) if is_recursive => Spread::Columns(self.leaves_of(value)?),
+            DataType::Struct(_) if was_struct => Spread::Columns(self.fields_of(value)?),
+            _ => Spread::One(value, None),
+        }))
+    }
+
+    /// The fields of a struct, with those of each inner struct in its place.
+    fn leaves_of(&mut self, value: Typed) -> Result<Vec<Selected>> {
+        let mut leaves = Vec::new();
+        for field in self.fields_of(value)? {
+            match field.value.data_type {
+                DataType::Struct(_) => leaves.extend(self.leaves_of(field.value)?),
+                _ => leaves.push(field),
+            }
+        }
+        Ok(leaves)
+    }
+
     /// The column that is to hold the elements of `array`.
     pub(super) fn elements_of(&mut self, array: Typed) -> Result<Typed> {
         let element = match &array.data_type {
@@ -71,8 +130,12 @@ impl Binder<'_> {
     }
 
     /// `FROM UNNEST(array, …)`.
-    pub(super) fn unnest_table(&mut self, operands: &[ast::Expr]) -> Result<Relation> {
-        self.rows_of(|binder| {
+    pub(super) fn unnest_table(
+        &mut self,
+        operands: &[ast::Expr],
+        numbering: Numbering<'_>,
+    ) -> Result<Relation> {
+        self.rows_of(numbering, |binder| {
             let mut columns = Vec::new();
             for (number, operand) in (1..).zip(operands) {
                 let value = binder.expr(operand)?;
@@ -88,13 +151,35 @@ impl Binder<'_> {
         })
     }
 
+    /// Numbers the rows that the scope's arrays make.
+    fn element_numbers(&mut self, first: i64) -> Result<Typed> {
+        let mut lengths = vec![Typed::literal(0_i64)];
+        for (array, _) in self.scope().unnests.clone() {
+            if array.is_volatile() {
+                return Err(invalid!(
+                    "the rows of a volatile array cannot be numbered; make it in a subquery"
+                ));
+            }
+            let data_type = typing::type_of(&array)?;
+            lengths.push(self.call_named("array_length", vec![Typed::new(array, data_type)])?);
+        }
+        let end =
+            typing::arithmetic(self.call_named("greatest", lengths)?, Operator::Plus, Typed::literal(first))?;
+        let numbers = self.call_named("range", vec![Typed::literal(first), end])?;
+        self.elements_of(numbers)
+    }
+
     /// The rows of some named values that need no table, though they may take arrays apart.
     pub(super) fn rows_of(
         &mut self,
+        numbering: Numbering<'_>,
         bind: impl FnOnce(&mut Self) -> Result<Vec<(String, Typed)>>,
     ) -> Result<Relation> {
-        self.within(Scope::new(Namespace::default(), Clause::From), |binder| {
-            let values = bind(binder)?;
+        self.within(Scope::new(Namespace::default(), Clause::Generator), |binder| {
+            let mut values = bind(binder)?;
+            if let Some((name, first)) = numbering {
+                values.push((name.to_owned(), binder.element_numbers(first)?));
+            }
             let mut stage = Stage::new(operators::one_row());
             binder.unnest(&mut stage, None)?;
             let mut outputs = Vec::new();

@@ -6,7 +6,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::expr::{NullTreatment, WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, ExprSchemable, SortExpr, WindowFrame, WindowFrameUnits, WindowFunctionDefinition,
+    AggregateUDF, Expr, ExprSchemable, SortExpr, WindowFrame, WindowFrameUnits, WindowFunctionDefinition, lit,
 };
 use sqlparser::ast::{
     self, Ident, NamedWindowDefinition, NamedWindowExpr, Value, WindowFrameBound, WindowSpec, WindowType,
@@ -14,11 +14,15 @@ use sqlparser::ast::{
 
 use super::Binder;
 use super::aggregate::{Modifiers, coerced_arguments};
-use super::call::Call;
+use super::events::Ticks;
 use super::query::SortKey;
 use super::scope::Clause;
 use crate::error::{Result, bail, did_you_mean, invalid};
-use crate::sql::functions::sliding;
+use crate::sql::build;
+use crate::sql::functions::windows::exclusion::{self, Exclusion};
+use crate::sql::functions::windows::sequential::Sequential;
+use crate::sql::functions::windows::sliding;
+use crate::sql::functions::{aggregates, arguments, kernels, literal_text};
 use crate::sql::typing::{self, Digits, Text, Typed};
 use crate::table::schema::same_name;
 use crate::time::timestamp_type;
@@ -35,9 +39,15 @@ pub struct Over {
     partition_by: Vec<Expr>,
     order_by: Vec<SortExpr>,
     frame: WindowFrame,
+    /// What `EXCLUDE` leaves out, and a value that is equal for the rows that tie.
+    exclusion: Option<(Exclusion, Expr)>,
 }
 
 impl Over {
+    pub fn excludes_rows(&self) -> bool {
+        self.exclusion.is_some()
+    }
+
     /// Whether rows leave the frame.
     pub fn slides(&self) -> bool {
         !self.frame.start_bound.is_unbounded()
@@ -87,16 +97,24 @@ fn written_out(windows: &[NamedWindowDefinition], spec: &WindowSpec) -> Result<W
     let Some(name) = window_name else { return Ok(spec.clone()) };
     let base = named(windows, name)?;
     let repeats_order = !order_by.is_empty() && !base.order_by.is_empty();
-    if !partition_by.is_empty() || repeats_order || (window_frame.is_some() && base.window_frame.is_some()) {
+    let adds_partitions = partition_by.iter().any(|key| excluded_by(key).is_none());
+    if adds_partitions || repeats_order || (window_frame.is_some() && base.window_frame.is_some()) {
         let error = invalid!("a window can add to {} only an ORDER BY or a frame that it lacks", name.value);
         return Err(error.at(name.span));
     }
     Ok(WindowSpec {
         window_name: None,
-        partition_by: base.partition_by,
+        partition_by: [partition_by.clone(), base.partition_by].concat(),
         order_by: [&base.order_by[..], order_by].concat(),
         window_frame: window_frame.clone().or(base.window_frame),
     })
+}
+
+/// The words after `EXCLUDE`, if `key` is the marker that stands for that.
+fn excluded_by(key: &ast::Expr) -> Option<&str> {
+    let ast::Expr::Function(call) = key else { return None };
+    let is_marker = super::from::last_name(&call.name) == build::FRAME_EXCLUSION;
+    literal_text(arguments(call).filter(|_| is_marker)?.first()?)
 }
 
 impl Binder<'_> {
@@ -107,7 +125,14 @@ impl Binder<'_> {
             WindowType::WindowSpec(spec) => written_out(windows, spec)?,
         };
         let mut partitions = Vec::new();
-        for key in self.exprs(&partition_by)?.into_iter().filter(|key| key.constant().is_none()) {
+        let exclusion = match partition_by.iter().find_map(excluded_by) {
+            Some("CURRENT ROW") => Some(Exclusion::CurrentRow),
+            Some("GROUP") => Some(Exclusion::Group),
+            Some("TIES") => Some(Exclusion::Ties),
+            _ => None,
+        };
+        let partition_by = partition_by.iter().filter(|key| excluded_by(key).is_none());
+        for key in self.exprs(partition_by)?.into_iter().filter(|key| key.constant().is_none()) {
             partitions.push(typing::comparable(key)?.expr);
         }
         let mut keys = self.sort_keys(&order_by, Self::expr)?;
@@ -118,41 +143,56 @@ impl Binder<'_> {
         {
             *value = typing::cast(value.clone(), &type_for_distances(&value.data_type, &frame)?)?;
         }
+        let mut tie = vec![Typed::literal(true)];
+        for key in keys.iter().filter(|key| exclusion.is_some() && !key.value.data_type.is_null()) {
+            tie.push(typing::comparable(key.value.clone())?);
+        }
+        let exclusion =
+            exclusion.map(|exclusion| (exclusion, Typed::of_kernel(&kernels::SORT_KEY, tie).expr));
         let mut order_by: Vec<SortExpr> = keys.into_iter().map(SortKey::sort_expr).collect::<Result<_>>()?;
         if frame.regularize_order_bys(&mut order_by).is_err() {
             bail!(
                 "a frame in GROUPS needs ORDER BY, and one in RANGE with a distance needs exactly one key there"
             );
         }
-        Ok(Over { partition_by: partitions, order_by, frame })
+        Ok(Over { partition_by: partitions, order_by, frame, exclusion })
     }
 
     /// A function that is only a window function, such as `rank` or `lag`.
-    pub(super) fn window_call(&mut self, call: &Call<'_>) -> Result<Typed> {
-        let (Some(function), Some(over)) = (self.state.window_functions().get(&call.name), call.over) else {
-            bail!("{} is not a window function", call.name)
+    pub(super) fn window_call(
+        &mut self,
+        name: &str,
+        mut args: Vec<Typed>,
+        modifiers: Modifiers,
+    ) -> Result<Typed> {
+        let Some(mut over) = modifiers.over else {
+            bail!("{name} is a window function; put OVER (…) after it")
         };
-        call.check_is_plain()?;
-        self.scope().open_calls += 1;
-        let mut args = self.exprs(call.arguments(function.signature().parameter_names.as_ref())?)?;
-        let over = self.over(over)?;
-        self.scope().open_calls -= 1;
-
+        let Some(function) = self.state.window_functions().get(name) else {
+            let Ok([time, gap]) = <[_; 2]>::try_from(args) else { return Err(typing::mismatch(name, [])) };
+            if over.order_by.is_empty() {
+                bail!("sessionize needs the rows in order; write OVER (PARTITION BY … ORDER BY time)");
+            }
+            over.frame = WindowFrame::new(None);
+            let time = Ticks::of(time)?;
+            let args = vec![time.value.expr.clone(), time.length(gap)?.expr];
+            return self.add_window(Sequential::SESSIONIZE.udwf().into(), args, over, &Modifiers::default());
+        };
         let is_shift = matches!(function.name(), "lag" | "lead");
         let default = if is_shift && args.len() == 3 { args.pop() } else { None };
         let count_at = usize::from(function.name() != "ntile");
         match args.get(count_at).map(Typed::constant) {
-            Some(None) => bail!("the offset or count of {} must be a constant", call.name),
+            Some(None) => bail!("the offset or count of {name} must be a constant"),
             Some(Some(count)) if count.is_null() => return Typed::null(&args[0].data_type),
             _ => {}
         }
         let definition = WindowFunctionDefinition::WindowUDF(function.clone());
-        let modifiers = Modifiers { nulls: call.nulls.map(NullTreatment::from), ..Modifiers::default() };
+        let modifiers = Modifiers { nulls: modifiers.nulls, ..Modifiers::default() };
         let mut apply = |args| {
             let build = |args| WindowFunction::new(definition.clone(), args).into();
             self.add_window(
                 definition.clone(),
-                coerced_arguments(&call.name, args, build)?,
+                coerced_arguments(name, args, build)?,
                 over.clone(),
                 &modifiers,
             )
@@ -162,23 +202,34 @@ impl Binder<'_> {
         // At an offset of 0 the row is the present one, which is always there.
         let offset = args[1].constant().and_then(|offset| offset.cast_to(&DataType::Int64).ok());
         if offset == Some(0_i64.into()) {
-            return with_default(value, Typed::literal(true).expr, default, &call.name);
+            return with_default(value, Typed::literal(true).expr, default, name);
         }
         // The default is for a row that is not there, and not for a NULL in one that is.
         let found = match modifiers.nulls {
             Some(NullTreatment::IgnoreNulls) => value.clone(),
             _ => apply(vec![Typed::literal(true), args.remove(1)])?,
         };
-        with_default(value, found.expr.is_not_null(), default, &call.name)
+        with_default(value, found.expr.is_not_null(), default, name)
     }
 
     pub(super) fn aggregate_over(
         &mut self,
         function: Arc<AggregateUDF>,
-        args: Vec<Expr>,
+        mut args: Vec<Expr>,
         over: Over,
         modifiers: &Modifiers,
     ) -> Result<Typed> {
+        if let Some((excluded, tie)) = over.exclusion.clone() {
+            let ignores_nulls = modifiers.nulls == Some(NullTreatment::IgnoreNulls);
+            let aggregate = aggregates::standalone(function, &args, modifiers.is_distinct, ignores_nulls)?;
+            args.extend([modifiers.filter.clone().unwrap_or(lit(true)), tie]);
+            return self.add_window(
+                exclusion::udwf(aggregate, excluded).into(),
+                args,
+                over,
+                &Modifiers::default(),
+            );
+        }
         let can_slide = SLIDING.contains(&function.name()) && !modifiers.is_distinct;
         let function = if over.slides() && !can_slide { sliding::recomputed(function) } else { function };
         self.add_window(WindowFunctionDefinition::AggregateUDF(function), args, over, modifiers)

@@ -36,25 +36,9 @@ pub const FUNCTIONS: &[Function] = &[
 ];
 
 const SCALARS: &[&str] = &[
-    "contains_string(text, part)",
-    "day(time)",
-    "div(x, y)",
-    "hour(time)",
-    "icontains_string(text, part)",
-    "if(condition, value, otherwise)",
     "json_value(json, path [RETURNING type])",
     "lookup(key, 'name' [, default])",
-    "minute(time)",
-    "month(time)",
-    "safe_divide(x, y)",
-    "second(time)",
-    "string_to_mv(text, separator)",
-    "strlen(text)",
-    "textcat(text, text)",
     "time_in_interval(time, 'interval')",
-    "timestampadd(unit, count, time)",
-    "timestampdiff(unit, from, to)",
-    "year(time)",
 ];
 
 const AGGREGATES: &[&str] = &[
@@ -70,11 +54,6 @@ const AGGREGATES: &[&str] = &[
     "latest(value [, maxBytes])",
     "latest_by(value, time [, maxBytes])",
 ];
-
-/// The functions that exist only by being rewritten.
-pub fn names() -> impl Iterator<Item = &'static str> {
-    SCALARS.iter().chain(AGGREGATES).filter_map(|usage| usage.split('(').next())
-}
 
 /// What a call stands for, or `None` if it needs no rewriting. `name` is in lower case.
 pub fn expand(name: &str, call: &ast::Function) -> Result<Option<Expr>> {
@@ -130,22 +109,6 @@ fn scalar(name: &str, call: &ast::Function) -> Result<Option<Expr>> {
     }
     let renamed = |name, args: &[&Expr]| build::call(name, args.iter().copied().cloned().collect());
     Ok(Some(match (name, args.as_slice()) {
-        ("contains_string", [_, _]) => renamed("contains", &args),
-        ("icontains_string", &[text, part]) => {
-            build::call("contains", vec![renamed("lower", &[text]), renamed("lower", &[part])])
-        }
-        ("year" | "month" | "day" | "hour" | "minute" | "second", [_]) => renamed(name, &args),
-        ("if", &[condition, value, otherwise]) => build::case(
-            vec![ast::CaseWhen { condition: condition.clone(), result: value.clone() }],
-            Some(otherwise.clone()),
-        ),
-        ("string_to_mv", [_, _]) => renamed("string_to_array", &args),
-        ("strlen", [_]) => renamed("character_length", &args),
-        ("textcat", &[a, b]) => nested(a.clone(), BinaryOperator::StringConcat, b.clone()),
-        ("div", &[x, y]) => {
-            build::cast(nested(x.clone(), BinaryOperator::Divide, y.clone()), DataType::BigInt(None))
-        }
-        ("safe_divide", &[x, y]) => nested(x.clone(), BinaryOperator::Divide, renamed("nonzero", &[y])),
         ("lookup", [_, _]) => renamed(name, &args),
         ("lookup", &[key, table, default]) => renamed("coalesce", &[&renamed(name, &[key, table]), default]),
         ("json_value", [_, _]) => match returning {
@@ -157,10 +120,6 @@ fn scalar(name: &str, call: &ast::Function) -> Result<Option<Expr>> {
                 array: false,
                 format: None,
             },
-        },
-        ("timestampadd" | "timestampdiff", &[unit, a, b]) => match unit {
-            Expr::Identifier(word) => renamed(name, &[&build::text(&word.value), a, b]),
-            _ => renamed(name, &args),
         },
         ("time_in_interval", &[time, interval]) => match literal_text(interval) {
             Some(interval) => within(repeatable(time)?, interval.parse()?),

@@ -1,68 +1,69 @@
-//! Druid's SQL functions, and the arithmetic that lakesh does differently from DataFusion.
+//! The functions. [`catalog`] lists every one that a user can call, and defines most in terms of others.
 //!
-//! A function that DataFusion has under another name or shape is rewritten in the syntax tree, by
-//! [`expand`]. The rest are declared here.
+//! The rest are DataFusion's, or are written here. A name that starts with `_` is only for the catalog's
+//! definitions. A few of Druid's are rewritten in the syntax tree, by [`expand`].
 
+pub mod aggregates;
 mod arrays;
 pub mod buckets;
+mod calendar;
 mod calls;
+pub mod catalog;
 mod chains;
 pub mod checked;
+mod encodings;
+pub mod events;
 mod format;
-mod from_json;
 mod json;
 pub mod kernels;
+pub mod lambda;
 mod lookup;
-mod percentile;
-mod quantile;
+mod notice;
+mod regexes;
 mod scalar;
 mod sized;
-pub mod sliding;
-pub mod sum;
 mod text;
 mod time;
+mod urls;
+pub mod windows;
 
 use std::sync::Arc;
 
 use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
+use datafusion::logical_expr::AggregateUDF;
 
 pub use calls::{arguments, expand, literal_text};
 pub use chains::{join_chains, with_start_replaced};
+pub use json::is_json;
 pub use kernels::Kernel;
 pub use lookup::{Lookup, lookup_function, lookups_in};
+pub use notice::Notice;
 
 use crate::error::Result;
 use crate::memory::memory_limit;
 
 pub fn register(state: &mut SessionState) -> Result<()> {
-    let declared = [arrays::FUNCTIONS, calls::FUNCTIONS, json::FUNCTIONS, text::FUNCTIONS, time::FUNCTIONS];
-    for function in declared.into_iter().flatten().map(|function| function.udf()).chain([from_json::udf()]) {
+    let families = [
+        arrays::FUNCTIONS,
+        calendar::FUNCTIONS,
+        calls::FUNCTIONS,
+        encodings::FUNCTIONS,
+        regexes::FUNCTIONS,
+        text::FUNCTIONS,
+        time::FUNCTIONS,
+        urls::FUNCTIONS,
+    ];
+    let declared = families.into_iter().chain(json::FUNCTIONS).flatten().map(|function| function.udf());
+    for function in declared.chain([json::from_json::udf()]) {
         state.register_udf(Arc::new(function))?;
     }
-    for aggregate in quantile::udafs().into_iter().chain([sum::udaf(), percentile::udaf()]) {
+    for aggregate in aggregates::udafs().chain(events::udafs()) {
         state.register_udaf(Arc::new(aggregate))?;
     }
-    for (name, alias) in [("array_agg", "list"), ("first_value", "first"), ("last_value", "last")] {
+    // These are the aggregates even with `OVER`, where the longer names are window functions.
+    for (name, alias) in [("first_value", "first"), ("last_value", "last")] {
         let aggregate = AggregateUDF::clone(&*state.udaf(name)?);
         state.register_udaf(Arc::new(aggregate.with_aliases([alias])))?;
     }
-    let make_array = ScalarUDF::clone(&*state.udf("make_array")?);
-    state.register_udf(Arc::new(make_array.with_aliases(["list_value"])))?;
     Ok(sized::register(state, memory_limit(state))?)
-}
-
-/// Every function that a user would call, sorted.
-pub fn function_names(state: &SessionState) -> Vec<String> {
-    let declared = state
-        .scalar_functions()
-        .keys()
-        .chain(state.aggregate_functions().keys())
-        .chain(state.window_functions().keys());
-    let is_inner = |name: &str| {
-        name == kernels::CONCATENATION.name
-            || calls::FUNCTIONS.iter().any(|inner| inner.usage.split('(').next() == Some(name))
-    };
-    let names = declared.filter(|name| !is_inner(name)).cloned().chain(calls::names().map(str::to_owned));
-    names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
 }

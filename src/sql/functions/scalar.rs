@@ -1,16 +1,19 @@
 //! A short way to declare a scalar function: its parameters, its result, and a body over arrays.
 
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, StringArray, TimestampMicrosecondArray};
-use arrow::datatypes::DataType;
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, ListBuilder, StringArray, StringBuilder, TimestampMicrosecondArray,
+};
+use arrow::datatypes::{DataType, IntervalUnit};
 use datafusion::common::{Result as DfResult, ScalarValue};
 use datafusion::logical_expr::type_coercion::binary::type_union_coercion;
 use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
-use crate::error::{Context, Result, bail};
+use crate::error::{Context, Result, bail, invalid};
 use crate::time::timestamp_type;
 
 /// The type of a parameter or a result.
@@ -19,7 +22,13 @@ pub enum Kind {
     Time,
     Text,
     Integer,
+    Double,
     Boolean,
+    Interval,
+    /// As a parameter it also takes text.
+    Bytes,
+    /// An array of texts, as a result.
+    Texts,
     /// Any value, as it is. As a result, the type of the first argument.
     Any,
     /// The first argument, in a type that DataFusion's sketch of distinct values takes.
@@ -39,7 +48,11 @@ impl Kind {
                 }
                 Self::Text => !given.is_nested(),
                 Self::Integer => given.is_integer() || matches!(given, DataType::Decimal128(_, 0)),
+                Self::Double => given.is_numeric(),
                 Self::Boolean => *given == DataType::Boolean,
+                Self::Interval => matches!(given, DataType::Interval(_)),
+                Self::Bytes => given.is_binary() || given.is_string(),
+                Self::Texts => false,
                 Self::Any | Self::Countable | Self::List | Self::Element => true,
             }
     }
@@ -49,7 +62,11 @@ impl Kind {
             Self::Time => timestamp_type(),
             Self::Text => DataType::Utf8,
             Self::Integer => DataType::Int64,
+            Self::Double => DataType::Float64,
             Self::Boolean => DataType::Boolean,
+            Self::Interval => DataType::Interval(IntervalUnit::MonthDayNano),
+            Self::Bytes => DataType::Binary,
+            Self::Texts => DataType::new_list(DataType::Utf8, true),
             Self::Countable if given.is_floating() || matches!(given, DataType::Dictionary(..)) => {
                 DataType::Utf8
             }
@@ -99,7 +116,7 @@ impl Function {
         if !(fewest..=most).contains(&given.len())
             || !self.kinds().zip(given).all(|(kind, given)| kind.accepts(given))
         {
-            bail!("call it as {}", self.usage);
+            return Err(invalid!("call it as {}", self.usage).blame(|culprit| culprit.is_mismatch = true));
         }
         let mut types = self.kinds().zip(given).filter_map(|(kind, given)| match kind {
             Kind::List => Some(element_of(given).unwrap_or(given)),
@@ -141,6 +158,10 @@ impl Arguments {
         })
     }
 
+    pub fn of(values: Vec<ColumnarValue>, rows: usize) -> Self {
+        Self { values, rows }
+    }
+
     pub fn count(&self) -> usize {
         self.values.len()
     }
@@ -174,6 +195,25 @@ impl Arguments {
         Ok(self.array(at)?.as_string().clone())
     }
 
+    /// Maps the first argument, a text, into an array of type `A`. NULL gives NULL.
+    pub fn each_text<A: Array + FromIterator<Option<T>> + 'static, T>(
+        &self,
+        map: impl Fn(&str) -> Result<Option<T>>,
+    ) -> Result<ArrayRef> {
+        let texts = self.texts(0)?;
+        Ok(Arc::new(texts.iter().map(|text| text.map_or(Ok(None), &map)).collect::<Result<A>>()?))
+    }
+
+    /// The same for the first two.
+    pub fn each_pair<A: Array + FromIterator<Option<T>> + 'static, T>(
+        &self,
+        map: impl Fn(&str, &str) -> Result<Option<T>>,
+    ) -> Result<ArrayRef> {
+        let (firsts, seconds) = (self.texts(0)?, self.texts(1)?);
+        let pairs = firsts.iter().zip(&seconds).map(|(a, b)| a.zip(b));
+        Ok(Arc::new(pairs.map(|pair| pair.map_or(Ok(None), |(a, b)| map(a, b))).collect::<Result<A>>()?))
+    }
+
     /// An argument that is the same for every row; `None` if it is left out or NULL.
     pub fn constant(&self, at: usize) -> Result<Option<&ScalarValue>> {
         match self.values.get(at) {
@@ -191,6 +231,17 @@ impl Arguments {
         let Some(text) = self.optional_text(at)? else { bail!("its argument {} cannot be NULL", at + 1) };
         Ok(text)
     }
+}
+
+/// A result of [`Kind::Texts`], from the texts of each row.
+pub fn text_lists<L: IntoIterator<Item = Option<S>>, S: AsRef<str>>(
+    rows: impl Iterator<Item = Result<Option<L>>>,
+) -> Result<ArrayRef> {
+    let mut lists = ListBuilder::new(StringBuilder::new());
+    for row in rows {
+        lists.append_option(row?);
+    }
+    Ok(Arc::new(lists.finish()))
 }
 
 #[derive(Debug)]
@@ -238,6 +289,7 @@ impl ScalarUDFImpl for Declared {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DfResult<ColumnarValue> {
-        Arguments::apply(call, |args| (self.function.body)(args).context(|| self.name().to_uppercase()))
+        let name = || self.name().trim_start_matches('_').to_uppercase();
+        Arguments::apply(call, |args| (self.function.body)(args).context(name))
     }
 }

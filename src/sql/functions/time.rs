@@ -46,13 +46,15 @@ pub const FUNCTIONS: &[Function] = &[
         usage: "time_parse(text [, pattern [, zone]])",
         parameters: &[Text, Text, Text],
         result: Time,
-        body: parse,
+        body: |args| parse_with(args, args.optional_text(1)?.map(str::parse).transpose()?),
     },
     Function {
         usage: "time_format(time [, pattern [, zone]])",
         parameters: &[Time, Text, Text],
         result: Text,
-        body: format,
+        body: |args| {
+            format_with(args, args.optional_text(1)?.map_or_else(|| Ok(Pattern::iso()), str::parse)?)
+        },
     },
     Function {
         usage: "time_extract(time, unit [, zone])",
@@ -95,6 +97,8 @@ const UNITS: &[(&str, &str)] = &[
     ("MONTH", "P1M"),
     ("QUARTER", "P3M"),
     ("YEAR", "P1Y"),
+    ("DECADE", "P10Y"),
+    ("CENTURY", "P100Y"),
 ];
 
 /// The length of a unit such as `DAY`.
@@ -164,8 +168,9 @@ fn whole_periods(period: Period, from: Instant, to: Instant) -> Option<i64> {
     (0..=estimate + 1).rfind(|count| period.shift(from, *count, None).is_some_and(|end| end <= to))
 }
 
-fn parse(args: &Arguments) -> Result<ArrayRef> {
-    let (pattern, zone) = (args.optional_text(1)?.map(str::parse::<Pattern>).transpose()?, zone(args, 2)?);
+/// `args` are the text, the pattern as it was written, and any zone.
+pub fn parse_with(args: &Arguments, pattern: Option<Pattern>) -> Result<ArrayRef> {
+    let zone = zone(args, 2)?;
     let read = |text: &str| match &pattern {
         Some(pattern) => pattern.parse(text, zone),
         None => Instant::parse_in(text, zone),
@@ -174,8 +179,8 @@ fn parse(args: &Arguments) -> Result<ArrayRef> {
     Ok(timestamps(args.texts(0)?.iter().map(micros).collect()))
 }
 
-fn format(args: &Arguments) -> Result<ArrayRef> {
-    let pattern = args.optional_text(1)?.map_or_else(|| Ok(Pattern::iso()), str::parse)?;
+/// `args` are the time, the pattern as it was written, and any zone.
+pub fn format_with(args: &Arguments, pattern: Pattern) -> Result<ArrayRef> {
     let zone_name = args.optional_text(2)?.unwrap_or("UTC");
     let zone = parse_zone(zone_name)?;
     let write = |micros: Option<i64>| pattern.format(Instant::from_micros(micros?), zone, zone_name);

@@ -4,6 +4,7 @@
 //! faults that are worked around have cases in `tests/scripts/optimizer.slt`. Those that plain SQL
 //! shows in DataFusion itself also have tests in `upstream.rs`, which fail once it has mended them.
 
+mod asof;
 mod decimals;
 mod dependencies;
 mod distincts;
@@ -73,6 +74,7 @@ fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
         Arc::new(PropagateEmptyRelation::new()),
         Arc::new(EliminateOuterJoin::new()),
         Arc::new(PushDownLimit::new()),
+        Arc::new(asof::FilterAsofInput),
         Arc::new(workarounds::PushFilters),
         Arc::new(fallible::GuardFallible),
         Arc::new(CommonSubexprEliminate::new()),

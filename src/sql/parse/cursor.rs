@@ -2,10 +2,11 @@
 
 use sqlparser::ast::{Expr, Ident, Query, VisitMut};
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 
+use super::respell::respell;
 use super::tokens::{self, Materialized};
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result, bail, invalid, unknown_variable};
 use crate::sql::dialect::LakeshDialect;
 use crate::sql::limits::{self, MAX_NESTING};
 use crate::sql::sources::table_ref;
@@ -16,6 +17,8 @@ pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
 pub struct Cursor<'a> {
     pub parser: Parser<'static>,
     text: &'a str,
+    /// Where the tokens were, before any was rewritten.
+    typed: Vec<Span>,
     materialized: Materialized,
 }
 
@@ -40,12 +43,15 @@ impl<'a> Cursor<'a> {
         let tokens = Tokenizer::new(&LakeshDialect, text).tokenize_with_location();
         let mut tokens = bind(tokens.map_err(|cause| syntax_error(text, &cause.message, cause.location))?)?;
         limits::check_tokens(&tokens)?;
-        LakeshDialect::start(tokens.len());
         tokens::adjust(&mut tokens);
+        let words = tokens.iter().filter(|each| !matches!(each.token, Token::Whitespace(_)));
+        let typed = words.map(|each| each.span).collect();
+        let mut tokens = respell(tokens)?;
+        LakeshDialect::start(tokens.len());
         let materialized = Materialized::take(&mut tokens);
         let parser =
             Parser::new(&LakeshDialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
-        let mut cursor = Self { parser, text, materialized };
+        let mut cursor = Self { parser, text, typed, materialized };
         let parsed = parse(&mut cursor).and_then(|value| cursor.expect_end().map(|()| value));
         parsed.map_err(|error| tokens::unsupported_join(&cursor.parser.into_tokens()).unwrap_or(error))
     }
@@ -164,10 +170,15 @@ impl<'a> Cursor<'a> {
 
     /// What `rule` parses, and its text as it was typed.
     pub fn with_text<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<(T, String)> {
-        let start = offset(self.text, self.parser.peek_token_ref().span.start);
-        let value = rule(self)?;
+        // The rule's own tokens may have been rewritten, so it is found by its neighbours.
         self.parser.prev_token();
-        let end = offset(self.text, self.parser.next_token().span.end);
+        let before = self.parser.next_token().span;
+        let value = rule(self)?;
+        let after = self.parser.peek_token_ref().span;
+        let is_inside = |span: &&Span| span.start >= before.end && (self.at_end() || span.end <= after.start);
+        let whole = Span::union_iter(self.typed.iter().filter(is_inside).copied());
+        let start = offset(self.text, whole.start);
+        let end = offset(self.text, whole.end);
         Ok((value, self.text[start..end.max(start)].to_owned()))
     }
 
@@ -191,7 +202,34 @@ impl<'a> Cursor<'a> {
         table_ref(&parts)
     }
 
+    /// The text of a variable's value, if one comes next.
+    fn variable(&mut self) -> Result<Option<String>> {
+        let next = self.parser.peek_token();
+        let typed = &self.text[offset(self.text, next.span.start)..];
+        let is_call = typed.get(..11).is_some_and(|word| word.eq_ignore_ascii_case("getvariable"));
+        match next.token {
+            Token::Placeholder(mark) => return Err(unknown_variable(&mark).at(next.span)),
+            Token::DollarQuotedString(_) => return Ok(None),
+            _ if !typed.starts_with('$') && !is_call => return Ok(None),
+            _ => {}
+        }
+        let is_plain = self.at("CAST") || !matches!(next.token, Token::Word(_));
+        let mut text = None;
+        while self.parser.peek_token_ref().span == next.span {
+            if let Token::SingleQuotedString(part) | Token::Number(part, _) = self.parser.next_token().token {
+                text.get_or_insert(part);
+            }
+        }
+        match text.filter(|_| is_plain) {
+            Some(text) => Ok(Some(text)),
+            None => Err(invalid!("a variable here must hold one plain value, and not NULL").at(next.span)),
+        }
+    }
+
     pub fn string(&mut self, what: &str) -> Result<String> {
+        if let Some(text) = self.variable()? {
+            return Ok(text);
+        }
         match self.parser.peek_token().token {
             Token::SingleQuotedString(text) => {
                 self.parser.advance_token();
@@ -208,6 +246,9 @@ impl<'a> Cursor<'a> {
 
     /// The value of a setting, an option or a property: a string, a number or a word.
     pub fn value(&mut self) -> Result<String> {
+        if let Some(text) = self.variable()? {
+            return Ok(text);
+        }
         let sign = if self.eat_token(&Token::Minus) { "-" } else { "" };
         let value = match self.parser.peek_token().token {
             Token::SingleQuotedString(text) | Token::Number(text, _) => text,

@@ -4,23 +4,26 @@ mod alter;
 mod changes;
 mod cursor;
 mod load;
+pub mod operators;
 mod parameters;
+mod respell;
 mod segments;
+mod session;
 pub mod subqueries;
 mod tables;
 mod tokens;
 mod upkeep;
 
 use sqlparser::ast::{Expr, Query};
-use sqlparser::tokenizer::Token;
+use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
 pub use cursor::MAX_STATEMENT_BYTES;
-pub use parameters::Parameter;
-pub use tokens::ASOF_ADVICE;
+pub use parameters::{Parameter, Variables};
+pub use respell::pivots::{Pivot, PivotValues};
 
 use self::cursor::Cursor;
 use super::pieces::VERBS;
-use super::{Show, Spec, Statement, TableRef, build};
+use super::{Macro, Show, Spec, Statement, TableRef, build};
 use crate::error::{Result, bail, did_you_mean, invalid};
 use crate::table::schema::{StructField, struct_of};
 
@@ -29,13 +32,59 @@ pub fn parse(text: &str) -> Result<Statement> {
     Cursor::whole(text, Cursor::statement)
 }
 
+/// As [`parse`], in a session that has these variables.
+pub fn parse_in(text: &str, variables: &Variables) -> Result<Statement> {
+    Cursor::bound(text, |tokens| Ok(parameters::substitute(tokens, variables)), Cursor::statement)
+}
+
+/// A prepared statement, with its `args` by name or by position. It must use each of them.
+pub fn parse_prepared(text: &str, args: &Variables, variables: &Variables) -> Result<Statement> {
+    let bind = |mut tokens: Vec<TokenWithSpan>| {
+        parameters::number_question_marks(&mut tokens);
+        let is_used = |name: &String| {
+            let mark = format!("${name}");
+            tokens
+                .iter()
+                .any(|it| matches!(&it.token, Token::Placeholder(it) if it.eq_ignore_ascii_case(&mark)))
+        };
+        if let Some(unused) = args.keys().find(|name| !is_used(name)) {
+            bail!("the prepared statement has no parameter ${unused}; give it only those that it has");
+        }
+        Ok(parameters::substitute(parameters::substitute(tokens, args), variables))
+    };
+    Cursor::bound(text, bind, Cursor::statement)
+}
+
 /// As [`parse`], with a value for each `?`.
 pub fn parse_with(text: &str, parameters: &[Parameter]) -> Result<Statement> {
     Cursor::bound(text, |tokens| parameters::bind(tokens, parameters), Cursor::statement)
 }
 
-pub fn parse_query(text: &str) -> Result<Box<Query>> {
-    Cursor::whole(text, Cursor::query)
+/// A view's query. A stored one has no `variables`.
+pub fn parse_query(text: &str, variables: Option<&Variables>) -> Result<Box<Query>> {
+    parse_definition(text, variables, Cursor::query)
+}
+
+/// A macro's parameters and body. A stored one has no `variables`.
+pub fn parse_macro(text: &str, variables: Option<&Variables>) -> Result<Macro> {
+    parse_definition(text, variables, Cursor::macro_definition)
+}
+
+fn parse_definition<'a, T>(
+    text: &'a str,
+    variables: Option<&Variables>,
+    rule: fn(&mut Cursor<'a>) -> Result<T>,
+) -> Result<T> {
+    match variables {
+        Some(variables) => Cursor::bound(text, |tokens| Ok(parameters::substitute(tokens, variables)), rule),
+        None => Cursor::whole(text, rule),
+    }
+}
+
+/// An expression of lakesh's own. It has no spans, so that an error in it points at the user's call.
+pub fn parse_builtin(text: &str) -> Result<Expr> {
+    let without_span = |each: TokenWithSpan| TokenWithSpan::new(each.token, Span::empty());
+    Cursor::bound(text, |tokens| Ok(tokens.into_iter().map(without_span).collect()), Cursor::expr)
 }
 
 /// All the rows of something that can follow `FROM`.
@@ -60,6 +109,11 @@ pub fn parse_json_shape(text: &str) -> Result<StructField> {
         }
         Ok(StructField::nullable("", struct_of(cursor.separated(&Token::Comma, Cursor::column)?)?))
     })
+}
+
+/// A nameless column of the type.
+pub fn parse_type(text: &str) -> Result<StructField> {
+    Cursor::whole(text, |cursor| cursor.column_named(String::new()))
 }
 
 pub fn parse_expr(text: &str) -> Result<Expr> {
@@ -102,7 +156,16 @@ impl Cursor<'_> {
                 self.table().map(Statement::Check)
             }
             "SET" => self.set(),
-            "RESET" => Ok(Statement::Set { key: self.key()?, value: None }),
+            "RESET" => self.reset(),
+            "PREPARE" => self.prepare(),
+            "EXECUTE" => self.execute(),
+            "DEALLOCATE" => {
+                self.eat("PREPARE");
+                Ok(Statement::Prepare { name: self.name()?, text: None })
+            }
+            "ASSERT" => self.assert(),
+            "PIVOT" => bail!("write it as PIVOT t ON column [USING aggregate] [GROUP BY columns]"),
+            "UNPIVOT" => bail!("write it as UNPIVOT t ON columns [INTO NAME name VALUE value]"),
             "CREATE" => self.create(),
             "DROP" => self.drop(),
             "INSERT" => self.insert().map(Statement::Insert),
@@ -152,13 +215,20 @@ impl Cursor<'_> {
         } else if self.eat("TIMELINE") {
             from(self);
             Show::Timeline(self.table()?)
+        } else if self.eat("FUNCTIONS") {
+            let has_pattern = self.eat("LIKE") || self.eat("ILIKE");
+            Show::Functions(has_pattern.then(|| self.string("a pattern")).transpose()?)
+        } else if self.eat("VARIABLES") {
+            Show::Variables
+        } else if self.eat("TIMEZONE") || self.eat("TIME ZONE") {
+            Show::Settings(Some("timezone".into()))
         } else if self.eat("ALL") || self.eat("SETTINGS") {
             Show::Settings(None)
         } else if self.parser.peek_nth_token_ref(1).token == Token::Period {
             Show::Settings(Some(self.key()?))
         } else {
             return self.expected(
-                "TABLES, SCHEMAS, SEGMENTS, TIMELINE, COLUMNS, CREATE TABLE, SETTINGS or the name of a setting",
+                "TABLES, SCHEMAS, SEGMENTS, TIMELINE, COLUMNS, CREATE TABLE, FUNCTIONS, VARIABLES, SETTINGS or the name of a setting",
             );
         })
     }
@@ -200,13 +270,5 @@ impl Cursor<'_> {
         } else {
             self.lift(|parser| parser.parse_table_factor()).map(build::select_all)
         }
-    }
-
-    fn set(&mut self) -> Result<Statement> {
-        let key = self.key()?;
-        if !self.eat_token(&Token::Eq) && !self.eat("TO") {
-            return self.expected("= and a value");
-        }
-        Ok(Statement::Set { key, value: Some(self.value()?) })
     }
 }

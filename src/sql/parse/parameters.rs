@@ -1,42 +1,120 @@
-//! Values for a statement's `?`s. They go in as tokens, so no text in them is ever read as SQL.
+//! Values for a statement's parameters and variables. They go in as tokens, so no text in them is ever read as SQL.
 
-use sqlparser::tokenizer::{Token, TokenWithSpan};
+use std::collections::BTreeMap;
+use std::fmt;
+
+use arrow::array::{Array, AsArray};
+use arrow::datatypes::DataType;
+use serde::{Deserialize, Serialize};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use crate::error::{Result, bail, counted};
+use crate::render::Values;
+use crate::sql::build;
+use crate::sql::dialect::{LakeshDialect, is_word};
+use crate::sql::functions::kernels::interval_texts;
+use crate::table::schema::sql_type;
 
-#[derive(Clone, Debug)]
+/// The value of each `$name`, by the name in lower case. `$1` has the name `1`.
+pub type Variables = BTreeMap<String, Parameter>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Parameter {
     Null,
     Integer(i64),
+    /// The digits of a `DOUBLE` that is not negative.
+    Number(String),
     Text(String),
     /// Text to cast to the type of this name.
-    Typed(&'static str, String),
+    Typed(String, String),
     Array(Vec<Parameter>),
+    /// What one of lakesh's functions makes of some values.
+    Call(String, Vec<Parameter>),
 }
 
 impl Parameter {
+    /// The value in one row of an array.
+    pub fn of(array: &dyn Array, row: usize) -> Result<Self> {
+        let values = Values::new(array)?;
+        if values.is_null(row) {
+            return Ok(Self::Null);
+        }
+        let all_of = |array: &dyn Array| {
+            (0..array.len()).map(|row| Self::of(array, row)).collect::<Result<_>>().map(Self::Array)
+        };
+        let mut text = String::new();
+        if !array.data_type().is_nested() {
+            values.write_text(row, &mut text)?;
+        }
+        Ok(match array.data_type() {
+            DataType::List(_) => all_of(&array.as_list::<i32>().value(row))?,
+            DataType::Map(..) => {
+                let entries = array.as_map().value(row);
+                Self::Call("map".into(), vec![all_of(entries.column(0))?, all_of(entries.column(1))?])
+            }
+            DataType::Struct(fields) => {
+                let mut args = Vec::new();
+                for (field, column) in fields.iter().zip(array.as_struct().columns()) {
+                    args.extend([Self::Text(field.name().clone()), Self::of(column, row)?]);
+                }
+                Self::Call("named_struct".into(), args)
+            }
+            DataType::Duration(_) | DataType::Interval(_) => {
+                Self::Typed("INTERVAL".into(), interval_texts(&array.slice(row, 1))?.value(0).to_owned())
+            }
+            DataType::Float64 if text.starts_with(|first: char| first.is_ascii_digit()) => Self::Number(text),
+            bytes if bytes.is_binary() => Self::Call("unhex".into(), vec![Self::Text(text)]),
+            integer if let (true, Ok(number)) = (integer.is_integer(), text.parse()) => Self::Integer(number),
+            string if string.is_string() => Self::Text(text),
+            other => Self::Typed(sql_type(other), text),
+        })
+    }
+
     fn tokens(&self) -> Vec<Token> {
-        let (word, text) = (Token::make_keyword, |text: &str| Token::SingleQuotedString(text.to_owned()));
+        let word = Token::make_keyword;
+        let text = |text: &str| Token::SingleQuotedString(text.to_owned());
+        let listed = |items: &[Self]| items.iter().map(Self::tokens).collect::<Vec<_>>().join(&Token::Comma);
         match self {
             Self::Null => vec![word("NULL")],
             Self::Integer(number @ 0..) => vec![Token::Number(number.to_string(), false)],
-            Self::Integer(number) => Self::Typed("BIGINT", number.to_string()).tokens(),
+            Self::Integer(number) => Self::Typed("BIGINT".into(), number.to_string()).tokens(),
+            Self::Number(digits) => vec![Token::Number(digits.clone(), false)],
             Self::Text(value) => vec![text(value)],
             Self::Typed(name, value) => {
-                vec![word("CAST"), Token::LParen, text(value), word("AS"), word(name), Token::RParen]
+                let name = Tokenizer::new(&LakeshDialect, name).tokenize().unwrap_or_default();
+                [vec![word("CAST"), Token::LParen, text(value), word("AS")], name, vec![Token::RParen]]
+                    .concat()
             }
             Self::Array(items) => {
-                let items: Vec<_> = items.iter().map(Self::tokens).collect();
-                [vec![word("ARRAY"), Token::LBracket], items.join(&Token::Comma), vec![Token::RBracket]]
-                    .concat()
+                [vec![word("ARRAY"), Token::LBracket], listed(items), vec![Token::RBracket]].concat()
+            }
+            Self::Call(function, args) => {
+                let function = Token::make_word(function, Some('"'));
+                [vec![function, Token::LParen], listed(args), vec![Token::RParen]].concat()
             }
         }
     }
 }
 
-pub fn bind(tokens: Vec<TokenWithSpan>, parameters: &[Parameter]) -> Result<Vec<TokenWithSpan>> {
-    let is_open = |each: &TokenWithSpan| matches!(&each.token, Token::Placeholder(mark) if mark == "?");
-    let wanted = tokens.iter().filter(|each| is_open(each)).count();
+/// As a statement would spell it, for people to read.
+impl fmt::Display for Parameter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let listed = |items: &[Self]| items.iter().map(Self::to_string).collect::<Vec<_>>().join(", ");
+        match self {
+            Self::Null => f.write_str("NULL"),
+            Self::Integer(number) => number.fmt(f),
+            Self::Number(digits) => f.write_str(digits),
+            Self::Text(text) => build::text(text).fmt(f),
+            Self::Typed(name, text) => write!(f, "{name} {}", build::text(text)),
+            Self::Array(items) => write!(f, "[{}]", listed(items)),
+            Self::Call(function, args) => write!(f, "{function}({})", listed(args)),
+        }
+    }
+}
+
+/// Puts a value in place of each `?`.
+pub fn bind(mut tokens: Vec<TokenWithSpan>, parameters: &[Parameter]) -> Result<Vec<TokenWithSpan>> {
+    let wanted = number_question_marks(&mut tokens);
     if wanted != parameters.len() {
         bail!(
             "the statement has {}, and the request gives {}",
@@ -44,14 +122,49 @@ pub fn bind(tokens: Vec<TokenWithSpan>, parameters: &[Parameter]) -> Result<Vec<
             parameters.len()
         );
     }
-    let (mut bound, mut parameters) = (Vec::new(), parameters.iter());
+    let numbered = (1..).map(|number: usize| number.to_string()).zip(parameters.iter().cloned());
+    Ok(substitute(tokens, &numbered.collect()))
+}
+
+/// Turns the `?`s into `$1`, `$2` and so on, and counts them.
+pub fn number_question_marks(tokens: &mut [TokenWithSpan]) -> usize {
+    let mut count = 0;
     for each in tokens {
-        match is_open(&each).then(|| parameters.next()).flatten() {
-            Some(value) => {
-                bound.extend(value.tokens().into_iter().map(|token| TokenWithSpan::new(token, each.span)))
+        if let Token::Placeholder(mark) = &mut each.token
+            && mark == "?"
+        {
+            count += 1;
+            *mark = format!("${count}");
+        }
+    }
+    count
+}
+
+/// Puts a value in place of each `$name` that has one, and of each `getvariable('name')`. All the
+/// tokens of a value get the span of what they replace.
+pub fn substitute(mut tokens: Vec<TokenWithSpan>, variables: &Variables) -> Vec<TokenWithSpan> {
+    tokens.retain(|each| !matches!(each.token, Token::Whitespace(_)));
+    let value_of = |name: &str| variables.get(&name.to_lowercase());
+    let mut bound = Vec::with_capacity(tokens.len());
+    let mut rest = tokens.into_iter();
+    while let Some(each) = rest.next() {
+        let (value, span) = match (&each.token, rest.as_slice()) {
+            (Token::Placeholder(mark), _) => (mark.strip_prefix('$').and_then(value_of), each.span),
+            (function, [open, name, close, ..])
+                if is_word(function, "getvariable")
+                    && (&open.token, &close.token) == (&Token::LParen, &Token::RParen)
+                    && let Token::SingleQuotedString(name) = &name.token =>
+            {
+                let found = (value_of(name).or(Some(&Parameter::Null)), each.span.union(&close.span));
+                rest.nth(2);
+                found
             }
+            _ => (None, each.span),
+        };
+        match value {
+            Some(value) => bound.extend(value.tokens().into_iter().map(|it| TokenWithSpan::new(it, span))),
             None => bound.push(each),
         }
     }
-    Ok(bound)
+    bound
 }

@@ -16,9 +16,9 @@ impl Cursor<'_> {
     pub(super) fn create(&mut self) -> Result<Statement> {
         let replaces = self.eat("OR REPLACE");
         let is_temporary = self.eat("TEMPORARY") || self.eat("TEMP");
-        let Some(kind) = ["TABLE", "VIEW", "SCHEMA", "DATABASE"].into_iter().find(|kind| self.eat(kind))
-        else {
-            return self.expected("TABLE, VIEW or SCHEMA");
+        let kinds = ["TABLE", "VIEW", "MACRO", "FUNCTION", "SCHEMA", "DATABASE"];
+        let Some(kind) = kinds.into_iter().find(|kind| self.eat(kind)) else {
+            return self.expected("TABLE, VIEW, MACRO or SCHEMA");
         };
         let if_exists = match (replaces, self.eat("IF NOT EXISTS")) {
             (true, true) => bail!("OR REPLACE and IF NOT EXISTS contradict each other; keep one"),
@@ -28,8 +28,9 @@ impl Cursor<'_> {
         };
         match kind {
             "VIEW" => self.create_view(if_exists, is_temporary).map(Statement::CreateView),
-            _ if is_temporary => bail!("only a view can be temporary"),
-            "TABLE" => self.create_table(if_exists).map(Statement::CreateTable),
+            "TABLE" => self.create_table(if_exists, is_temporary).map(Statement::CreateTable),
+            "MACRO" | "FUNCTION" => self.create_macro(if_exists, is_temporary),
+            _ if is_temporary => bail!("a schema cannot be temporary"),
             _ if replaces => bail!("a schema cannot be replaced; use CREATE SCHEMA IF NOT EXISTS"),
             _ => Ok(Statement::CreateSchema { name: self.name()?, if_exists }),
         }
@@ -47,10 +48,11 @@ impl Cursor<'_> {
         Ok(CreateView { name, if_exists, is_temporary, text })
     }
 
-    fn create_table(&mut self, if_exists: IfExists) -> Result<CreateTable> {
+    fn create_table(&mut self, if_exists: IfExists, is_temporary: bool) -> Result<CreateTable> {
         let mut create = CreateTable {
             table: self.table()?,
             if_exists,
+            is_temporary,
             columns: Vec::new(),
             layout: None,
             location: None,
@@ -203,11 +205,15 @@ impl Cursor<'_> {
             let if_exists = self.eat("IF EXISTS");
             return Ok(Statement::DropSchema { name: self.name()?, if_exists });
         }
+        if self.eat("MACRO") || self.eat("FUNCTION") {
+            let if_exists = self.eat("IF EXISTS");
+            return Ok(Statement::DropMacro { name: self.name()?, if_exists });
+        }
         let Some((_, kind)) = [("TABLE", ObjectKind::Table), ("VIEW", ObjectKind::View)]
             .into_iter()
             .find(|(word, _)| self.eat(word))
         else {
-            return self.expected("TABLE, VIEW or SCHEMA");
+            return self.expected("TABLE, VIEW, MACRO or SCHEMA");
         };
         let if_exists = self.eat("IF EXISTS");
         Ok(Statement::Drop { kind, table: self.table()?, if_exists })

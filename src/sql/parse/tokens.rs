@@ -10,9 +10,6 @@ use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Whitespace, Word};
 use crate::error::{Error, invalid};
 use crate::sql::dialect::is_word;
 
-pub const ASOF_ADVICE: &str =
-    "ASOF JOIN is not supported; use LEFT JOIN LATERAL (… ORDER BY time DESC LIMIT 1) ON true";
-
 pub fn adjust(tokens: &mut [TokenWithSpan]) {
     for token in tokens {
         match &mut token.token {
@@ -24,20 +21,12 @@ pub fn adjust(tokens: &mut [TokenWithSpan]) {
     }
 }
 
-/// What to say in place of a syntax error, if the tokens have one of DuckDB's joins that sqlparser cannot read.
+/// What to say in place of a syntax error, if the tokens have DuckDB's `POSITIONAL JOIN`.
 pub fn unsupported_join(tokens: &[TokenWithSpan]) -> Option<Error> {
-    let words: Vec<_> = tokens.iter().filter(|it| !matches!(it.token, Token::Whitespace(_))).collect();
-    words.windows(2).find_map(|pair| {
-        let is_join = ["JOIN", "LEFT", "INNER"].iter().any(|word| is_word(&pair[1].token, word));
-        let error = match pair[0] {
-            kind if is_join && is_word(&kind.token, "ASOF") => invalid!("{ASOF_ADVICE}"),
-            kind if is_join && is_word(&kind.token, "POSITIONAL") => {
-                invalid!("POSITIONAL JOIN is not supported; join on row_number() OVER ()")
-            }
-            _ => return None,
-        };
-        Some(error.at(pair[0].span))
-    })
+    let is_join =
+        |pair: &&[TokenWithSpan]| is_word(&pair[0].token, "POSITIONAL") && is_word(&pair[1].token, "JOIN");
+    let pair = tokens.windows(2).find(is_join)?;
+    Some(invalid!("POSITIONAL JOIN is not supported; join on row_number() OVER ()").at(pair[0].span))
 }
 
 /// `AS [NOT] MATERIALIZED (…)` in `WITH`, which sqlparser takes only in PostgreSQL's dialect. The

@@ -5,23 +5,43 @@ use datafusion::logical_expr::{Expr, Operator, binary_expr};
 
 use super::decimal::{self, Digits};
 use super::{Text, Typed, by_signature, cast, mismatch, time, unify};
-use crate::error::Result;
+use crate::error::{Error, Result, invalid};
 use crate::sql::functions::{checked, kernels};
+use crate::table::schema::sql_type;
 
 pub fn arithmetic(left: Typed, op: Operator, right: Typed) -> Result<Typed> {
     let types = [left.data_type.clone(), right.data_type.clone()];
     let place = format!("the operator {op}");
     let is_numeral = left.is_numeral && right.is_numeral;
     let result = if types.iter().any(DataType::is_temporal) {
-        time::arithmetic(left, op, right).map_err(|_| mismatch(&place, &types))?
+        time::arithmetic(left, op, right).map_err(|_| unfit(op, &types))?
     } else if !types.iter().all(|it| it.is_numeric() || it.is_null()) {
-        return Err(mismatch(&place, &types));
+        return Err(unfit(op, &types));
     } else if types.iter().any(DataType::is_decimal) {
         with_decimal(left, op, right)?
     } else {
         plain(unify(vec![left, right], Text::IsParsed, &place)?, op)?
     };
     Ok(Typed { is_numeral, ..result })
+}
+
+/// The error for operands of the wrong types, with those that the operator takes.
+fn unfit(op: Operator, types: &[DataType]) -> Error {
+    let forms = match op {
+        Operator::Plus => {
+            "number + number, time + interval, date + days or interval + interval; to join texts, use ||"
+        }
+        Operator::Minus => {
+            "number - number, time - time, time - interval, date - days or interval - interval"
+        }
+        Operator::Multiply => "number * number or interval * number",
+        Operator::Divide => "number / number, interval / number or interval / interval",
+        _ => "two numbers",
+    };
+    let names: Vec<String> = types.iter().map(sql_type).collect();
+    let error =
+        invalid!("the operator {op} cannot take ({}); CAST an operand, to have {forms}", names.join(", "));
+    error.blame(|culprit| culprit.is_mismatch = true)
 }
 
 fn with_decimal(left: Typed, op: Operator, right: Typed) -> Result<Typed> {
@@ -65,7 +85,7 @@ pub fn shift(number: Typed, op: Operator, count: Typed) -> Result<Typed> {
 }
 
 pub fn negative(operand: Typed) -> Result<Typed> {
-    let Typed { expr, data_type, is_numeral } = match &operand.data_type {
+    let Typed { expr, data_type, is_numeral, zone } = match &operand.data_type {
         unsigned if unsigned.is_unsigned_integer() => cast(operand, &DataType::Int64)?,
         DataType::Duration(_) => cast(operand, &time::INTERVAL)?,
         _ => operand,
@@ -76,5 +96,5 @@ pub fn negative(operand: Typed) -> Result<Typed> {
         other if other.is_numeric() || time::is_span(other) => Expr::Negative(Box::new(expr)),
         other => return Err(mismatch("the sign -", [other])),
     };
-    Ok(Typed { expr, data_type, is_numeral })
+    Ok(Typed { expr, data_type, is_numeral, zone })
 }

@@ -9,9 +9,10 @@ use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{self as df, Expr, Operator, ScalarUDF};
 
 use super::decimal::Digits;
-use super::time::{is_point, is_span, zoneless_type};
+use super::time::{is_instant, is_point, is_span, series_bounds, zoneless_type};
 use super::{
-    Text, Typed, arithmetic, by_signature, case, cast, compare, extreme, is_keyed, mismatch, nested, unify,
+    Text, Typed, arithmetic, by_signature, case, cast, cast_as_written, compare, extreme, is_keyed, mismatch,
+    nested, unify,
 };
 use crate::error::{Error, Result, invalid};
 use crate::sql::functions::{buckets, kernels};
@@ -116,7 +117,23 @@ pub fn call(
             let micros = arithmetic(seconds.clone(), Operator::Multiply, Typed::literal(1_000_000i64))?;
             named("to_timestamp_micros", vec![cast(named("round", vec![micros])?, &DataType::Int64)?])?
         }
-        ("to_timestamp", [text]) if text.data_type.is_string() => cast(text.clone(), &timestamp_type())?,
+        ("to_timestamp", [text]) if text.data_type.is_string() => {
+            cast_as_written(text.clone(), &timestamp_type())?
+        }
+        ("range" | "generate_series", _) => {
+            let series = plain(series_bounds(args)?)?;
+            match &series.data_type {
+                DataType::List(element) if let DataType::Timestamp(_, clock) = element.data_type() => {
+                    let clock =
+                        if is_instant(element.data_type()) { Some("UTC".into()) } else { clock.clone() };
+                    cast(
+                        series,
+                        &DataType::new_list(DataType::Timestamp(TimeUnit::Microsecond, clock), true),
+                    )?
+                }
+                _ => series,
+            }
+        }
         ("date_part" | "time_extract", [a, b]) if is_span(&a.data_type) || is_span(&b.data_type) => {
             if name == "date_part" { part_of_span(a, b)? } else { part_of_span(b, a)? }
         }

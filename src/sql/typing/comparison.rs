@@ -3,7 +3,7 @@
 use arrow::datatypes::{DataType, IntervalUnit};
 use datafusion::logical_expr::{Case, Expr, Operator, binary_expr, lit};
 
-use super::{Text, Typed, cast, common_type, nested, unify};
+use super::{Text, Typed, cast, cast_as_written, common_type, nested, unify};
 use crate::error::{Result, bail};
 use crate::sql::functions::kernels;
 use crate::table::schema::sql_type;
@@ -68,7 +68,7 @@ pub fn unify_compared(values: Vec<Typed>) -> Result<Vec<Typed>> {
     let is_interval = matches!(common, DataType::Interval(_));
     let convert = |value: Typed| match value.data_type {
         DataType::Duration(_) if is_interval => Ok(value),
-        _ => comparable(cast(value, &common)?),
+        _ => comparable(cast_as_written(value, &common)?),
     };
     values.into_iter().map(convert).collect()
 }
@@ -161,13 +161,23 @@ pub fn case(branches: Vec<(Expr, Typed)>, otherwise: Option<Typed>) -> Result<Ty
     let (conditions, mut results): (Vec<Expr>, Vec<Typed>) = branches.into_iter().unzip();
     results.extend(otherwise);
     let is_numeral = results.iter().all(|result| result.is_numeral || result.data_type.is_null());
-    let results = unify(results, Text::Wins, "CASE")?;
+    let mut results = unify(results, Text::Wins, "CASE")?;
+    // A call of `error` has no type, and must still be made.
+    if results.iter().any(|result| result.data_type.is_null() && result.expr.as_literal().is_none()) {
+        results =
+            results.into_iter().map(|result| cast(result, &DataType::Boolean)).collect::<Result<_>>()?;
+    }
     let data_type = results[0].data_type.clone();
     if data_type.is_null() {
         return Typed::null(&data_type);
     }
     let mut results = results.into_iter().map(|result| Box::new(result.expr));
     let branches = conditions.into_iter().map(Box::new).zip(results.by_ref()).collect();
-    let chosen = Typed { expr: Expr::Case(Case::new(None, branches, results.next())), data_type, is_numeral };
+    let chosen = Typed {
+        expr: Expr::Case(Case::new(None, branches, results.next())),
+        data_type,
+        is_numeral,
+        zone: None,
+    };
     Ok(nested::with_empty_nulls(chosen))
 }

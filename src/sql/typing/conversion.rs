@@ -6,9 +6,9 @@ use datafusion::logical_expr::type_coercion::binary::{comparison_coercion, type_
 use datafusion::logical_expr::{self as df, lit};
 
 use super::decimal::{self, Digits};
-use super::time::{is_span, zoneless_type};
-use super::{Typed, evaluate, nested};
-use crate::error::{Result, bail};
+use super::time::{is_instant, is_point, is_span, zoneless_type};
+use super::{Typed, case, evaluate, nested};
+use crate::error::{Error, Result, bail, invalid};
 use crate::sql::functions::kernels;
 use crate::table::schema::sql_type;
 use crate::time::{is_local_time, local_time_type, timestamp_type};
@@ -32,9 +32,58 @@ pub fn cast(value: Typed, to: &DataType) -> Result<Typed> {
     Ok(if is_literal { Typed::new(lit(evaluate(&converted.expr)?), converted.data_type) } else { converted })
 }
 
-/// A value that does not convert is NULL.
+/// A conversion that the user asked for, by `CAST` or by putting two types side by side. Between an instant
+/// and a date, a clock or a text, it goes by the session's zone, where [`cast`] goes by UTC.
+pub fn cast_as_written(value: Typed, to: &DataType) -> Result<Typed> {
+    let is_literal = value.expr.as_literal().is_some();
+    match rezoned(&value, to, false)? {
+        Some(moved) if is_literal => cast(Typed::new(lit(evaluate(&moved.expr)?), moved.data_type), to),
+        Some(moved) => cast(moved, to),
+        None => cast(value, to),
+    }
+}
+
+/// The same, but a value that does not convert is NULL.
 pub fn try_cast(value: Typed, to: &DataType) -> Result<Typed> {
-    convert(value, to, true)
+    convert(rezoned(&value, to, true)?.unwrap_or(value), to, true)
+}
+
+/// The step of a conversion that depends on the session's zone, if there is one.
+fn rezoned(value: &Typed, to: &DataType, is_lenient: bool) -> Result<Option<Typed>> {
+    let Some(zone) = &value.zone else { return Ok(None) };
+    let from = &value.data_type;
+    let in_zone = |kernel, operand: &DataType| {
+        Ok::<_, Error>(Typed::of_kernel(
+            kernel,
+            vec![cast(value.clone(), operand)?, Typed::literal(zone.as_ref())],
+        ))
+    };
+    Ok(Some(match (is_instant(from), is_instant(to)) {
+        (false, true) if from.is_string() => in_zone(
+            if is_lenient { &kernels::TRY_TEXT_TO_TIME } else { &kernels::TEXT_TO_TIME },
+            &DataType::Utf8View,
+        )?,
+        (false, true) if is_point(from) => in_zone(&kernels::INSTANT_AT, &timestamp_type())?,
+        (true, false) if to.is_temporal() => in_zone(&kernels::LOCAL_TIME, &timestamp_type())?,
+        (true, false) if to.is_string() => {
+            cast(value.clone(), &DataType::Timestamp(TimeUnit::Microsecond, Some(zone.clone())))?
+        }
+        _ => return Ok(None),
+    }))
+}
+
+/// Text becomes a struct or a map by being read as JSON. So it does an array if it starts with `[`, and
+/// otherwise it is an array of one.
+fn from_json(text: Typed, to: &DataType, is_lenient: bool) -> Result<Typed> {
+    let operands =
+        vec![cast(text.repeated()?, &DataType::Utf8View)?, Typed::null(to)?, Typed::literal(is_lenient)];
+    let parsed = Typed::of_kernel(&kernels::JSON_TO_NESTED, operands);
+    if !can_cast_types(&text.data_type, to) {
+        return Ok(parsed);
+    }
+    let is_array = cast(text.repeated()?, &DataType::Utf8)?.expr.like(lit("[%"));
+    let function = if is_lenient { df::try_cast } else { df::cast };
+    case(vec![(is_array, parsed)], Some(Typed::new(function(text.expr, to.clone()), to.clone())))
 }
 
 fn convert(mut value: Typed, to: &DataType, is_lenient: bool) -> Result<Typed> {
@@ -47,6 +96,9 @@ fn convert(mut value: Typed, to: &DataType, is_lenient: bool) -> Result<Typed> {
     };
     let from = value.data_type.clone();
     let is_time = |data_type: &DataType| matches!(data_type, DataType::Timestamp(..));
+    if from.is_string() && to.is_nested() {
+        return from_json(value, to, is_lenient);
+    }
     let renamed = nested::named_like(&from, to);
     // Whether DataFusion can pair the fields of structs, only a trial shows.
     let fits = match from.is_nested() {
@@ -54,7 +106,8 @@ fn convert(mut value: Typed, to: &DataType, is_lenient: bool) -> Result<Typed> {
         false => can_cast_types(&from, to),
     };
     if !fits {
-        bail!("a value of type {} cannot become {}", sql_type(&from), sql_type(to));
+        let error = invalid!("a value of type {} cannot become {}", sql_type(&from), sql_type(to));
+        return Err(error.blame(|culprit| culprit.is_mismatch = true));
     }
     if renamed != from {
         value = Typed::of_kernel(&kernels::RENAME_FIELDS, vec![value, Typed::null(&renamed)?]);
@@ -67,6 +120,11 @@ fn convert(mut value: Typed, to: &DataType, is_lenient: bool) -> Result<Typed> {
     } else if (is_time(&from) && to.is_numeric()) || (from.is_numeric() && is_time(to)) {
         // As in Druid, a time as a number is milliseconds.
         value = step(value, &DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into())));
+    } else if from.is_string() && matches!(to, DataType::Interval(_)) {
+        let parse = if is_lenient { &kernels::TRY_TEXT_TO_INTERVAL } else { &kernels::TEXT_TO_INTERVAL };
+        value = Typed::of_kernel(parse, vec![step(value, &DataType::Utf8)]);
+    } else if is_span(&from) && to.is_string() {
+        value = Typed::of_kernel(&kernels::INTERVAL_TO_TEXT, vec![value]);
     } else if matches!((&from, to), (DataType::Duration(_), DataType::Interval(_))) {
         value = step(value, &DataType::Duration(TimeUnit::Microsecond));
         value = Typed::of_kernel(&kernels::DURATION_TO_INTERVAL, vec![value]);
@@ -80,7 +138,7 @@ fn convert(mut value: Typed, to: &DataType, is_lenient: bool) -> Result<Typed> {
 /// Brings values to one type. `place` says where they meet, for an error.
 pub fn unify(values: Vec<Typed>, text: Text, place: &str) -> Result<Vec<Typed>> {
     let common = common_type(&values, text, place)?;
-    values.into_iter().map(|value| cast(value, &common)).collect()
+    values.into_iter().map(|value| cast_as_written(value, &common)).collect()
 }
 
 pub fn common_type(values: &[Typed], text: Text, place: &str) -> Result<DataType> {

@@ -21,7 +21,7 @@ use datafusion::common::{DFSchema, Result as DfResult, ScalarValue};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Expr, ExprSchemable, Volatility, lit};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
-use datafusion::physical_expr::create_physical_expr;
+use datafusion::physical_expr::{PhysicalExprRef, create_physical_expr};
 
 pub use arithmetic::{arithmetic, negative, shift};
 pub use calls::{call, in_own_types};
@@ -29,9 +29,9 @@ pub use comparison::{
     all_of, any_of, case, comparable, compare, compare_rows, condition, extreme, in_list, is_keyed, sortable,
     unify_compared,
 };
-pub use conversion::{Text, cast, common_type, try_cast, unify};
+pub use conversion::{Text, cast, cast_as_written, common_type, try_cast, unify};
 pub use decimal::{Digits, parse as parse_decimal};
-pub use time::{at_time_zone, is_span};
+pub use time::{at_time_zone, is_instant, is_point, is_span, series_bounds};
 
 use super::functions::Kernel;
 use super::plan::Col;
@@ -49,11 +49,13 @@ pub struct Typed {
     pub data_type: DataType,
     /// Whether its value is made of number literals alone, and so can be had exactly.
     pub is_numeral: bool,
+    /// The session's time zone where it was written, if that is not UTC. See [`cast_as_written`].
+    pub zone: Option<Arc<str>>,
 }
 
 impl Typed {
     pub fn new(expr: Expr, data_type: DataType) -> Self {
-        Self { expr, data_type, is_numeral: false }
+        Self { expr, data_type, is_numeral: false, zone: None }
     }
 
     pub fn literal(value: impl Into<ScalarValue>) -> Self {
@@ -165,6 +167,7 @@ pub fn coerce(expr: Expr) -> DfResult<Expr> {
 pub fn mismatch<'a>(what: &str, types: impl IntoIterator<Item = &'a DataType>) -> Error {
     let names: Vec<String> = types.into_iter().map(sql_type).collect();
     invalid!("{what} cannot take ({}); check its arguments, or CAST them", names.join(", "))
+        .blame(|culprit| culprit.is_mismatch = true)
 }
 
 /// The value of a step whose operands are all literals. One that fails is left for when it runs,
@@ -188,8 +191,20 @@ pub fn fold_step(expr: &Expr) -> Option<ScalarValue> {
     evaluate(expr).ok()
 }
 
+/// The type of a bound expression.
+pub fn type_of(expr: &Expr) -> Result<DataType> {
+    Ok(expr.get_type(&DFSchema::empty())?)
+}
+
 /// The value of an expression that refers to no column.
 pub fn evaluate(expr: &Expr) -> Result<ScalarValue> {
+    let one_row = RecordBatchOptions::new().with_row_count(Some(1));
+    let row = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row)?;
+    Ok(ScalarValue::try_from_array(&compile(expr, &DFSchema::empty())?.evaluate(&row)?.into_array(1)?, 0)?)
+}
+
+/// An expression over `columns`, ready to run outside a plan.
+pub fn compile(expr: &Expr, columns: &DFSchema) -> Result<PhysicalExprRef> {
     static PROPERTIES: LazyLock<ExecutionProps> = LazyLock::new(|| {
         let mut options = ConfigOptions::new();
         options.execution.time_zone = Some("UTC".into());
@@ -197,8 +212,5 @@ pub fn evaluate(expr: &Expr) -> Result<ScalarValue> {
         properties.mark_start_execution(Arc::new(options));
         properties
     });
-    let one_row = RecordBatchOptions::new().with_row_count(Some(1));
-    let row = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row)?;
-    let compiled = create_physical_expr(expr, &DFSchema::empty(), &PROPERTIES, &Default::default())?;
-    Ok(ScalarValue::try_from_array(&compiled.evaluate(&row)?.into_array(1)?, 0)?)
+    Ok(create_physical_expr(expr, columns, &PROPERTIES, &Default::default())?)
 }

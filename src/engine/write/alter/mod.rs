@@ -107,7 +107,8 @@ impl Migration {
                 row = moved(&row, path, name.as_deref())?;
             }
             let batch = RecordBatch::from(row.as_struct());
-            let batch = ColumnMapping::by_name(definition, &batch.schema()).convert(&batch, definition)?;
+            let batch =
+                ColumnMapping::by_name(definition, &batch.schema()).convert(&batch, definition, None)?;
             validator.enforce(&batch).map(|()| batch)
         };
         let rows = base.rows_of(segment).await?.map(convert);

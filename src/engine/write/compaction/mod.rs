@@ -177,7 +177,8 @@ impl Sorted {
 
 impl Encoder {
     fn new(context: &Context, definition: &Definition, policy: &Compaction) -> Result<Self> {
-        let compile = |text: &String| context.predicate(sql::parse_expr(text)?, definition.schema());
+        let compile =
+            |text: &String| context.for_stored().predicate(sql::parse_expr(text)?, definition.schema());
         let tombstone = policy
             .tombstone
             .as_ref()

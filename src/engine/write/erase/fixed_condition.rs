@@ -10,8 +10,8 @@ use sqlparser::ast::{Expr, Query, ValueWithSpan, VisitMut, VisitorMut};
 use crate::engine::query::Spool;
 use crate::engine::session::Context;
 use crate::engine::write::rows::Subject;
-use crate::error::Result;
-use crate::sql::{Qualifier, build, take_sources};
+use crate::error::{Result, bail};
+use crate::sql::{Qualifier, build, take_sources, unknown_functions_in};
 
 pub struct FixedCondition {
     /// Names `kept` by placeholder, from position 1. Position 0 is the table's own.
@@ -23,6 +23,12 @@ pub struct FixedCondition {
 
 impl FixedCondition {
     pub async fn of(context: &Context, subject: &Subject, mut condition: Expr) -> Result<Self> {
+        // What a macro reads could not be fixed, and the values in it would not be found in the log.
+        for name in unknown_functions_in(&condition) {
+            if context.macro_text(&name).await?.is_some() {
+                bail!("the condition of ERASE cannot use the macro {name}; write out what it stands for");
+            }
+        }
         let mut taker = Taker::default();
         let _ = condition.visit(&mut taker);
         let mut kept = Vec::new();

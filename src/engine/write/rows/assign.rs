@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use arrow::array::timezone::Tz;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StructArray, new_null_array};
 use arrow::datatypes::DataType;
 
 use super::plan::Rule;
+use crate::engine::write::zone::in_zone;
 use crate::error::Result;
 use crate::table::Definition;
 use crate::table::schema::find_field;
@@ -24,10 +26,10 @@ pub fn old_rows(batch: &RecordBatch, columns: &[usize], definition: &Definition)
 }
 
 impl Rule {
-    pub fn new_rows(&self, old: &RecordBatch, values: &[ArrayRef]) -> Result<RecordBatch> {
+    pub fn new_rows(&self, old: &RecordBatch, values: &[ArrayRef], zone: Option<Tz>) -> Result<RecordBatch> {
         let mut row: ArrayRef = Arc::new(StructArray::from(old.clone()));
         for (assignment, value) in self.assignments.iter().zip(values) {
-            row = assign(&row, &assignment.path, value, &assignment.path.join("."), self.keeps_fields)?;
+            row = assign(&row, &assignment.path, value, &assignment.path.join("."), self.keeps_fields, zone)?;
         }
         Ok(row.as_struct().into())
     }
@@ -40,15 +42,16 @@ fn assign(
     value: &ArrayRef,
     label: &str,
     keeps_fields: bool,
+    zone: Option<Tz>,
 ) -> Result<ArrayRef> {
     let DataType::Struct(fields) = old.data_type() else {
-        return Converter::SQL.exactly(value, old.data_type(), label);
+        return Converter::SQL.exactly(&in_zone(value, old.data_type(), zone)?, old.data_type(), label);
     };
     let mut children =
         (0..fields.len()).map(|at| child_of(old.as_struct(), at)).collect::<Result<Vec<_>>>()?;
     let mut set = |name: &str, rest: &[String], value: &ArrayRef| {
         let Some(at) = find_field(fields, name) else { return Ok(()) };
-        assign(&children[at], rest, value, label, keeps_fields).map(|child| children[at] = child)
+        assign(&children[at], rest, value, label, keeps_fields, zone).map(|child| children[at] = child)
     };
     let nulls = match (path.split_first(), value.as_struct_opt()) {
         (Some((name, rest)), _) => {

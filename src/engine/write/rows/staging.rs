@@ -82,7 +82,8 @@ impl Staging<'_> {
             }
             let known = if rule.effect == Effect::Insert { &[] } else { &self.old_columns[..] };
             let old = old_rows(&rows, known, self.writer.definition())?;
-            let new = || rule.new_rows(&old, &rows.columns()[values]);
+            let zone = self.writer.zone;
+            let new = || rule.new_rows(&old, &rows.columns()[values], zone);
             let count = rows.num_rows() as u64;
             match rule.effect {
                 Effect::Insert => {

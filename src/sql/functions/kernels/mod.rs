@@ -3,6 +3,7 @@
 //! The planner has checked and converted their arguments, so they declare no signature.
 
 mod entries;
+mod intervals;
 mod keys;
 mod nested;
 mod numbers;
@@ -11,7 +12,7 @@ mod times;
 
 use std::hash::{Hash, Hasher};
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::{ArrayRef, AsArray, new_null_array};
 use arrow::compute::kernels::concat_elements::concat_elements_dyn;
 use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::{Result as DfResult, ScalarValue};
@@ -20,6 +21,7 @@ use datafusion::logical_expr::{
 };
 
 pub use entries::*;
+pub use intervals::*;
 pub use keys::*;
 pub use nested::*;
 pub use numbers::*;
@@ -34,7 +36,7 @@ pub struct Kernel {
     pub name: &'static str,
     /// The type of the result, from those of the arguments.
     pub result: fn(&[DataType]) -> DataType,
-    body: fn(&Arguments) -> Result<ArrayRef>,
+    pub(super) body: fn(&Arguments) -> Result<ArrayRef>,
 }
 
 /// `(rows, value)`: the value of a scalar subquery that gave that many rows.
@@ -60,6 +62,16 @@ pub static ROW_COUNT: Kernel = Kernel {
             bail!("LIMIT and OFFSET cannot be negative, and one is {count}");
         }
         args.array(0)
+    },
+};
+
+/// `(message)`: fails with the message, for any row that it is computed for.
+pub static RAISE: Kernel = Kernel {
+    name: "error",
+    result: |_| DataType::Null,
+    body: |args| match args.texts(0)?.iter().next() {
+        Some(message) => bail!("{}", message.unwrap_or("error() was given NULL")),
+        None => Ok(new_null_array(&DataType::Null, 0)),
     },
 };
 
@@ -112,6 +124,15 @@ impl Kernel {
             &INTERVAL_LENGTH,
             &INTERVAL_EPOCH,
             &INTERVAL_PART,
+            &SCALE_INTERVAL,
+            &ADD_IN_ZONE,
+            &INTERVAL_TO_TEXT,
+            &TEXT_TO_INTERVAL,
+            &TRY_TEXT_TO_INTERVAL,
+            &JSON_TO_NESTED,
+            &RAISE,
+            &QUOTIENT,
+            &super::events::CONDITION_BITS,
         ];
         all.into_iter().find(|kernel| kernel.name == name).map(Self::udf)
     }

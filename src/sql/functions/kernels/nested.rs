@@ -9,6 +9,7 @@ use arrow::compute::{cast, take};
 
 use super::Kernel;
 use crate::error::Result;
+use crate::types::parse_documents;
 
 /// `(value, NULL)`: the value, with the names that the fields have in the type of the NULL.
 pub static RENAME_FIELDS: Kernel = Kernel {
@@ -43,6 +44,17 @@ pub static EMPTY_NULLS: Kernel = Kernel {
             Some(nulls) if nulls.null_count() > 0 => with_nulls(&values, nulls),
             _ => Ok(values),
         }
+    },
+};
+
+/// `(json, NULL, is_lenient)`: the value that the text spells, in the type of the NULL.
+pub static JSON_TO_NESTED: Kernel = Kernel {
+    name: "json_to_nested",
+    result: |types| types[1].clone(),
+    body: |args| {
+        let (values, fault) = parse_documents(args.array(0)?.as_string_view(), &args.data_type(1))?;
+        let is_lenient = args.array(2)?.as_boolean().has_true();
+        fault.filter(|_| !is_lenient).map_or(Ok(values), Err)
     },
 };
 

@@ -100,6 +100,10 @@ pub static WITHIN_PRECISION: Kernel = Kernel {
     },
 };
 
+/// `(quotient, remainder)`: the quotient as it is.
+pub static QUOTIENT: Kernel =
+    Kernel { name: "quotient", result: |types| types[0].clone(), body: |args| args.array(0) };
+
 /// `(count, width)`: the count as it is, or an error if a shift by it would wrap around.
 pub static SHIFT_COUNT: Kernel = Kernel {
     name: "shift_count",

@@ -12,17 +12,18 @@ use arrow::datatypes::{DataType, DurationMicrosecondType, IntervalMonthDayNano, 
 use super::Kernel;
 use crate::error::{Result, bail, excerpt, invalid};
 use crate::sql::functions::scalar::Arguments;
-use crate::time::{Instant, local_time_type, parse_times, parse_zone, timestamp_type};
+use crate::time::{Instant, local_time_type, parse_times_in, parse_zone, timestamp_type};
 
 const DAY_MICROS: i64 = 86_400_000_000;
 const MINUTE_NANOS: i64 = 60_000_000_000;
 
+/// `(text [, zone])`. Text with no offset is read in the zone, or else in UTC.
 pub static TEXT_TO_TIME: Kernel = Kernel {
     name: "text_to_time",
     result: |_| timestamp_type(),
     body: |args| {
         let texts = args.array(0)?;
-        let times = parse_times(&texts)?;
+        let times = times_of(args)?;
         let mut pairs = texts.as_string_view().iter().zip(&times);
         if let Some(text) = pairs.find_map(|(text, time)| text.filter(|_| time.is_none())) {
             return Err(invalid!("'{}' is not a time; write one like '2026-01-05 14:30:00'", excerpt(text))
@@ -35,8 +36,12 @@ pub static TEXT_TO_TIME: Kernel = Kernel {
 pub static TRY_TEXT_TO_TIME: Kernel = Kernel {
     name: "try_text_to_time",
     result: |_| timestamp_type(),
-    body: |args| Ok(Arc::new(parse_times(&args.array(0)?)?)),
+    body: |args| Ok(Arc::new(times_of(args)?)),
 };
+
+fn times_of(args: &Arguments) -> Result<TimestampMicrosecondArray> {
+    parse_times_in(&args.array(0)?, args.optional_text(1)?.map(parse_zone).transpose()?)
+}
 
 /// `(instant, zone)`: the time that the zone's clocks showed.
 pub static LOCAL_TIME: Kernel = Kernel {
@@ -65,13 +70,15 @@ pub static DURATION_TO_INTERVAL: Kernel = Kernel {
     name: "duration_to_interval",
     result: |_| DataType::Interval(IntervalUnit::MonthDayNano),
     body: |args| {
-        let split =
-            |micros| IntervalMonthDayNano::new(0, (micros / DAY_MICROS) as i32, micros % DAY_MICROS * 1000);
         let intervals: IntervalMonthDayNanoArray =
-            args.array(0)?.as_primitive::<DurationMicrosecondType>().unary(split);
+            args.array(0)?.as_primitive::<DurationMicrosecondType>().unary(days_and_time);
         Ok(Arc::new(intervals))
     },
 };
+
+pub fn days_and_time(micros: i64) -> IntervalMonthDayNano {
+    IntervalMonthDayNano::new(0, (micros / DAY_MICROS) as i32, micros % DAY_MICROS * 1000)
+}
 
 pub static INTERVAL_LENGTH: Kernel = Kernel {
     name: "interval_length",

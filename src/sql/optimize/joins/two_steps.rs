@@ -10,7 +10,7 @@ use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, Operator, cast, ident, lit, when};
 
 use crate::scan::CANONICAL_FLOATS;
-use crate::sql::functions::sum::in_two_steps;
+use crate::sql::functions::aggregates::sum::in_two_steps;
 use crate::sql::optimize::simplify::is_comparison;
 use crate::sql::typing::Digits;
 

@@ -7,6 +7,7 @@ mod function;
 mod operands;
 mod piecewise;
 mod running;
+mod sequential;
 
 use std::sync::Arc;
 
@@ -15,13 +16,14 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
-use futures::TryStreamExt;
 use futures::stream::try_unfold;
+use futures::{StreamExt, TryStreamExt};
 
 use self::function::{Function, total_of};
 use self::operands::Operands;
 use self::piecewise::Pieces;
 use self::running::Running;
+use self::sequential::InSequence;
 use super::stand_in::Runner;
 use crate::job::Budget;
 
@@ -53,6 +55,10 @@ impl Runner for SpillingWindow {
             (_, Some(whole)) => whole.window_expr(),
             _ => return internal_err!("not a window"),
         };
+        if let Some(mut functions) = InSequence::new(exprs, &input.schema(), plan.schema()) {
+            let batches = input.map(move |batch| functions.next(batch?));
+            return Ok(Box::pin(RecordBatchStreamAdapter::new(plan.schema(), batches)));
+        }
         let operands = Operands::new(exprs, &input.schema(), self.knows_columns);
         let functions = if plan.is::<BoundedWindowAggExec>() {
             exprs.iter().cloned().map(Function::with_frames).collect()

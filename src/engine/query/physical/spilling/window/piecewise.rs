@@ -10,13 +10,14 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::memory_pool::MemoryReservation;
-use datafusion::physical_expr::window::StandardWindowExpr;
+use datafusion::physical_expr::window::StandardWindowFunctionExpr;
 use datafusion::physical_plan::WindowExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt};
 
 use super::function::spans_partition;
 use super::operands::Operands;
+use super::sequential::function_of;
 use crate::engine::query::spool::Spool;
 use crate::job::Budget;
 use crate::memory::compact;
@@ -122,15 +123,12 @@ impl Pieces {
 
 fn results_of(function: &dyn WindowExpr, partition: &RecordBatch) -> Result<ArrayRef> {
     // DataFusion would find and copy the `last_value` of a partition once for each of its rows.
-    if let Some(standard) =
-        function.as_any().downcast_ref::<StandardWindowExpr>().filter(|_| spans_partition(function))
+    if let Some(call) = function_of(function).filter(|_| spans_partition(function))
+        && ["first_value", "last_value", "nth_value"].contains(&call.fun().name())
     {
-        let mut evaluator = standard.get_standard_func_expr().create_evaluator()?;
-        if evaluator.uses_window_frame() {
-            let value =
-                evaluator.evaluate(&function.evaluate_args(partition)?, &(0..partition.num_rows()))?;
-            return value.to_array_of_size(partition.num_rows());
-        }
+        let rows = 0..partition.num_rows();
+        let value = call.create_evaluator()?.evaluate(&function.evaluate_args(partition)?, &rows)?;
+        return value.to_array_of_size(rows.len());
     }
     function.evaluate(partition)
 }

@@ -21,9 +21,9 @@ use datafusion::logical_expr::{
     Volatility,
 };
 
-use super::checked::overflow;
-use super::sliding::FloatSum;
 use crate::cpu::vectorized;
+use crate::sql::functions::checked::overflow;
+use crate::sql::functions::windows::sliding::FloatSum;
 
 /// The type of a total on its way between threads.
 const WIDE: DataType = DataType::Decimal128(38, 0);

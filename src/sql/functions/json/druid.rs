@@ -1,14 +1,14 @@
-//! Druid's functions of JSON. They read JSON text, and see a struct, array or map as its JSON.
+//! Druid's functions of JSON.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, StringBuilder};
+use arrow::array::{ArrayRef, StringArray};
 
-use super::scalar::Kind::{Any, Text};
-use super::scalar::{Arguments, Function};
 use crate::error::{Result, bail, excerpt};
 use crate::ingest::JsonPath;
-use crate::render::{Values, write_json_string};
+use crate::render::write_json_string;
+use crate::sql::functions::scalar::Kind::{Any, Text};
+use crate::sql::functions::scalar::{Arguments, Function};
 use crate::types::Cell;
 
 pub const FUNCTIONS: &[Function] = &[
@@ -65,22 +65,18 @@ fn json_of(cell: Cell<'_>) -> Option<String> {
 }
 
 fn at_path(args: &Arguments, write: impl Fn(Cell<'_>) -> Option<String>) -> Result<ArrayRef> {
-    let path: JsonPath = args.text(1)?.parse()?;
-    each_document(args, |json| Ok(Cell::parse(json).ok().and_then(|root| path.find(root)).and_then(&write)))
+    let path = JsonPath::with_wildcards(args.text(1)?)?;
+    each_document(args, |json| {
+        let Ok(root) = Cell::parse(json) else { return Ok(None) };
+        if !path.has_wildcard() {
+            return Ok(path.find(root).and_then(&write));
+        }
+        let found =
+            path.find_all(root).into_iter().map(|cell| json_of(cell).unwrap_or_else(|| "null".into()));
+        Ok(write(Cell::Json(&format!("[{}]", found.collect::<Vec<_>>().join(",")))))
+    })
 }
 
-/// Maps the JSON text of each row's first argument.
 fn each_document(args: &Arguments, map: impl Fn(&str) -> Result<Option<String>>) -> Result<ArrayRef> {
-    let array = args.array(0)?;
-    let (values, mut json, mut results) = (Values::new(&array)?, String::new(), StringBuilder::new());
-    for row in 0..args.rows() {
-        if values.is_null(row) {
-            results.append_null();
-        } else {
-            json.clear();
-            values.write_text(row, &mut json)?;
-            results.append_option(map(&json)?);
-        }
-    }
-    Ok(Arc::new(results.finish()))
+    Ok(Arc::new(StringArray::from(super::each_document(args, |_, json| map(json))?)))
 }

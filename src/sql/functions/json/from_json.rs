@@ -11,10 +11,12 @@ use datafusion::common::Result as DfResult;
 use datafusion::logical_expr::{
     ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
+use delta_kernel::schema::ArrayType;
+use serde_json::Value;
 
 use crate::error::{Context, Result, bail};
-use crate::sql::parse::parse_json_shape;
-use crate::table::schema::arrow_column;
+use crate::sql::parse::{parse_json_shape, parse_type};
+use crate::table::schema::{StructField, arrow_column, struct_of};
 use crate::types::parse_documents;
 
 const USAGE: &str = "call it as from_json(text, 'name type, …' [, 'FAILFAST'])";
@@ -36,7 +38,25 @@ fn result_field(args: &ReturnFieldArgs<'_>) -> Result<Field> {
     let Some(shape) = text(1).filter(|_| has_known_mode && is_json(args.arg_fields[0].data_type())) else {
         bail!("{USAGE}")
     };
-    arrow_column(&parse_json_shape(shape).context(|| "the schema of from_json")?, &|_, field| field)
+    let shape =
+        serde_json::from_str(shape).map_or_else(|_| parse_json_shape(shape), |tree| field_like("", &tree));
+    arrow_column(&shape.context(|| "the schema of from_json")?, &|_, field| field)
+}
+
+/// DuckDB gives a schema as JSON with the name of a type for each value, like `{"tags": ["VARCHAR"]}`.
+fn field_like(name: &str, shape: &Value) -> Result<StructField> {
+    let data_type = match shape {
+        Value::String(declared) => parse_type(declared)?.data_type,
+        Value::Array(elements) if let [element] = elements.as_slice() => {
+            ArrayType::new(field_like("", element)?.data_type, true).into()
+        }
+        Value::Object(fields) => {
+            struct_of(fields.iter().map(|(name, shape)| field_like(name, shape)).collect::<Result<_>>()?)?
+                .into()
+        }
+        other => bail!("{other} is not a type, an array of one, or an object"),
+    };
+    Ok(StructField::nullable(name, data_type))
 }
 
 impl ScalarUDFImpl for FromJson {

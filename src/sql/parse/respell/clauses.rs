@@ -1,0 +1,125 @@
+//! The small rewrites, each of one clause.
+
+use sqlparser::tokenizer::Token;
+
+use super::tree::{Tree, split_at_commas, starts_with};
+use crate::error::{Result, invalid};
+use crate::sql::build;
+
+/// A comma may stand before a closing bracket, the next clause or the end.
+pub fn drop_trailing_commas(items: &mut Vec<Tree>) {
+    let ends_list = |rest: &[Tree]| match rest {
+        [] => true,
+        [limit, count, ..] if limit.is("LIMIT") => matches!(count.token(), Token::Number(..)),
+        [word, by, ..] if word.is("GROUP ORDER") => by.is("BY"),
+        [qualify, function, args, ..] if qualify.is("QUALIFY") => {
+            function.is_name() && !function.is("FROM") && args.in_brackets().is_some()
+        }
+        [next, ..] => next.is("WHERE HAVING UNION") || *next.token() == Token::SemiColon,
+    };
+    for at in (1..items.len()).rev() {
+        let is_lone_comma = *items[at].token() == Token::Comma && *items[at - 1].token() != Token::Comma;
+        if is_lone_comma && ends_list(&items[at + 1..]) {
+            items.remove(at);
+        }
+    }
+}
+
+/// `f(x) FILTER (condition)` gets its `WHERE`.
+pub fn respell_filters(items: &mut [Tree]) {
+    for at in 3..items.len() {
+        let follows_call = items[at - 3].is_name()
+            && !items[at - 3].is("ON")
+            && items[at - 2].in_brackets().is_some()
+            && items[at - 1].is("FILTER");
+        let make = items[at].maker();
+        if follows_call
+            && let Tree::Group { items: condition, .. } = &mut items[at]
+            && !starts_with(condition, "WHERE")
+        {
+            condition.splice(..0, make.words("WHERE"));
+        }
+    }
+}
+
+/// `SELECT name: value` becomes `SELECT value AS name`.
+pub fn respell_prefix_aliases(items: &mut Vec<Tree>) {
+    const AFTER_LIST: &str = "FROM WHERE GROUP HAVING QUALIFY WINDOW ORDER LIMIT UNION EXCEPT INTERSECT";
+    let ends_list = |items: &[Tree], at: usize| {
+        let is_inside_item = *items[at - 1].token() == Token::Period || items[at - 1].is("DISTINCT WITHIN");
+        (items[at].is(AFTER_LIST) && !is_inside_item) || *items[at].token() == Token::SemiColon
+    };
+    let mut is_in_list = false;
+    for at in 1..items.len().saturating_sub(2) {
+        is_in_list = items[at - 1].is("SELECT") || (is_in_list && !ends_list(items, at));
+        let starts_item = items[at - 1].is("SELECT DISTINCT") || *items[at - 1].token() == Token::Comma;
+        if is_in_list && starts_item && items[at].is_name() && *items[at + 1].token() == Token::Colon {
+            let is_end = |end: &usize| *items[*end].token() == Token::Comma || ends_list(items, *end);
+            let end = (at + 2..items.len()).find(is_end).unwrap_or(items.len());
+            items[at + 1] = items[at].maker().token(Token::make_keyword("AS"));
+            items.swap(at, at + 1);
+            items[at..end].rotate_left(2);
+        }
+    }
+}
+
+/// sqlparser knows only Snowflake's `ASOF JOIN`. The word becomes `GLOBAL`, which it takes before any join.
+pub fn respell_asof_joins(items: &mut [Tree]) -> Result<()> {
+    for at in 1..items.len() {
+        if !items[at].is("JOIN LEFT INNER RIGHT FULL SEMI ANTI") {
+            continue;
+        }
+        let word = &mut items[at - 1];
+        if word.is("GLOBAL") {
+            return Err(invalid!("GLOBAL JOIN is not supported; leave out GLOBAL").about("GLOBAL"));
+        }
+        if word.is("ASOF") {
+            *word = word.maker().token(Token::make_keyword("GLOBAL"));
+        }
+    }
+    if items.windows(2).any(|pair| pair[0].is("MATCH_CONDITION") && pair[1].in_brackets().is_some()) {
+        let error = invalid!("MATCH_CONDITION is not supported; write ASOF LEFT JOIN … ON a.time >= b.time");
+        return Err(error.about("MATCH_CONDITION"));
+    }
+    Ok(())
+}
+
+/// `… EXCLUDE TIES` at the end of a window becomes a marker, as the first key of `PARTITION BY`.
+pub fn respell_frame_exclusion(items: &mut Vec<Tree>) {
+    let follows_bound = |at: &usize| items[*at].is("EXCLUDE") && items[at - 1].is("PRECEDING FOLLOWING ROW");
+    let Some(at) = (1..items.len()).find(follows_bound) else { return };
+    let is_written = |words: &&str| {
+        starts_with(&items[at + 1..], words) && items.len() == at + 1 + words.split(' ').count()
+    };
+    let Some(excluded) = ["CURRENT ROW", "GROUP", "TIES", "NO OTHERS"].into_iter().find(is_written) else {
+        return;
+    };
+    let make = items[at].maker();
+    items.truncate(at);
+    let text = make.token(Token::SingleQuotedString(excluded.into()));
+    let marker = make.call(build::FRAME_EXCLUSION, &[vec![text]]);
+    // The name of another window may come first.
+    let start = usize::from(!items[0].is("PARTITION ORDER ROWS RANGE GROUPS"));
+    if starts_with(&items[start..], "PARTITION BY") {
+        items.splice(start + 2..start + 2, [marker, vec![make.token(Token::Comma)]].concat());
+    } else {
+        items.splice(start..start, [make.words("PARTITION BY"), marker].concat());
+    }
+}
+
+/// The type `STRUCT(a INT)` becomes `STRUCT<a INT>`. The call `struct(a, b AS c)` stays.
+pub fn respell_struct_types(items: &mut Vec<Tree>) {
+    const TYPES: &str = "BOOLEAN BOOL TINYINT SMALLINT INT INTEGER BIGINT FLOAT REAL DOUBLE DECIMAL NUMERIC \
+        STRING VARCHAR TEXT JSON BLOB BINARY DATE TIMESTAMP TIMESTAMPTZ TIMESTAMP_NTZ STRUCT MAP ARRAY";
+    let is_field = |field: &[Tree]| matches!(field, [name, kind, ..] if name.is_name() && kind.is(TYPES));
+    for at in (1..items.len()).rev() {
+        if items[at - 1].is("STRUCT")
+            && let Some(fields) = items[at].in_brackets()
+            && split_at_commas(fields).take(1).all(is_field)
+        {
+            let make = items[at].maker();
+            let angled = [&[make.token(Token::Lt)], fields, &[make.token(Token::Gt)]].concat();
+            items.splice(at..=at, angled);
+        }
+    }
+}
