@@ -1,4 +1,6 @@
-//! `SUMMARIZE`: each column's type, range, distinct count and NULLs, in one pass and bounded memory.
+//! `SUMMARIZE`: each column's type, range, distinct count, NULLs and spread, in one pass and bounded memory.
+
+mod spread;
 
 use ahash::AHashSet;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
@@ -11,6 +13,7 @@ use datafusion::logical_expr::Accumulator;
 use futures::TryStreamExt;
 use sqlparser::ast::Query;
 
+use self::spread::Spread;
 use crate::engine::listing::Listing;
 use crate::engine::output::Output;
 use crate::engine::session::Context;
@@ -18,7 +21,8 @@ use crate::error::Result;
 use crate::render::Values;
 use crate::table::schema::sql_type;
 
-/// The most hashes kept of one column, and so the greatest distinct count that is exact.
+/// The most hashes kept of one column, and so the greatest distinct count that is exact. Its
+/// quartiles are exact up to as many values.
 const MAX_HASHES: usize = 100_000;
 
 pub async fn run(context: &Context, query: Box<Query>) -> Result<Output> {
@@ -38,6 +42,7 @@ pub async fn run(context: &Context, query: Box<Query>) -> Result<Output> {
         };
         columns = tokio::task::spawn_blocking(move || add(batch)).await??;
     }
+    columns.iter_mut().for_each(|column| column.spread.finish());
     let ranges = columns.iter_mut().map(Column::range).collect::<Result<Vec<_>>>()?;
     let columns: Vec<_> = columns.iter().zip(ranges).collect();
     let share = |column: &Column| (column.nulls as f64 / count as f64 * 10_000.0).round() / 100.0;
@@ -51,6 +56,10 @@ pub async fn run(context: &Context, query: Box<Query>) -> Result<Output> {
             (column.hashes.len() << column.halvings).min(count - column.nulls) as i64
         })
         .float("null_percentage", |(column, _)| (count > 0).then(|| share(column)))
+        .float("std", |(column, _)| column.spread.deviation())
+        .float("q25", |(column, _)| column.spread.quantile(0.25))
+        .float("q50", |(column, _)| column.spread.quantile(0.5))
+        .float("q75", |(column, _)| column.spread.quantile(0.75))
         .output()
 }
 
@@ -59,6 +68,7 @@ struct Column {
     /// The least and the greatest value; none for a nested type.
     ends: Vec<Box<dyn Accumulator>>,
     sum: Option<f64>,
+    spread: Spread,
     nulls: usize,
     /// The values' hashes that start with `halvings` zeros: an even sample of the distinct values.
     hashes: AHashSet<u64>,
@@ -78,6 +88,7 @@ impl Column {
             field: field.clone(),
             ends,
             sum: None,
+            spread: Spread::new(room),
             nulls: 0,
             hashes: AHashSet::new(),
             halvings: 0,
@@ -88,10 +99,13 @@ impl Column {
     fn add(&mut self, array: &ArrayRef) -> Result<()> {
         self.nulls += array.logical_null_count();
         self.ends.iter_mut().try_for_each(|end| end.update_batch(std::slice::from_ref(array)))?;
-        if array.data_type().is_numeric()
-            && let Some(more) = sum(cast(array, &DataType::Float64)?.as_primitive::<Float64Type>())
-        {
-            *self.sum.get_or_insert(0.0) += more;
+        if array.data_type().is_numeric() {
+            let numbers = cast(array, &DataType::Float64)?;
+            let numbers = numbers.as_primitive::<Float64Type>();
+            if let Some(more) = sum(numbers) {
+                *self.sum.get_or_insert(0.0) += more;
+            }
+            numbers.iter().flatten().for_each(|number| self.spread.add(number));
         }
         let mut hashes = vec![0; array.len()];
         let nulls = array.logical_nulls();
