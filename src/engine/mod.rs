@@ -24,6 +24,7 @@ use std::sync::Arc;
 
 pub use catalog::{Owner, RecordId, TaskRecord};
 pub use output::Output;
+pub use query::LAST_RESULT;
 pub use session::{Engine, SessionVariables};
 pub use vocabulary::Wanted;
 pub use write::load::{LoadFailure, MAX_TIMEOUT_SECONDS, Reply, is_option as is_load_option};

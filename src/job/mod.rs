@@ -19,7 +19,7 @@ pub use budget::Budget;
 pub use consent::{Consent, Question};
 pub use progress::{Metered, Progress};
 pub use receipt::{Receipt, Undo};
-pub use threads::{ThreadPool, run_on_threads};
+pub use threads::{ThreadPool, run_beside, run_on_threads, run_with_stack};
 pub use turn::Turn;
 
 use crate::error::{Error, ErrorKind, Result};
@@ -135,6 +135,10 @@ impl Job {
     /// From here on, an error must say whether anything was committed.
     pub fn will_write(&self) {
         self.state.lock().writes = true;
+    }
+
+    pub fn is_write(&self) -> bool {
+        self.state.lock().writes
     }
 
     /// Says that a server runs the statement, and whether it is a write whose end has not been heard.

@@ -76,3 +76,22 @@ pub fn run_on_threads<T: Send>(count: usize, work: impl Fn() -> Result<T> + Sync
     });
     outcomes.into_iter().map(|outcome| outcome.unwrap_or_else(|panic| resume_unwind(panic))).collect()
 }
+
+/// Runs `work` on this thread and `helper` on another, and waits for both. So the end of `work`, even by
+/// a panic, must make `helper` end.
+pub fn run_beside<T>(work: impl FnOnce() -> T, helper: impl FnOnce() + Send) -> std::io::Result<T> {
+    thread::scope(|scope| {
+        let helper = thread::Builder::new().spawn_scoped(scope, helper)?;
+        let own = catch_unwind(AssertUnwindSafe(work));
+        let outcome = helper.join().and(own);
+        Ok(outcome.unwrap_or_else(|panic| resume_unwind(panic)))
+    })
+}
+
+/// Runs `work` on a thread that has this much stack, and waits for it.
+pub fn run_with_stack<T: Send>(stack_bytes: usize, work: impl FnOnce() -> T + Send) -> std::io::Result<T> {
+    thread::scope(|scope| {
+        let worker = thread::Builder::new().stack_size(stack_bytes).spawn_scoped(scope, work)?;
+        Ok(worker.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    })
+}

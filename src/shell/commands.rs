@@ -7,23 +7,23 @@ use std::sync::atomic::Ordering;
 
 use clap::ValueEnum;
 
-use super::output::{Destination, Format, Screen, chart};
+use super::output::{Destination, Format, chart, with_readable_durations};
 use super::{Flow, Shell, help};
-use crate::error::{Context, Error, Result, bail, did_you_mean, invalid};
+use crate::error::{Context, Result, bail, did_you_mean, invalid};
 use crate::table::schema::quote_name;
 
-pub const NAMES: &str = "\\d \\dS \\h \\q \\x \\i \\o \\timing \\format \\last \\chart";
+pub const NAMES: &str = "\\d \\dS \\h \\q \\e \\x \\i \\o \\timing \\format \\last \\chart";
 pub const FORMATS: &str = "table, csv, tsv, json, markdown, vertical";
 const LIST_TABLES: &str = "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.tables";
 
 pub fn run(shell: &mut Shell, line: &str) -> Result<Flow> {
-    let (name, argument) =
-        line.split_once(char::is_whitespace).map_or((line, ""), |(name, rest)| (name, rest.trim()));
-    let path = || {
-        Path::new(argument.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')).unwrap_or(argument))
-    };
+    let (name, argument) = name_and_argument(line);
+    let path = || path_in(argument);
     match (name.trim_end_matches('+'), argument) {
-        ("\\q", _) => return Ok(Flow::Quit),
+        ("\\q" | "\\quit", _) => return Ok(Flow::Quit),
+        ("\\e" | "\\edit", _) => {
+            bail!("\\e opens an editor, so it works only at the prompt; \\i runs a script")
+        }
         ("\\d", "") => {
             return shell.run_statement(&format!("{LIST_TABLES} WHERE TABLE_TYPE <> 'SYSTEM_TABLE'"));
         }
@@ -31,7 +31,7 @@ pub fn run(shell: &mut Shell, line: &str) -> Result<Flow> {
         ("\\d" | "\\dS", table) => return describe(shell, table),
         ("\\i", "") => bail!("\\i needs the name of a script"),
         ("\\i", _) => return shell.run_file(path()),
-        ("\\h" | "\\?", topic) => {
+        ("\\h" | "\\help" | "\\?", topic) => {
             writeln!(shell.printer.out, "{}", help::about(topic)?)?;
             shell.printer.out.flush()?;
         }
@@ -41,14 +41,9 @@ pub fn run(shell: &mut Shell, line: &str) -> Result<Flow> {
                 std::fs::File::create(path()).context(|| format!("cannot write to {argument}"))?,
             )
         }
-        ("\\last", "") => page(shell)?,
+        ("\\last", "") => shell.watch.clone().lend_terminal(|| page(shell))?,
         ("\\chart", _) => {
-            chart::draw(
-                shell.last.as_mut().ok_or_else(no_result)?,
-                argument,
-                Screen::get(),
-                &mut shell.printer.out,
-            )?;
+            chart::draw(&*shell.results.for_queries()?, argument, &mut shell.printer.out)?;
             shell.printer.out.flush()?;
         }
         ("\\x", _) => {
@@ -68,14 +63,35 @@ pub fn run(shell: &mut Shell, line: &str) -> Result<Flow> {
     Ok(Flow::Continue)
 }
 
-fn no_result() -> Error {
-    invalid!("there is no result yet; run a query first")
+pub fn name_and_argument(line: &str) -> (&str, &str) {
+    line.split_once(char::is_whitespace).map_or((line, ""), |(name, rest)| (name, rest.trim()))
+}
+
+/// A file's name may be in single quotes.
+pub fn path_in(argument: &str) -> &Path {
+    Path::new(argument.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')).unwrap_or(argument))
+}
+
+/// The command that a line such as `exit`, `.quit` or `help merge;` stands for in other shells.
+pub fn spelt_as_word(line: &str) -> Option<String> {
+    let line = line.trim().trim_end_matches([';', ' ']);
+    let (word, topic) = name_and_argument(line);
+    let is = |words: &[&str]| words.iter().any(|known| known.eq_ignore_ascii_case(word));
+    if is(&["exit", "quit", ".exit", ".quit", ".q", "exit()", "quit()"]) && topic.is_empty() {
+        return Some("\\q".into());
+    }
+    let is_help = is(&["help", ".help"]) && !line.contains(['\n', ';']);
+    is_help.then(|| format!("\\h {topic}").trim_end().to_owned())
 }
 
 /// Prints the last result whole. At the prompt it goes through `$PAGER`, or `less` if that is installed.
 fn page(shell: &mut Shell) -> Result<()> {
-    let (last, printer) = (shell.last.as_mut().ok_or_else(no_result)?, &mut shell.printer);
-    let (schema, batches) = (last.schema.clone(), last.batches()?);
+    let last = shell.results.printed()?;
+    let schema = last.schema.clone();
+    let is_for_reader = shell.is_for_reader();
+    let batches =
+        last.batches().map(|batch| if is_for_reader { with_readable_durations(&batch?) } else { batch });
+    let printer = &mut shell.printer;
     let interrupt = shell.session.interrupt_flag();
     interrupt.store(false, Ordering::Relaxed);
     let batches = batches.map(|batch| {

@@ -21,7 +21,11 @@ Commands:
   \\d NAME         list its columns     \\timing         print times, on or off
   \\last           page the last result \\i FILE         run a script
   \\chart          draw the last result \\o [FILE]       results to a file, or back
-  \\h [STATEMENT]  help                 \\q              quit";
+  \\e [FILE]       edit in $EDITOR      \\q, exit        quit
+  \\h [STATEMENT]  help
+
+  \\chart [bar | line] [label] [value …] [by column …] [to FILE.svg]
+  In FROM, _ is the last result.";
 
 /// Each statement's heading, and the text under it.
 fn topics() -> impl Iterator<Item = (&'static str, &'static str)> {

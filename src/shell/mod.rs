@@ -5,10 +5,12 @@
 
 mod commands;
 mod flags;
+mod headers;
 mod help;
 mod launch;
 mod output;
 mod prompt;
+mod results;
 mod statement;
 mod watch;
 
@@ -21,7 +23,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use self::flags::{Flags, Script};
-use self::output::{Destination, Format, LastResult, Printer};
+use self::output::{Destination, Format, Printer};
+use self::results::Results;
 use self::watch::Watch;
 use crate::Session;
 use crate::error::{Context, ErrorKind, Result, bail, invalid};
@@ -64,6 +67,7 @@ pub fn main() -> ExitCode {
     if !scripts.iter().any(|script| matches!(script, Script::Stdin)) {
         shell.session.offer_stdin();
     }
+    scripts.iter().for_each(|script| shell.results.prepare_for(script));
     for script in scripts {
         let result = match script {
             Script::Text(text) => shell.run_script(text.as_bytes(), "-e"),
@@ -107,7 +111,7 @@ struct Shell {
     has_failed: bool,
     is_prompt: bool,
     says_yes: bool,
-    last: Option<LastResult>,
+    results: Results,
     includes: usize,
     /// While set, Ctrl-C ends the process; otherwise it cancels the statement.
     is_idle: Arc<AtomicBool>,
@@ -138,8 +142,10 @@ impl Shell {
             out: Destination::stdout(),
         };
         let horizontal = if flags.format == Format::Vertical { Format::Table } else { flags.format };
+        let session = Arc::new(session);
         Ok(Self {
-            session: Arc::new(session),
+            results: Results::new(session.clone()),
+            session,
             printer,
             horizontal,
             shows_timing: flags.timing,
@@ -147,7 +153,6 @@ impl Shell {
             has_failed: false,
             is_prompt: false,
             says_yes: flags.yes,
-            last: None,
             includes: 0,
             is_idle,
             is_between_statements,
@@ -218,7 +223,10 @@ impl Shell {
     fn run_items(&mut self, items: Vec<Item>) -> Flow {
         for item in items {
             let result = match item {
-                Item::Statement(text) => self.run_statement(&text),
+                Item::Statement(text) => match commands::spelt_as_word(&text) {
+                    Some(command) => commands::run(self, &command),
+                    None => self.run_statement(&text),
+                },
                 Item::Command(line) => commands::run(self, &line),
             };
             match self.settle(result) {

@@ -4,8 +4,8 @@ use std::io::Write;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use super::output::{Format, LastResult};
-use super::{Flow, Shell, report, say};
+use super::output::{Format, with_readable_durations};
+use super::{Flow, Shell, headers, report, say};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sql::{self, pieces::pieces};
 
@@ -41,22 +41,33 @@ impl Shell {
         Ok(if job.is_asked_to_stop() { Flow::Stop } else { Flow::Continue })
     }
 
+    /// Whether results go to a person at the prompt, and not to a file or in a format that programs read.
+    pub(super) fn is_for_reader(&self) -> bool {
+        let is_display = matches!(self.printer.format, Format::Table | Format::Vertical);
+        self.is_prompt && self.printer.out.is_terminal && is_display
+    }
+
     fn answer(&mut self, text: &str, started: Instant) -> Result<()> {
-        let Self { session, printer, watch, .. } = self;
+        let is_for_reader = self.is_for_reader();
+        let Self { session, printer, watch, results, .. } = self;
         printer.escapes_formulas = session.escapes_formulas();
-        let mut answer = session.execute(text)?;
-        let Some(schema) = answer.schema() else { return Ok(()) };
-        self.last = None;
+        let answer = session.execute(text);
+        results.forget_if_erased(text, answer.as_ref().err());
+        let mut answer = answer?;
+        let Some(mut schema) = answer.schema() else { return Ok(()) };
+        if is_for_reader {
+            schema = headers::by_expression(text, schema);
+        }
         // The rows are printed whole before it.
         let verdict = session.last_job().take_verdict();
-        let mut last = LastResult::new(schema.clone(), self.is_prompt);
+        let mut last = results.start(schema.clone());
         let batches = answer.by_ref().inspect(|batch| batch.iter().for_each(|batch| last.add(batch)));
 
         let starts = |words: &[&str]| {
             pieces(text).take(words.len()).zip(words).filter(|(piece, word)| piece.is(word)).count()
                 == words.len()
         };
-        let is_boxed = self.is_prompt && printer.out.is_terminal && printer.format == Format::Table;
+        let is_boxed = is_for_reader && printer.format == Format::Table;
         // A plan or a definition is read whole, and so is a picture or a list of columns.
         let printed = if is_boxed && (starts(&["EXPLAIN"]) || starts(&["SHOW", "CREATE"])) {
             printer.print_lines(batches.inspect(|_| watch.stop()))
@@ -64,10 +75,12 @@ impl Shell {
             let is_list = starts(&["SHOW", "TIMELINE COLUMNS"]) || starts(&["SUMMARIZE DESCRIBE DESC CHECK"]);
             printer.print_fitted(&schema, batches, started, if is_list { 400 } else { 0 }, || watch.stop())
         } else {
+            let batches =
+                batches.map(|batch| if is_for_reader { with_readable_durations(&batch?) } else { batch });
             printer.print(&schema, batches.inspect(|_| watch.stop()), Some(started))
         };
         printed.map_err(|error| answer.explain(error))?;
-        self.last = Some(last);
+        results.keep(last);
         verdict.map_or(Ok(()), Err)
     }
 }

@@ -3,12 +3,14 @@
 
 use std::io::{self, IsTerminal};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 
-use super::{prompt, report, say};
+use super::prompt::{Keyboard, Mode};
+use super::{report, say};
 use crate::job::{Job, Question};
 use crate::session::Watcher;
 
@@ -23,6 +25,8 @@ const WORDS: &str = "{spinner} {elapsed} {wide_msg}";
 pub struct Watch {
     running: Mutex<Option<Running>>,
     asks: AtomicBool,
+    /// Set at the prompt.
+    pub keyboard: OnceLock<Arc<Keyboard>>,
 }
 
 struct Running {
@@ -43,6 +47,16 @@ impl Watch {
         if let Some((bar, _)) = self.running.lock().take().and_then(|running| running.bar) {
             bar.finish_and_clear();
         }
+    }
+
+    /// Runs another program's turn on the terminal, in the mode that the shell found it in.
+    pub fn lend_terminal<T>(&self, work: impl FnOnce() -> T) -> T {
+        let set_mode =
+            |mode| self.keyboard.get().into_iter().for_each(|keyboard| keyboard.terminal.set_mode(mode));
+        set_mode(Mode::Original);
+        let outcome = work();
+        set_mode(Mode::Running);
+        outcome
     }
 
     /// Runs something that uses the terminal, with the bar out of its way.
@@ -94,8 +108,10 @@ impl Watcher for Watch {
 
     fn agrees_to(&self, question: &Question) -> bool {
         self.stop();
-        say(&question.text);
-        let agrees = prompt::read_yes("It cannot be undone. Go on? [y/N] ");
+        let ask = |keyboard: &Arc<Keyboard>| {
+            keyboard.confirm(|| say(&question.text), "It cannot be undone. Go on? [y/N] ")
+        };
+        let agrees = self.keyboard.get().is_some_and(ask);
         self.start(true);
         agrees
     }

@@ -31,6 +31,11 @@ impl Splitter {
         !self.pending.is_empty() || self.inside != Inside::Code
     }
 
+    /// The statement that has begun, without the comments before it.
+    pub fn pending(&self) -> &str {
+        &self.pending
+    }
+
     pub fn pending_bytes(&self) -> usize {
         self.pending.len()
     }

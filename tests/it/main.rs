@@ -1,5 +1,6 @@
 //! The integration tests. They are one binary, because each binary that links DataFusion is slow to build.
 
+mod chart;
 mod cleaning;
 mod cli;
 #[cfg(feature = "cluster")]

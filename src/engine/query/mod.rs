@@ -2,6 +2,7 @@
 //!
 //! Most of this is methods of a statement's [`Context`](super::session::Context).
 
+mod last_result;
 mod physical;
 mod prepare;
 mod row_width;
@@ -9,5 +10,6 @@ mod sources;
 mod spool;
 mod versions;
 
+pub use last_result::LAST_RESULT;
 pub use sources::TABLE_FUNCTIONS;
 pub use spool::Spool;

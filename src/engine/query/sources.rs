@@ -11,6 +11,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 use sqlparser::ast::{Expr, Query};
 
+use super::last_result::is_last_result;
 use crate::engine::catalog::system::{self, Lake};
 use crate::engine::catalog::{Catalog, Object};
 use crate::engine::session::Context;
@@ -105,6 +106,7 @@ impl Context {
                 (resolved, _) if views.contains(&resolved.name.to_string()) => {
                     bail!("the view {name} would be defined by itself")
                 }
+                (_, None) if is_last_result(name) => return self.open_last_result(views),
                 (_, None) => return Err(self.not_found(table).await),
                 (_, Some(Object::Table { snapshot, .. })) => self.pin(snapshot),
                 (resolved, Some(Object::View { text, .. })) => {

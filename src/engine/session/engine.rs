@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use datafusion::catalog::TableProvider;
 use parking_lot::Mutex;
 
 use super::settings::Settings;
@@ -20,6 +21,8 @@ pub struct Engine {
     pub(in crate::engine) cluster: Option<Arc<Cluster>>,
     /// Whether `LOAD STDIN` may read standard input.
     is_stdin_free: AtomicBool,
+    /// What `_` stands for, or why there is nothing. Only a shell sets it.
+    pub(in crate::engine) last_result: Mutex<Option<Result<Arc<dyn TableProvider>>>>,
 }
 
 impl Engine {
@@ -36,6 +39,7 @@ impl Engine {
             is_read_only,
             cluster: cluster.map(Arc::new),
             is_stdin_free: AtomicBool::new(false),
+            last_result: Mutex::default(),
         })
     }
 
@@ -47,6 +51,7 @@ impl Engine {
             is_read_only: self.is_read_only,
             cluster: self.cluster.clone(),
             is_stdin_free: AtomicBool::new(false),
+            last_result: Mutex::default(),
         }
     }
 

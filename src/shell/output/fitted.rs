@@ -10,6 +10,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use unicode_width::UnicodeWidthStr;
 
+use super::duration::with_readable_durations;
 use super::screen::{Screen, Style, cut, fill};
 use crate::error::{Result, counted};
 use crate::render::{self, grouped, visible};
@@ -67,7 +68,8 @@ impl<'a> Fitted<'a> {
         };
         let mut columns: Vec<Column> = schema.fields().iter().map(column).collect();
         for row in head.iter().chain(&tail) {
-            for (column, values) in columns.iter_mut().zip(render::columns(row)?) {
+            let row = with_readable_durations(row)?;
+            for (column, values) in columns.iter_mut().zip(render::columns(&row)?) {
                 let mut text = String::new();
                 let text = (!values.is_null(0))
                     .then(|| values.write_text(0, &mut text).map(|()| text))

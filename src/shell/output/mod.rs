@@ -2,6 +2,7 @@
 
 mod boxed;
 pub mod chart;
+mod duration;
 mod fitted;
 mod last;
 mod screen;
@@ -14,6 +15,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use unicode_width::UnicodeWidthStr;
 
+pub use self::duration::with_readable_durations;
 pub use self::last::LastResult;
 pub use self::screen::{Screen, Style, cut};
 

@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
+const SERIES_COLOURS: [&str; 6] = ["36", "33", "35", "32", "31", "34"];
+
 #[derive(Clone, Copy, Debug)]
 pub struct Screen {
     pub width: usize,
@@ -28,6 +30,8 @@ pub enum Style {
     Keyword,
     Literal,
     Wrong,
+    /// That of a chart's series, by its position.
+    Series(usize),
 }
 
 impl Style {
@@ -49,6 +53,7 @@ impl Style {
             Self::Keyword => "32",
             Self::Literal => "33",
             Self::Wrong => "31;4",
+            Self::Series(at) => SERIES_COLOURS[at % SERIES_COLOURS.len()],
         };
         format!("\x1b[{code}m{text}\x1b[0m").into()
     }

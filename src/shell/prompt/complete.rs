@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::cursor::{CursorContext, Slot, Source, sources};
+use super::scope::Scope;
 use crate::Session;
-use crate::engine::Wanted;
+use crate::engine::{LAST_RESULT, Wanted};
 use crate::render::visible;
 use crate::shell::{commands, help};
 use crate::sql::pieces::{Piece, keywords, pieces};
@@ -44,10 +45,15 @@ impl Dictionary {
 
     /// Where the text to replace starts, and what could replace it.
     pub fn complete(&self, text: &str, cursor: usize) -> (usize, Vec<String>) {
-        let (start, mut choices) = if text[..cursor].trim_start().starts_with('\\') {
-            self.in_command(&text[..cursor])
+        let (start, mut choices) = if let Some(start) = command_start(&text[..cursor]) {
+            let (offset, choices) = self.in_command(&text[start..cursor]);
+            (start + offset, choices)
         } else {
             let place = CursorContext::at(text, cursor);
+            // There Tab is a character like any other.
+            if place.slot == Slot::Text {
+                return (cursor, vec!["\t".into()]);
+            }
             let mut choices = self.in_statement(&place);
             if let Some(quote) = place.quote.filter(|quote| text[cursor..].starts_with(*quote)) {
                 choices
@@ -72,9 +78,15 @@ impl Dictionary {
             "" => starting(typed, commands::NAMES.split(' ')),
             "\\d" | "\\dS" => self.tables(typed, None),
             "\\h" => starting(typed, help::names()),
-            "\\i" | "\\o" => paths(typed),
+            "\\i" | "\\o" | "\\e" => paths(typed),
             "\\format" => starting(typed, commands::FORMATS.split(", ")),
-            "\\chart" => starting(typed, ["bar", "line"]),
+            "\\chart" => {
+                let word = typed.rsplit(' ').next().unwrap_or(typed);
+                let columns = self.session.names(Wanted::Columns(LAST_RESULT.into()), PATIENCE);
+                let mut choices = starting(word, ["bar", "line", "by", "to"]);
+                choices.extend(starting(word, columns).iter().map(|name| quote_name(name)));
+                return (line.len() - word.len(), choices);
+            }
             _ => Vec::new(),
         };
         (line.len() - typed.len(), choices)
@@ -91,11 +103,18 @@ impl Dictionary {
         let columns = |found: Vec<String>| -> Vec<String> {
             starting(prefix, found).iter().map(|name| spell(name, quote)).collect()
         };
+        let scope = &place.scope;
+        let common_queries = || {
+            let tables = scope.definitions.iter().filter(|definition| definition.is_table);
+            columns(tables.map(|definition| definition.name.clone()).collect())
+        };
         match &place.slot {
-            Slot::Nothing => Vec::new(),
+            Slot::Nothing | Slot::Text => Vec::new(),
             Slot::OneOf(words) => bare(starting(prefix, words.split_whitespace())),
             Slot::Table => [self.tables(prefix, quote), words()].concat(),
-            Slot::Source => [self.tables(prefix, quote), calls(Wanted::TableFunctions)].concat(),
+            Slot::Source => {
+                [common_queries(), self.tables(prefix, quote), calls(Wanted::TableFunctions)].concat()
+            }
             Slot::Setting => enclosed(names(Wanted::Settings)),
             Slot::Property => enclosed(names(Wanted::Properties)),
             Slot::SegmentId => {
@@ -122,11 +141,11 @@ impl Dictionary {
             }
             Slot::Member(owner) => {
                 let sources = place.sources.iter().filter(|source| source.alias.eq_ignore_ascii_case(owner));
-                let mut found = self.gather(
-                    sources.map(|source| source.text.clone()).collect(),
-                    Wanted::Columns,
-                    PATIENCE,
-                );
+                let mut sources: Vec<String> = sources.map(|source| source.text.clone()).collect();
+                if sources.is_empty() {
+                    sources.extend(scope.find(owner).map(|definition| definition.query.clone()));
+                }
+                let mut found = self.columns_of(sources, scope);
                 let in_schema = |table: &String| {
                     Some(
                         unquoted(table)
@@ -140,23 +159,31 @@ impl Dictionary {
                 columns(found)
             }
             Slot::Keyword | Slot::Expression => {
-                let mut found = self.gather(of_statement(), Wanted::Columns, PATIENCE);
-                if found.is_empty() {
+                let subqueries = scope.definitions.iter().filter(|definition| !definition.is_table);
+                let mut sources = of_statement();
+                sources.extend(subqueries.clone().map(|definition| definition.query.clone()));
+                let mut found = self.columns_of(sources, scope);
+                let has_columns = !found.is_empty();
+                found.extend(scope.aliases.iter().cloned());
+                found.extend(subqueries.map(|definition| definition.name.clone()));
+                let aliases = place.sources.iter().map(|source| source.alias.clone());
+                let aliases = columns(aliases.filter(|alias| alias != prefix).collect());
+                if !has_columns {
                     let tables = self.session.names(Wanted::Tables, PATIENCE_WITH_GUESSES).into_iter();
                     let own = tables.filter(|table| {
                         !table.starts_with("sys.") && !table.starts_with("information_schema.")
                     });
-                    found = self.gather(
-                        self.recent.iter().cloned().chain(own).collect(),
-                        Wanted::Columns,
-                        PATIENCE_WITH_GUESSES,
-                    );
+                    let common = scope.definitions.iter().rev().map(|definition| definition.query.clone());
+                    let guesses = common.chain(self.recent.iter().cloned()).chain(own).collect();
+                    found.extend(self.gather(guesses, Wanted::Columns, PATIENCE_WITH_GUESSES));
                 }
                 match place.slot {
                     Slot::Keyword => [words(), columns(found)].concat(),
                     _ if prefix.is_empty() => columns(found),
                     _ => [
                         columns(found),
+                        aliases,
+                        common_queries(),
                         bare(starting(prefix, BEFORE_VALUES.split(' '))),
                         calls(Wanted::Functions),
                         words(),
@@ -166,6 +193,15 @@ impl Dictionary {
                 }
             }
         }
+    }
+
+    /// The name of a `WITH` query hides a table's.
+    fn columns_of(&self, sources: Vec<String>, scope: &Scope) -> Vec<String> {
+        let resolve = |source: String| match scope.find(&unquoted(&source)) {
+            Some(definition) if definition.is_table => definition.query.clone(),
+            _ => source,
+        };
+        self.gather(sources.into_iter().map(resolve).collect(), Wanted::Columns, PATIENCE)
     }
 
     /// The names in the first few of `tables`, until the time is up.
@@ -194,6 +230,12 @@ impl Dictionary {
         };
         found.map(respell).collect()
     }
+}
+
+/// Where the backslash command starts that `text` ends in, if it does.
+fn command_start(text: &str) -> Option<usize> {
+    let line_start = text.rfind('\n').map_or(0, |at| at + 1);
+    pieces(text).find(|piece| piece.start >= line_start && piece.is("\\")).map(|piece| piece.start)
 }
 
 fn has_prefix(text: &str, prefix: &str) -> bool {
@@ -282,6 +324,34 @@ mod tests {
             ("KILL events SEGMENTS ('|", "KILL events SEGMENTS ('events_2020-01-02T"),
             ("SELECT * FROM segment('events_2|", "SELECT * FROM segment('events_2020-01-02T"),
             (&format!("LOAD '{root}/ev|"), &format!("LOAD '{root}/events/")),
+            ("WITH recent AS (SELECT 1) FROM rec|", "WITH recent AS (SELECT 1) FROM recent"),
+            (
+                "WITH a AS (SELECT 1), \"b c\" AS (SELECT 2) FROM a, b|",
+                "WITH a AS (SELECT 1), \"b c\" AS (SELECT 2) FROM a, \"b c\"",
+            ),
+            (
+                "WITH a AS (FROM events), b AS (FROM a) SELECT x.cou| FROM b x",
+                "WITH a AS (FROM events), b AS (FROM a) SELECT x.country",
+            ),
+            ("WITH a(total) AS (SELECT 1) SELECT to| FROM a", "WITH a(total) AS (SELECT 1) SELECT total"),
+            ("WITH a(total) AS (SELECT 1) SELECT to|", "WITH a(total) AS (SELECT 1) SELECT total"),
+            (
+                "WITH events AS (SELECT 1 AS coin) SELECT events.co| FROM events",
+                "WITH events AS (SELECT 1 AS coin) SELECT events.coin",
+            ),
+            ("SELECT s.| FROM (SELECT country FROM events) AS s", "SELECT s.country"),
+            ("SELECT v.b| FROM (VALUES (1, 2)) v(a, bonus)", "SELECT v.bonus"),
+            (
+                "SELECT 1 AS revenue\nFROM events\nORDER BY rev|",
+                "SELECT 1 AS revenue\nFROM events\nORDER BY revenue",
+            ),
+            (
+                "SELECT count(*) hits FROM events ORDER BY hi|",
+                "SELECT count(*) hits FROM events ORDER BY hits",
+            ),
+            ("SELECT vis| FROM events AS visitor", "SELECT visitor"),
+            ("SELECT 'cou|", "SELECT 'cou\t"),
+            ("SELECT 1\n\\tim|", "SELECT 1\n\\timing"),
             ("\\tim|", "\\timing"),
             ("\\h ki|", "\\h KILL"),
         ] {
@@ -290,7 +360,7 @@ mod tests {
             let line = format!("{}{}{after}", &before[..start], choices.first().map_or("", String::as_str));
             assert!(line.starts_with(completed), "{typed} became {line}");
         }
-        for typed in ["-- sel", "SELECT 'cou", "SELECT é'", "SELECT $$", "/* é"] {
+        for typed in ["-- sel", "SELECT $$", "/* é"] {
             assert!(dictionary.complete(typed, typed.len()).1.is_empty(), "{typed}");
         }
     }

@@ -1,5 +1,6 @@
 //! Tells from the words around the cursor what kind of thing belongs there.
 
+use super::scope::Scope;
 use crate::sql::pieces::{Kind, Piece, VERBS, pieces};
 
 /// The words before a table's name.
@@ -28,6 +29,8 @@ const OPENINGS: &[(&str, &str)] = &[
 #[derive(Debug, PartialEq, Eq)]
 pub enum Slot {
     Nothing,
+    /// Inside a string that names nothing.
+    Text,
     OneOf(&'static str),
     Table,
     /// A table or a table function.
@@ -60,6 +63,7 @@ pub struct CursorContext {
     /// The quote that it is in.
     pub quote: Option<char>,
     pub sources: Vec<Source>,
+    pub scope: Scope,
 }
 
 impl CursorContext {
@@ -78,7 +82,10 @@ impl CursorContext {
         // An open quote would swallow what follows the cursor.
         let closer =
             quote.filter(|quote| !text[cursor..].starts_with(*quote)).map(String::from).unwrap_or_default();
-        let sources = sources(&format!("{}{closer}{}", &text[first..cursor], &text[cursor..]));
+        let statement = format!("{}{closer}{}", &text[first..cursor], &text[cursor..]);
+        let sources = sources(&statement);
+        let typed_end = cursor - first + quote.map_or(0, char::len_utf8);
+        let scope = Scope::of(&statement, typed_end);
 
         let is_dotted =
             |pieces: &[Piece<'_>]| pieces.chunks(2).all(|pair| pair.get(1).is_some_and(|dot| dot.is(".")));
@@ -92,7 +99,7 @@ impl CursorContext {
             }
             _ => slot_in_code(&before, quote),
         };
-        Self { slot, start, prefix, quote, sources }
+        Self { slot, start, prefix, quote, sources, scope }
     }
 }
 
@@ -106,6 +113,16 @@ fn bracket_owner<'a>(before: &'a [Piece<'a>]) -> &'a [Piece<'a>] {
     opener.map_or(&[], |at| &before[at.saturating_sub(2)..at])
 }
 
+/// Whether the last clause that has begun, outside any closed brackets, is `FROM`.
+fn is_in_from_clause(before: &[Piece<'_>]) -> bool {
+    let mut depth = 0;
+    let opener = before.iter().rfind(|piece| {
+        depth += i32::from(piece.is(") ]")) - i32::from(piece.is("( ["));
+        depth < 0 || (depth == 0 && piece.is("SELECT FROM WHERE BY SET WINDOW VALUES"))
+    });
+    opener.is_some_and(|opener| opener.is("FROM"))
+}
+
 fn slot_in_text(before: &[Piece<'_>]) -> Slot {
     let starts_item = before.last().is_some_and(|last| last.is("( ,"));
     match (bracket_owner(before), before) {
@@ -117,7 +134,7 @@ fn slot_in_text(before: &[Piece<'_>]) -> Slot {
         }
         (_, [verb]) if verb.is("SET RESET") => Slot::Setting,
         (_, [.., last]) if last.is("FROM JOIN USING LOAD TO TASK LOCATION DESCRIBE SUMMARIZE") => Slot::Path,
-        _ => Slot::Nothing,
+        _ => Slot::Text,
     }
 }
 
@@ -139,6 +156,7 @@ fn slot_in_code(before: &[Piece<'_>], quote: Option<char>) -> Slot {
             Slot::Expression
         }
         [.., last] if last.is("FROM JOIN USING") => Slot::Source,
+        [.., last] if last.is(",") && is_in_from_clause(before) => Slot::Source,
         [.., last] if last.is(BEFORE_TABLES) => Slot::Table,
         [.., last]
             if quote.is_none() && !last.is_keyword() && (last.kind != Kind::Mark || last.is(") * ]")) =>

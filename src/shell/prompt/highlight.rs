@@ -1,19 +1,19 @@
-//! Colours a line as it is typed.
+//! Colours a statement as it is typed.
 
 use std::collections::HashSet;
 
 use crate::shell::output::Style;
 use crate::sql::pieces::{Kind, Piece, pieces};
 
-/// `earlier` is the statement's lines before `line`, which may have left a quote or bracket open.
-pub fn paint(earlier: &str, line: &str) -> String {
-    let text = format!("{earlier}{line}");
+pub fn paint(text: &str) -> String {
     if text.trim_start().starts_with('\\') {
-        return line.to_owned();
+        return text.to_owned();
     }
-    let all: Vec<Piece<'_>> = pieces(&text).collect();
-    let (unmatched, mut painted, mut done) = (unmatched_brackets(&all), String::new(), earlier.len());
-    for piece in all.iter().filter(|piece| piece.end() > earlier.len()) {
+    let all: Vec<Piece<'_>> = pieces(text).collect();
+    let unmatched = unmatched_brackets(&all);
+    let mut painted = String::new();
+    let mut done = 0;
+    for piece in &all {
         let style = match piece.kind {
             _ if piece.is_open || unmatched.contains(&piece.start) => Style::Wrong,
             Kind::Text | Kind::Number => Style::Literal,
@@ -21,9 +21,8 @@ pub fn paint(earlier: &str, line: &str) -> String {
             _ if piece.is_keyword() => Style::Keyword,
             _ => continue,
         };
-        let start = piece.start.max(done);
-        painted += &text[done..start];
-        painted += &style.paint(&text[start..piece.end()]);
+        painted += &text[done..piece.start];
+        painted += &style.paint(piece.text);
         done = piece.end();
     }
     painted + &text[done..]

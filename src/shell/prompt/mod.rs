@@ -1,157 +1,150 @@
-//! The prompt.
+//! The prompt: reads a buffer, runs what it holds, and starts again.
 
 mod complete;
 mod cursor;
+mod editor;
+mod entry;
+mod external;
 mod highlight;
 mod history;
+mod input;
+mod scope;
+mod typing;
 
-use std::borrow::Cow;
-use std::cell::RefCell;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use rustyline::completion::Completer;
 use rustyline::error::ReadlineError;
-use rustyline::highlight::{CmdKind, Highlighter};
-use rustyline::hint::Hinter;
-use rustyline::history::FileHistory;
-use rustyline::validate::Validator;
-use rustyline::{Behavior, ColorMode, Config, Context, DefaultEditor, Editor, Helper};
 
-use self::complete::Dictionary;
-use self::history::History;
-use super::output::{Screen, Style, cut};
-use super::{Flow, Shell};
-use crate::error::{Error, ErrorKind, Result};
-use crate::render::visible;
-use crate::sql::Splitter;
+pub use self::input::{Keyboard, Mode};
 
-const PROMPT: &str = "lakesh> ";
-const CONTINUATION: &str = "  more> ";
-
-fn terminal_error(cause: ReadlineError) -> Error {
-    Error::new(ErrorKind::Storage, format!("cannot use the terminal: {cause}"))
-}
-
-fn config() -> rustyline::Result<Config> {
-    // The helper decides on colour; it has hints to show either way.
-    let config = Config::builder().max_history_size(history::ENTRIES)?.color_mode(ColorMode::Forced);
-    Ok(config.behavior(Behavior::PreferTerm).build())
-}
+use self::editor::{Input, LineEditor};
+use self::entry::Entry;
+use super::{Flow, Shell, commands, report, say};
+use crate::error::{Error, ErrorKind, Result, counted};
+use crate::sql::Item;
+use crate::sql::pieces::{Kind, pieces};
 
 pub fn run(shell: &mut Shell, place: &str) -> Result<()> {
-    let mut editor = config().and_then(Editor::<Typing, FileHistory>::with_config).map_err(terminal_error)?;
-    let dictionary = Dictionary::new(shell.session.clone());
-    editor.set_helper(Some(Typing { dictionary, earlier: String::new(), offered: RefCell::default() }));
-    let mut history = History::open(&mut editor);
-    super::say(&format!(
-        "lakesh {}, on {place}. Type \\h for help, and \\q to quit.",
-        env!("CARGO_PKG_VERSION")
-    ));
-    shell.is_idle.store(false, Ordering::Relaxed);
-    shell.is_prompt = true;
-    let (mut splitter, mut typed) = (Splitter::default(), String::new());
-    loop {
-        if let Some(typing) = editor.helper_mut() {
-            typing.earlier.clone_from(&typed);
-            typing.offered.take();
-        }
-        let line = match editor.readline(if splitter.is_open() { CONTINUATION } else { PROMPT }) {
-            Ok(line) => line + "\n",
-            Err(ReadlineError::Interrupted) => {
-                (splitter, typed) = Default::default();
-                continue;
+    let outcome = Prompt::open(shell).and_then(|mut prompt| {
+        say(&format!(
+            "lakesh {}, on {place}. Type \\h for help, and \\q to quit.",
+            env!("CARGO_PKG_VERSION")
+        ));
+        prompt.run()
+    });
+    outcome.map_err(|cause| Error::new(ErrorKind::Storage, format!("cannot use the terminal: {cause}")))
+}
+
+struct Prompt<'a> {
+    shell: &'a mut Shell,
+    keyboard: Arc<Keyboard>,
+    editor: LineEditor,
+    /// What the next buffer starts with.
+    unfinished: String,
+    /// What `\e` opens when no statement is unfinished.
+    last_statement: String,
+}
+
+impl<'a> Prompt<'a> {
+    fn open(shell: &'a mut Shell) -> Result<Self, ReadlineError> {
+        let keyboard = Arc::new(Keyboard::open()?);
+        shell.watch.keyboard.get_or_init(|| keyboard.clone());
+        shell.is_idle.store(false, Ordering::Relaxed);
+        shell.is_prompt = true;
+        shell.results.may_spill = true;
+        let editor = LineEditor::open(keyboard.clone(), shell.session.clone())?;
+        keyboard.terminal.set_mode(Mode::Running);
+        Ok(Self { shell, keyboard, editor, unfinished: String::new(), last_statement: String::new() })
+    }
+
+    fn run(&mut self) -> Result<(), ReadlineError> {
+        loop {
+            let buffer = match self.editor.read(&std::mem::take(&mut self.unfinished))? {
+                Input::Buffer(buffer) => buffer,
+                Input::Dropped => continue,
+                Input::Ended => return Ok(()),
+            };
+            let interrupt = self.shell.session.interrupt_flag();
+            interrupt.store(false, Ordering::Relaxed);
+            let flow = self.run_buffer(buffer);
+            if flow == Flow::Quit {
+                return Ok(());
             }
-            Err(ReadlineError::Eof) => return Ok(()),
-            Err(cause) => return Err(terminal_error(cause)),
+            // Ctrl-C also stops the rest of a paste.
+            let was_cancelled = self.keyboard.has_interrupt.swap(false, Ordering::Relaxed)
+                || interrupt.load(Ordering::Relaxed)
+                || (flow == Flow::Stop && self.shell.session.last_job().is_asked_to_stop());
+            if was_cancelled {
+                self.editor.drop_typed_ahead()?;
+            }
+        }
+    }
+
+    fn run_buffer(&mut self, buffer: String) -> Flow {
+        let Some(Entry { items, unfinished }) = Entry::read(&buffer) else {
+            self.unfinished = buffer;
+            return Flow::Continue;
         };
-        typed += &line;
-        let items = splitter.feed(&line);
-        if !splitter.is_open() {
-            let entry = std::mem::take(&mut typed);
-            history.add(&mut editor, entry.trim());
-            editor.helper_mut().into_iter().for_each(|typing| typing.dictionary.note_sources(&entry));
+        if unfinished.is_empty() {
+            self.editor.remember(&buffer);
         }
-        if shell.run_items(items) == Flow::Quit {
-            return Ok(());
+        self.unfinished = unfinished;
+        let mut items = items.into_iter();
+        while let Some(item) = items.next() {
+            let flow = self.run_item(item);
+            if flow == Flow::Stop && items.len() > 0 {
+                let skipped = counted(items.len() as u64, "later statement");
+                report("Warning", &format!("skipped {skipped} of that input"));
+            }
+            if flow != Flow::Continue {
+                return flow;
+            }
         }
+        Flow::Continue
+    }
+
+    fn run_item(&mut self, item: Item) -> Flow {
+        match &item {
+            Item::Statement(text) => {
+                let ends_in_comment = pieces(text).last().is_some_and(|last| last.kind == Kind::Comment);
+                self.last_statement = format!("{text}{}", if ends_in_comment { "\n;" } else { ";" });
+            }
+            Item::Command(line) => {
+                if let ("\\e" | "\\edit", file) = commands::name_and_argument(line) {
+                    let result = self.edit(file);
+                    return self.shell.settle(result);
+                }
+            }
+        }
+        self.shell.run_items(vec![item])
+    }
+
+    /// `\e [FILE]`. What the editor saves is run if it is complete, and otherwise waits in the buffer.
+    /// As in psql, leaving the editor with no change does not run an earlier statement or a file.
+    fn edit(&mut self, file: &str) -> Result<Flow> {
+        let edited = if !file.is_empty() {
+            external::edit_file(commands::path_in(file), &self.keyboard)?
+        } else if !self.unfinished.is_empty() {
+            Some(external::edit_text(&self.unfinished, &self.keyboard)?)
+        } else {
+            let edited = external::edit_text(&self.last_statement, &self.keyboard)?;
+            Some(edited).filter(|edited| edited.trim() != self.last_statement)
+        };
+        let Some(edited) = edited else {
+            say("Nothing was changed, so nothing was run.");
+            return Ok(Flow::Continue);
+        };
+        let buffer = edited.trim_end();
+        if Entry::read(buffer).is_some() {
+            say(&buffer.replace('\t', "    "));
+        }
+        Ok(self.run_buffer(format!("{buffer}\n")))
     }
 }
 
-/// Anything but a yes, Ctrl-C included, is a no.
-pub fn read_yes(question: &str) -> bool {
-    let answer =
-        config().and_then(DefaultEditor::with_config).and_then(|mut editor| editor.readline(question));
-    answer.is_ok_and(|answer| ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
-}
-
-/// The line editor's help with one line of a statement.
-struct Typing {
-    dictionary: Dictionary,
-    /// The statement's lines so far.
-    earlier: String,
-    /// Where the last completion started, and what Tab goes through.
-    offered: RefCell<(usize, Vec<String>)>,
-}
-
-impl Completer for Typing {
-    type Candidate = String;
-
-    fn complete(
-        &self,
-        line: &str,
-        cursor: usize,
-        _: &Context<'_>,
-    ) -> rustyline::Result<(usize, Vec<String>)> {
-        let (start, choices) =
-            self.dictionary.complete(&format!("{}{line}", self.earlier), self.earlier.len() + cursor);
-        self.offered.replace(
-            start.checked_sub(self.earlier.len()).map_or((cursor, Vec::new()), |start| (start, choices)),
-        );
-        Ok(self.offered.borrow().clone())
+impl Drop for Prompt<'_> {
+    fn drop(&mut self) {
+        self.keyboard.terminal.set_mode(Mode::Original);
     }
 }
-
-impl Hinter for Typing {
-    type Hint = Choices;
-
-    /// Under the line, what more presses of Tab would give.
-    fn hint(&self, line: &str, cursor: usize, _: &Context<'_>) -> Option<Choices> {
-        let (start, choices) = &*self.offered.borrow();
-        let later = &choices
-            [choices.iter().position(|choice| Some(choice.as_str()) == line.get(*start..cursor))? + 1..];
-        let shown = later.iter().take(50).map(|choice| visible(choice)).collect::<Vec<_>>().join("  ");
-        let width = Screen::get().width.saturating_sub(1);
-        (!later.is_empty()).then(|| Choices(format!("\n{}", cut(&format!("   Tab: {shown}"), width))))
-    }
-}
-
-struct Choices(String);
-
-impl rustyline::hint::Hint for Choices {
-    fn display(&self) -> &str {
-        &self.0
-    }
-
-    fn completion(&self) -> Option<&str> {
-        None
-    }
-}
-
-impl Highlighter for Typing {
-    fn highlight<'l>(&self, line: &'l str, _: usize) -> Cow<'l, str> {
-        highlight::paint(&self.earlier, line).into()
-    }
-
-    fn highlight_hint<'h>(&self, hint: &'h str) -> Cow<'h, str> {
-        Style::Faint.paint(hint)
-    }
-
-    /// Any character can change the colour of others; but a long paste is not redrawn for each.
-    fn highlight_char(&self, line: &str, _: usize, kind: CmdKind) -> bool {
-        Style::is_on() && kind != CmdKind::MoveCursor && (line.len() < 1000 || kind == CmdKind::ForcedRefresh)
-    }
-}
-
-impl Validator for Typing {}
-
-impl Helper for Typing {}

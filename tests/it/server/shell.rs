@@ -57,6 +57,8 @@ fn the_prompt_completes_asks_and_tells_how_to_undo() {
         .press("n\r")
         .expect("not confirmed. Nothing was committed.")
         .expect("lakesh> ");
+    terminal.press("FROM _;\r").expect("only a shell without --host").expect("lakesh> ");
+    terminal.press("FROM t;\r\\chart\r").expect("id by name").expect("lakesh> ");
     assert_eq!(server.rows(), "1,ann\n");
     terminal.press("DROP TABLE t;\r").expect("[y/N]").press("y\r").close();
     assert_eq!(server.scratch.csv("SHOW TABLES"), "");
