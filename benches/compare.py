@@ -19,6 +19,7 @@ from deltalake import DeltaTable, write_deltalake
 
 from bench import LAYOUT, Bench, Result
 from engines import DUCKDB, Lakesh, is_same, literal, run, timed
+from funnels import funnels
 from joins import joins
 from pressure import many_loads, memory, upkeep
 from scans import queries, threads
@@ -164,6 +165,7 @@ PARTS = {
     "threads": threads,
     "joins": joins,
     "subqueries": subqueries,
+    "funnels": funnels,
     "cluster": cluster,
     "json": json_load,
     "changes": changes,

@@ -3,10 +3,13 @@
 //! The binder names such a column by its position. This finds the item of the select list that has
 //! that position. Where that is not certain the column keeps its name, since a wrong header would mislead.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use sqlparser::ast::{Cte, Expr, Query, Select, SelectItem, SetExpr, SetQuantifier, TableFactor};
+use sqlparser::ast::{
+    Cte, Expr, Query, Select, SelectItem, SetExpr, SetQuantifier, TableFactor, visit_expressions,
+};
 
 use crate::job::run_with_stack;
 use crate::session::STACK_BYTES;
@@ -132,8 +135,16 @@ fn unnamed_expression(item: &SelectItem) -> Option<&Expr> {
 /// Whether an item can stand for several columns.
 fn may_expand(item: &SelectItem) -> bool {
     let (SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. }) = item else { return true };
-    let text = expr.to_string().to_lowercase();
-    text.contains("unnest(") || text.contains("columns(")
+    let found = visit_expressions(expr, |part| match part {
+        Expr::Function(call) if is_spreading(&call.name.to_string().to_lowercase()) => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    });
+    found.is_break()
+}
+
+fn is_spreading(function: &str) -> bool {
+    let function = function.trim_matches('"');
+    ["unnest", "columns"].contains(&function) || sql::catalog::is_generator(function)
 }
 
 #[cfg(test)]

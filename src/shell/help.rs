@@ -1,9 +1,12 @@
-//! `\h`. Its text is the manual's reference pages, so the two cannot disagree.
+//! `\h`. Its text is the manual's reference pages and the table of functions, so they cannot disagree.
 
 use crate::error::{Result, bail, did_you_mean};
+use crate::sql::catalog::{self, Entry};
 
 const REFERENCE: &str = concat!(
     include_str!("../../docs/sql.md"),
+    "\n## ",
+    include_str!("../../docs/analysis.md"),
     "\n## ",
     include_str!("../../docs/changes.md"),
     "\n## ",
@@ -22,7 +25,7 @@ Commands:
   \\last           page the last result \\i FILE         run a script
   \\chart          draw the last result \\o [FILE]       results to a file, or back
   \\e [FILE]       edit in $EDITOR      \\q, exit        quit
-  \\h [STATEMENT]  help
+  \\h [NAME]       help on a statement or a function
 
   \\chart [bar | line] [label] [value …] [by column …] [to FILE.svg]
   In FROM, _ is the last result.";
@@ -37,7 +40,7 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     topics().flat_map(|(title, _)| title.split(", "))
 }
 
-/// The help on one statement, or with no topic the list of them.
+/// The help on one statement or function, or with no topic the list of statements.
 pub fn about(topic: &str) -> Result<String> {
     if topic.is_empty() {
         let titles: Vec<&str> = topics().map(|(title, _)| title).collect();
@@ -59,9 +62,30 @@ pub fn about(topic: &str) -> Result<String> {
     let plain = |text: &str| {
         text.trim().lines().filter(|line| !line.starts_with("```")).collect::<Vec<_>>().join("\n")
     };
-    let found: Vec<String> = matching.map(|(title, text)| format!("{title}\n\n{}", plain(text))).collect();
+    let name = topic.trim_end_matches(['(', ')']).to_lowercase();
+    let function = catalog::find(&name).filter(|_| !name.starts_with('_'));
+    // `\h sum` is about the function, though SUMMARIZE starts so.
+    let is_whole_word = |title: &str| title.split([',', ' ']).any(|word| word == wanted);
+    let matching = matching.filter(|(title, _)| function.is_none() || is_whole_word(title));
+    let mut found: Vec<String> =
+        matching.map(|(title, text)| format!("{title}\n\n{}", plain(text))).collect();
+    found.extend(function.map(|entry| about_function(entry, &name)));
     if found.is_empty() {
-        bail!("there is no help on {topic}; \\h lists the statements{}", did_you_mean(topic, names()));
+        let hint = did_you_mean(topic, names().chain(catalog::entries().flat_map(Entry::names)));
+        bail!(
+            "there is no help on {topic}; \\h lists the statements, and SHOW FUNCTIONS the functions{hint}"
+        );
     }
     Ok(found.join("\n\n"))
+}
+
+fn about_function(entry: &Entry, name: &str) -> String {
+    let mut lines: Vec<String> = entry.signatures_as(name).collect();
+    lines.push(format!("\n{}\n", entry.description));
+    lines.push(format!("  SELECT {};\n  -- {}", entry.example, entry.result));
+    let others: Vec<&str> = entry.names().filter(|other| *other != name).collect();
+    if !others.is_empty() {
+        lines.push(format!("\nIt is also called {}.", others.join(", ")));
+    }
+    lines.join("\n")
 }

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use super::output::{Format, with_readable_durations};
 use super::{Flow, Shell, headers, report, say};
+use crate::engine::WARN_OF_FRACTIONS;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sql::{self, pieces::pieces};
 
@@ -23,7 +24,14 @@ impl Shell {
         self.is_idle.store(was_idle, Ordering::Relaxed);
 
         let (elapsed, job) = (started.elapsed(), self.session.last_job());
-        job.take_warnings().iter().for_each(|warning| report("Warning", warning));
+        for warning in job.take_warnings() {
+            if warning == sql::FRACTION_HINT && self.is_prompt {
+                report("Hint", &warning);
+                self.watch_for_fractions(false);
+            } else {
+                report("Warning", &warning);
+            }
+        }
         if self.is_prompt {
             job.receipts().iter().for_each(|receipt| say(&receipt.to_string()));
         }
@@ -39,6 +47,13 @@ impl Shell {
             ));
         }
         Ok(if job.is_asked_to_stop() { Flow::Stop } else { Flow::Continue })
+    }
+
+    /// Whether a division that drops a fraction is to give a hint. A server is not asked for one.
+    pub(super) fn watch_for_fractions(&self, is_on: bool) {
+        if let Ok(engine) = self.session.engine() {
+            engine.set(WARN_OF_FRACTIONS, is_on.then_some("true")).ok();
+        }
     }
 
     /// Whether results go to a person at the prompt, and not to a file or in a format that programs read.

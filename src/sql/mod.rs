@@ -30,6 +30,7 @@ pub use bind::FRACTION_HINT;
 pub use caret::{explain, holds_secret};
 pub use changes::*;
 pub use conventions::Conventions;
+pub use functions::kernels::interval_texts;
 pub use functions::windows::sequential::Sequential;
 pub use functions::{Lookup, catalog, lookup_function, lookups_in};
 pub use limits::{MAX_VIEW_USES, too_many_view_uses};

@@ -29,6 +29,7 @@ fn delta_type(declared: &Sql) -> Result<DataType> {
         Sql::SmallInt(_) | Sql::Int2(_) => DataType::SHORT,
         Sql::Int(_) | Sql::Integer(_) | Sql::Int4(_) => DataType::INTEGER,
         Sql::BigInt(_) | Sql::Int8(_) | Sql::Int64 => DataType::LONG,
+        Sql::HugeInt => decimal(38, 0)?,
         Sql::Float(ExactNumberInfo::Precision(25..))
         | Sql::Double(_)
         | Sql::DoublePrecision

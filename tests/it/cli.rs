@@ -251,3 +251,15 @@ fn a_view_of_the_catalog_is_listed_in_the_catalog() {
                SELECT column_name FROM b WHERE table_name = 'b' ORDER BY 1";
     assert_eq!(Scratch::new().csv(sql), "COLUMN_NAME\nTABLE_NAME\n");
 }
+
+#[test]
+fn a_variable_from_the_command_line_is_text_and_a_temporary_table_leaves_no_file() {
+    let scratch = Scratch::new();
+    std::fs::create_dir(scratch.path("temporary")).unwrap();
+    let script = "CREATE TEMP TABLE t AS SELECT $who AS who, $day::DATE + 1 AS day; FROM t";
+    let mut command = scratch.command();
+    command.env("TMPDIR", scratch.path("temporary"));
+    command.args(["--format", "csv", "--var", "who=o'neil=1", "--var", "day=2025-03-01", "-e", script]);
+    assert_eq!(Run::from(command.output().unwrap()).success(), "o'neil=1,2025-03-02\n");
+    assert_eq!(scratch.path("temporary").read_dir().unwrap().count(), 0);
+}

@@ -7,6 +7,7 @@ mod cli;
 mod cluster;
 mod delta_rs;
 mod erasure;
+mod functions;
 mod index_property;
 mod kafka;
 mod layers;

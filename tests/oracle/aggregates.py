@@ -1,5 +1,6 @@
 """Random aggregate and window function calls."""
 
+import re
 from dataclasses import dataclass, replace
 
 from expressions import ExpressionGenerator, Scope
@@ -17,6 +18,7 @@ AGGREGATES: dict[Type, list[Operator]] = {
         *[Operator("count(*)"), Operator("sum({0})", Type.INTEGER)] * 2,
         Operator("count({0})", Type.INTEGER),
         Operator("count({0})", Type.STRING),
+        Operator("count_if({0} IS TRUE)", Type.BOOLEAN),
     ],
     Type.DOUBLE: [Operator("sum({0})", Type.DOUBLE)],
     Type.DECIMAL: [Operator("sum({0})", Type.DECIMAL)],
@@ -26,15 +28,22 @@ AGGREGATES: dict[Type, list[Operator]] = {
 GROUP_ONLY_AGGREGATES: dict[Type, list[Operator]] = {
     Type.INTEGER: [
         Operator("sum(DISTINCT {0})", Type.INTEGER),
+        Operator("quantile_disc({0}, {1})", Type.INTEGER, FRACTIONS),
+        # Rows that tie have one value.
+        Operator("{0}({1} % 3, {1})", ("arg_max", "arg_min"), Type.INTEGER),
         *[Operator("count(DISTINCT {0})", type) for type in (Type.INTEGER, Type.STRING, Type.DOUBLE)],
     ],
     Type.DOUBLE: [Operator("sum(DISTINCT {0})", Type.DOUBLE)],
     Type.DECIMAL: [Operator("sum(DISTINCT {0})", Type.DECIMAL)],
     Type.STRING: [Operator("string_agg({0}{1}, ',' ORDER BY {1}{2})", DISTINCT, Type.STRING, DIRECTIONS)],
-    Type.ARRAY: [Operator("array_agg({0}{1} ORDER BY {1}{2})", DISTINCT, Type.INTEGER, DIRECTIONS)],
+    Type.ARRAY: [
+        Operator("array_agg({0}{1} ORDER BY {1}{2})", DISTINCT, Type.INTEGER, DIRECTIONS),
+        Operator("{0}({1}, 2)", ("min", "max"), Type.INTEGER),
+    ],
     Type.APPROXIMATE: [
         Operator("avg(DISTINCT {0})", Type.INTEGER),
         Operator("median({0})", Type.INTEGER),
+        Operator("quantile_cont({0}, {1})", Type.INTEGER, FRACTIONS),
         Operator("median(CAST({0} AS DOUBLE))", Type.DECIMAL),
         Operator("percentile_cont({0}) WITHIN GROUP (ORDER BY {1}{2})", FRACTIONS, Type.INTEGER, ("", " DESC")),
     ],
@@ -56,6 +65,8 @@ FRAME_BOUNDS = (
     "3 FOLLOWING",
     "UNBOUNDED FOLLOWING",
 )
+INTERVAL_BOUNDS = tuple(re.sub(r"^(\d)", r"INTERVAL \1 DAY", bound) for bound in FRAME_BOUNDS)
+EXCLUSIONS = ("CURRENT ROW", "GROUP", "TIES", "NO OTHERS")
 
 
 @dataclass(frozen=True)
@@ -106,11 +117,11 @@ class AggregateGenerator(ExpressionGenerator):
     def sort_key(self, key: Node) -> Node:
         return sql("{0}" + self.random.choice(DIRECTIONS), key)
 
-    def frame(self, unit: str, has_offsets: bool) -> Node:
-        bounds = FRAME_BOUNDS if has_offsets else FRAME_BOUNDS[::3]
+    def frame(self, unit: str, bounds: tuple[str, ...] = FRAME_BOUNDS) -> Node:
         start = self.random.randrange(len(bounds) - 1)
         end = self.random.randrange(max(start, 1), len(bounds))
-        return optional(f"{unit} BETWEEN {bounds[start]} AND {bounds[end]}")
+        exclusion = optional(f"EXCLUDE {self.random.choice(EXCLUSIONS)}") if self.chance(0.25) else EMPTY
+        return optional(f"{unit} BETWEEN {bounds[start]} AND {bounds[end]} {{0}}", exclusion)
 
     def peer_window(self, type: Type, scope: Scope) -> WindowCall:
         """A call that gives the same value to rows that tie in the window's order."""
@@ -124,8 +135,12 @@ class AggregateGenerator(ExpressionGenerator):
         if self.chance(0.4):
             return self.over(call, type, scope, self.random.choice([order, EMPTY]), EMPTY)
         unit = self.random.choice(["RANGE", "GROUPS"])
-        has_offsets = unit == "GROUPS" or key.type in (Type.INTEGER, Type.DECIMAL)
-        return self.over(call, type, scope, order, self.frame(unit, has_offsets))
+        bounds: tuple[str, ...] = FRAME_BOUNDS[::3]
+        if unit == "GROUPS" or key.type in (Type.INTEGER, Type.DECIMAL):
+            bounds = FRAME_BOUNDS
+        elif key.type in (Type.DATE, Type.TIMESTAMP):
+            bounds = INTERVAL_BOUNDS
+        return self.over(call, type, scope, order, self.frame(unit, bounds))
 
     def positional_window(self, type: Type, scope: Scope) -> WindowCall:
         """A call that depends on each row's position.
@@ -139,13 +154,13 @@ class AggregateGenerator(ExpressionGenerator):
             return self.over(sql(self.random.choice(["row_number()", "ntile(3)"])), type, scope, order, EMPTY)
         if self.chance(0.4):
             call = self.aggregate_call(AGGREGATES.get(type, []), type, scope)
-            return self.over(call, type, scope, order, self.frame("ROWS", has_offsets=True))
+            return self.over(call, type, scope, order, self.frame("ROWS"))
         argument = self.argument(type, scope)
         if self.chance(0.5):
             template = self.random.choice(["lag({0})", "lead({0})", "lag({0}, 2)", "lead({0}, 0)"])
             return self.over(sql(template, argument), type, scope, order, EMPTY)
         template = self.random.choice(["first_value({0})", "last_value({0})", "nth_value({0}, 2)"])
-        return self.over(sql(template, argument), type, scope, order, self.frame("ROWS", has_offsets=True))
+        return self.over(sql(template, argument), type, scope, order, self.frame("ROWS"))
 
     def over(self, function: Node, type: Type, scope: Scope, order: Node, frame: Node) -> WindowCall:
         partition = optional("PARTITION BY {0}", self.key(replace(scope, local=()))) if self.chance(0.5) else EMPTY

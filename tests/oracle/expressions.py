@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from random import Random
 
+from library import FUNCTIONS
 from operators import COMPARISON, LOGIC, OPERATORS, Constant, Leaf, Operand, Operator, conditionals, predicates
 from tables import Column
 from tree import Node, Type, sql
@@ -108,14 +109,17 @@ class ExpressionGenerator(ABC):
         if depth <= 0 or self.chance(0.35 if has_column else 0.1):
             return self.leaf(type, scope)
         is_conditional = type.is_comparable and self.chance(0.25)
-        operator = self.random.choice(conditionals(type) if is_conditional else OPERATORS[type])
+        operator = self.random.choice(conditionals(type) if is_conditional else self.operators(type))
         return self.apply(operator, type, scope, depth)
+
+    def operators(self, type: Type) -> list[Operator]:
+        return FUNCTIONS[type] if type in FUNCTIONS and self.chance(0.3) else OPERATORS[type]
 
     def predicate(self, scope: Scope, depth: int) -> Node:
         if depth > 0 and self.chance(0.4):
             operators = LOGIC
         elif self.chance(0.25):
-            operators = OPERATORS[Type.BOOLEAN]
+            operators = self.operators(Type.BOOLEAN)
         else:
             type = self.comparable_type(scope)
             operators = predicates(Type.INTEGER if type is Type.BOOLEAN and depth <= 0 else type)

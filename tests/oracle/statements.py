@@ -7,7 +7,8 @@ from random import Random
 
 from expressions import Relation, Scope, column_references
 from operators import COMPARISON
-from queries import Block, Outputs, QueryGenerator, Source, as_query, for_output, select_list
+from queries import Block, Outputs, Source, as_query, for_output, select_list
+from shorthands import ShorthandGenerator
 from tables import StoredColumn, Table, random_rows, random_table
 from tree import EMPTY, Dialect, Node, Type, clauses, joined, optional, sql
 
@@ -36,7 +37,7 @@ class Case:
     settings: tuple[str, ...]
 
 
-class StatementGenerator(QueryGenerator):
+class StatementGenerator(ShorthandGenerator):
     """Makes one statement."""
 
     def __init__(self, random: Random, tables: tuple[Table, ...], topic: "Topic") -> None:
@@ -125,6 +126,9 @@ class StatementGenerator(QueryGenerator):
 
     def with_statement(self) -> Statement:
         return Statement(self.with_query(self.result_columns(are_comparable=True), self.scope))
+
+    def shorthand_query(self) -> Statement:
+        return Statement(self.shorthand(self.scope))
 
     def order_query(self) -> Statement:
         """A query that only filters, projects and limits a sorted one keeps its order. DuckDB is told to sort again."""
@@ -245,7 +249,8 @@ TOPICS = {
     "filters": Topic(StatementGenerator.filter_query, 8),
     "numbers": Topic(StatementGenerator.expression_query, 5, (0,), NUMBERS),
     "times": Topic(StatementGenerator.expression_query, 4, (0,), (Type.DATE, Type.TIMESTAMP, Type.INTEGER)),
-    "subqueries": Topic(StatementGenerator.subquery_query, 25, (0, 1, 2, 3)),
+    "shorthands": Topic(StatementGenerator.shorthand_query, 7, (0, 0, 1)),
+    "subqueries": Topic(StatementGenerator.subquery_query, 18, (0, 1, 2, 3)),
     "joins": Topic(StatementGenerator.join_query, 10),
     "grouping": Topic(StatementGenerator.grouping_query, 10),
     "windows": Topic(StatementGenerator.window_query, 7),

@@ -23,7 +23,8 @@ pub async fn table(context: &Context, create: CreateTable) -> Result<Output> {
     create_at(context, target, create).await
 }
 
-/// It hides any table or view of the same name in the lake.
+/// It hides any table or view of the same name in the lake. It is a step on the way to a result, so it
+/// reports no counts.
 pub async fn temporary_table(context: &Context, create: CreateTable) -> Result<Output> {
     let (TableRef::Named(name), None) = (&create.table, &create.location) else {
         bail!("a temporary table cannot have a path or a LOCATION")
@@ -33,9 +34,9 @@ pub async fn temporary_table(context: &Context, create: CreateTable) -> Result<O
     }
     let resolved = context.catalog().temporary_tables.lock().place_for(name, context.catalog().stores())?;
     let target = context.target_at(context.catalog().table_in(&resolved)?).await?;
-    let output = create_at(context, target, create).await?;
+    create_at(context, target, create).await?;
     context.catalog().temporary_tables.lock().add(&resolved.name.name);
-    Ok(output)
+    Ok(Output::Nothing)
 }
 
 async fn create_at(context: &Context, mut target: Target, mut create: CreateTable) -> Result<Output> {

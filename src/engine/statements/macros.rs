@@ -87,9 +87,7 @@ pub async fn show(context: &Context, pattern: Option<String>) -> Result<Output> 
         .maybe_text("description", |row| Some(entry(row)?.description))
         .maybe_text("example", |row| Some(format!("SELECT {}", entry(row)?.example)))
         .maybe_text("result", |row| Some(entry(row)?.result))
-        .maybe_text("aliases", |row| {
-            let others: Vec<&str> = entry(row)?.names().filter(|name| *name != row.name).collect();
-            (!others.is_empty()).then(|| others.join(", "))
-        })
+        .maybe_text("family", |row| Some(entry(row)?.family))
+        .maybe_text("alias_of", |row| Some(entry(row)?.name).filter(|name| *name != row.name))
         .output()
 }

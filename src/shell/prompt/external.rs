@@ -37,7 +37,7 @@ fn run_editor(path: &Path, keyboard: &Keyboard) -> Result<()> {
     // The variable may hold arguments, as in `code --wait`. The path is never read as shell syntax.
     let mut command = Command::new("sh");
     command.arg("-c").arg(format!("{editor} \"$@\"")).arg("sh").arg(path);
-    command.stdout(keyboard.terminal.output.try_clone()?);
+    command.stdout(keyboard.terminal.screen()?);
     keyboard.terminal.set_mode(Mode::Original);
     let status = command.status();
     keyboard.terminal.set_mode(Mode::Running);

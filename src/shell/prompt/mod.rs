@@ -53,6 +53,7 @@ impl<'a> Prompt<'a> {
         shell.is_idle.store(false, Ordering::Relaxed);
         shell.is_prompt = true;
         shell.results.may_spill = true;
+        shell.watch_for_fractions(true);
         let editor = LineEditor::open(keyboard.clone(), shell.session.clone())?;
         keyboard.terminal.set_mode(Mode::Running);
         Ok(Self { shell, keyboard, editor, unfinished: String::new(), last_statement: String::new() })

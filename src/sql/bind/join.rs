@@ -121,6 +121,11 @@ impl Binder<'_> {
         let (plan, names) = match kind {
             JoinType::LeftSemi | JoinType::LeftAnti => (plan, left.names),
             JoinType::RightSemi | JoinType::RightAnti => (plan, right.names),
+            // As in DuckDB, the left side's columns stay in their places.
+            _ if is_asof => {
+                both.columns.retain(|it| shared.iter().all(|(_, right)| it.column != right.column));
+                (plan, both)
+            }
             _ => {
                 let merged = self.merge_columns(&mut both, &shared, kind)?;
                 (operators::extend(plan, merged)?, both)

@@ -7,6 +7,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::functions_nested::expr_fn::array_length;
 use datafusion::logical_expr::{Expr, lit, when};
+use sqlparser::ast::{self, CastKind};
 
 use super::Binder;
 use super::aggregate::Modifiers;
@@ -166,7 +167,14 @@ impl Binder<'_> {
     }
 
     /// `TRY(value)`.
-    pub(super) fn tried(&mut self, value: &sqlparser::ast::Expr) -> Result<Typed> {
+    pub(super) fn tried(&mut self, value: &ast::Expr) -> Result<Typed> {
+        // The cast of a literal would fail as it is bound.
+        if let mut cast @ ast::Expr::Cast { .. } = value.clone()
+            && let ast::Expr::Cast { kind: kind @ (CastKind::Cast | CastKind::DoubleColon), .. } = &mut cast
+        {
+            *kind = CastKind::TryCast;
+            return self.tried(&cast);
+        }
         self.in_lambda(&[], |binder, _| {
             let value = binder.expr(value)?;
             binder.lambda_call(Operation::Try, vec![lit(true)], &[], vec![value.expr], value.data_type)

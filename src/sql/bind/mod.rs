@@ -38,6 +38,7 @@ mod subquery;
 mod table_function;
 mod unnest;
 mod unpivot;
+mod variadic;
 mod window;
 mod with;
 

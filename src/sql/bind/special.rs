@@ -18,15 +18,19 @@ use crate::table::schema::{position_of, sql_type};
 
 pub const SPECIAL: &[&str] = &[
     "_comparable",
+    "_each_named",
+    "_search",
     "columns",
     "current_timezone",
     "error",
     "getvariable",
+    "json_tuple",
     "list_aggregate",
     "list_filter",
     "list_reduce",
     "list_transform",
     "make_map",
+    "stack",
     "struct_concat",
     "struct_extract",
     "struct_insert",
@@ -97,6 +101,10 @@ impl Binder<'_> {
             ("list_aggregate", [list, function, further @ ..]) => {
                 self.aggregate_elements(list.clone(), function, further)
             }
+            ("stack", [count, values @ ..]) if !values.is_empty() => self.stack(count, values),
+            ("json_tuple", [json, keys @ ..]) if !keys.is_empty() => self.json_tuple(json, keys),
+            ("_search", [sought, pairs @ ..]) => self.search(sought, pairs),
+            ("_each_named", [names, values]) => self.each_named(names, values),
             ("struct_extract", [whole, field]) => self.struct_extract(whole.clone(), field),
             ("struct_concat", [_, ..]) => {
                 let fields = args.into_iter().map(|whole| self.struct_fields(whole));
@@ -156,7 +164,7 @@ impl Binder<'_> {
     }
 
     /// A field whose name has come before replaces that one.
-    fn struct_of(&mut self, fields: Vec<Selected>) -> Result<Typed> {
+    pub(super) fn struct_of(&mut self, fields: Vec<Selected>) -> Result<Typed> {
         let mut kept: Vec<Selected> = Vec::new();
         for field in fields {
             match position_of(kept.iter().map(|it| it.name.as_str()), &field.name) {

@@ -101,6 +101,10 @@ pub fn call(
         {
             nested::field(value.clone(), fields, position)?
         }
+        // DataFusion's looks only among keys of one of Arrow's types for text.
+        ("get_field", [Typed { data_type: DataType::Map(..), .. }, _]) => {
+            named("array_element", vec![named("map_extract", args)?, Typed::literal(1_i64)])?
+        }
         ("ceil" | "floor" | "round", [number, ..]) if number.data_type.is_decimal() => {
             // Its scale is smaller if the places are a literal, which the optimizer may yet make them.
             let rounded = plain(with_room_to_round(args)?.into_iter().map(Typed::folded).collect())?;

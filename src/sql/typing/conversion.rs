@@ -179,7 +179,7 @@ fn wider(a: &DataType, b: &DataType, text: Text) -> Option<DataType> {
     if either(DataType::is_temporal) && either(DataType::is_numeric) {
         return None;
     }
-    if both(is_span) {
+    if both(is_span) || (text == Text::IsParsed && either(is_span) && either(DataType::is_string)) {
         return Some(DataType::Interval(IntervalUnit::MonthDayNano));
     }
     if either(DataType::is_decimal) && either(DataType::is_floating) {

@@ -107,3 +107,14 @@ fn an_erasure_drops_the_last_result() {
     assert!(terminal.enter("\\chart").contains("ERASE dropped the last result"));
     assert!(!terminal.enter("\\last").contains("page no"));
 }
+
+#[test]
+fn the_first_division_that_drops_a_fraction_gives_a_hint() {
+    let scratch = Scratch::new();
+    let mut terminal = Terminal::open(&scratch, JSON);
+    assert!(!terminal.enter("SELECT 8 / 2, 7 // 2, 7 / 2.0;").contains("Hint"));
+    assert!(terminal.enter("SELECT value / 2 FROM range(2);").contains("Hint: dividing whole numbers"));
+    assert!(!terminal.enter("SELECT 7 / 2;").contains("Hint"));
+    terminal.close();
+    assert_eq!(scratch.run(&["-e", "SELECT 7 / 2"]).stderr, "");
+}

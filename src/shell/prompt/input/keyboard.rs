@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::Mode;
 use super::paste::{PASTE_END, PASTE_START};
-use super::terminal::{Mode, Terminal};
+use super::terminal::Terminal;
 
 pub const CTRL_C: u8 = 0x03;
 const CTRL_D: u8 = 0x04;

@@ -8,9 +8,10 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use super::Mode;
 use super::keyboard::{CTRL_C, Keyboard};
 use super::paste::PasteDetector;
-use super::terminal::{Mode, check, duplicate, poll};
+use super::terminal::{check, duplicate, poll};
 use crate::job::run_beside;
 
 /// Dropping it drops the input that the editor has not read yet.

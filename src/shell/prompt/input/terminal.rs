@@ -4,21 +4,13 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
+use std::process::Stdio;
 use std::time::Duration;
+
+use super::Mode;
 
 /// The terminals that rustyline does not draw on.
 const PLAIN_TERMINALS: [&str; 3] = ["dumb", "cons25", "emacs"];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    /// As the shell found it. A pager or an editor gets it so.
-    Original,
-    /// Every key arrives as it is pressed, Ctrl-C too.
-    Editing,
-    /// Ctrl-C is a signal, and other input waits unchanged. The original mode would echo that input
-    /// among the results, and cut its lines at 4 KB.
-    Running,
-}
 
 pub struct Terminal {
     pub input: File,
@@ -68,6 +60,11 @@ impl Terminal {
         }
         // SAFETY: the descriptor is open, and the struct outlives the call.
         check(unsafe { libc::tcsetattr(device.as_raw_fd(), libc::TCSANOW, &settings) })
+    }
+
+    /// Where an editor is to draw.
+    pub fn screen(&self) -> io::Result<Stdio> {
+        self.output.try_clone().map(Stdio::from)
     }
 
     pub fn show(&self, text: &str) {

@@ -25,6 +25,37 @@ pub fn drop_trailing_commas(items: &mut Vec<Tree>) {
     }
 }
 
+/// sqlparser would take `{d: …}`, `{t: …}`, `{ts: …}` and `{fn: …}` for the escapes of ODBC.
+pub fn quote_first_field(items: &mut [Tree]) {
+    if let [name, colon, ..] = items
+        && name.is("d t ts fn")
+        && *colon.token() == Token::Colon
+    {
+        *name = name.maker().token(Token::SingleQuotedString(name.token().to_string()));
+    }
+}
+
+/// `SELECT TOP n` and `LIMIT n%`, on which the parser would give no advice.
+pub fn refuse_other_limits(items: &[Tree]) -> Result<()> {
+    let is_number = |item: &Tree| matches!(item.token(), Token::Number(..));
+    for at in 0..items.len() {
+        match &items[at..] {
+            [_, _, count, ..] if starts_with(&items[at..], "SELECT TOP") && is_number(count) => {
+                return Err(invalid!("TOP is not supported; end the query with LIMIT").about("TOP"));
+            }
+            [limit, count, unit, rest @ ..] if limit.is("LIMIT") && is_number(count) => {
+                let is_modulo = rest.first().is_some_and(is_number);
+                if unit.is("PERCENT") || (*unit.token() == Token::Mod && !is_modulo) {
+                    let error = invalid!("LIMIT takes a number of rows; for a share, write USING SAMPLE 10%");
+                    return Err(error.about("LIMIT"));
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
 /// `f(x) FILTER (condition)` gets its `WHERE`.
 pub fn respell_filters(items: &mut [Tree]) {
     for at in 3..items.len() {

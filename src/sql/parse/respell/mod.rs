@@ -9,7 +9,7 @@ pub mod pivots;
 mod sampling;
 mod tree;
 
-use sqlparser::tokenizer::TokenWithSpan;
+use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use self::tree::Tree;
 use crate::error::Result;
@@ -25,7 +25,10 @@ pub fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
 fn respell_level(items: &mut Vec<Tree>) -> Result<()> {
     lambdas::respell_arrows(items);
     for item in items.iter_mut() {
-        if let Tree::Group { items, .. } = item {
+        if let Tree::Group { open, items, .. } = item {
+            if open.token == Token::LBrace {
+                clauses::quote_first_field(items);
+            }
             respell_level(items)?;
         }
     }
@@ -40,6 +43,7 @@ fn respell_level(items: &mut Vec<Tree>) -> Result<()> {
     clauses::respell_asof_joins(items)?;
     clauses::respell_frame_exclusion(items);
     clauses::respell_struct_types(items);
+    clauses::refuse_other_limits(items)?;
     sampling::respell(items)?;
     pivots::respell(items)
 }
