@@ -1,6 +1,5 @@
 //! The ways in which a file can be compressed.
 
-use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 
 use crate::error::{Result, bail};
@@ -19,7 +18,7 @@ impl Codec {
     /// The codec that a suffix or a `compress_type` names; `None` if it names no codec.
     pub fn named(name: &str) -> Result<Option<Self>> {
         Ok(Some(match name.to_ascii_lowercase().as_str() {
-            "plain" | "none" => Self::Plain,
+            "plain" | "none" | "uncompressed" => Self::Plain,
             "gz" | "gzip" => Self::Gzip,
             "deflate" => Self::Deflate,
             "zst" | "zstd" => Self::Zstd,
@@ -41,6 +40,18 @@ impl Codec {
         Ok(Self::named(suffix)?.map_or((Self::Plain, suffix), |codec| (codec, split(stem).1)))
     }
 
+    /// What it adds to a file's name.
+    pub fn suffix(self) -> &'static str {
+        match self {
+            Self::Plain => "",
+            Self::Gzip => ".gz",
+            Self::Deflate => ".deflate",
+            Self::Zstd => ".zst",
+            Self::Bzip2 => ".bz2",
+            Self::Xz => ".xz",
+        }
+    }
+
     pub(super) fn decoder(self, file: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
         let buffered = |file| BufReader::with_capacity(1 << 16, file);
         Ok(match self {
@@ -56,7 +67,7 @@ impl Codec {
     /// Compresses what `write` writes into `sink`, and ends the stream.
     pub fn encode<T>(
         self,
-        sink: &mut File,
+        sink: &mut (dyn Write + Send),
         write: impl FnOnce(&mut (dyn Write + Send)) -> Result<T>,
     ) -> Result<T> {
         macro_rules! through {

@@ -2,6 +2,7 @@
 //!
 //! Spark, Hive and DuckDB leave a partition column out of the files that they write, so the folder's
 //! name is the only place that has its value. Every folder in the path as it was written counts.
+//! The option `filename` adds one more column that comes from the path: the path itself.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,10 +11,10 @@ use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Fields};
 use chrono::NaiveDate;
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::{Input, ReadOptions};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, bail};
 use crate::job::Job;
 use crate::types::{Cell, Converter, Spelling};
 
@@ -32,14 +33,47 @@ pub struct Partitions {
     pub fields: Fields,
     spelling: Spelling,
     is_named_only: bool,
+    /// The one of `fields` that has the whole path.
+    file_column: Option<String>,
 }
 
 impl Partitions {
     /// `in_files` are the columns that the files themselves have. One of those wins over a folder
     /// of its name, unless the options ask for Hive partitions and every file has that folder.
-    pub fn of(inputs: &[Input], in_files: &Fields, options: &ReadOptions, job: &Job) -> Self {
+    pub fn of(inputs: &[Input], in_files: &Fields, options: &ReadOptions, job: &Job) -> Result<Self> {
+        let mut fields = Self::of_folders(inputs, in_files, options, job);
+        for declared in &options.hive_types {
+            let Some(field) = fields.iter_mut().find(|field| same_name(field.name(), declared.name())) else {
+                bail!("the option hive_types names {}, which is not a key in the folders", declared.name())
+            };
+            field.set_data_type(declared.data_type().clone());
+        }
+        if let Some(name) = &options.file_column {
+            if find_field(in_files, name).is_some()
+                || fields.iter().any(|field| same_name(field.name(), name))
+            {
+                bail!("the files already have a column {name}; give the option filename = 'another_name'");
+            }
+            fields.push(Field::new(name, DataType::Utf8View, true));
+        }
+        let spelling = Spelling {
+            decimal_comma: Some(false),
+            day_first: None,
+            date_format: options.date_format.clone(),
+            formats: options.formats.clone(),
+            timezone: options.timezone,
+        };
+        Ok(Self {
+            fields: fields.into(),
+            spelling,
+            is_named_only: options.hive_partitioning.is_none(),
+            file_column: options.file_column.clone(),
+        })
+    }
+
+    fn of_folders(inputs: &[Input], in_files: &Fields, options: &ReadOptions, job: &Job) -> Vec<Field> {
         if options.hive_partitioning == Some(false) || in_files.is_empty() {
-            return Self::default();
+            return Vec::new();
         }
         let is_asked_for = options.hive_partitioning == Some(true);
         let mut fields = Vec::new();
@@ -53,13 +87,15 @@ impl Partitions {
                 ));
             }
         }
-        let spelling = Spelling {
-            decimal_comma: Some(false),
-            day_first: None,
-            date_format: options.date_format.clone(),
-            timezone: options.timezone,
-        };
-        Self { fields: fields.into(), spelling, is_named_only: !is_asked_for }
+        fields
+    }
+
+    fn is_file_column(&self, name: &str) -> bool {
+        self.file_column.as_deref() == Some(name)
+    }
+
+    fn value(&self, path: &str, column: &str) -> Option<String> {
+        if self.is_file_column(column) { Some(path.to_owned()) } else { value_in(path, column) }
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -83,7 +119,7 @@ impl Partitions {
     pub fn for_query(&self, in_files: &Fields) -> Fields {
         let mark = |field: &Arc<Field>| {
             let mut field = field.as_ref().clone();
-            if self.is_named_only && self.has(field.name()) {
+            if self.is_named_only && self.has(field.name()) && !self.is_file_column(field.name()) {
                 field.metadata_mut().insert(NAMED_ONLY.to_owned(), "true".to_owned());
             }
             field
@@ -93,13 +129,13 @@ impl Partitions {
 
     /// The text of each partition column, for the file at `path`.
     pub fn values_of(&self, path: &str) -> HashMap<String, Option<String>> {
-        self.fields.iter().map(|field| (field.name().clone(), value_in(path, field.name()))).collect()
+        self.fields.iter().map(|field| (field.name().clone(), self.value(path, field.name()))).collect()
     }
 
     /// A partition column for `rows` rows of the file at `path`, in the type of `field`. If the
     /// value does not fit that type it is NULL, and every row is listed with the reason.
     pub fn column(&self, path: &str, field: &Field, rows: usize) -> Result<(ArrayRef, Vec<(usize, Error)>)> {
-        let cell = value_in(path, field.name()).map_or(Cell::Null, |text| Cell::Field(text.into()));
+        let cell = self.value(path, field.name()).map_or(Cell::Null, |text| Cell::Field(text.into()));
         let (value, misfits) = Converter::for_text(&self.spelling)
             .cells(&[(0, cell)], 1, field.data_type())
             .map_err(|(_, cause)| cause.context(format!("{path}, folder {}", field.name())))?;
@@ -126,6 +162,19 @@ pub fn folders_in(path: &str) -> Vec<(String, Option<String>)> {
     let pairs = names.into_iter().filter_map(|name| name.split_once('=')).filter(|(key, _)| !key.is_empty());
     let value = |text: &str| (!text.is_empty() && text != NULL_VALUE).then(|| unescape(text));
     pairs.map(|(key, text)| (unescape(key), value(text))).collect()
+}
+
+/// The name of the folder for the rows that have `value` in the column `key`, escaped as DuckDB does it.
+pub fn folder_name(key: &str, value: Option<&str>) -> String {
+    // A dot that starts a name would hide the folder from globs.
+    const IN_KEY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'~');
+    const IN_VALUE: &AsciiSet = &IN_KEY.remove(b'.');
+    let value = match value {
+        None => NULL_VALUE.to_owned(),
+        Some(NULL_VALUE) => NULL_VALUE.replacen('_', "%5F", 1),
+        Some(text) => utf8_percent_encode(text, IN_VALUE).to_string(),
+    };
+    format!("{}={value}", utf8_percent_encode(key, IN_KEY))
 }
 
 /// Text whose escapes do not spell UTF-8 was never escaped, and stays as it is.

@@ -13,7 +13,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::copy::TemporaryCopy;
 use super::upload::{Arrival, Upload};
-use super::{Codec, Format, ReadOptions};
+use super::{Codec, Format, ReadOptions, ipc};
 use crate::error::{Context, Result, bail, invalid, some_of};
 use crate::job::{Job, Metered, Progress};
 use crate::storage::{FileInfo, Folder, Location, Stores};
@@ -200,31 +200,46 @@ impl Input {
 
     /// The format that the options give, or else the file's name.
     pub fn format(&self, options: &ReadOptions) -> Result<Format> {
-        if let Some(format) = options.format {
-            return Ok(format);
-        }
+        let format = options.format.map_or_else(|| self.format_by_name(), Ok)?;
+        options.check_for(format).context(|| format!("cannot read {}", self.name))?;
+        Ok(format)
+    }
+
+    fn format_by_name(&self) -> Result<Format> {
         let (_, suffix) = Codec::of_file(&self.name).context(|| format!("cannot read {}", self.name))?;
         Format::named(suffix).context(|| format!("cannot read {}", self.name))?.ok_or_else(|| {
-            invalid!("the name of {} does not tell its format; give the option format = 'csv', 'tsv', 'json' or 'parquet'", self.name)
+            invalid!("the name of {} does not tell its format; give the option format = 'csv', 'tsv', 'json', 'parquet', 'arrow' or 'xlsx'", self.name)
         })
+    }
+
+    /// Whether its first bytes are those of Arrow IPC. Input that is still arriving is not waited for.
+    pub fn starts_as_arrow(&self) -> bool {
+        let mut start = [0; 8];
+        let is_read = self.open_file().is_ok_and(|mut file| file.read_exact(&mut start).is_ok());
+        self.arrival.is_none() && is_read && ipc::has_signature(&start)
     }
 
     pub fn codec(&self, options: &ReadOptions) -> Result<Codec> {
         options.codec.map_or_else(|| Codec::of_file(&self.name).map(|(codec, _)| codec), Ok)
     }
 
-    /// The file's bytes, decompressed.
-    pub fn open(&self, options: &ReadOptions, progress: &Arc<Progress>) -> Result<Box<dyn Read + Send>> {
-        let codec = self.codec(options)?;
+    /// The file as it is stored.
+    pub fn open_file(&self) -> Result<File> {
         let Some(path) = self.location.on_disk() else {
             bail!("{} is named as Parquet, and can only be read as that", self.name)
         };
-        File::open(path)
-            .and_then(|file| match self.arrival.clone() {
-                Some(arrival) => codec.decoder(Metered(arrival.follow(file), progress.clone())),
-                None => codec.decoder(Metered(file, progress.clone())),
-            })
-            .context(|| format!("cannot read {}", self.name))
+        File::open(path).context(|| format!("cannot read {}", self.name))
+    }
+
+    /// The file's bytes, decompressed.
+    pub fn open(&self, options: &ReadOptions, progress: &Arc<Progress>) -> Result<Box<dyn Read + Send>> {
+        let codec = self.codec(options)?;
+        let file = self.open_file()?;
+        let decoder = match self.arrival.clone() {
+            Some(arrival) => codec.decoder(Metered(arrival.follow(file), progress.clone())),
+            None => codec.decoder(Metered(file, progress.clone())),
+        };
+        decoder.context(|| format!("cannot read {}", self.name))
     }
 
     /// The file's text. Bytes that are not valid UTF-8 pass through, to be rejected by row.

@@ -1,18 +1,22 @@
 //! Reads files and Kafka topics. Queries on files in place, loads and Druid's specs share these readers.
 //!
-//! Text goes through three stages: [`text`] cuts it into records and cells, [`survey`] finds out
-//! what the cells are, and the converter turns them into Arrow arrays. The caller decides what to do
-//! with the rows that were rejected on the way.
+//! Parquet and Arrow bring their own types. Text, and a sheet of a workbook, goes through three stages:
+//! [`text`] cuts it into records and cells, [`survey`] finds out what the cells are, and the converter
+//! turns them into Arrow arrays. The caller decides what to do with the rows that were rejected on the way.
 
 mod codec;
 mod copy;
+mod file_table;
 mod files;
+mod format;
 mod hive;
 mod input;
+mod ipc;
 pub mod kafka;
 mod options;
 mod parquet;
 mod reader;
+mod schemas;
 pub mod spec;
 mod survey;
 mod text;
@@ -20,10 +24,12 @@ mod upload;
 
 pub use codec::Codec;
 pub use files::open_in_place;
+pub use format::Format;
 #[allow(unused_imports, reason = "it is for the planner, which expands `*`")]
 pub use hive::NAMED_ONLY;
+pub use hive::folder_name;
 pub use input::Input;
-pub use options::{Format, ReadOptions, boolean};
+pub use options::{OptionValue, QueryOptions, ReadOptions, boolean, flag, unknown_option};
 pub use reader::{RawRows, Reader};
 pub use text::{Feed, JsonPath, Records};
 pub use upload::Upload;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::array::ArrayRef;
 use arrow::datatypes::{Field, Fields};
 use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
@@ -14,15 +14,15 @@ use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::hive::Partitions;
+use super::ipc::{ArrowFiles, TypedBlock};
 use super::survey::Survey;
 use super::text::{self, Envelopes, Feed, Rows};
-use super::{Input, ReadOptions, Reject, files, parquet};
+use super::{Format, Input, ReadOptions, Reject, files, parquet};
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::scan::SegmentTable;
 use crate::table::Table;
-use crate::table::schema::find_field;
-use crate::types::{Converter, Spelling};
+use crate::types::Spelling;
 
 /// How many blocks, of about a megabyte each, make a sample.
 const SAMPLE_BLOCKS: usize = 8;
@@ -41,6 +41,25 @@ enum Kind {
     /// The spellings are by name in lower case.
     Text(Feed, Arc<ReadOptions>, Arc<HashMap<String, Spelling>>),
     Parquet(Vec<Input>, Box<SegmentTable>),
+    Arrow(ArrowFiles),
+}
+
+impl Kind {
+    /// If the files bring their own types, their columns and their reader.
+    async fn of_typed(
+        inputs: &[Input],
+        options: &ReadOptions,
+        host: &Table,
+        job: &Job,
+    ) -> Result<Option<(Fields, Self)>> {
+        if let Some(inputs) = files::inputs_of(Format::Parquet, inputs, options)? {
+            let table = parquet::table(&inputs, host, job).await?;
+            return Ok(Some((table.schema().fields().clone(), Self::Parquet(inputs, Box::new(table)))));
+        }
+        let Some(inputs) = files::inputs_of(Format::Arrow, inputs, options)? else { return Ok(None) };
+        let files = ArrowFiles::open(inputs, job).await?;
+        Ok(Some((files.fields.clone(), Self::Arrow(files))))
+    }
 }
 
 impl Reader {
@@ -54,14 +73,12 @@ impl Reader {
         job: &Job,
     ) -> Result<Self> {
         if let Feed::Files(inputs) = feed
-            && let Some(inputs) = files::parquet_inputs(inputs, &options)?
+            && let Some((in_files, kind)) = Kind::of_typed(inputs, &options, host, job).await?
         {
-            let table = parquet::table(&inputs, host, job).await?;
-            let in_files = table.schema().fields().clone();
             return Ok(Self {
-                partitions: Arc::new(Partitions::of(&inputs, &in_files, &options, job)),
+                partitions: Arc::new(Partitions::of(inputs, &in_files, &options, job)?),
                 in_files,
-                kind: Kind::Parquet(inputs, Box::new(table)),
+                kind,
                 rest: None,
                 job: job.clone(),
             });
@@ -79,14 +96,14 @@ impl Reader {
             return Err(reject.into());
         }
         if options.expected.is_empty() {
-            survey.warn_of_stray_words(job);
+            survey.warn_of_doubts(&Fields::empty(), &options, job);
         }
         let spellings = fields
             .iter()
             .map(|field| (field.name().to_lowercase(), survey.spelling(field.name(), &options)))
             .collect();
         let partitions = match feed {
-            Feed::Files(inputs) => Partitions::of(inputs, &fields, &options, job),
+            Feed::Files(inputs) => Partitions::of(inputs, &fields, &options, job)?,
             Feed::Records(_) => Partitions::default(),
         };
         Ok(Self {
@@ -139,8 +156,9 @@ impl Reader {
     ) -> BoxStream<'static, Result<T>> {
         let partitions = self.partitions.clone();
         let work = move |block: Block<'_>| work(&RawRows { block, partitions: &partitions });
-        let (inputs, table) = match &self.kind {
-            Kind::Parquet(inputs, table) => (inputs, table),
+        let blocks = match &self.kind {
+            Kind::Parquet(inputs, table) => parquet_blocks(inputs, table, state),
+            Kind::Arrow(files) => files.blocks(&self.job),
             Kind::Text(feed, options, spellings) => {
                 let (spellings, rest, shared) = (spellings.clone(), self.rest.clone(), options.clone());
                 return text::map_rows(feed, options, &self.job, move |rows| {
@@ -152,39 +170,40 @@ impl Reader {
                 });
             }
         };
-        let files: Vec<_> = inputs
-            .iter()
-            .zip(&table.segments)
-            .map(|(input, file)| (input.clone(), SegmentTable::clone(table).only(vec![file.clone()])))
-            .collect();
-        let (state, work) = (Arc::new(state.clone()), Arc::new(work));
-        let open = move |(input, file): (Input, SegmentTable)| {
-            let state = state.clone();
-            async move {
-                let (batches, mut read) =
-                    (execute_stream(file.scan(state.as_ref(), None, &[], None).await?, state.task_ctx())?, 0);
-                Ok::<_, Error>(batches.map_err(Error::from).map_ok(move |batch| {
-                    read += batch.num_rows() as u64;
-                    (input.name.clone(), read - batch.num_rows() as u64, batch)
-                }))
-            }
-        };
-        let run = move |(source, rows_before, batch)| {
+        let work = Arc::new(work);
+        let run = move |block: TypedBlock| {
             let work = work.clone();
-            async move {
-                tokio::task::spawn_blocking(move || {
-                    work(Block::Parquet { batch: &batch, source: &source, rows_before })
-                })
-                .await?
-            }
+            async move { tokio::task::spawn_blocking(move || work(Block::Typed(&block))).await? }
         };
-        futures::stream::iter(files)
-            .then(open)
-            .try_flatten()
-            .map_ok(run)
-            .try_buffered(self.job.budget.threads)
-            .boxed()
+        blocks.map_ok(run).try_buffered(self.job.budget.threads).boxed()
     }
+}
+
+fn parquet_blocks(
+    inputs: &[Input],
+    table: &SegmentTable,
+    state: &SessionState,
+) -> BoxStream<'static, Result<TypedBlock>> {
+    let files: Vec<_> = inputs
+        .iter()
+        .zip(&table.segments)
+        .map(|(input, file)| (input.clone(), SegmentTable::clone(table).only(vec![file.clone()])))
+        .collect();
+    let state = Arc::new(state.clone());
+    let open = move |(input, file): (Input, SegmentTable)| {
+        let state = state.clone();
+        async move {
+            let batches =
+                execute_stream(file.scan(state.as_ref(), None, &[], None).await?, state.task_ctx())?;
+            let mut rows_read = 0;
+            Ok::<_, Error>(batches.map_err(Error::from).map_ok(move |batch| {
+                let rows_before = rows_read;
+                rows_read += batch.num_rows() as u64;
+                TypedBlock { batch, source: input.name.clone(), rows_before }
+            }))
+        }
+    };
+    futures::stream::iter(files).then(open).try_flatten().boxed()
 }
 
 /// One block of rows, not yet typed.
@@ -196,14 +215,14 @@ pub struct RawRows<'a> {
 #[derive(Clone, Copy)]
 enum Block<'a> {
     Text(&'a Rows<'a>, &'a HashMap<String, Spelling>),
-    Parquet { batch: &'a RecordBatch, source: &'a Arc<str>, rows_before: u64 },
+    Typed(&'a TypedBlock),
 }
 
 impl RawRows<'_> {
     pub fn len(&self) -> usize {
         match self.block {
             Block::Text(rows, _) => rows.len(),
-            Block::Parquet { batch, .. } => batch.num_rows(),
+            Block::Typed(block) => block.batch.num_rows(),
         }
     }
 
@@ -211,7 +230,7 @@ impl RawRows<'_> {
     fn source(&self) -> &str {
         match self.block {
             Block::Text(rows, _) => rows.source,
-            Block::Parquet { source, .. } => source,
+            Block::Typed(block) => &block.source,
         }
     }
 
@@ -229,7 +248,7 @@ impl RawRows<'_> {
     pub fn has_any(&self, names: &[String]) -> Vec<bool> {
         let Block::Text(rows, _) = self.block else { return vec![true; self.len()] };
         let wants_only_partitions = !names.is_empty() && names.iter().all(|name| self.partitions.has(name));
-        let mut found = vec![wants_only_partitions; rows.len()];
+        let mut found = vec![wants_only_partitions || rows.is_sheet; rows.len()];
         if let Some(envelopes) = &rows.envelopes {
             let wants_no_field = names.iter().all(|name| envelopes.gives(name));
             found
@@ -250,25 +269,19 @@ impl RawRows<'_> {
             return self.partitions.column(self.source(), field, self.len());
         }
         match self.block {
-            Block::Text(rows, spellings) => files::read_column(
-                rows,
+            Block::Text(rows, spellings) => rows.read_column(
                 field,
                 spellings.get(&field.name().to_lowercase()).unwrap_or(&Spelling::default()),
             ),
-            Block::Parquet { batch, .. } => match find_field(batch.schema_ref().fields(), field.name()) {
-                Some(at) => Converter::SQL.with_reasons(batch.column(at), field),
-                None => Ok((new_null_array(field.data_type(), batch.num_rows()), Vec::new())),
-            },
+            Block::Typed(block) => block.column(field),
         }
     }
 
-    /// In Parquet, a row's number stands for its line, and its JSON for its text.
+    /// In Parquet and Arrow, a row's number stands for its line, and its JSON for its text.
     pub fn reject(&self, row: usize, reason: &Error) -> Reject {
         match self.block {
             Block::Text(rows, _) => rows.reject(row, reason),
-            Block::Parquet { batch, source, rows_before } => {
-                Reject::of_typed_row(source, rows_before + row as u64 + 1, batch, row, reason)
-            }
+            Block::Typed(block) => block.reject(row, reason),
         }
     }
 }

@@ -137,6 +137,10 @@ impl Job {
         self.state.lock().writes = true;
     }
 
+    pub fn is_write(&self) -> bool {
+        self.state.lock().writes
+    }
+
     /// Says that a server runs the statement, and whether it is a write whose end has not been heard.
     pub fn served(&self, is_writing: bool) {
         self.state.lock().served = Some(is_writing);

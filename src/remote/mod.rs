@@ -103,6 +103,9 @@ impl Client {
         if self.is_read_only && statement.writes() && !variables.is_only_dropped_by(&statement) {
             bail!("the statement writes, and the shell is read-only; start lakesh without --read-only");
         }
+        if statement.writes() {
+            job.will_write();
+        }
         let sends_stdin = loads_stdin && self.is_stdin_free.swap(false, Ordering::Relaxed);
         let mut request =
             Request { text, variables, sends_stdin, agreed: job.consent.is_needed.then(Vec::new) };

@@ -1,7 +1,9 @@
-//! Turns rows into text, for the shell's output and for `COPY`.
+//! Turns rows into text, Arrow IPC or a workbook, for the shell's output and for `COPY`.
 
 mod delimited;
+pub mod ipc;
 mod value;
+pub mod xlsx;
 
 use std::io::Write;
 

@@ -13,7 +13,7 @@ use crate::error::{Context, Error, Result, bail, did_you_mean, invalid};
 use crate::table::schema::quote_name;
 
 pub const NAMES: &str = "\\d \\dS \\h \\q \\x \\i \\o \\timing \\format \\last \\chart";
-pub const FORMATS: &str = "table, csv, tsv, json, markdown, vertical";
+pub const FORMATS: &str = "table, csv, tsv, json, markdown, vertical, arrow";
 const LIST_TABLES: &str = "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.tables";
 
 pub fn run(shell: &mut Shell, line: &str) -> Result<Flow> {

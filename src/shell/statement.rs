@@ -63,6 +63,8 @@ impl Shell {
         } else if is_boxed {
             let is_list = starts(&["SHOW", "TIMELINE COLUMNS"]) || starts(&["SUMMARIZE DESCRIBE DESC CHECK"]);
             printer.print_fitted(&schema, batches, started, if is_list { 400 } else { 0 }, || watch.stop())
+        } else if printer.format == Format::Arrow && session.last_job().is_write() {
+            printer.print_aside(&schema, batches.inspect(|_| watch.stop()))
         } else {
             printer.print(&schema, batches.inspect(|_| watch.stop()), Some(started))
         };

@@ -33,7 +33,7 @@ pub use optimize::without_needless_screens;
 pub use optimize::{finish, has_choices, optimize, order_joins, with_quick_decimals};
 pub use parse::{
     MAX_STATEMENT_BYTES, Parameter, parse, parse_expr, parse_load_columns, parse_query, parse_source,
-    parse_table, parse_with,
+    parse_table, parse_type, parse_with,
 };
 pub use plan::{QueryPlan, Subplan, SubplanId, SubplanTable, display_name};
 pub use prepare::{Input, Inputs, OpenQuery, Planner, Purpose, session_state};

@@ -147,6 +147,16 @@ pub enum ObjectKind {
     View,
 }
 
+/// `COPY … TO`.
+#[derive(Clone, Debug)]
+pub struct Export {
+    pub query: Box<Query>,
+    /// `None` is standard output.
+    pub path: Option<String>,
+    pub options: Vec<(String, String)>,
+    pub partition_by: Vec<String>,
+}
+
 /// One of Druid's task specs.
 #[derive(Clone, Debug)]
 pub enum Spec {
@@ -221,11 +231,7 @@ pub enum Statement {
         if_exists: bool,
     },
     Insert(Insert),
-    Copy {
-        query: Box<Query>,
-        path: String,
-        options: Vec<(String, String)>,
-    },
+    Copy(Export),
     Lifecycle(Lifecycle),
     SubmitTask(Spec),
     Load(Box<Load>),
@@ -263,6 +269,7 @@ impl Statement {
         match self {
             Self::Query(_) | Self::Explain { .. } | Self::Show(_) | Self::Set { .. } => false,
             Self::History { .. } | Self::Detail(_) | Self::Check(_) | Self::Summarize(_) => false,
+            Self::Copy(export) => export.path.is_some(),
             Self::Erase(erase) => !erase.dry_run,
             Self::Vacuum { dry_run, .. } | Self::Clean { dry_run, .. } => !dry_run,
             Self::CreateView(view) => !view.is_temporary,

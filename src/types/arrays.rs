@@ -51,6 +51,9 @@ impl Converter<'_> {
         if let DataType::Dictionary(_, values) = array.data_type() {
             return self.leniently(&cast(array, values)?, wanted, column);
         }
+        if let DataType::RunEndEncoded(_, values) = array.data_type() {
+            return self.leniently(&cast(array, values.data_type())?, wanted, column);
+        }
         if wanted.is_nested() {
             return Ok((self.nested(array, wanted, column)?, Vec::new()));
         }
@@ -129,9 +132,13 @@ impl Converter<'_> {
                     source.nulls().cloned(),
                 )?)
             }
-            (DataType::LargeList(element) | DataType::FixedSizeList(element, _), DataType::List(_)) => {
-                self.nested(&cast(array, &DataType::List(element.clone()))?, wanted, column)?
-            }
+            (
+                DataType::LargeList(element)
+                | DataType::ListView(element)
+                | DataType::LargeListView(element)
+                | DataType::FixedSizeList(element, _),
+                DataType::List(_),
+            ) => self.nested(&cast(array, &DataType::List(element.clone()))?, wanted, column)?,
             (DataType::List(_), DataType::List(element)) => {
                 let list = array.as_list::<i32>();
                 let (offsets, values) = trimmed(list.offsets(), list.values());

@@ -11,7 +11,8 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, FieldRef, Fields, Float32Type, Float64Type,
-    Int8Type, Int16Type, Int32Type, Int64Type, TimestampMicrosecondType,
+    Int8Type, Int16Type, Int32Type, Int64Type, TimestampMicrosecondType, UInt8Type, UInt16Type, UInt32Type,
+    UInt64Type,
 };
 
 use super::cell::{Cell, Column, elements, entries};
@@ -105,6 +106,11 @@ impl<'c> ColumnBuilder<'c, '_> {
             DataType::Struct(fields) => self.structs(fields)?,
             DataType::List(element) => self.lists(element)?,
             DataType::Map(entries, _) => self.maps(entries)?,
+            DataType::UInt8 => self.integers::<UInt8Type>()?,
+            DataType::UInt16 => self.integers::<UInt16Type>()?,
+            DataType::UInt32 => self.integers::<UInt32Type>()?,
+            DataType::UInt64 => self.integers::<UInt64Type>()?,
+            DataType::Time32(_) | DataType::Time64(_) | DataType::Interval(_) => self.by_cast(data_type)?,
             other => bail!("text cannot be read as {}", sql_type(other)),
         })
     }
@@ -149,6 +155,15 @@ impl<'c> ColumnBuilder<'c, '_> {
         self.primitives::<T>(&T::DATA_TYPE, |cell, text| {
             Ok(converter.whole(scalar(cell, text))?.and_then(|value| value.try_into().ok()))
         })
+    }
+
+    /// For the types that only a query can declare, which are read as `CAST` reads them.
+    fn by_cast(&mut self, data_type: &DataType) -> Result<ArrayRef> {
+        let texts = self.parse(|_, text| Ok(Some(text)))?;
+        let array = cast(&StringArray::from(texts.clone()), data_type)?;
+        let failed = texts.into_iter().enumerate().filter(|(row, _)| array.is_null(*row));
+        self.misfits.extend(failed.filter_map(|(row, text)| Some(Misfit { row, value: text?.to_owned() })));
+        Ok(array)
     }
 
     /// Converts the cells inside nested values. `parent` gives the row that each belongs to.

@@ -5,8 +5,8 @@
 //!
 //! | Caller | `notation` | `fractions` | `booleans_are_numbers` | `overflows_to_infinity` |
 //! |---|---|---|---|---|
-//! | `INSERT`, `UPDATE`, `MERGE`; Parquet and expressions in a `LOAD` | `Sql` | `Refuse` | yes | no |
-//! | CSV and JSON, loaded or queried in place | `Local` | `Refuse` | yes | no |
+//! | `INSERT`, `UPDATE`, `MERGE`; Parquet, Arrow and expressions in a `LOAD` | `Sql` | `Refuse` | yes | no |
+//! | CSV, JSON and sheets, loaded or queried in place | `Local` | `Refuse` | yes | no |
 //! | A spec's dimension | `Plain` | `CutNumbers` | only if it was discovered | yes |
 //! | A spec's metric | `Plain` | `CutNumbersAndText` | no | yes |
 //!
@@ -18,15 +18,18 @@ mod cell;
 mod cells;
 mod converter;
 pub mod date;
+mod date_formats;
 pub mod flat_json;
 pub mod number;
 mod scalars;
+pub mod serial;
 mod spelling;
 
 pub use arrays::{child_of, trimmed};
 pub use cell::{Cell, Column, elements, entries};
 pub use cells::parse_documents;
 pub use converter::{Converter, Fractions, Notation, misfit};
+pub use date_formats::DateFormats;
 pub use scalars::Scalar;
 pub use spelling::{Readings, Spelling};
 

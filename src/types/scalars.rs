@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::converter::{Converter, Fractions, Notation};
 use super::spelling::Ambiguous;
-use super::{date, number};
+use super::{date, number, serial};
 use crate::error::{Result, invalid};
 use crate::time::Instant;
 
@@ -69,10 +69,17 @@ impl Converter<'_> {
             return Ok(date::read_iso(text, None).map(|moment| moment.instant));
         };
         let zone = spelling.timezone.filter(|_| is_zoned);
+        if spelling.formats.reads_serials
+            && let Some(days) = number::read(text).choose(spelling.decimal_comma).ok().flatten()
+        {
+            let clock = days.parse().ok().and_then(serial::to_instant);
+            let in_zone = |zone| Instant::from_local(clock?.to_utc()?.naive_utc(), zone);
+            return Ok(zone.map_or(clock, in_zone));
+        }
         if let Some(format) = &spelling.date_format {
             return Ok(format.parse(text, zone).or_else(|| Some(date::read_iso(text, zone)?.instant)));
         }
-        let moment = date::read(text, zone).choose(spelling.day_first).map_err(|Ambiguous| {
+        let moment = spelling.formats.read(text, zone).choose(spelling.day_first).map_err(|Ambiguous| {
             invalid!("the date '{text}' is ambiguous: the day or the month may come first; give the option date_format = 'dd/MM/yyyy' or 'MM/dd/yyyy'")
         })?;
         Ok(moment.map(|moment| moment.instant))

@@ -4,6 +4,7 @@
 
 use arrow::array::timezone::Tz;
 
+use super::DateFormats;
 use crate::time::TimeFormat;
 
 /// How one column spells what could be read in two ways. `None` means that nothing tells.
@@ -12,6 +13,7 @@ pub struct Spelling {
     pub decimal_comma: Option<bool>,
     pub day_first: Option<bool>,
     pub date_format: Option<TimeFormat>,
+    pub formats: DateFormats,
     pub timezone: Option<Tz>,
 }
 

@@ -4,6 +4,8 @@ mod cleaning;
 mod cli;
 #[cfg(feature = "cluster")]
 mod cluster;
+#[cfg(unix)]
+mod copy;
 mod delta_rs;
 mod erasure;
 mod index_property;

@@ -2,6 +2,7 @@
 //!
 //! Most of this is methods of a statement's [`Context`](super::session::Context).
 
+mod files;
 mod physical;
 mod prepare;
 mod row_width;

@@ -11,11 +11,12 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 use sqlparser::ast::{Expr, Query};
 
+use super::files;
 use crate::engine::catalog::system::{self, Lake};
 use crate::engine::catalog::{Catalog, Object};
 use crate::engine::session::Context;
 use crate::error::{Context as _, Result, bail, did_you_mean, invalid};
-use crate::ingest::{self, ReadOptions};
+use crate::ingest::{self, QueryOptions};
 use crate::job::Job;
 use crate::sql::{
     self, Input, Inputs, Lookup, Name, OpenQuery, Purpose, Qualifier, QueryPlan, Source, TableRef, When,
@@ -29,7 +30,10 @@ pub const TABLE_FUNCTIONS: &[&str] = &[
     "table_diff",
     "read_csv",
     "read_json",
+    "read_ndjson",
     "read_parquet",
+    "read_arrow",
+    "read_xlsx",
     "range",
     "generate_series",
     "unnest",
@@ -81,7 +85,7 @@ impl Context {
     pub async fn open(&self, source: Source, views: &[String]) -> Result<Input> {
         Ok(Input::Table(match source {
             Source::Files(pattern) => {
-                ingest::open_in_place(&pattern, ReadOptions::default(), &self.catalog().host(), &self.job)
+                ingest::open_in_place(&[pattern], QueryOptions::default(), &self.catalog().host(), &self.job)
                     .await?
             }
             Source::Function { name, args, options } => self.open_function(&name, args, options).await?,
@@ -157,26 +161,12 @@ impl Context {
         args: Vec<Expr>,
         options: Vec<(String, Expr)>,
     ) -> Result<Arc<dyn TableProvider>> {
+        if let Some(format) = files::format_read_by(name) {
+            return self.open_files(name, format, args, options).await;
+        }
         match (name, args.as_slice(), options.is_empty()) {
             ("segment", [id], true) => self.open_segment(&self.text(id.clone()).await?).await,
             ("segment", ..) => bail!("call it as segment('id'); SHOW SEGMENTS lists the ids"),
-            ("read_csv" | "read_json" | "read_parquet", [pattern], _) => {
-                let mut read = ReadOptions::default();
-                read.set("format", &name["read_".len()..], &[])?;
-                for (key, value) in options {
-                    read.set(&key, &self.text(value).await?, &[])?;
-                }
-                ingest::open_in_place(
-                    &self.text(pattern.clone()).await?,
-                    read,
-                    &self.catalog().host(),
-                    &self.job,
-                )
-                .await
-            }
-            ("read_csv" | "read_json" | "read_parquet", ..) => {
-                bail!("call it as {name}('path', option = value, …)")
-            }
             ("table_changes", [table, from, to @ ..], true) if to.len() < 2 => {
                 self.table_changes(table.clone(), from.clone(), to.first().cloned()).await
             }

@@ -35,7 +35,7 @@ pub async fn run(context: &Context, statement: Statement) -> Result<Output> {
         Statement::CreateView(create) => create::view(context, create).await,
         Statement::Drop { kind, table, if_exists } => create::drop(context, kind, &table, if_exists).await,
         Statement::Insert(insert) => insert::run(context, insert).await,
-        Statement::Copy { query, path, options } => copy::run(context, query, path, options).await,
+        Statement::Copy(export) => copy::run(context, export).await,
         Statement::Lifecycle(statement) => lifecycle::run(context, statement).await,
         Statement::SubmitTask(spec) => task::run(context, spec).await,
         Statement::Load(statement) => load::run(context, *statement).await,

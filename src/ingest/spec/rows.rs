@@ -27,7 +27,7 @@ use super::schema::{Aggregate, Dimension, Kind, Metric};
 use super::value::Value;
 use super::{IndexTask, rollup};
 use crate::error::{Error, Result, counted, invalid};
-use crate::ingest::{Input, Reject, files, parquet, text};
+use crate::ingest::{Format, Input, Reject, files, parquet, text};
 use crate::job::Job;
 use crate::table::Table;
 use crate::table::schema::same_name;
@@ -51,7 +51,7 @@ impl Opened {
         state: &dyn Session,
         job: &Job,
     ) -> Result<Self> {
-        match files::parquet_inputs(inputs, &task.format.options)? {
+        match files::inputs_of(Format::Parquet, inputs, &task.format.options)? {
             Some(inputs) => Ok(Self::Parquet(
                 parquet::table(&inputs, host, job).await?.scan(state, None, &[], None).await?,
             )),

@@ -110,9 +110,11 @@ impl InputFormat {
             return Ok(Self::default());
         }
         let kind = node.get("type").required_text()?;
-        let format = Format::named(kind).context(|| &node.path)?.ok_or_else(|| {
-            invalid!("the inputFormat type {kind} is not supported; use json, csv, tsv or parquet")
-        })?;
+        let named = Format::named(kind).ok().flatten();
+        let format =
+            named.filter(|format| !matches!(format, Format::Arrow | Format::Xlsx)).ok_or_else(|| {
+                invalid!("the inputFormat type {kind} is not supported; use json, csv, tsv or parquet")
+            })?;
         let mut options = ReadOptions { format: Some(format), ..ReadOptions::default() };
         if matches!(format, Format::Csv | Format::Tsv) {
             options.skip_lines = node.get("skipHeaderRows").count()?.unwrap_or(0) as usize;

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use ahash::AHashMap;
+use arrow::array::ArrayRef;
+use arrow::datatypes::Field;
 
 use super::Envelopes;
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::ingest::Reject;
 use crate::table::schema::{self, MAX_COLUMNS};
-use crate::types::{Cell, Column};
+use crate::types::{Cell, Column, Converter, Spelling};
 
 /// Room for all the rows is set aside in no more columns than this.
 const USUAL_COLUMNS: usize = 64;
@@ -26,6 +28,8 @@ pub struct Rows<'a> {
     pub rejects: Vec<Reject>,
     /// Set if the rows are Kafka records.
     pub envelopes: Option<Envelopes<'a>>,
+    /// Whether the rows are a sheet's, where a number has a cell of its own kind and any other cell is text.
+    pub is_sheet: bool,
     /// About how many rows there will be, if that is known.
     pub(super) expected_len: usize,
     /// Positions in `names`, by name in lower case.
@@ -44,6 +48,7 @@ impl<'a> Rows<'a> {
             origins: Vec::new(),
             rejects: Vec::new(),
             envelopes: None,
+            is_sheet: false,
             expected_len: 0,
             positions: AHashMap::new(),
             exact_positions: AHashMap::new(),
@@ -57,6 +62,16 @@ impl<'a> Rows<'a> {
     /// The cells of a column, whatever its case; none if no row has it.
     pub fn column(&self, name: &str) -> &[(u32, Cell<'a>)] {
         schema::position_of(self.names.iter().map(String::as_str), name).map_or(&[], |at| &self.columns[at])
+    }
+
+    /// The column of this name in this type, and the rows whose cells do not fit it, each with the reason.
+    pub fn read_column(&self, field: &Field, spelling: &Spelling) -> Result<(ArrayRef, Vec<(usize, Error)>)> {
+        let converted =
+            Converter::for_text(spelling).cells(self.column(field.name()), self.len(), field.data_type());
+        let (array, misfits) = converted.map_err(|(row, cause)| {
+            cause.context(format!("{}, line {}, column {}", self.source, self.origins[row].0, field.name()))
+        })?;
+        Ok((array, misfits.iter().map(|misfit| misfit.explain(field)).collect()))
     }
 
     /// The rejection of one of the rows.

@@ -23,6 +23,8 @@ pub struct Dialect {
     pub escape: Option<u8>,
     /// The file has a space after every separator, which is not data.
     pub skips_spaces: bool,
+    /// The fields that a short row lacks are NULL.
+    pub pads_short_rows: bool,
     pub names: Vec<String>,
     /// The positions of the fields that have no name, and may be nothing but a stray separator.
     pub nameless: Vec<usize>,
@@ -220,7 +222,7 @@ impl Dialect {
             match str::from_utf8(record) {
                 Err(_) => rows.reject_record(line, record, NOT_UTF8),
                 Ok(_) if !is_whole => rows.reject_record(line, record, "a quote is never closed"),
-                Ok(_) if found != wanted => rows.reject_record(
+                Ok(_) if found > wanted || (found < wanted && !self.pads_short_rows) => rows.reject_record(
                     line,
                     record,
                     format_args!("the row has {}, and should have {wanted}", counted(found as u64, "field")),
@@ -230,6 +232,7 @@ impl Dialect {
                     for (column, field) in rows.columns.iter_mut().zip(&fields) {
                         column.push((row, self.cell(text, field, options)));
                     }
+                    rows.columns[found..].iter_mut().for_each(|column| column.push((row, Cell::Null)));
                     rows.origins.push((line, record));
                 }
             }
@@ -238,8 +241,8 @@ impl Dialect {
 
     fn cell<'a>(&self, record: &'a str, field: &Field, options: &ReadOptions) -> Cell<'a> {
         let raw = &record.as_bytes()[field.range.clone()];
-        let is_null = (!field.is_quoted && matches!(raw, b"" | b"\\N"))
-            || options.null_value.as_ref().is_some_and(|null| null.as_bytes() == raw);
+        let is_usual_null = !field.is_quoted && matches!(raw, b"" | b"\\N") && !options.has_only_null_texts;
+        let is_null = is_usual_null || options.is_null_text(raw);
         match self.text(record, field) {
             _ if raw.is_empty() && options.is_verbatim => Cell::Text("".into()),
             _ if is_null => Cell::Null,

@@ -1,4 +1,4 @@
-//! Finds the header of a delimited file: its first row, a row below a title, or none at all.
+//! Finds the header of a delimited file or a sheet: its first row, a row below a title, or none at all.
 //!
 //! A row is compared with the rows below it. A word above a column of numbers is a name, and a
 //! number above them is data. Whatever is skipped, and whatever could be read the other way, brings
@@ -16,20 +16,21 @@ use crate::types::number::is_number;
 /// What exports write for a missing value. Such a cell says nothing about its column.
 const MISSING: [&str; 7] = ["", "\\N", "NA", "N/A", "NULL", "NaN", "-"];
 
-/// The header, or `None` if the first row is already data. `known` are the names that it may have.
-pub fn find<'a>(
-    rows: &'a [Row],
+/// The position of the header, or `None` if the first row is already data.
+/// `known` are the names that it may have.
+pub fn find(
+    rows: &[Row],
     known: &[&String],
     options: &ReadOptions,
     warn: &dyn Fn(String),
-) -> Result<Option<&'a Row>> {
+) -> Result<Option<usize>> {
     let (width, _) = usual_width(rows);
     let named = by_names(rows, known, width);
     let at = named.unwrap_or_else(|| after_title(rows, width));
     let title = &rows[..at];
     let header = &rows[at];
     if title.is_empty() && named.is_some() {
-        return Ok(Some(header));
+        return Ok(Some(at));
     }
     if !title.is_empty() {
         let lines = counted(header.lines_before as u64, "line");
@@ -40,7 +41,7 @@ pub fn find<'a>(
                 excerpt(rows[0].cells.join(" ").trim()),
                 header.lines_before
             ));
-            return Ok(Some(header));
+            return Ok(Some(at));
         }
         if title.iter().any(|row| row.cells.len() != width) {
             bail!(
@@ -50,7 +51,7 @@ pub fn find<'a>(
             );
         }
     }
-    Ok(is_first_row_header(rows, options, warn)?.then_some(&rows[0]))
+    Ok(is_first_row_header(rows, options, warn)?.then_some(0))
 }
 
 fn shown(row: &Row) -> String {

@@ -1,4 +1,4 @@
-//! Cuts CSV and JSON into records, and records into cells.
+//! Cuts CSV, JSON and sheets into records, and records into cells.
 //!
 //! One thread reads the files and finds where records end, which is quick. It hands out blocks of
 //! whole records, and those are parsed on all cores and delivered in order.
@@ -9,8 +9,10 @@ mod header;
 mod json;
 mod json_frames;
 mod json_path;
+mod naming;
 mod records;
 mod sniff;
+mod xlsx;
 
 use std::io::Read;
 use std::ops::Range;
@@ -21,12 +23,13 @@ use futures::{StreamExt, TryStreamExt};
 
 pub use cells::Rows;
 pub use json_path::JsonPath;
+pub use naming::unnamed;
 pub use records::{Envelopes, Records, Stamp};
-pub use sniff::unnamed;
+pub use xlsx::CellRange;
 
 use self::csv::Dialect;
 use self::json_frames::JsonFramer;
-use super::{Format, Input, ReadOptions, hive};
+use super::{Format, Input, ReadOptions};
 use crate::error::{Context, Error, Result, bail, counted};
 use crate::job::Job;
 
@@ -63,7 +66,12 @@ enum Decoder {
     Json { in_array: bool },
 }
 
-struct Block {
+enum Block {
+    Text(TextBlock),
+    Sheet(xlsx::SheetBlock),
+}
+
+struct TextBlock {
     source: Arc<str>,
     bytes: Vec<u8>,
     records: Vec<Record>,
@@ -100,10 +108,15 @@ pub fn map_rows<T: Send + 'static>(
     let reader = tokio::task::spawn_blocking({
         let (inputs, options, job) = (inputs.to_vec(), options.clone(), job.clone());
         move || {
-            let mut emit = |block| sender.blocking_send(block).is_ok();
+            let emit = |block| sender.blocking_send(block).is_ok();
             inputs.iter().try_for_each(|input| {
-                read_blocks(input, &options, &job, &mut emit)
-                    .context(|| format!("cannot read {}", input.name))
+                let read = match input.format(&options)? {
+                    Format::Xlsx => {
+                        xlsx::read_blocks(input, &options, &job, &mut |block| emit(Block::Sheet(block)))
+                    }
+                    _ => read_blocks(input, &options, &job, &mut |block| emit(Block::Text(block))),
+                };
+                read.context(|| format!("cannot read {}", input.name))
             })
         }
     });
@@ -121,6 +134,15 @@ pub fn map_rows<T: Send + 'static>(
 
 impl Block {
     fn decode(&self, options: &ReadOptions) -> Result<Rows<'_>> {
+        match self {
+            Self::Text(block) => block.decode(options),
+            Self::Sheet(block) => block.decode(options),
+        }
+    }
+}
+
+impl TextBlock {
+    fn decode(&self, options: &ReadOptions) -> Result<Rows<'_>> {
         let mut rows = Rows::new(&self.source);
         let records = self.records.iter().map(|record| (record.line, &self.bytes[record.range.clone()]));
         match &self.decoder {
@@ -137,7 +159,7 @@ fn read_blocks(
     input: &Input,
     options: &ReadOptions,
     job: &Job,
-    emit: &mut impl FnMut(Block) -> bool,
+    emit: &mut impl FnMut(TextBlock) -> bool,
 ) -> Result<()> {
     let mut stream = input.open_text(options, &job.progress)?;
     let mut fill = |bytes: &mut Vec<u8>| {
@@ -161,9 +183,7 @@ fn read_blocks(
             (Framer::Json(framer), Decoder::Json { in_array }, 0)
         }
         format => {
-            let folders = hive::folders_in(&input.name).into_iter();
-            let folders = folders.filter(|_| options.hive_partitioning != Some(false));
-            let folder_keys: Vec<String> = folders.map(|(key, _)| key).collect();
+            let folder_keys = naming::folder_keys(input, options);
             let (dialect, start) = sniff::sniff(&bytes, at_end, format, options, &folder_keys, &|warning| {
                 job.warn(format!("{}: {warning}", input.name))
             })?;
@@ -215,7 +235,7 @@ fn read_blocks(
             ));
         }
         let rest = bytes[at..].to_vec();
-        let block = Block {
+        let block = TextBlock {
             source: input.name.clone(),
             bytes: std::mem::replace(&mut bytes, rest),
             records,

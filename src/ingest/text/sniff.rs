@@ -5,14 +5,14 @@ use std::collections::HashMap;
 
 use super::cells::NOT_UTF8;
 use super::csv::Dialect;
-use super::{Frame, header};
+use super::{Frame, naming};
 use crate::error::{Result, bail};
 use crate::ingest::options::Header;
 use crate::ingest::{Format, ReadOptions};
-use crate::table::schema::{MAX_COLUMNS, same_name};
+use crate::table::schema::same_name;
 use crate::types::is_plainly_data;
 
-const SAMPLE_ROWS: usize = 100;
+pub const SAMPLE_ROWS: usize = 100;
 
 /// The header is looked for in this many rows.
 pub const TITLE_ROWS: usize = 20;
@@ -30,6 +30,10 @@ pub struct Row {
 }
 
 impl Row {
+    pub fn of_sheet(cells: Vec<String>, lines_before: usize, follows_blank: bool) -> Self {
+        Self { cells, start: 0, end: 0, lines_before, follows_blank, is_spaced: false }
+    }
+
     pub fn filled(&self) -> usize {
         self.cells.iter().filter(|cell| !cell.is_empty()).count()
     }
@@ -64,15 +68,18 @@ pub fn sniff(
     warn: &dyn Fn(String),
 ) -> Result<(Dialect, usize)> {
     let is_old_mac = !head.contains(&b'\n') && head.contains(&b'\r');
+    let quote = options.enclose.unwrap_or(Some(b'"'));
     let mut dialect = Dialect {
         separator: if format == Format::Tsv { b"\t" } else { b"," }.to_vec(),
         line_end: options
             .line_delimiter
             .clone()
             .unwrap_or_else(|| if is_old_mac { b"\r" } else { b"\n" }.to_vec()),
-        quote: options.enclose.unwrap_or(Some(b'"')),
-        escape: options.escape,
+        quote,
+        // A doubled quote needs no option.
+        escape: options.escape.filter(|escape| Some(*escape) != quote),
         skips_spaces: false,
+        pads_short_rows: options.pads_short_rows,
         names: Vec::new(),
         nameless: Vec::new(),
     };
@@ -93,59 +100,25 @@ pub fn sniff(
         (separator, start) = (separator.or(Some(vec![head[start + 4]])), end);
     }
 
-    let known: Vec<&String> = options.field_names.iter().flatten().chain(&options.expected).collect();
+    let known = naming::known_names(options);
     dialect.separator = separator.unwrap_or_else(|| best_separator(&dialect, head, start, at_end, &known));
     let rows = sample(&dialect, head, start, at_end);
-    let options = &without_folder_keys(options, folder_keys, usual_width(&rows).0);
-    let Some(first) = rows.first() else {
-        dialect.names = by_position(options, 0);
-        return Ok((dialect, start));
-    };
-    let (header, data_start) = match options.header {
-        Header::First => (Some(first), first.end),
-        Header::Dropped(0) => (None, start),
-        // With no table to go by, the dropped names are the only ones there are.
-        Header::Dropped(count) => {
-            (Some(first).filter(|_| known.is_empty()), rows[count.min(rows.len()) - 1].end)
-        }
-        Header::Find => header::find(&rows, &known, options, warn)?
-            .map_or((None, start), |header| (Some(header), header.end)),
-    };
-    dialect.names = match header {
-        Some(header) if str::from_utf8(&head[header.start..header.end]).is_err() => {
-            bail!("in its header, {NOT_UTF8}")
-        }
-        Some(header) => names_from(header, options, folder_keys)?,
-        None => by_position(options, first.cells.len()),
-    };
-    let may_be_stray = |at: usize| match header {
-        Some(header) => header.cells.get(at).is_some_and(String::is_empty),
-        None => at + 1 == first.cells.len(),
-    };
-    dialect.nameless = (0..dialect.names.len())
-        .filter(|at| may_be_stray(*at) && dialect.names[*at] == unnamed(*at))
-        .collect();
+    let naming = naming::name_fields(&rows, options, folder_keys, warn)?;
+    let header = naming.header.map(|at| &rows[at]);
+    if header.is_some_and(|header| str::from_utf8(&head[header.start..header.end]).is_err()) {
+        bail!("in its header, {NOT_UTF8}");
+    }
+    let data_start = rows[..naming.header_rows].last().map_or(start, |row| row.end);
+    dialect.names = naming.names;
+    dialect.nameless = naming.nameless;
     dialect.skips_spaces =
         header.is_some() && rows.iter().filter(|row| row.end >= data_start).all(|row| row.is_spaced);
     Ok((dialect, data_start))
 }
 
-/// `options`, less the names that stand for folders and not for any of the file's `width` fields.
-fn without_folder_keys(options: &ReadOptions, folder_keys: &[String], width: usize) -> ReadOptions {
-    let mut options = options.clone();
-    let is_field = |name: &String| !folder_keys.iter().any(|key| same_name(key, name));
-    if let Some(listed) = options.field_names.as_mut().filter(|listed| listed.len() != width) {
-        listed.retain(is_field);
-    }
-    if options.expected.len() != width {
-        options.expected.retain(is_field);
-    }
-    options
-}
-
 /// The first rows that are not blank.
 fn sample(dialect: &Dialect, head: &[u8], mut start: usize, at_end: bool) -> Vec<Row> {
-    let (mut rows, mut fields, mut follows_blank) = (Vec::new(), Vec::new(), false);
+    let (mut rows, mut fields, mut follows_blank) = (Vec::<Row>::new(), Vec::new(), false);
     let count_lines = |bytes: &[u8]| memchr::memmem::find_iter(bytes, &dialect.line_end).count();
     let mut lines_before = count_lines(&head[..start]);
     while rows.len() < SAMPLE_ROWS
@@ -158,7 +131,7 @@ fn sample(dialect: &Dialect, head: &[u8], mut start: usize, at_end: bool) -> Vec
             fields.iter().map(|field| dialect.text(&record, field).unwrap_or_default()).collect();
         let is_spaced = fields.len() > 1
             && fields[1..].iter().all(|field| field.is_blank_or_follows_space(record.as_bytes()));
-        let row = Row {
+        let mut row = Row {
             cells: texts.iter().map(|text| text.trim().to_owned()).collect(),
             start,
             end: start + taken,
@@ -166,6 +139,9 @@ fn sample(dialect: &Dialect, head: &[u8], mut start: usize, at_end: bool) -> Vec
             follows_blank,
             is_spaced,
         };
+        if let Some(first) = rows.first().filter(|_| dialect.pads_short_rows) {
+            row.cells.resize(row.cells.len().max(first.cells.len()), String::new());
+        }
         follows_blank = row.filled() == 0;
         rows.extend((!follows_blank).then_some(row));
         lines_before += count_lines(&head[start..start + taken]);
@@ -208,39 +184,4 @@ fn best_separator(dialect: &Dialect, head: &[u8], start: usize, at_end: bool, kn
     let candidates: [&[u8]; 5] = [b"|", b",", b"\t", b";", &dialect.separator];
     let best = candidates.into_iter().max_by_key(score).unwrap_or(&dialect.separator);
     if is_lone_column && best == b"," { b";".to_vec() } else { best.to_vec() }
-}
-
-fn names_from(header: &Row, options: &ReadOptions, folder_keys: &[String]) -> Result<Vec<String>> {
-    if let Some(given) = &options.field_names {
-        let is_found =
-            |name: &String| header.cells.iter().chain(folder_keys).any(|cell| same_name(cell, name));
-        if !given.iter().all(is_found) {
-            return Ok(given.clone());
-        }
-    }
-    if header.cells.len() > MAX_COLUMNS {
-        bail!("it has {} columns, and the limit is {MAX_COLUMNS}", header.cells.len());
-    }
-    let name = |(at, cell): (usize, &String)| if cell.is_empty() { unnamed(at) } else { cell.clone() };
-    let names: Vec<String> = header.cells.iter().enumerate().map(name).collect();
-    let mut seen = std::collections::HashSet::new();
-    if let Some(twice) = names.iter().find(|name| !seen.insert(name.to_lowercase())) {
-        bail!("its header has the name {twice} twice; name the fields with the option columns");
-    }
-    Ok(names)
-}
-
-fn by_position(options: &ReadOptions, width: usize) -> Vec<String> {
-    let expected = Some(&options.expected).filter(|names| !names.is_empty());
-    options
-        .field_names
-        .as_ref()
-        .or(expected)
-        .cloned()
-        .unwrap_or_else(|| (0..width.min(MAX_COLUMNS)).map(unnamed).collect())
-}
-
-/// The name of a field that has none.
-pub fn unnamed(position: usize) -> String {
-    format!("column{}", position + 1)
 }

@@ -1,5 +1,6 @@
 //! Prints results, in any of the shell's formats, as their rows arrive.
 
+mod binary;
 mod boxed;
 pub mod chart;
 mod fitted;
@@ -31,6 +32,7 @@ pub enum Format {
     Json,
     Markdown,
     Vertical,
+    Arrow,
 }
 
 /// Where results go. It remembers a closed pipe, which is no error.
@@ -130,6 +132,7 @@ impl Printer {
         let mut batches = first.map(Ok).into_iter().chain(batches);
         let (out, null) = (&mut self.out, self.null.as_str());
         match self.format {
+            Format::Arrow => binary::write_arrow(schema, batches, out)?,
             Format::Json => batches.try_for_each(|batch| render::write_json_lines(&batch?, out))?,
             Format::Csv | Format::Tsv => {
                 let quotes = self.format == Format::Csv;

@@ -112,7 +112,10 @@ fn slot_in_text(before: &[Piece<'_>]) -> Slot {
         ([.., owner], _) if owner.is("TBLPROPERTIES") && starts_item => Slot::Property,
         ([.., owner], _) if owner.is("SEGMENTS segment") && starts_item => Slot::SegmentId,
         ([.., owner], [.., last]) if owner.is("table_changes table_diff") && last.is("(") => Slot::Table,
-        ([.., owner], [.., last]) if owner.is("read_csv read_json read_parquet") && last.is("(") => {
+        ([.., owner], [.., last])
+            if owner.is("read_csv read_json read_ndjson read_parquet read_arrow read_xlsx")
+                && last.is("(") =>
+        {
             Slot::Path
         }
         (_, [verb]) if verb.is("SET RESET") => Slot::Setting,

@@ -2,6 +2,7 @@
 
 mod alter;
 mod changes;
+mod copy;
 mod cursor;
 mod load;
 mod parameters;
@@ -45,6 +46,10 @@ pub fn parse_source(text: &str) -> Result<Box<Query>> {
 
 pub fn parse_table(text: &str) -> Result<TableRef> {
     Cursor::whole(text, Cursor::table)
+}
+
+pub fn parse_type(text: &str) -> Result<sqlparser::ast::DataType> {
+    Cursor::whole(text, |cursor| cursor.lift(sqlparser::parser::Parser::parse_data_type))
 }
 
 /// The list in a load's option `columns`.

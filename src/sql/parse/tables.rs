@@ -1,4 +1,4 @@
-//! The statements that make, fill, copy and drop tables.
+//! The statements that make, fill and drop tables.
 
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
@@ -258,21 +258,5 @@ impl Cursor<'_> {
             None => Matching::ByPosition,
         };
         Ok(Insert { table, mode, matching, query, layout })
-    }
-
-    pub(super) fn copy(&mut self) -> Result<Statement> {
-        let query = if self.eat_token(&Token::LParen) {
-            let query = self.query()?;
-            self.expect_token(&Token::RParen).map(|()| query)?
-        } else {
-            build::select_all(self.lift(Parser::parse_table_factor)?)
-        };
-        if self.at("FROM") {
-            bail!("COPY only writes files; to read one into a table, use LOAD 'file' INTO t");
-        }
-        let path = self.expect("TO").and_then(|()| self.string("a path"))?;
-        let options =
-            if self.eat("WITH") || self.at_token(&Token::LParen) { self.pairs()? } else { Vec::new() };
-        Ok(Statement::Copy { query, path, options })
     }
 }

@@ -1,5 +1,6 @@
 //! `LOAD`, files as people save them, and Druid's specs.
 
+mod arrow;
 mod files;
 mod headers;
 mod hive;
@@ -8,6 +9,7 @@ mod labels;
 mod parquet;
 mod rules;
 mod specs;
+mod xlsx;
 
 use lakesh::{Error, Session};
 

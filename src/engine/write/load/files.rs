@@ -71,15 +71,16 @@ async fn inputs(context: &Context, source: &LoadSource, options: &mut LoadOption
     match source {
         LoadSource::Files(pattern) => Input::expand(pattern, context.catalog().stores(), &context.job).await,
         LoadSource::Stdin(copy) => {
-            options.read.format.get_or_insert(Format::Csv);
             let read = || async {
                 context.engine.take_stdin()?;
                 tokio::task::spawn_blocking(|| Input::spool("standard input", std::io::stdin().lock()))
                     .await?
             };
             let input = copy.get_or_try_init(read).await?.clone();
-            // Parquet is read from its end.
-            Ok(vec![if options.read.format == Some(Format::Parquet) { input.whole().await? } else { input }])
+            let usual = if input.starts_as_arrow() { Format::Arrow } else { Format::Csv };
+            // The binary formats are not read from start to end.
+            let needs_all = options.read.format.get_or_insert(usual).is_binary();
+            Ok(vec![if needs_all { input.whole().await? } else { input }])
         }
         LoadSource::Kafka { .. } => Ok(Vec::new()),
     }

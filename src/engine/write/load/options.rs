@@ -8,7 +8,7 @@ use sqlparser::ast::Expr;
 use crate::engine::session::Context;
 use crate::error::{Context as _, Error, ErrorKind, Result, bail, invalid};
 use crate::ingest::kafka::KafkaOptions;
-use crate::ingest::{ReadOptions, boolean};
+use crate::ingest::{Format, ReadOptions, boolean, flag};
 use crate::sql::{self, Load, LoadSource, build};
 use crate::table::schema::{find_field, same_name};
 
@@ -16,6 +16,7 @@ const NAMES: &[&str] = &[
     "label",
     "where",
     "max_filter_ratio",
+    "ignore_errors",
     "strict_mode",
     "timeout",
     "exec_mem_limit",
@@ -31,7 +32,7 @@ const NAMES: &[&str] = &[
 ];
 
 pub fn is_option(name: &str) -> bool {
-    NAMES.contains(&name) || ReadOptions::NAMES.contains(&name)
+    NAMES.contains(&name) || ReadOptions::is_header(name)
 }
 
 pub const MAX_TIMEOUT_SECONDS: u64 = 259_200;
@@ -98,12 +99,17 @@ impl LoadOptions {
                 (!value.is_empty())
                     .then(|| options.set(&name, value).context(|| format!("the option {name}")))
                     .transpose()?;
-            } else if !value.is_empty() || ["enclose", "null_value"].contains(&name.as_str()) {
+            } else if !value.is_empty()
+                || ["enclose", "quote", "null_value", "nullstr"].contains(&name.as_str())
+            {
                 let more =
                     if matches!(load.source, LoadSource::Kafka { .. }) { KafkaOptions::NAMES } else { &[] };
                 options.read.set(&name, value, &[NAMES, more].concat())?;
                 options.zone = Some(value.clone()).filter(|_| name == "timezone").or(options.zone);
             }
+        }
+        if matches!(load.source, LoadSource::Kafka { .. }) {
+            options.read.check_for(Format::Json)?;
         }
         options.checked()
     }
@@ -133,6 +139,8 @@ impl LoadOptions {
                     self.condition.take().into_iter().chain([sql::parse_expr(value)?]).reduce(build::and)
             }
             "max_filter_ratio" => self.max_filter_ratio = number(0.0..=1.0, "a share from 0 to 1")?,
+            "ignore_errors" if flag(value)? => self.max_filter_ratio = 1.0,
+            "ignore_errors" => {}
             "strict_mode" => self.is_strict = boolean(value)?,
             "timeout" => {
                 self.timeout = Duration::from_secs_f64(number(
