@@ -22,6 +22,7 @@ use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::scan::SegmentTable;
 use crate::table::Table;
+use crate::table::schema::same_name;
 use crate::types::Spelling;
 
 /// How many blocks, of about a megabyte each, make a sample.
@@ -248,7 +249,10 @@ impl RawRows<'_> {
     pub fn has_any(&self, names: &[String]) -> Vec<bool> {
         let Block::Text(rows, _) = self.block else { return vec![true; self.len()] };
         let wants_only_partitions = !names.is_empty() && names.iter().all(|name| self.partitions.has(name));
-        let mut found = vec![wants_only_partitions || rows.is_sheet; rows.len()];
+        // An empty cell of a sheet is a NULL, though it has no entry.
+        let is_in_header = |name: &String| rows.names.iter().any(|own| same_name(own, name));
+        let is_in_sheet = rows.is_sheet && names.iter().any(is_in_header);
+        let mut found = vec![wants_only_partitions || is_in_sheet; rows.len()];
         if let Some(envelopes) = &rows.envelopes {
             let wants_no_field = names.iter().all(|name| envelopes.gives(name));
             found

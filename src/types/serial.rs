@@ -3,6 +3,8 @@
 //! In the usual system 1 is 1900-01-01, and 60 is 29 February 1900, a day that never was. Workbooks
 //! from old Macs count from 1904-01-01 instead.
 
+use std::ops::RangeInclusive;
+
 use crate::time::Instant;
 
 const DAY_MICROS: i64 = 86_400_000_000;
@@ -15,6 +17,9 @@ pub const DAYS_TO_1904: f64 = 1462.0;
 
 /// The serial of 1900-03-01. Spreadsheets disagree about those below it.
 pub const FIRST_AGREED: f64 = 61.0;
+
+/// The serials of 1954 to 2099, between which a number may well be a date.
+pub const LIKELY: RangeInclusive<f64> = 20_000.0..=73_050.0;
 
 /// Spreadsheets save 15 digits, which can put a time this many microseconds off.
 const NOISE_MICROS: i64 = 10;

@@ -5,10 +5,7 @@
 use std::ops::RangeInclusive;
 
 use super::profile::{FEW_WORDS, NUMBER, NUMBER_OR_DATE, ValueProfile};
-use crate::types::number;
-
-/// The serials of 1954 to 2099, for a column that is named like a date.
-const LIKELY_SERIALS: RangeInclusive<f64> = 20_000.0..=73_050.0;
+use crate::types::{number, serial};
 
 /// The serials of 2010 to 2034, and the most days between them, for a column whose name gives no clue.
 const RECENT_SERIALS: RangeInclusive<f64> = 40_179.0..=49_309.0;
@@ -69,7 +66,7 @@ impl ValueProfile {
         if has_any(QUANTITY_WORDS) && !has_any("date") {
             false
         } else if has_any(DATE_WORDS) || is_event {
-            is_within(LIKELY_SERIALS)
+            is_within(serial::LIKELY)
         } else {
             is_within(RECENT_SERIALS) && least < greatest && greatest - least <= USUAL_SPAN_DAYS
         }

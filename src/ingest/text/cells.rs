@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use ahash::AHashMap;
 use arrow::array::ArrayRef;
-use arrow::datatypes::Field;
+use arrow::datatypes::{DataType, Field};
 
 use super::Envelopes;
 use crate::error::{Error, Result, bail};
 use crate::ingest::Reject;
 use crate::table::schema::{self, MAX_COLUMNS};
-use crate::types::{Cell, Column, Converter, Spelling};
+use crate::types::{Cell, Column, Converter, Spelling, serial};
 
 /// Room for all the rows is set aside in no more columns than this.
 const USUAL_COLUMNS: usize = 64;
@@ -71,7 +71,15 @@ impl<'a> Rows<'a> {
         let (array, misfits) = converted.map_err(|(row, cause)| {
             cause.context(format!("{}, line {}, column {}", self.source, self.origins[row].0, field.name()))
         })?;
-        Ok((array, misfits.iter().map(|misfit| misfit.explain(field)).collect()))
+        let wants_date = matches!(field.data_type(), DataType::Date32 | DataType::Timestamp(..));
+        let reasons = misfits.iter().map(|misfit| {
+            let (row, reason) = misfit.explain(field);
+            let is_serial =
+                wants_date && misfit.value.parse().is_ok_and(|days| serial::LIKELY.contains(&days));
+            let advice = "If it is a spreadsheet's date serial, give the option dateformat = 'excel'";
+            (row, if is_serial { reason.note(advice) } else { reason })
+        });
+        Ok((array, reasons.collect()))
     }
 
     /// The rejection of one of the rows.

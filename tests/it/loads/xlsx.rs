@@ -107,6 +107,17 @@ fn a_sheet_is_chosen_by_name_and_the_others_are_mentioned() {
 }
 
 #[test]
+fn a_load_refuses_a_sheet_of_notes_and_asks_before_taking_numbers_for_dates() {
+    let lake = Lake::with(&["CREATE TABLE t (id INT, day DATE)"]);
+    lake.save_sheet(|sheet| sheet.write_column(0, 0, ["Read me", "The data is elsewhere"]));
+    lake.fails("LOAD '$SCRATCH/book.xlsx' INTO t", "none of the table's columns");
+    lake.save_sheet(|sheet| sheet.write_row(0, 0, ["id", "day"])?.write_row(1, 0, [1, 45375]));
+    lake.fails("LOAD '$SCRATCH/book.xlsx' INTO t", "dateformat = 'excel'");
+    lake.query("LOAD '$SCRATCH/book.xlsx' INTO t WITH (dateformat = 'excel')");
+    assert_eq!(lake.rows("FROM t"), ["1 2024-03-24"]);
+}
+
+#[test]
 fn dates_may_count_from_1904_and_a_formula_may_have_no_result() {
     let lake = Lake::with(&[]);
     assert_eq!(lake.query("FROM '$DATA/from-1904.xlsx'"), ["2024-03-24 1904-01-02T10:30:00.000Z NULL"]);

@@ -85,11 +85,27 @@ fn a_crowd_loses_nothing() {
 
 #[test]
 #[ignore = "needs an S3 server"]
+fn partitions_are_written_and_overwritten() {
+    let scratch = Scratch::on_s3();
+    let run = |sql: &str| scratch.run(&["--format", "csv", "-e", &scratch.expand(sql)]);
+    let copy = |key: &str, mode: &str| {
+        run(&format!(
+            "COPY (SELECT 1 AS n, '{key}' AS k) TO '$LAKE/out' (FORMAT parquet, PARTITION_BY k{mode})"
+        ))
+    };
+    copy("old %", "").success();
+    copy("a/é %", "").failure("not empty");
+    copy("a/é %", ", OVERWRITE").success();
+    assert_eq!(run("SELECT n, k FROM '$LAKE/out/*/*.parquet'").success(), "1,a/é %\n");
+}
+
+#[test]
+#[ignore = "needs an S3 server"]
 fn files_are_copied_queried_and_loaded() {
     let scratch = Scratch::on_s3();
     let csv = |sql: &str| scratch.csv(&scratch.expand(sql));
     csv(TABLE);
-    for name in ["a.csv", "b.csv.gz", "c é.json", "d.parquet", "deeper/e.csv"] {
+    for name in ["a.csv", "b.csv.gz", "c é.json", "d.parquet", "deeper/e.csv", "f.xlsx", "g.arrow"] {
         assert_eq!(
             csv(&format!("COPY t TO '$LAKE/out/{name}'; SELECT sum(value) FROM '$LAKE/out/{name}'")),
             "1000\n499500\n"

@@ -95,6 +95,8 @@ fn a_request_reaches_only_the_lake_and_what_is_allowed() {
         "LOAD 'private/x.csv' INTO t",
         "COPY t TO 'private/y.csv'",
         "COPY t TO 'shared/link/y.csv'",
+        "COPY (SELECT 1 AS a, 2 AS b) TO 'shared/link' (PARTITION_BY a, APPEND)",
+        "FROM read_csv(['private/x.csv'])",
         "COPY t TO 'shared/absent/../link/y.csv'",
         "CREATE TABLE u LOCATION 'private/u' AS FROM t",
         "INSERT INTO linked VALUES (1, 'a') PARTITIONED BY ALL",
@@ -110,6 +112,8 @@ fn a_request_reaches_only_the_lake_and_what_is_allowed() {
     }
     server.post("/druid/indexer/v1/task", spec).assert(400, "--allow");
     server.sql("COPY t TO 'lake/forged/_delta_log/0.json'").assert(400, "the lake's own files");
+    server.sql("COPY t TO STDOUT").assert(400, "standard output");
+    server.sql("COPY (SELECT 1 AS a, 2 AS b) TO 'shared/parts' (PARTITION_BY a)").assert(200, "1");
     let broker = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     server
         .sql(&format!(
