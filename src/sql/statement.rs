@@ -163,6 +163,16 @@ pub enum ObjectKind {
     View,
 }
 
+/// `COPY … TO`.
+#[derive(Clone, Debug)]
+pub struct Export {
+    pub query: Box<Query>,
+    /// `None` is standard output.
+    pub path: Option<String>,
+    pub options: Vec<(String, String)>,
+    pub partition_by: Vec<String>,
+}
+
 /// One of Druid's task specs.
 #[derive(Clone, Debug)]
 pub enum Spec {
@@ -266,11 +276,7 @@ pub enum Statement {
         if_exists: bool,
     },
     Insert(Insert),
-    Copy {
-        query: Box<Query>,
-        path: String,
-        options: Vec<(String, String)>,
-    },
+    Copy(Export),
     Lifecycle(Lifecycle),
     SubmitTask(Spec),
     Load(Box<Load>),
@@ -310,6 +316,7 @@ impl Statement {
             Self::History { .. } | Self::Detail(_) | Self::Check(_) | Self::Summarize(_) => false,
             Self::SetVariable { .. } | Self::Prepare { .. } | Self::Assert { .. } => false,
             Self::CreateMacro(create) => !create.is_temporary,
+            Self::Copy(export) => export.path.is_some(),
             Self::Erase(erase) => !erase.dry_run,
             Self::Vacuum { dry_run, .. } | Self::Clean { dry_run, .. } => !dry_run,
             Self::CreateView(view) => !view.is_temporary,

@@ -9,7 +9,8 @@ use lakesh::Session;
 use crate::support::{Scratch, cells_of};
 
 /// The manual's list starts after this line.
-const MARKER: &str = "<!-- The rest is made from src/sql/functions/catalog by `UPDATE_SCRIPTS=1 cargo test functions`. -->\n";
+const MARKER: &str =
+    "<!-- The rest is made from src/sql/functions/catalog by `UPDATE_SCRIPTS=1 cargo test functions`. -->\n";
 /// The result of an example that differs from run to run.
 const VARIES: &str = "(varies)";
 
@@ -55,7 +56,8 @@ fn every_example_gives_its_result() {
     assert!(functions.len() > 400 && results.len() == functions.len() + 1);
     let is_wrong = |(it, result): &(&Function, String)| it.result != VARIES && it.result != *result;
     let wrong = functions.iter().zip(results).filter(is_wrong);
-    let wrong: Vec<_> = wrong.map(|(it, result)| format!("{} gives {result}, not {}", it.example, it.result)).collect();
+    let wrong: Vec<_> =
+        wrong.map(|(it, result)| format!("{} gives {result}, not {}", it.example, it.result)).collect();
     assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
@@ -87,7 +89,10 @@ fn the_manual_lists_every_function() {
     if std::env::var_os("UPDATE_SCRIPTS").is_some() {
         std::fs::write(&path, &expected).unwrap();
     }
-    assert!(std::fs::read_to_string(&path).unwrap() == expected, "docs/functions.md is out of date: {MARKER}");
+    assert!(
+        std::fs::read_to_string(&path).unwrap() == expected,
+        "docs/functions.md is out of date: {MARKER}"
+    );
 }
 
 #[test]

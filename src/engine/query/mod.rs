@@ -2,6 +2,7 @@
 //!
 //! Most of this is methods of a statement's [`Context`](super::session::Context).
 
+mod files;
 mod last_result;
 mod physical;
 mod prepare;
