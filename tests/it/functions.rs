@@ -63,7 +63,7 @@ fn every_example_gives_its_result() {
 
 /// Rows as an entry spells them: commas between columns, and semicolons between rows.
 fn one_line(printed: &str) -> String {
-    let cell = |text| if text == "" { "NULL" } else { text };
+    let cell = |text| if str::is_empty(text) { "NULL" } else { text };
     let rows = printed.lines().map(|row| row.split('|').map(cell).collect::<Vec<_>>().join(", "));
     rows.collect::<Vec<_>>().join("; ")
 }

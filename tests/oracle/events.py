@@ -12,7 +12,7 @@ import chdb
 
 USERS = 400
 WINDOW = 12
-# A user's events, as (second, kind), in order. The kind 4 is no step.
+# A user's events, as (second, kind), in order. The kind 0 is no step.
 Events = list[tuple[int, int]]
 Answers = dict[int, object]
 STEPS = "kind = 1, kind = 2, kind = 3"
@@ -23,7 +23,7 @@ def random_users(random: Random, has_ties: bool) -> dict[int, Events]:
     for user in range(USERS):
         count = random.randint(1, 9)
         seconds = random.choices(range(25), k=count) if has_ties else random.sample(range(30), count)
-        users[user] = sorted((second, random.choice([1, 1, 2, 2, 3, 3, 4])) for second in seconds)
+        users[user] = sorted((second, random.choice([1, 1, 2, 2, 3, 3, 0])) for second in seconds)
     return users
 
 
@@ -59,7 +59,7 @@ def longest_chain(events: Events, is_allowed: Callable[[Events, tuple[int, ...]]
 
 def has_no_repeat(events: Events, chain: tuple[int, ...]) -> bool:
     gaps = enumerate(pairwise(chain), 1)
-    return all(kind > taken for taken, (start, end) in gaps for _, kind in events[start + 1 : end])
+    return all(not 1 <= kind <= taken + 1 for taken, (start, end) in gaps for _, kind in events[start + 1 : end])
 
 
 MODES: dict[str, Callable[[Events, tuple[int, ...]], bool]] = {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use datafusion::catalog::TableProvider;
 use parking_lot::Mutex;
 
 use super::entry::{Entry, ResolvedName};
@@ -126,6 +127,11 @@ impl Catalog {
         matches!(table, TableRef::Named(name) if self.find_temporary_table(name).is_some())
     }
 
+    /// The rows of a temporary table that is no Delta table.
+    pub fn kept_rows(&self, name: &Name) -> Option<Arc<dyn TableProvider>> {
+        self.temporary_tables.lock().kept(name)
+    }
+
     fn find_temporary_table(&self, name: &Name) -> Option<ResolvedName> {
         self.temporary_tables.lock().find(name)
     }
@@ -143,6 +149,11 @@ impl Catalog {
         if let Some((name, text)) = temporary.filter(|_| typed.schema.is_none()) {
             let resolved = ResolvedName { name: Name { schema: None, name }, folder: self.lake.clone() };
             return Ok((resolved, Some(Object::View { text, is_temporary: true })));
+        }
+        if self.kept_rows(typed).is_some() {
+            bail!(
+                "the temporary table {typed} has a type that Delta lacks, such as INTERVAL, so it can only be queried and dropped"
+            );
         }
         let temporary = self.find_temporary_table(typed);
         let known = temporary.or_else(|| self.resolved_names.lock().get(typed).cloned());

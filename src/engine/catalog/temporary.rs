@@ -1,8 +1,11 @@
 //! Temporary tables. They are Delta tables like any others, in a private folder that goes with the session.
+//!
+//! A result that has a type which Delta lacks, such as a duration, is *kept* as it is, and can only be read.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use datafusion::catalog::TableProvider;
 use tempfile::TempDir;
 
 use super::entry::ResolvedName;
@@ -17,6 +20,8 @@ pub struct TemporaryTables {
     home: Option<(TempDir, Folder)>,
     /// As each was spelt, by its name in lower case.
     names: BTreeMap<String, String>,
+    /// By name in lower case.
+    kept: BTreeMap<String, Arc<dyn TableProvider>>,
 }
 
 impl TemporaryTables {
@@ -45,11 +50,22 @@ impl TemporaryTables {
     }
 
     pub fn add(&mut self, name: &str) {
+        self.remove(name);
         self.names.insert(name.to_lowercase(), name.to_owned());
+    }
+
+    pub fn keep(&mut self, name: &str, rows: Arc<dyn TableProvider>) {
+        self.remove(name);
+        self.kept.insert(name.to_lowercase(), rows);
     }
 
     pub fn remove(&mut self, name: &str) {
         self.names.remove(&name.to_lowercase());
+        self.kept.remove(&name.to_lowercase());
+    }
+
+    pub fn kept(&self, name: &Name) -> Option<Arc<dyn TableProvider>> {
+        self.kept.get(&name.name.to_lowercase()).filter(|_| name.schema.is_none()).cloned()
     }
 
     pub fn find(&self, name: &Name) -> Option<ResolvedName> {

@@ -99,6 +99,9 @@ impl Context {
                 let needs_rows = !views.iter().any(|view| view == LISTING_COLUMNS);
                 return system::open(needs_rows.then_some(self), name).await.map(Input::Table);
             }
+            TableRef::Named(name) if let Some(rows) = self.catalog().kept_rows(name) => {
+                return Ok(Input::Table(rows));
+            }
             TableRef::Named(name) => match self.catalog().find(name).await? {
                 (resolved, _) if views.contains(&resolved.name.to_string()) => {
                     bail!("the view {name} would be defined by itself")

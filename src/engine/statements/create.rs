@@ -2,15 +2,19 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::Schema;
+use datafusion::execution::SendableRecordBatchStream;
+
 use super::confirm;
 use crate::engine::catalog::{Entry, Object, Owner, ResolvedName};
 use crate::engine::listing;
 use crate::engine::output::Output;
+use crate::engine::query::Spool;
 use crate::engine::session::{Context, Target};
 use crate::engine::write::{
     ColumnMapping, TableWriter, WriteMode, WriteSchema, commit_to, fields_of, properties, values,
 };
-use crate::error::{Context as _, Error, ErrorKind, Result, bail};
+use crate::error::{Context as _, Error, ErrorKind, Result, bail, invalid};
 use crate::sql::{CreateTable, CreateView, IfExists, ObjectKind, TableRef};
 use crate::table::schema::StructField;
 use crate::table::{Definition, RowCounts, Snapshot};
@@ -25,7 +29,7 @@ pub async fn table(context: &Context, create: CreateTable) -> Result<Output> {
 
 /// It hides any table or view of the same name in the lake. It is a step on the way to a result, so it
 /// reports no counts.
-pub async fn temporary_table(context: &Context, create: CreateTable) -> Result<Output> {
+pub async fn temporary_table(context: &Context, mut create: CreateTable) -> Result<Output> {
     let (TableRef::Named(name), None) = (&create.table, &create.location) else {
         bail!("a temporary table cannot have a path or a LOCATION")
     };
@@ -34,9 +38,35 @@ pub async fn temporary_table(context: &Context, create: CreateTable) -> Result<O
     }
     let resolved = context.catalog().temporary_tables.lock().place_for(name, context.catalog().stores())?;
     let target = context.target_at(context.catalog().table_in(&resolved)?).await?;
-    create_at(context, target, create).await?;
-    context.catalog().temporary_tables.lock().add(&resolved.name.name);
+    let exists = target.base.is_some() || context.catalog().kept_rows(&resolved.name).is_some();
+    match create.if_exists {
+        IfExists::Skip if exists => return Ok(Output::Nothing),
+        IfExists::Fail if exists => return Err(already_exists(&target)),
+        _ => {}
+    }
+    let is_plain = create.columns.is_empty() && create.layout.is_none() && create.properties.is_empty();
+    match rows_of(context, &target, &mut create).await? {
+        Some(rows) if is_plain && has_type_that_delta_lacks(&rows.schema()) => {
+            let rows = Spool::of(rows, &context.job).await?.table();
+            if let Some(replaced) = &target.base {
+                resolved.drop_table(replaced, &context.job).await?;
+            }
+            context.catalog().temporary_tables.lock().keep(&resolved.name.name, rows);
+        }
+        rows => {
+            store(context, &target, create, rows).await?;
+            context.catalog().temporary_tables.lock().add(&resolved.name.name);
+        }
+    }
     Ok(Output::Nothing)
+}
+
+fn has_type_that_delta_lacks(schema: &Schema) -> bool {
+    schema.fields().iter().any(|field| fields_of(&Schema::new([field.clone()])).is_err())
+}
+
+fn already_exists(target: &Target) -> Error {
+    invalid!("the table {} already exists; use CREATE OR REPLACE, or IF NOT EXISTS", target.table)
 }
 
 async fn create_at(context: &Context, mut target: Target, mut create: CreateTable) -> Result<Output> {
@@ -45,9 +75,7 @@ async fn create_at(context: &Context, mut target: Target, mut create: CreateTabl
             return listing::written(base.version, RowCounts::default());
         }
         (Some(_), IfExists::Skip) => return Ok(Output::Nothing),
-        (Some(_), IfExists::Fail) => {
-            bail!("the table {} already exists; use CREATE OR REPLACE, or IF NOT EXISTS", target.table)
-        }
+        (Some(_), IfExists::Fail) => return Err(already_exists(&target)),
         _ => {}
     }
     let Some(location) = create.location.take() else { return define(context, &target, create).await };
@@ -120,16 +148,34 @@ fn adopt(base: &Snapshot, create: &CreateTable) -> Result<Output> {
     Ok(Output::Nothing)
 }
 
-async fn define(context: &Context, target: &Target, create: CreateTable) -> Result<Output> {
+async fn define(context: &Context, target: &Target, mut create: CreateTable) -> Result<Output> {
     target.check_vacant().await?;
-    let rows = match create.query {
+    let rows = rows_of(context, target, &mut create).await?;
+    store(context, target, create, rows).await
+}
+
+/// Starts the statement's query, if it has one.
+async fn rows_of(
+    context: &Context,
+    target: &Target,
+    create: &mut CreateTable,
+) -> Result<Option<SendableRecordBatchStream>> {
+    Ok(match create.query.take() {
         Some(query) if create.columns.is_empty() => Some(context.query(query).await?),
         Some(query) => Some(values::rows_for(context, query).await?),
         None if create.columns.is_empty() => {
             bail!("the table {} needs a list of columns, or AS and a query", target.table)
         }
         None => None,
-    };
+    })
+}
+
+async fn store(
+    context: &Context,
+    target: &Target,
+    create: CreateTable,
+    rows: Option<SendableRecordBatchStream>,
+) -> Result<Output> {
     let fields = match &rows {
         Some(rows) if create.columns.is_empty() => fields_of(&rows.schema())?,
         Some(rows) if rows.schema().fields().len() != create.columns.len() => {
@@ -212,6 +258,10 @@ pub async fn drop(context: &Context, kind: ObjectKind, table: &TableRef, if_exis
     let TableRef::Named(name) = table else {
         bail!("DROP takes a name in the lake; to remove a table elsewhere, delete its folder")
     };
+    if kind == ObjectKind::Table && context.catalog().kept_rows(name).is_some() {
+        context.catalog().temporary_tables.lock().remove(&name.name);
+        return Ok(Output::Nothing);
+    }
     let (resolved, found) = context.catalog().find(name).await?;
     if let (Some(Object::Table { snapshot, .. }), ObjectKind::Table) = (&found, kind)
         && context.catalog().is_temporary_table(table)

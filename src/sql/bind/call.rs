@@ -18,6 +18,16 @@ use crate::sql::build;
 use crate::sql::functions::catalog::{self, Kind};
 use crate::sql::typing::{self, Typed};
 
+/// Functions of DuckDB and Spark that lakesh lacks, and what does their work.
+const STAND_INS: &[(&str, &str)] = &[
+    ("window", "time_bucket(INTERVAL 1 HOUR, time)"),
+    ("session_window", "sessionize(time, gap) OVER (PARTITION BY … ORDER BY time)"),
+    ("fill", "last_value(x IGNORE NULLS) OVER (ORDER BY …) to carry a value forward"),
+    ("equi_width_bins", "width_bucket(x, min, max, count)"),
+    ("histogram_numeric", "histogram(width_bucket(x, min, max, count))"),
+    ("monotonically_increasing_id", "row_number() OVER ()"),
+];
+
 /// A call, with its clauses sorted out.
 pub struct Call<'q> {
     /// In lower case.
@@ -272,6 +282,9 @@ impl Binder<'_> {
         }
         if catalog::find(name).is_some() {
             return invalid!("{name} gives a table; write FROM {name}(…)").about(name);
+        }
+        if let Some((_, advice)) = STAND_INS.iter().find(|(lacking, _)| *lacking == name) {
+            return invalid!("there is no function {name}; use {advice}").about(name);
         }
         let mut hint = did_you_mean(name, catalog::function_names());
         if self.purpose.is_none() && hint.is_empty() {

@@ -20,6 +20,7 @@ pub const SPECIAL: &[&str] = &[
     "_comparable",
     "_each_named",
     "_search",
+    "_unrolled",
     "columns",
     "current_timezone",
     "error",
@@ -68,6 +69,7 @@ impl Binder<'_> {
             ("list_transform", [Value(list), Lambda(lambda)]) => {
                 self.each_element(Operation::Transform, list.clone(), lambda)
             }
+            ("_unrolled", [Value(list), Lambda(lambda)]) => self.unrolled(list, lambda),
             ("list_filter", [Value(list), Lambda(lambda)]) => {
                 self.each_element(Operation::Filter, list.clone(), lambda)
             }

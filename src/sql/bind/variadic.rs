@@ -4,9 +4,13 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Operator;
 
 use super::Binder;
+use super::environment::Closure;
 use super::scope::Selected;
 use crate::error::{Result, bail};
 use crate::sql::typing::{self, Typed};
+
+/// Of an array that becomes part of the plan.
+const MAX_ELEMENTS: usize = 256;
 
 impl Binder<'_> {
     /// Deals `values` into `count` rows, a row at a time. The last row is filled with NULL.
@@ -52,16 +56,32 @@ impl Binder<'_> {
 
     /// A struct that has each of a constant array of `names`, with the element of `values` at that position.
     pub(super) fn each_named(&mut self, names: &Typed, values: &Typed) -> Result<Typed> {
-        let Some(ScalarValue::List(names)) = names.constant() else {
-            bail!("the names of the fields must be a constant array, such as ['a', 'b']")
-        };
         let values = self.once(values.clone());
         let mut fields = Vec::new();
-        for position in 0..names.values().len() {
-            let name = ScalarValue::try_from_array(names.values(), position)?.to_string();
-            let operands = vec![values.clone(), Typed::literal(position as i64 + 1)];
-            fields.push(Selected { name, value: self.call_on("array_element", operands)? });
+        for (position, name) in (1_i64..).zip(constant_elements(names)?) {
+            let value = self.call_on("array_element", vec![values.clone(), Typed::literal(position)])?;
+            fields.push(Selected { name: name.to_string(), value });
         }
         self.struct_of(fields)
     }
+
+    /// As `list_transform` of a constant array, where the lambda needs each element as a constant.
+    pub(super) fn unrolled(&mut self, array: &Typed, lambda: &Closure) -> Result<Typed> {
+        let mut results = Vec::new();
+        for element in constant_elements(array)? {
+            results.push(self.apply_closure(lambda, vec![Typed::literal(element)])?);
+        }
+        self.call_on("make_array", results)
+    }
+}
+
+fn constant_elements(array: &Typed) -> Result<Vec<ScalarValue>> {
+    let Some(ScalarValue::List(array)) = array.constant() else {
+        bail!("the array must be a constant, such as ['a', 'b']")
+    };
+    let elements = array.value(0);
+    if elements.len() > MAX_ELEMENTS {
+        bail!("the array has more than the limit of {MAX_ELEMENTS} elements");
+    }
+    (0..elements.len()).map(|at| Ok(ScalarValue::try_from_array(&elements, at)?)).collect()
 }

@@ -116,8 +116,8 @@ pub fn parse_json_shape(text: &str) -> Result<StructField> {
     })
 }
 
-/// A nameless column of the type.
-pub fn parse_type(text: &str) -> Result<StructField> {
+/// A type that a table can store, as a nameless column.
+pub fn parse_stored_type(text: &str) -> Result<StructField> {
     Cursor::whole(text, |cursor| cursor.column_named(String::new()))
 }
 

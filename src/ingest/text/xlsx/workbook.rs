@@ -17,6 +17,9 @@ use crate::job::Job;
 use crate::render::xlsx::{MAX_COLUMNS, MAX_ROWS};
 use crate::table::schema::position_of;
 
+/// A cell's row and column, from 0.
+type Position = (u32, u32);
+
 pub struct Workbook(Xlsx<Cursor<Vec<u8>>>);
 
 /// A row that has some value.
@@ -35,7 +38,7 @@ pub struct SheetRows<'a> {
     range: CellRange,
     is_1904: bool,
     job: &'a Job,
-    previous: Option<(u32, u32)>,
+    previous: Option<Position>,
     /// The row whose cells are being read. `None` once the sheet has ended.
     open_row: Option<SheetRow>,
     has_blank_cells: bool,
@@ -177,7 +180,7 @@ impl SheetRows<'_> {
     }
 
     /// The next cell in the range that has a value, with its row and column.
-    fn next_value(&mut self) -> Result<Option<((u32, u32), Kind, String)>> {
+    fn next_value(&mut self) -> Result<Option<(Position, Kind, String)>> {
         while let Some((cell, style)) = self.cells.next_cell_with_style_id().map_err(unreadable)? {
             let position @ (row, column) = cell.get_position();
             if row >= MAX_ROWS || column >= MAX_COLUMNS {

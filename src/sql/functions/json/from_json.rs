@@ -15,7 +15,7 @@ use delta_kernel::schema::ArrayType;
 use serde_json::Value;
 
 use crate::error::{Context, Result, bail};
-use crate::sql::parse::{parse_json_shape, parse_type};
+use crate::sql::parse::{parse_json_shape, parse_stored_type};
 use crate::table::schema::{StructField, arrow_column, struct_of};
 use crate::types::parse_documents;
 
@@ -46,7 +46,7 @@ fn result_field(args: &ReturnFieldArgs<'_>) -> Result<Field> {
 /// DuckDB gives a schema as JSON with the name of a type for each value, like `{"tags": ["VARCHAR"]}`.
 fn field_like(name: &str, shape: &Value) -> Result<StructField> {
     let data_type = match shape {
-        Value::String(declared) => parse_type(declared)?.data_type,
+        Value::String(declared) => parse_stored_type(declared)?.data_type,
         Value::Array(elements) if let [element] = elements.as_slice() => {
             ArrayType::new(field_like("", element)?.data_type, true).into()
         }

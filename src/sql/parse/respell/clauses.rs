@@ -25,6 +25,36 @@ pub fn drop_trailing_commas(items: &mut Vec<Tree>) {
     }
 }
 
+/// sqlparser ends a query that starts with `FROM` there, unless `SELECT` follows. So `FROM t WHERE …`
+/// becomes `FROM t SELECT * WHERE …`.
+pub fn respell_bare_from(items: &mut Vec<Tree>) {
+    const VERBS_WITH_FROM: &str = "SELECT FROM DELETE UPDATE MERGE ERASE SHOW LOAD";
+    let ends_from = |rest: &[Tree]| match rest {
+        [word, by, ..] if word.is("GROUP") => by.is("BY"),
+        [word, _, defined, ..] if word.is("WINDOW") => defined.is("AS"),
+        [word, _, ..] => word.is("SELECT WHERE HAVING QUALIFY UNION EXCEPT INTERSECT"),
+        _ => false,
+    };
+    let first = items.iter().position(|item| item.is(VERBS_WITH_FROM));
+    let mut end = items.len();
+    for from in (0..items.len()).rev() {
+        let mut before = items[..from].iter().rev().skip_while(|word| word.is("ALL DISTINCT BY NAME"));
+        let is_start = items[from].is("FROM")
+            && (Some(from) == first || before.next().is_some_and(|it| it.is("UNION EXCEPT INTERSECT")));
+        if !is_start {
+            continue;
+        }
+        let is_clause = |at: &usize| *items[at - 1].token() != Token::Period && ends_from(&items[*at..]);
+        if let Some(next) = (from + 2..end).find(is_clause)
+            && items[next].is("WHERE GROUP HAVING QUALIFY WINDOW")
+        {
+            let make = items[next].maker();
+            items.splice(next..next, [make.words("SELECT"), vec![make.token(Token::Mul)]].concat());
+        }
+        end = from;
+    }
+}
+
 /// sqlparser would take `{d: …}`, `{t: …}`, `{ts: …}` and `{fn: …}` for the escapes of ODBC.
 pub fn quote_first_field(items: &mut [Tree]) {
     if let [name, colon, ..] = items
@@ -35,13 +65,30 @@ pub fn quote_first_field(items: &mut [Tree]) {
     }
 }
 
-/// `SELECT TOP n` and `LIMIT n%`, on which the parser would give no advice.
-pub fn refuse_other_limits(items: &[Tree]) -> Result<()> {
+/// The habits from other engines on which the parser would give no advice.
+pub fn refuse_with_advice(items: &[Tree]) -> Result<()> {
     let is_number = |item: &Tree| matches!(item.token(), Token::Number(..));
     for at in 0..items.len() {
         match &items[at..] {
             [_, _, count, ..] if starts_with(&items[at..], "SELECT TOP") && is_number(count) => {
                 return Err(invalid!("TOP is not supported; end the query with LIMIT").about("TOP"));
+            }
+            [from, source, ..]
+                if from.is("FROM")
+                    && let Some([verb, _, ..]) = source.in_brackets()
+                    && verb.is("DESCRIBE SUMMARIZE") =>
+            {
+                let verb = verb.token().to_string();
+                let error =
+                    invalid!("{verb} cannot be a subquery; run it, and then query _, the last result");
+                return Err(error.about(&verb));
+            }
+            [_, glob, pattern, ..]
+                if glob.is("GLOB") && matches!(pattern.token(), Token::SingleQuotedString(_)) =>
+            {
+                return Err(
+                    invalid!("GLOB is not supported; use LIKE, with % for * and _ for ?").about("GLOB")
+                );
             }
             [limit, count, unit, rest @ ..] if limit.is("LIMIT") && is_number(count) => {
                 let is_modulo = rest.first().is_some_and(is_number);
@@ -74,7 +121,7 @@ pub fn respell_filters(items: &mut [Tree]) {
 }
 
 /// `SELECT name: value` becomes `SELECT value AS name`.
-pub fn respell_prefix_aliases(items: &mut Vec<Tree>) {
+pub fn respell_prefix_aliases(items: &mut [Tree]) {
     const AFTER_LIST: &str = "FROM WHERE GROUP HAVING QUALIFY WINDOW ORDER LIMIT UNION EXCEPT INTERSECT";
     let ends_list = |items: &[Tree], at: usize| {
         let is_inside_item = *items[at - 1].token() == Token::Period || items[at - 1].is("DISTINCT WITHIN");

@@ -43,7 +43,8 @@ fn respell_level(items: &mut Vec<Tree>) -> Result<()> {
     clauses::respell_asof_joins(items)?;
     clauses::respell_frame_exclusion(items);
     clauses::respell_struct_types(items);
-    clauses::refuse_other_limits(items)?;
+    clauses::refuse_with_advice(items)?;
+    clauses::respell_bare_from(items);
     sampling::respell(items)?;
     pivots::respell(items)
 }
