@@ -102,6 +102,11 @@ impl Binder<'_> {
             Form::ILike { negated, any: false, expr, pattern, escape_char } => {
                 negated_if(*negated, self.like(expr, pattern, escape_char.as_ref(), true)?)
             }
+            Form::Like { any: true, pattern, .. } | Form::ILike { any: true, pattern, .. }
+                if matches!(**pattern, Form::Subquery(_)) =>
+            {
+                return Err(unsupported(expr));
+            }
             Form::Like { negated, any: true, expr, pattern, escape_char } => {
                 Typed::boolean(self.like_any(expr, *negated, pattern, escape_char.as_ref(), false)?)
             }
@@ -288,6 +293,7 @@ fn unsupported(expr: &ast::Expr) -> Error {
         Form::Cast { .. } | Form::Convert { .. } => "write CAST(value AS type)",
         Form::Floor { .. } | Form::Ceil { .. } => "use round(number, digits) or trunc(number, digits)",
         Form::JsonAccess { .. } => "use j ->> '$.key'",
+        Form::Like { .. } | Form::ILike { .. } => "write EXISTS (SELECT … WHERE text LIKE pattern)",
         Form::MemberOf(_) => "write value = ANY(array)",
         Form::GroupingSets(_) | Form::Cube(_) | Form::Rollup(_) => "it can only be an item of GROUP BY",
         Form::Wildcard(_) | Form::QualifiedWildcard(..) => "name the columns",
