@@ -48,7 +48,8 @@ PIVOT weeks ON week USING count(DISTINCT visitor) GROUP BY cohort ORDER BY cohor
 -- A script can stop itself if the data is not as it expects.
 ASSERT (SELECT min(week) FROM weeks) = 0, 'a visitor came before their first visit';
 
--- Days begin where the shop is. The chart has a line for each device; `to days.svg` would save it.
+-- Weeks begin where the shop is. The chart has a line for each device; `to weeks.svg` would save it.
 SET TimeZone = 'Europe/Oslo';
-SELECT __time::DATE AS day, device, count(DISTINCT visitor) AS visitors FROM clicks GROUP BY ALL ORDER BY ALL;
-\chart line day visitors by device
+SELECT date_trunc('week', __time)::DATE AS week, device, count(DISTINCT visitor) AS visitors
+FROM clicks GROUP BY ALL ORDER BY ALL;
+\chart line week visitors by device
