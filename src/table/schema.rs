@@ -209,6 +209,9 @@ pub fn delta_type(data_type: &Arrow) -> Result<DataType> {
             }
             _ => bail!("a map must have keys and values"),
         },
+        Arrow::Duration(_) | Arrow::Interval(_) => {
+            bail!("a Delta table cannot store INTERVAL; write epoch(…) for its seconds, or cast it to STRING")
+        }
         other => bail!("a Delta table cannot store {}; cast it to STRING or a number", sql_type(other)),
     })
 }

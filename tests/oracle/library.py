@@ -37,7 +37,9 @@ FUNCTIONS: dict[Type, list[Operator]] = {
         Operator("{0}({1})", DATE_PART, DATE),
         Operator("{0}({1})", (*DATE_PART, "hour", "minute"), TIMESTAMP),
         Operator("instr({0}, {1})", STRING, Leaf(STRING)),
-        Operator("levenshtein({0}, 'ab')", Leaf(STRING), duckdb="levenshtein(regexp_replace({0}, '[^ -~]', '?', 'g'), 'ab')"),
+        Operator(
+            "levenshtein({0}, 'ab')", Leaf(STRING), duckdb="levenshtein(regexp_replace({0}, '[^ -~]', '?', 'g'), 'ab')"
+        ),
         Operator("CAST({0}({1}) AS BIGINT)", ("list_sum", "list_max", "list_min", "list_count", "len"), ARRAY),
         Operator("list_reduce({0} || [1], lambda a, x: a + x)", Leaf(ARRAY)),
         Operator("CAST(json_object('k', {0}) ->> 'k' AS BIGINT)", INTEGER),

@@ -271,7 +271,7 @@ impl Binder<'_> {
                 self.joined_in_order(args, modifiers)
             }
             ("string_agg", _) if !first.is_string() => {
-                args[0] = typing::cast(args[0].clone(), &DataType::Utf8)?;
+                args[0] = typing::cast_as_written(args[0].clone(), &DataType::Utf8)?;
                 self.accumulate(name, args, modifiers)
             }
             // Its sum of decimals wraps around.
@@ -321,7 +321,7 @@ impl Binder<'_> {
     /// `string_agg` by way of an array of the values that are not NULL.
     fn joined_in_order(&mut self, mut args: Vec<Typed>, modifiers: &Modifiers) -> Result<Typed> {
         let separator = args.get(1).map_or(Some(",".into()), Typed::constant_text).unwrap_or_default();
-        let value = args.remove(0);
+        let value = typing::for_text(args.remove(0))?;
         let is_present = value.repeated()?.expr.is_not_null();
         let filter = match &modifiers.filter {
             Some(filter) => datafusion::logical_expr::when(filter.clone(), is_present).end()?,

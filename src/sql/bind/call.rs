@@ -15,7 +15,7 @@ use super::special::SPECIAL;
 use super::{Binder, refuse_present};
 use crate::error::{Error, Result, bail, did_you_mean, invalid};
 use crate::sql::build;
-use crate::sql::functions::catalog::{self, Kind};
+use crate::sql::functions::catalog::{self, Entry, Kind};
 use crate::sql::typing::{self, Typed};
 
 /// Functions of DuckDB and Spark that lakesh lacks, and what does their work.
@@ -215,11 +215,30 @@ impl Binder<'_> {
             Some(entry) if let Some(definition) = binder.choose(entry, &args)? => {
                 binder.apply_definition(entry, definition, args, None)
             }
+            Some(entry) if entry.takes_text() && binder.is_native(binder.native_name(name)) => {
+                let texts = values_of(args)?.into_iter().map(typing::for_text).collect::<Result<Vec<_>>>()?;
+                binder.warn_of_doubled_backslash(entry, &texts);
+                binder.scalar_call(binder.native_name(name), texts.into_iter().map(Argument::Value).collect())
+            }
             _ if binder.is_native(binder.native_name(name)) => {
                 binder.scalar_call(binder.native_name(name), args)
             }
             _ => Err(typing::mismatch(name, values_of(args)?.iter().map(|arg| &arg.data_type))),
         })
+    }
+
+    /// Spark's texts have backslash escapes, so its users write `'\\d'` for what is `'\d'` here.
+    fn warn_of_doubled_backslash(&self, entry: &Entry, args: &[Typed]) {
+        let is_doubled = |pattern: String| {
+            ["d", "w", "s", "."].iter().any(|class| pattern.contains(&format!(r"\\{class}")))
+        };
+        let pattern =
+            args.get(1).filter(|_| entry.name.starts_with("regexp_") && self.inputs.conventions.can_warn);
+        if pattern.and_then(Typed::constant_text).is_some_and(is_doubled) {
+            self.job.warn(
+                r"in a regular expression, \\ is a backslash itself; for a class such as \d, write only one",
+            );
+        }
     }
 
     /// Where the types of a call that the user wrote do not fit, says how the function can be called.

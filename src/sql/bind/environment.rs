@@ -1,7 +1,7 @@
 //! The parameters that an expression can see while it is the body of a definition, a macro or a lambda.
 //!
-//! Arguments are bound where they are written, and the body gets the results. So no name in a body
-//! can be mistaken for one of the caller's, or the reverse.
+//! Arguments are bound where they are written, and the body gets the results. So no name in an
+//! argument can be mistaken for one in the body. Any other name in a macro's body is a column of the caller.
 
 use std::mem::replace;
 use std::rc::Rc;

@@ -69,7 +69,11 @@ impl Binder<'_> {
             Form::Cast { kind, expr: operand, data_type, array: false, format: None } => {
                 let value = self.expr(operand)?;
                 let to = self.data_type(data_type)?;
+                let is_object = matches!(value.data_type, DataType::Struct(_) | DataType::Map(..));
                 let cast = match kind {
+                    _ if is_object && to.is_string() => {
+                        typing::cast(self.call_named("_to_json", vec![value])?, &to)?
+                    }
                     CastKind::Cast | CastKind::DoubleColon => typing::cast_as_written(value, &to)?,
                     CastKind::TryCast | CastKind::SafeCast => typing::try_cast(value, &to)?,
                 };
@@ -115,7 +119,7 @@ impl Binder<'_> {
             }
             Form::RLike { negated, expr, pattern, regexp: _ } => {
                 let operands = self.exprs([expr.as_ref(), pattern])?;
-                negated_if(*negated, self.call_named("regexp_like", operands)?.expr)
+                negated_if(*negated, self.call_on("regexp_like", operands)?.expr)
             }
             Form::InUnnest { expr, array_expr, negated } => {
                 negated_if(*negated, self.any_element(expr, Operator::Eq, array_expr)?)

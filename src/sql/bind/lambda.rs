@@ -52,7 +52,9 @@ impl Binder<'_> {
     ) -> Result<Typed> {
         let mut columns = parameters.to_vec();
         if operation != Operation::Try {
-            let has_elements = array_length(leading[0].clone()).gt(lit(0_u64));
+            // With no start, the first element is not given to the lambda.
+            let skipped = u64::from(operation == Operation::Reduce { has_start: false });
+            let has_elements = array_length(leading[0].clone()).gt(lit(skipped));
             for (at, part) in take_shared_parts(&mut exprs, parameters)?.into_iter().enumerate() {
                 columns_in(&part)
                     .iter()
@@ -170,7 +172,9 @@ impl Binder<'_> {
     pub(super) fn tried(&mut self, value: &ast::Expr) -> Result<Typed> {
         // The cast of a literal would fail as it is bound.
         if let mut cast @ ast::Expr::Cast { .. } = value.clone()
-            && let ast::Expr::Cast { kind: kind @ (CastKind::Cast | CastKind::DoubleColon), .. } = &mut cast
+            && let ast::Expr::Cast { kind: kind @ (CastKind::Cast | CastKind::DoubleColon), expr, .. } =
+                &mut cast
+            && matches!(**expr, ast::Expr::Value(_))
         {
             *kind = CastKind::TryCast;
             return self.tried(&cast);

@@ -144,6 +144,9 @@ impl Binder<'_> {
     /// `a || b` joins arrays, bytes or text. DataFusion takes a NULL array for an empty one.
     fn concatenation(&mut self, left: &ast::Expr, right: &ast::Expr) -> Result<Typed> {
         let mut operands = self.exprs([left, right])?;
+        if !operands.iter().any(|it| it.data_type.is_list()) {
+            operands = operands.into_iter().map(typing::for_text).collect::<Result<_>>()?;
+        }
         for span in operands.iter_mut().filter(|it| typing::is_span(&it.data_type)) {
             *span = typing::cast(span.clone(), &DataType::Utf8)?;
         }

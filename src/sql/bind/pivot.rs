@@ -18,11 +18,11 @@ use super::stage::Stage;
 use super::{Binder, Relation};
 use crate::error::{Result, bail, invalid};
 use crate::render::Values;
-use crate::sql::build;
 use crate::sql::parse::{Pivot, PivotValues};
 use crate::sql::plan::operators::{self, renamed};
 use crate::sql::plan::{Col, free_columns};
 use crate::sql::typing::{self, Typed};
+use crate::sql::{Conventions, build};
 
 const MAX_COLUMNS: usize = 2000;
 
@@ -158,7 +158,7 @@ impl Binder<'_> {
         }
         let mut choices = Vec::new();
         for (values, alias) in rows {
-            let name = alias.map_or_else(|| name_of(&values), Ok)?;
+            let name = alias.map_or_else(|| name_of(&values, &self.inputs.conventions), Ok)?;
             choices.push(Choice {
                 name,
                 test: typing::compare_rows(key.clone(), Operator::IsNotDistinctFrom, values)?,
@@ -226,9 +226,10 @@ fn expr_and_alias(item: &SelectItem) -> Result<(&ast::Expr, Option<String>)> {
     }
 }
 
-fn name_of(values: &[Typed]) -> Result<String> {
+fn name_of(values: &[Typed], conventions: &Conventions) -> Result<String> {
     let mut parts = Vec::new();
     for value in values {
+        let value = typing::for_text(Typed { zone: conventions.zone.clone(), ..value.clone() })?;
         let Some(constant) = value.constant() else { bail!("the values of PIVOT must be constants") };
         let array = constant.to_array()?;
         let mut text = String::new();

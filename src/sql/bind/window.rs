@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::expr::{NullTreatment, WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::{
@@ -141,6 +141,16 @@ impl Binder<'_> {
             && frame.units == WindowFrameUnits::Range
             && has_distance(&frame)
         {
+            if value.zone.is_some()
+                && typing::is_instant(&value.data_type)
+                && distances(&frame).all(is_whole_days)
+            {
+                // A day is then one of the session's calendar, of whatever length.
+                *value = typing::cast_as_written(
+                    value.clone(),
+                    &DataType::Timestamp(TimeUnit::Microsecond, None),
+                )?;
+            }
             *value = typing::cast(value.clone(), &type_for_distances(&value.data_type, &frame)?)?;
         }
         let mut tie = vec![Typed::literal(true)];
@@ -168,6 +178,7 @@ impl Binder<'_> {
         let Some(mut over) = modifiers.over else {
             bail!("{name} is a window function; put OVER (…) after it")
         };
+        // `sessionize` is the one window function that is not registered with DataFusion.
         let Some(function) = self.state.window_functions().get(name) else {
             let Ok([time, gap]) = <[_; 2]>::try_from(args) else { return Err(typing::mismatch(name, [])) };
             if over.order_by.is_empty() {
@@ -305,6 +316,12 @@ fn frame(written: Option<ast::WindowFrame>, keys: &[SortKey]) -> Result<WindowFr
         frame = WindowFrame::new_bounds(WindowFrameUnits::Groups, frame.start_bound, frame.end_bound);
     }
     Ok(frame)
+}
+
+/// `distance` is still the text of an interval.
+fn is_whole_days(distance: &ScalarValue) -> bool {
+    let interval = distance.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano));
+    matches!(interval, Ok(ScalarValue::IntervalMonthDayNano(Some(span))) if span.nanoseconds == 0)
 }
 
 fn has_distance(frame: &WindowFrame) -> bool {

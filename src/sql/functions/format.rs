@@ -171,7 +171,17 @@ impl Placeholder<'_> {
             "b" => value.parse::<bool>().map_err(|_| unfit())?.to_string(),
             "" if value.contains(char::is_alphabetic) => value.to_owned(),
             "" => self.decorate(value),
-            "d" | "i" => self.decorate(&value.parse::<i128>().map_err(|_| unfit())?.to_string()),
+            "d" | "i" => {
+                let number = value.parse::<i128>().map_err(|_| unfit())?;
+                let least = self.precision.filter(|_| self.notation == Notation::C).unwrap_or(0);
+                self.decorate(&format!("{number:0width$}", width = least + usize::from(number < 0)))
+            }
+            "x" | "X" if self.notation == Notation::Braces && integer()? < 0 => {
+                format!("-{:x}", integer()?.unsigned_abs())
+            }
+            "o" if self.notation == Notation::Braces && integer()? < 0 => {
+                format!("-{:o}", integer()?.unsigned_abs())
+            }
             "x" | "X" => format!("{:x}", integer()?),
             "o" => format!("{:o}", integer()?),
             conversion => match value.parse::<f64>().map_err(|_| unfit())? {
@@ -204,7 +214,8 @@ impl Placeholder<'_> {
 
     fn pad(&self, text: String) -> String {
         let missing = self.width.saturating_sub(text.chars().count());
-        if self.alignment == ">" && self.flags.contains('0') {
+        let is_text = self.notation == Notation::C && self.conversion == "s";
+        if self.alignment == ">" && self.flags.contains('0') && !is_text {
             let (sign, digits) = text.split_at(usize::from(text.starts_with(['-', '+', ' '])));
             return [sign, &"0".repeat(missing), digits].concat();
         }

@@ -3,6 +3,25 @@
 //! The rest are DataFusion's, or are written here. A name that starts with `_` is only for the catalog's
 //! definitions. A few of Druid's are rewritten in the syntax tree, by [`expand`].
 
+/// DataFusion compares and hashes functions. One that is declared in a static is known by its name.
+macro_rules! compared_by_name {
+    ($function:ty) => {
+        impl PartialEq for $function {
+            fn eq(&self, other: &Self) -> bool {
+                self.name() == other.name()
+            }
+        }
+
+        impl Eq for $function {}
+
+        impl std::hash::Hash for $function {
+            fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+                std::hash::Hash::hash(self.name(), state);
+            }
+        }
+    };
+}
+
 pub mod aggregates;
 mod arrays;
 pub mod buckets;

@@ -1,6 +1,5 @@
 //! A short way to declare a scalar function: its parameters, its result, and a body over arrays.
 
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::{
@@ -250,19 +249,7 @@ struct Declared {
     signature: Signature,
 }
 
-impl PartialEq for Declared {
-    fn eq(&self, other: &Self) -> bool {
-        self.name() == other.name()
-    }
-}
-
-impl Eq for Declared {}
-
-impl Hash for Declared {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.name().hash(state);
-    }
-}
+compared_by_name!(Declared);
 
 impl ScalarUDFImpl for Declared {
     fn name(&self) -> &str {

@@ -30,14 +30,20 @@ pub enum Parameter {
     Array(Vec<Parameter>),
     /// What one of lakesh's functions makes of some values.
     Call(String, Vec<Parameter>),
+    /// A value that does not show its own type, such as NULL, and the name of that.
+    Cast(Box<Parameter>, String),
 }
 
 impl Parameter {
     /// The value in one row of an array.
     pub fn of(array: &dyn Array, row: usize) -> Result<Self> {
         let values = Values::new(array)?;
+        let typed = |value: Self| match sql_type(array.data_type()) {
+            unknown if unknown.contains("NULL") => value,
+            name => Self::Cast(Box::new(value), name),
+        };
         if values.is_null(row) {
-            return Ok(Self::Null);
+            return Ok(typed(Self::Null));
         }
         let all_of = |array: &dyn Array| {
             (0..array.len()).map(|row| Self::of(array, row)).collect::<Result<_>>().map(Self::Array)
@@ -47,6 +53,9 @@ impl Parameter {
             values.write_text(row, &mut text)?;
         }
         Ok(match array.data_type() {
+            DataType::List(_) if array.as_list::<i32>().value_length(row) == 0 => {
+                typed(Self::Array(Vec::new()))
+            }
             DataType::List(_) => all_of(&array.as_list::<i32>().value(row))?,
             DataType::Map(..) => {
                 let entries = array.as_map().value(row);
@@ -81,9 +90,18 @@ impl Parameter {
             Self::Number(digits) => vec![Token::Number(digits.clone(), false)],
             Self::Text(value) => vec![text(value)],
             Self::Typed(name, value) => {
+                Self::Cast(Box::new(Self::Text(value.clone())), name.clone()).tokens()
+            }
+            Self::Cast(value, name) => {
                 let name = Tokenizer::new(&LakeshDialect, name).tokenize().unwrap_or_default();
-                [vec![word("CAST"), Token::LParen, text(value), word("AS")], name, vec![Token::RParen]]
-                    .concat()
+                [
+                    vec![word("CAST"), Token::LParen],
+                    value.tokens(),
+                    vec![word("AS")],
+                    name,
+                    vec![Token::RParen],
+                ]
+                .concat()
             }
             Self::Array(items) => {
                 [vec![word("ARRAY"), Token::LBracket], listed(items), vec![Token::RBracket]].concat()
@@ -107,6 +125,7 @@ impl fmt::Display for Parameter {
             Self::Text(text) => build::text(text).fmt(f),
             Self::Typed(name, text) => write!(f, "{name} {}", build::text(text)),
             Self::Array(items) => write!(f, "[{}]", listed(items)),
+            Self::Cast(value, _) => value.fmt(f),
             Self::Call(function, args) => write!(f, "{function}({})", listed(args)),
         }
     }
@@ -147,6 +166,7 @@ pub fn substitute(mut tokens: Vec<TokenWithSpan>, variables: &Variables) -> Vec<
     let value_of = |name: &str| variables.get(&name.to_lowercase());
     let mut bound = Vec::with_capacity(tokens.len());
     let mut rest = tokens.into_iter();
+    let mut has_keys = false;
     while let Some(each) = rest.next() {
         let (value, span) = match (&each.token, rest.as_slice()) {
             (Token::Placeholder(mark), _) => (mark.strip_prefix('$').and_then(value_of), each.span),
@@ -161,7 +181,15 @@ pub fn substitute(mut tokens: Vec<TokenWithSpan>, variables: &Variables) -> Vec<
             }
             _ => (None, each.span),
         };
-        match value {
+        // A bare number in `ORDER BY` or `GROUP BY` would be a position, which only a `?` may be.
+        has_keys |= is_word(&each.token, "BY");
+        let starts_item = |last: &TokenWithSpan| last.token == Token::Comma || is_word(&last.token, "BY");
+        let is_numbered =
+            matches!(&each.token, Token::Placeholder(mark) if mark[1..].parse::<usize>().is_ok());
+        let as_key = value.filter(|value| matches!(value, Parameter::Integer(_)) && has_keys && !is_numbered);
+        let as_key = as_key.filter(|_| bound.last().is_some_and(starts_item));
+        let as_key = as_key.map(|value| Parameter::Cast(Box::new(value.clone()), "BIGINT".into()));
+        match as_key.as_ref().or(value) {
             Some(value) => bound.extend(value.tokens().into_iter().map(|it| TokenWithSpan::new(it, span))),
             None => bound.push(each),
         }

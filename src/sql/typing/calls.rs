@@ -202,6 +202,7 @@ fn as_declared(
     let name = function.name();
     let types: Vec<DataType> = args.iter().map(|arg| arg.data_type.clone()).collect();
     if COMPARING.contains(&name) {
+        args = as_instants_beside_instants(args)?;
         let canonical = |arg: Typed| match kernels::has_floats(&arg.data_type) {
             true => Typed::of_kernel(&kernels::CANONICAL, vec![arg]),
             false => arg,
@@ -230,6 +231,23 @@ fn as_declared(
         true => mismatch(&format!("the function {called}"), &types),
         false => error,
     })
+}
+
+/// Where an array meets an element or another array, DataFusion would make instants of dates in UTC.
+fn as_instants_beside_instants(args: Vec<Typed>) -> Result<Vec<Typed>> {
+    let element = |arg: &Typed| match &arg.data_type {
+        DataType::List(element) => element.data_type().clone(),
+        other => other.clone(),
+    };
+    if !args.iter().any(|arg| arg.zone.is_some() && is_instant(&element(arg))) {
+        return Ok(args);
+    }
+    let convert = |arg: Typed| match element(&arg) {
+        other if !is_point(&other) => Ok(arg),
+        _ if arg.data_type.is_list() => cast_as_written(arg, &DataType::new_list(timestamp_type(), true)),
+        _ => cast_as_written(arg, &timestamp_type()),
+    };
+    args.into_iter().map(convert).collect()
 }
 
 /// As `CASE`, so that an argument is computed only for the rows that need it.

@@ -3,6 +3,7 @@
 use arrow::datatypes::{DataType, IntervalUnit};
 use datafusion::logical_expr::{Case, Expr, Operator, binary_expr, lit};
 
+use super::conversion::in_one_zone;
 use super::{Text, Typed, cast, cast_as_written, common_type, nested, unify};
 use crate::error::{Result, bail};
 use crate::sql::functions::kernels;
@@ -70,7 +71,7 @@ pub fn unify_compared(values: Vec<Typed>) -> Result<Vec<Typed>> {
         DataType::Duration(_) if is_interval => Ok(value),
         _ => comparable(cast_as_written(value, &common)?),
     };
-    values.into_iter().map(convert).collect()
+    in_one_zone(values).map(convert).collect()
 }
 
 pub fn compare(left: Typed, op: Operator, right: Typed) -> Result<Expr> {

@@ -43,7 +43,25 @@ pub fn cast_as_written(value: Typed, to: &DataType) -> Result<Typed> {
     }
 }
 
-/// The same, but a value that does not convert is NULL.
+/// What is to be used as text, with any instant in it written in the session's zone.
+pub fn for_text(value: Typed) -> Result<Typed> {
+    match &value.data_type {
+        _ if value.zone.is_none() => Ok(value),
+        instant if is_instant(instant) => cast_as_written(value, &DataType::Utf8),
+        DataType::List(element) if is_instant(element.data_type()) => {
+            cast_as_written(value, &DataType::new_list(DataType::Utf8, true))
+        }
+        _ => Ok(value),
+    }
+}
+
+/// Values that meet are all converted in the session's zone, also those that the user did not write out.
+pub fn in_one_zone(values: Vec<Typed>) -> impl Iterator<Item = Typed> {
+    let zone = values.iter().find_map(|value| value.zone.clone());
+    values.into_iter().map(move |value| Typed { zone: zone.clone(), ..value })
+}
+
+/// The same as [`cast_as_written`], but a value that does not convert is NULL.
 pub fn try_cast(value: Typed, to: &DataType) -> Result<Typed> {
     convert(rezoned(&value, to, true)?.unwrap_or(value), to, true)
 }
@@ -58,6 +76,13 @@ fn rezoned(value: &Typed, to: &DataType, is_lenient: bool) -> Result<Option<Type
             vec![cast(value.clone(), operand)?, Typed::literal(zone.as_ref())],
         ))
     };
+    if from.is_nested() && to.is_nested() {
+        // Arrow converts by the zone that a type is marked with.
+        let (marked_from, marked_to) = (nested::marked(from, zone), nested::marked(to, zone));
+        let depends_on_zone = (marked_from != *from) != (marked_to != *to);
+        let converted = || convert(cast(value.clone(), &marked_from)?, &marked_to, is_lenient);
+        return depends_on_zone.then(converted).transpose();
+    }
     Ok(Some(match (is_instant(from), is_instant(to)) {
         (false, true) if from.is_string() => in_zone(
             if is_lenient { &kernels::TRY_TEXT_TO_TIME } else { &kernels::TEXT_TO_TIME },
@@ -138,7 +163,7 @@ fn convert(mut value: Typed, to: &DataType, is_lenient: bool) -> Result<Typed> {
 /// Brings values to one type. `place` says where they meet, for an error.
 pub fn unify(values: Vec<Typed>, text: Text, place: &str) -> Result<Vec<Typed>> {
     let common = common_type(&values, text, place)?;
-    values.into_iter().map(|value| cast_as_written(value, &common)).collect()
+    in_one_zone(values).map(|value| cast_as_written(value, &common)).collect()
 }
 
 pub fn common_type(values: &[Typed], text: Text, place: &str) -> Result<DataType> {

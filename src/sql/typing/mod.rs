@@ -29,7 +29,7 @@ pub use comparison::{
     all_of, any_of, case, comparable, compare, compare_rows, condition, extreme, in_list, is_keyed, sortable,
     unify_compared,
 };
-pub use conversion::{Text, cast, cast_as_written, common_type, try_cast, unify};
+pub use conversion::{Text, cast, cast_as_written, common_type, for_text, try_cast, unify};
 pub use decimal::{Digits, parse as parse_decimal};
 pub use time::{at_time_zone, is_instant, is_point, is_span, series_bounds};
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 
 use super::Typed;
+use super::time::is_instant;
 use crate::error::Result;
 use crate::sql::functions::kernels;
 use crate::table::schema::find_field;
@@ -98,4 +99,19 @@ fn partner(fields: &Fields, at: usize, others: &Fields) -> Option<usize> {
 /// DataFusion calls the fields of a row `c0`, `c1` and so on.
 fn is_row(fields: &Fields) -> bool {
     fields.iter().enumerate().all(|(at, field)| *field.name() == format!("c{at}"))
+}
+
+/// The type with `zone` in place of UTC on each instant in it.
+pub fn marked(data_type: &DataType, zone: &Arc<str>) -> DataType {
+    let inner =
+        |field: &FieldRef| Arc::new(Field::clone(field).with_data_type(marked(field.data_type(), zone)));
+    match data_type {
+        DataType::Timestamp(unit, _) if is_instant(data_type) => {
+            DataType::Timestamp(*unit, Some(zone.clone()))
+        }
+        DataType::List(element) => DataType::List(inner(element)),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(inner).collect()),
+        DataType::Map(entry, is_sorted) => DataType::Map(inner(entry), *is_sorted),
+        other => other.clone(),
+    }
 }

@@ -55,6 +55,9 @@ pub fn arithmetic(left: Typed, op: Operator, right: Typed) -> Result<Typed> {
         unify(vec![left, right], Text::IsParsed, "arithmetic")?
     } else if is_point(a) && is_span(b) {
         shifted(left, right)?
+    } else if a.is_string() && is_span(b) && left.constant().is_some() {
+        let zone = left.zone.clone();
+        return arithmetic(Typed { zone, ..cast_as_written(left, &timestamp_type())? }, op, right);
     } else if is_span(a) && is_point(b) && op == Operator::Plus {
         return arithmetic(right, op, left);
     } else {

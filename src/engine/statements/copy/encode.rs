@@ -3,13 +3,13 @@
 use std::io::{BufWriter, Write};
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, Field, SchemaRef};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::file::properties::WriterProperties;
 
 use super::options::CopyOptions;
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::ingest::Format;
 use crate::job::Job;
 use crate::render::{self, Delimited, ipc, xlsx};
@@ -81,6 +81,13 @@ impl Encoder {
         batches: impl Iterator<Item = Result<RecordBatch>>,
         out: &mut (dyn Write + Send),
     ) -> Result<()> {
+        let is_interval = |field: &&Field| matches!(field.data_type(), DataType::Interval(_));
+        if let Some(field) = schema.flattened_fields().into_iter().find(is_interval) {
+            bail!(
+                "Parquet cannot hold the INTERVAL {}; write epoch(…) for its seconds, or cast it to STRING",
+                field.name()
+            );
+        }
         // A row group is held until it is whole, so its size is limited too.
         let properties = WriterProperties::builder()
             .set_compression(self.options.page_compression)

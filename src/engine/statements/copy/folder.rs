@@ -9,6 +9,7 @@ use std::io::{self, Read, Seek};
 use std::path::Path;
 use std::sync::Arc;
 
+use percent_encoding::percent_decode_str;
 use tokio::runtime::Handle;
 
 use super::encode::Encoder;
@@ -17,6 +18,7 @@ use super::partitions::Partitioner;
 use super::target;
 use crate::error::{Context, ErrorKind, Result, bail, counted, some_of};
 use crate::storage::{Folder, Location, Stores};
+use crate::table::schema::same_name;
 
 pub struct TargetFolder {
     folder: Folder,
@@ -35,7 +37,13 @@ struct StagedFile {
 }
 
 impl TargetFolder {
-    pub async fn open(path: &str, stores: &Arc<Stores>, options: &CopyOptions) -> Result<Self> {
+    /// `first_key` is the column that names the outermost folders.
+    pub async fn open(
+        path: &str,
+        first_key: &str,
+        stores: &Arc<Stores>,
+        options: &CopyOptions,
+    ) -> Result<Self> {
         if path.is_empty() {
             bail!("it names no folder");
         }
@@ -57,7 +65,7 @@ impl TargetFolder {
             Existing::Refuse => bail!(
                 "the folder is not empty; give the option OVERWRITE to replace its partitions, or APPEND to add to them"
             ),
-            Existing::Delete => partition_files(&folder).await?,
+            Existing::Delete => partition_files(&folder, first_key).await?,
         };
         Ok(Self { folder, location, file_name, outdated })
     }
@@ -112,19 +120,22 @@ fn inside(folder: &Location, path: &str) -> Result<Location> {
     }
 }
 
-/// The files in a folder's `key=value` folders. Refuses a folder that has others, so that a mistyped
-/// path cannot cost them. Markers such as `_SUCCESS` and hidden files are left alone.
-async fn partition_files(folder: &Folder) -> Result<Vec<String>> {
+/// The files in a folder's partitions. Refuses a folder that has others, or partitions by another key, so that
+/// a mistyped path cannot cost them. Markers such as `_SUCCESS` and hidden files are left alone.
+async fn partition_files(folder: &Folder, first_key: &str) -> Result<Vec<String>> {
     let is_in_partition = |path: &String| {
         let folders = path.rsplit_once('/').map_or("", |(folders, _)| folders);
-        folders.split('/').all(|name| name.contains('=')) && folder.can_delete(path)
+        let key = percent_decode_str(folders.split('=').next().unwrap_or_default()).decode_utf8_lossy();
+        same_name(&key, first_key)
+            && folders.split('/').all(|name| name.contains('='))
+            && folder.can_delete(path)
     };
-    let paths = folder.list("").await?.into_iter().map(|file| file.path);
-    let (own, mut others): (Vec<_>, Vec<_>) = paths.partition(is_in_partition);
-    others.retain(|path| path.contains('/') || !path.starts_with(['.', '_']));
+    let is_hidden = |path: &String| path.rsplit('/').next().is_some_and(|name| name.starts_with(['.', '_']));
+    let paths = folder.list("").await?.into_iter().map(|file| file.path).filter(|path| !is_hidden(path));
+    let (own, others): (Vec<_>, Vec<_>) = paths.partition(is_in_partition);
     if !others.is_empty() {
         bail!(
-            "OVERWRITE replaces only key=value folders, and the folder has other files ({}); move them, or choose another folder",
+            "OVERWRITE replaces only {first_key}=value folders, and the folder has other files ({}); move them, or choose another folder",
             some_of(others)
         );
     }

@@ -77,8 +77,9 @@ async fn to_folder(
     encoder: Encoder,
 ) -> Result<u64> {
     let writing = || format!("cannot write '{path}'");
-    let folder =
-        TargetFolder::open(path, context.catalog().stores(), &encoder.options).await.context(writing)?;
+    let folder = TargetFolder::open(path, &columns[0], context.catalog().stores(), &encoder.options)
+        .await
+        .context(writing)?;
     let rows = context.export(query).await?;
     let keeps_columns = encoder.options.keeps_partition_columns;
     let mut partitioner = Partitioner::new(&rows.schema(), columns, keeps_columns, &context.job)?;

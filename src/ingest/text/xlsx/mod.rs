@@ -25,6 +25,9 @@ use crate::job::Job;
 use crate::table::schema::MAX_COLUMNS;
 use crate::types::Cell;
 
+/// The search for the header looks at no more rows once they hold this much text.
+const SAMPLE_BYTES: usize = 16 << 20;
+
 /// Some of a sheet's rows, below its header.
 pub struct SheetBlock {
     source: Arc<str>,
@@ -55,7 +58,13 @@ pub fn read_blocks(
     let mut reader = workbook.rows(&sheet, range, job)?;
 
     let mut rest = std::iter::from_fn(|| reader.next_row().transpose());
-    let sample: Vec<SheetRow> = rest.by_ref().take(SAMPLE_ROWS).collect::<Result<_>>()?;
+    let mut sample: Vec<SheetRow> = Vec::new();
+    while sample.len() < SAMPLE_ROWS
+        && sample.iter().map(|row| row.text.len()).sum::<usize>() < SAMPLE_BYTES
+        && let Some(row) = rest.next()
+    {
+        sample.push(row?);
+    }
     let table = Arc::new(SheetTable::find(&sample, input, options, &warn)?);
     let block = |rows| SheetBlock { source: input.name.clone(), table: table.clone(), rows };
 

@@ -7,7 +7,6 @@ mod percentile;
 mod quantile;
 pub mod sum;
 
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
@@ -86,19 +85,7 @@ struct Declared {
     signature: Signature,
 }
 
-impl PartialEq for Declared {
-    fn eq(&self, other: &Self) -> bool {
-        self.name() == other.name()
-    }
-}
-
-impl Eq for Declared {}
-
-impl Hash for Declared {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.name().hash(state);
-    }
-}
+compared_by_name!(Declared);
 
 impl AggregateUDFImpl for Declared {
     fn name(&self) -> &str {

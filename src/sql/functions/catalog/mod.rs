@@ -100,6 +100,11 @@ impl Entry {
         self.heading.contains("lambda")
     }
 
+    /// Whether it uses any value as its text.
+    pub fn takes_text(&self) -> bool {
+        ["Text", "Regular expressions and URLs"].contains(&self.family) || self.name == "array_to_string"
+    }
+
     /// Whether a signature has this clause, such as `DISTINCT`.
     pub fn takes(&self, clause: &str) -> bool {
         self.heading.contains(clause)

@@ -1,8 +1,9 @@
 //! DuckDB's functions that read JSON. Unlike Druid's, they take text that is not JSON for an error.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, BooleanArray, StringArray};
+use regex::Regex;
 use serde_json::Value;
 
 use super::each_document;
@@ -72,7 +73,23 @@ fn root(json: &str) -> Result<Cell<'_>> {
     Cell::parse(json).map_err(|cause| malformed(json, cause))
 }
 
+/// A tree holds a number in 64 bits, so one with more digits is refused rather than rounded.
 pub fn tree(json: &str) -> Result<Value> {
+    static TEXT_OR_NUMBER: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|-?[0-9.]{18,}"#).expect("it is a constant"));
+    let is_too_long = |token: &&str| {
+        let digits = token.trim_matches(['-', '0', '.']).replace('.', "");
+        !token.starts_with('"')
+            && digits.len() > 17
+            && token.parse::<i64>().is_err()
+            && token.parse::<u64>().is_err()
+    };
+    if let Some(number) = TEXT_OR_NUMBER.find_iter(json).map(|found| found.as_str()).find(is_too_long) {
+        bail!(
+            "the number {} in this JSON has more digits than this function keeps; put it in quotes",
+            excerpt(number)
+        );
+    }
     serde_json::from_str(json).map_err(|cause| malformed(json, cause))
 }
 

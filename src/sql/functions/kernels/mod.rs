@@ -10,8 +10,6 @@ mod numbers;
 mod patterns;
 mod times;
 
-use std::hash::{Hash, Hasher};
-
 use arrow::array::{ArrayRef, AsArray, new_null_array};
 use arrow::compute::kernels::concat_elements::concat_elements_dyn;
 use arrow::datatypes::{DataType, Int64Type};
@@ -144,19 +142,7 @@ struct Declared {
     signature: Signature,
 }
 
-impl PartialEq for Declared {
-    fn eq(&self, other: &Self) -> bool {
-        self.name() == other.name()
-    }
-}
-
-impl Eq for Declared {}
-
-impl Hash for Declared {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.name().hash(state);
-    }
-}
+compared_by_name!(Declared);
 
 impl ScalarUDFImpl for Declared {
     fn name(&self) -> &str {

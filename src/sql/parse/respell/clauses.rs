@@ -65,6 +65,16 @@ pub fn quote_first_field(items: &mut [Tree]) {
     }
 }
 
+/// In `name.trim()`, the parser must not look for the special syntax of `TRIM(… FROM …)`.
+pub fn quote_chained_calls(items: &mut [Tree]) {
+    for at in 1..items.len().saturating_sub(1) {
+        let is_chained = *items[at - 1].token() == Token::Period && items[at + 1].in_brackets().is_some();
+        if is_chained && items[at].is("TRIM SUBSTRING SUBSTR CEIL FLOOR POSITION OVERLAY") {
+            items[at] = items[at].maker().name(&items[at].token().to_string());
+        }
+    }
+}
+
 /// The habits from other engines on which the parser would give no advice.
 pub fn refuse_with_advice(items: &[Tree]) -> Result<()> {
     let is_number = |item: &Tree| matches!(item.token(), Token::Number(..));
@@ -121,7 +131,7 @@ pub fn respell_filters(items: &mut [Tree]) {
 }
 
 /// `SELECT name: value` becomes `SELECT value AS name`.
-pub fn respell_prefix_aliases(items: &mut [Tree]) {
+pub fn respell_prefix_aliases(items: &mut [Tree]) -> Result<()> {
     const AFTER_LIST: &str = "FROM WHERE GROUP HAVING QUALIFY WINDOW ORDER LIMIT UNION EXCEPT INTERSECT";
     let ends_list = |items: &[Tree], at: usize| {
         let is_inside_item = *items[at - 1].token() == Token::Period || items[at - 1].is("DISTINCT WITHIN");
@@ -134,17 +144,27 @@ pub fn respell_prefix_aliases(items: &mut [Tree]) {
         if is_in_list && starts_item && items[at].is_name() && *items[at + 1].token() == Token::Colon {
             let is_end = |end: &usize| *items[*end].token() == Token::Comma || ends_list(items, *end);
             let end = (at + 2..items.len()).find(is_end).unwrap_or(items.len());
+            let is_path =
+                items[at + 2].is_name() && items.get(at + 3).is_none_or(|next| next.in_brackets().is_none());
+            if is_path && items[at].touches(&items[at + 1]) && items[at + 1].touches(&items[at + 2]) {
+                let (name, key) = (items[at].token(), items[at + 2].token());
+                let error = invalid!(
+                    "{name}:{key} has two meanings; write {name} ->> '{key}' for JSON, or {key} AS {name}"
+                );
+                return Err(error.about(&name.to_string()));
+            }
             items[at + 1] = items[at].maker().token(Token::make_keyword("AS"));
             items.swap(at, at + 1);
             items[at..end].rotate_left(2);
         }
     }
+    Ok(())
 }
 
 /// sqlparser knows only Snowflake's `ASOF JOIN`. The word becomes `GLOBAL`, which it takes before any join.
 pub fn respell_asof_joins(items: &mut [Tree]) -> Result<()> {
     for at in 1..items.len() {
-        if !items[at].is("JOIN LEFT INNER RIGHT FULL SEMI ANTI") {
+        if !items[at].is("JOIN LEFT INNER RIGHT FULL SEMI ANTI") || at < 2 || awaits_name(&items[at - 2]) {
             continue;
         }
         let word = &mut items[at - 1];
@@ -160,6 +180,15 @@ pub fn respell_asof_joins(items: &mut [Tree]) -> Result<()> {
         return Err(error.about("MATCH_CONDITION"));
     }
     Ok(())
+}
+
+/// Whether the word after this must be the name of a table or a column.
+fn awaits_name(item: &Tree) -> bool {
+    match item {
+        Tree::Group { .. } => false,
+        word if word.is_name() => word.is("AS ON AND OR NOT FROM JOIN"),
+        other => !matches!(other.token(), Token::Number(..) | Token::SingleQuotedString(_)),
+    }
 }
 
 /// `… EXCLUDE TIES` at the end of a window becomes a marker, as the first key of `PARTITION BY`.

@@ -39,7 +39,8 @@ fn respell_level(items: &mut Vec<Tree>) -> Result<()> {
     lambdas::respell_comprehensions(items);
     lambdas::respell_stars(items);
     clauses::respell_filters(items);
-    clauses::respell_prefix_aliases(items);
+    clauses::respell_prefix_aliases(items)?;
+    clauses::quote_chained_calls(items);
     clauses::respell_asof_joins(items)?;
     clauses::respell_frame_exclusion(items);
     clauses::respell_struct_types(items);

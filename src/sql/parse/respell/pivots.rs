@@ -82,18 +82,22 @@ pub fn respell(items: &mut Vec<Tree>) -> Result<()> {
         if items[at - 1].is("PIVOT")
             && let Some(packed) = items[at].in_brackets().and_then(pack_clause)
         {
+            check_has_no_query_clause(items[at].in_brackets().unwrap_or_default())?;
             items[at] = packed;
         }
     }
     let Some(start) = items.iter().position(|item| item.is("PIVOT UNPIVOT SELECT FROM")) else {
         return Ok(());
     };
+    let is_inserted = start >= 3 && items[0].is("INSERT REPLACE");
     let can_start_query = start == 0
+        || is_inserted
         || items[start - 1].is("AS EXPLAIN ANALYZE DESCRIBE SUMMARIZE")
         || items[start - 1].in_brackets().is_some();
     let ends_statement = |at: &usize| {
         let item = &items[*at];
-        item.is("ORDER LIMIT PARTITIONED") || *item.token() == Token::SemiColon
+        item.is("ORDER LIMIT OFFSET FETCH UNION EXCEPT INTERSECT PARTITIONED")
+            || *item.token() == Token::SemiColon
     };
     let end = (start..items.len()).find(ends_statement).unwrap_or(items.len());
     let source_end = (start..end).find(|at| items[*at].is("ON USING"));
@@ -103,12 +107,25 @@ pub fn respell(items: &mut Vec<Tree>) -> Result<()> {
     {
         let make = items[start].maker();
         let clauses = &items[source_end..end];
+        check_has_no_query_clause(clauses)?;
         let clause = if items[start].is("PIVOT") { pivot(make, clauses)? } else { unpivot(make, clauses)? };
         let select = [make.words("SELECT"), vec![make.token(Token::Mul)], make.words("FROM")].concat();
         let query = [&select, &items[start + 1..source_end], &[items[start].clone(), clause]].concat();
         items.splice(start..end, query);
     }
     Ok(())
+}
+
+/// A packed list is parsed as a query, which would take such a clause for its own.
+fn check_has_no_query_clause(items: &[Tree]) -> Result<()> {
+    const CLAUSES: &str = "FROM WHERE HAVING QUALIFY WINDOW ORDER LIMIT OFFSET FETCH UNION EXCEPT INTERSECT";
+    let is_clause = |pair: &&[Tree]| {
+        pair[1].is(CLAUSES) && !pair[0].is("DISTINCT AS") && *pair[0].token() != Token::Period
+    };
+    let Some([_, clause]) = items.windows(2).find(is_clause) else { return Ok(()) };
+    let word = clause.token().to_string();
+    Err(invalid!("{word} cannot stand in a pivot; put it in the source's subquery, or in a query around it")
+        .about(&word))
 }
 
 /// `aggregates FOR key IN (values) [key IN (values) …] [GROUP BY groups]`.

@@ -24,7 +24,11 @@ pub fn respell(items: &mut Vec<Tree>) -> Result<()> {
         items.drain(at..start + length);
         if is_of_query {
             let is_from = |at: &usize| items[*at].is("FROM") && (*at == 0 || !items[at - 1].is("DISTINCT"));
-            let Some(from) = (0..at).rfind(is_from) else {
+            let starts_query = |at: &usize| {
+                items[*at].is("UNION INTERSECT EXCEPT") && *at > 0 && *items[at - 1].token() != Token::Mul
+            };
+            let query_start = (0..at).rfind(starts_query).unwrap_or(0);
+            let Some(from) = (query_start..at).rfind(is_from) else {
                 return Err(invalid!("USING SAMPLE needs a FROM before it").about("SAMPLE"));
             };
             let marker = [vec![make.name(build::SAMPLE)], clause, vec![make.token(Token::Comma)]].concat();

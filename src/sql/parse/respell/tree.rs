@@ -72,6 +72,11 @@ impl Tree {
         matches!(self.token(), Token::Word(_))
     }
 
+    /// Whether `next` follows this token with no space between.
+    pub fn touches(&self, next: &Self) -> bool {
+        self.first().span.end == next.first().span.start
+    }
+
     /// What is inside, if it is a pair of round brackets.
     pub fn in_brackets(&self) -> Option<&[Tree]> {
         match self {
