@@ -34,8 +34,9 @@ def rows_of(users: dict[int, Events]) -> str:
 
 
 def ask_lakesh(binary: str, users: dict[int, Events], call: str) -> Answers:
-    script = f"""SELECT id, {call} FROM
-        (SELECT id, to_timestamp(second) AS t, kind FROM (VALUES {rows_of(users)}) v(id, second, kind)) GROUP BY id"""
+    script = f"""CREATE TEMP TABLE events AS
+        SELECT id, to_timestamp(second) AS t, kind FROM (VALUES {rows_of(users)}) v(id, second, kind);
+        SELECT id, {call} FROM events GROUP BY id"""
     with tempfile.TemporaryDirectory() as lake:
         command = [binary, "--lake", lake, "--format", "json"]
         done = subprocess.run(command, input=script, stdout=subprocess.PIPE, text=True, check=True)

@@ -8,6 +8,7 @@ mod asof;
 mod decimals;
 mod dependencies;
 mod distincts;
+mod events;
 mod fallible;
 mod join_keys;
 mod joins;
@@ -75,6 +76,7 @@ fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
         Arc::new(EliminateOuterJoin::new()),
         Arc::new(PushDownLimit::new()),
         Arc::new(asof::FilterAsofInput),
+        Arc::new(events::SkipUnmatchedEvents),
         Arc::new(workarounds::PushFilters),
         Arc::new(fallible::GuardFallible),
         Arc::new(CommonSubexprEliminate::new()),

@@ -13,8 +13,9 @@ use arrow::array::{Array, AsArray, Int64Array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::AggregateUDF;
+use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::function::AccumulatorArgs;
+use datafusion::logical_expr::{AggregateUDF, Expr};
 
 pub use funnel::Mode;
 pub use sequence::Sequence;
@@ -84,6 +85,18 @@ static SEQUENCE_COUNT: Aggregate = Aggregate {
 
 pub fn udafs() -> [AggregateUDF; 2] {
     [WINDOW_FUNNEL.udaf(), SEQUENCE_COUNT.udaf()]
+}
+
+/// The bits of the conditions, if the call is of one of these aggregates, and a row that has none is nothing to it.
+pub fn deciding_argument(call: &AggregateFunction) -> Option<&Expr> {
+    let [_, bits, Expr::Literal(ScalarValue::Utf8(Some(setting)), _), ..] = call.params.args.as_slice()
+    else {
+        return None;
+    };
+    let name = call.func.name();
+    let is_loose_funnel =
+        name == WINDOW_FUNNEL.name && setting.parse().is_ok_and(|mode: Mode| mode != Mode::Fixed);
+    (is_loose_funnel || name == SEQUENCE_COUNT.name).then_some(bits)
 }
 
 fn settings<'a>(args: &'a AccumulatorArgs) -> Result<(&'a str, i64, usize)> {

@@ -8,6 +8,7 @@ mod buckets;
 mod collecting;
 mod compacting;
 mod join;
+mod long_runs;
 mod lookup_join;
 mod stand_in;
 mod top_rows;
@@ -28,6 +29,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use self::banded_sort::BandedSort;
 use self::compacting::{Compacting, compact_sort};
 use self::join::SpillingJoin;
+use self::long_runs::with_long_runs;
 use self::stand_in::StandIn;
 use self::top_rows::TopRows;
 use self::window::SpillingWindow;
@@ -83,6 +85,9 @@ impl Rewrite<'_> {
             let bytes_per_heap_row =
                 BYTES_PER_HEAP_ROW.max(width.row_bytes.saturating_mul(COPIES_OF_HEAP_ROW));
             Ok(match sort.fetch() {
+                None if use_shortcuts && let Some(sort) = with_long_runs(sort, budget, batch_size) => {
+                    compact_sort(&sort)?
+                }
                 None => compact_sort(sort)?,
                 Some(rows) if rows > budget.memory.limit() / bytes_per_heap_row => {
                     Arc::new(LocalLimitExec::new(compact_sort(sort)?, rows))
