@@ -45,7 +45,8 @@ def ask_lakesh(binary: str, users: dict[int, Events], call: str) -> Answers:
 
 def ask_clickhouse(users: dict[int, Events], call: str) -> Answers:
     query = f"SELECT id, {call} FROM values('id UInt32, t UInt32, kind UInt32', {rows_of(users)}) GROUP BY id"
-    return dict(json.loads(line) for line in str(chdb.query(query, "JSONCompactEachRow")).splitlines())
+    run: Callable[[str, str], object] = chdb.query
+    return dict(json.loads(line) for line in str(run(query, "JSONCompactEachRow")).splitlines())
 
 
 def longest_chain(events: Events, is_allowed: Callable[[Events, tuple[int, ...]], bool]) -> int:
