@@ -28,7 +28,8 @@ FUNCTIONS: dict[Type, list[Operator]] = {
         Operator("{0}({1}, {2})", ("contains", "starts_with", "ends_with"), STRING, Leaf(STRING)),
         Operator("regexp_matches({0}, {1})", STRING, REGEX),
         Operator("({0} RLIKE {1})", STRING, REGEX, duckdb="regexp_matches({0}, {1})"),
-        Operator("list_contains({0}, {1})", ARRAY, INTEGER),
+        # In an empty array, DuckDB finds a NULL to be absent on some paths and unknown on others.
+        Operator("list_contains({0}, COALESCE({1}, 0))", ARRAY, INTEGER),
         Operator("(({0} - {1}) * 2 {2} {3})", TIMESTAMP, TIMESTAMP, COMPARISON, CLOCK_INTERVAL),
     ],
     INTEGER: [

@@ -37,6 +37,12 @@ pub fn arithmetic(left: Typed, op: Operator, right: Typed) -> Result<Typed> {
         // DataFusion's estimates take the difference for an interval, and fail where it meets a number.
         let days = |date| Ok::<_, Error>(cast(date, &DataType::Int64)?.expr);
         return Ok(Typed::new(days(left)? - days(right)?, DataType::Int64));
+    } else if *a == DataType::Date32 && b.is_integer() && matches!(op, Operator::Plus | Operator::Minus) {
+        // The same estimates fail on DataFusion's own way to count days.
+        let day = Typed::literal(ScalarValue::new_interval_mdn(0, 1, 0));
+        vec![left, scaled(day, Operator::Multiply, right)?]
+    } else if a.is_integer() && *b == DataType::Date32 && op == Operator::Plus {
+        return arithmetic(right, op, left);
     } else if is_span(a) && b.is_numeric() && matches!(op, Operator::Multiply | Operator::Divide) {
         return scaled(left, op, right);
     } else if a.is_numeric() && is_span(b) && op == Operator::Multiply {
