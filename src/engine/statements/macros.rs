@@ -57,17 +57,22 @@ pub async fn drop(context: &Context, name: &str, if_exists: bool) -> Result<Outp
 /// One name of a function.
 struct Row {
     name: String,
-    /// For a macro, its text.
-    entry: Result<&'static Entry, String>,
+    origin: Origin,
+}
+
+enum Origin {
+    Catalog(&'static Entry),
+    /// With its text, from the parameters on.
+    Macro(String),
 }
 
 pub async fn show(context: &Context, pattern: Option<String>) -> Result<Output> {
     let own = catalog::entries().flat_map(|entry| entry.names().map(move |name| (name, entry)));
     let mut rows: Vec<Row> =
-        own.map(|(name, entry)| Row { name: name.to_owned(), entry: Ok(entry) }).collect();
+        own.map(|(name, entry)| Row { name: name.to_owned(), origin: Origin::Catalog(entry) }).collect();
     for name in context.macro_names().await? {
         let text = context.macro_text(&name).await?.map(|(text, _)| text).unwrap_or_default();
-        rows.push(Row { name, entry: Err(text) });
+        rows.push(Row { name, origin: Origin::Macro(text) });
     }
     rows.sort_by(|a, b| a.name.cmp(&b.name));
     if let Some(pattern) = pattern {
@@ -76,13 +81,16 @@ pub async fn show(context: &Context, pattern: Option<String>) -> Result<Output> 
         let mut matches = matches.values().iter();
         rows.retain(|_| matches.next() == Some(true));
     }
-    let entry = |row: &Row| row.entry.as_ref().ok().copied();
+    let entry = |row: &Row| match row.origin {
+        Origin::Catalog(entry) => Some(entry),
+        Origin::Macro(_) => None,
+    };
     Listing::of(&rows)
         .text("name", |row| &row.name)
         .text("kind", |row| entry(row).map_or("macro", |entry| entry.kind.name()))
-        .text("signature", |row| match &row.entry {
-            Ok(entry) => entry.signatures_as(&row.name).collect::<Vec<_>>().join("; "),
-            Err(text) => format!("{}{text}", row.name),
+        .text("signature", |row| match &row.origin {
+            Origin::Catalog(entry) => entry.signatures_as(&row.name).collect::<Vec<_>>().join("; "),
+            Origin::Macro(text) => format!("{}{text}", row.name),
         })
         .maybe_text("description", |row| Some(entry(row)?.description))
         .maybe_text("example", |row| Some(format!("SELECT {}", entry(row)?.example)))

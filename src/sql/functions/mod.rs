@@ -3,7 +3,7 @@
 //! The rest are DataFusion's, or are written here. A name that starts with `_` is only for the catalog's
 //! definitions. A few of Druid's are rewritten in the syntax tree, by [`expand`].
 
-/// DataFusion compares and hashes functions. One that is declared in a static is known by its name.
+/// DataFusion compares and hashes functions. These are told apart by their names alone.
 macro_rules! compared_by_name {
     ($function:ty) => {
         impl PartialEq for $function {

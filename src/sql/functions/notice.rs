@@ -1,6 +1,5 @@
 //! An inner function that also warns the user, the first time that its arguments give cause.
 
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
@@ -40,19 +39,7 @@ impl std::fmt::Debug for Watching {
     }
 }
 
-impl PartialEq for Watching {
-    fn eq(&self, other: &Self) -> bool {
-        self.name() == other.name()
-    }
-}
-
-impl Eq for Watching {}
-
-impl Hash for Watching {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.name().hash(state);
-    }
-}
+compared_by_name!(Watching);
 
 impl ScalarUDFImpl for Watching {
     fn name(&self) -> &str {
