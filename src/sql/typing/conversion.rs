@@ -79,7 +79,7 @@ fn rezoned(value: &Typed, to: &DataType, is_lenient: bool) -> Result<Option<Type
     if from.is_nested() && to.is_nested() {
         // Arrow converts by the zone that a type is marked with.
         let (marked_from, marked_to) = (nested::marked(from, zone), nested::marked(to, zone));
-        let depends_on_zone = (marked_from != *from) != (marked_to != *to);
+        let depends_on_zone = from != to && (marked_from != *from || marked_to != *to);
         let converted = || convert(cast(value.clone(), &marked_from)?, &marked_to, is_lenient);
         return depends_on_zone.then(converted).transpose();
     }
