@@ -97,6 +97,11 @@ impl Error {
         self.culprit().is_some_and(|culprit| culprit.is_mismatch)
     }
 
+    /// The name, if the error is that a column does not exist.
+    pub(crate) fn unknown_column(&self) -> Option<&str> {
+        self.culprit().filter(|culprit| culprit.is_unknown_column)?.word.as_deref()
+    }
+
     pub(crate) fn is_foreign(&self) -> bool {
         self.is_foreign
     }

@@ -57,7 +57,7 @@ impl Reject {
     /// How many of a statement's rejected rows are kept.
     pub const MAX_KEPT: usize = 1000;
     /// Only the start of a very long row is kept.
-    const TEXT_BYTES: usize = 4096;
+    pub const TEXT_BYTES: usize = 4096;
 
     fn new(source: &Arc<str>, line: u64, text: &[u8], reason: impl ToString) -> Self {
         let text = String::from_utf8_lossy(&text[..text.len().min(Self::TEXT_BYTES)]).into_owned();

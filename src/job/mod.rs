@@ -101,6 +101,10 @@ impl Job {
         }
     }
 
+    pub fn warnings(&self) -> Vec<String> {
+        self.state.lock().warnings.clone()
+    }
+
     pub fn warning_count(&self) -> usize {
         self.state.lock().warnings.len()
     }

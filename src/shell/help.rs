@@ -10,6 +10,8 @@ const REFERENCE: &str = concat!(
     "\n## ",
     include_str!("../../docs/changes.md"),
     "\n## ",
+    include_str!("../../docs/erasure.md"),
+    "\n## ",
     include_str!("../../docs/loading.md"),
     "\n## ",
     include_str!("../../docs/kafka.md"),

@@ -30,8 +30,12 @@ pub struct Update {
 
 #[derive(Clone, Debug)]
 pub struct Erase {
-    pub target: Aliased,
+    /// `None` is `ALL TABLES`.
+    pub target: Option<Aliased>,
     pub condition: Expr,
+    /// Set by `KEEP HISTORY`, to the columns after `BY`.
+    pub keep_history: Option<Vec<String>>,
+    pub request: Option<String>,
     pub dry_run: bool,
 }
 

@@ -341,6 +341,7 @@ impl Statement {
     pub fn commits_in_steps(&self) -> bool {
         match self {
             Self::Load(load) => matches!(load.source, LoadSource::Kafka { .. }),
+            Self::Erase(erase) => erase.target.is_none(),
             other => matches!(other, Self::Clean { .. }),
         }
     }

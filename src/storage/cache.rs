@@ -96,6 +96,16 @@ impl Cache {
         self.release(removed);
     }
 
+    /// Drops every entry whose file starts with `prefix`.
+    pub fn remove_under(&self, prefix: &str) {
+        for shard in &self.0.shards {
+            let is_under = |key: &&CacheKey| key.file.starts_with(prefix);
+            let keys: Vec<CacheKey> =
+                shard.lock().iter().map(|(key, _)| key).filter(is_under).cloned().collect();
+            keys.iter().for_each(|key| self.remove(key));
+        }
+    }
+
     fn shard(&self, key: &CacheKey) -> &Shard {
         &self.0.shards[self.0.hasher.hash_one(key) as usize % SHARDS]
     }

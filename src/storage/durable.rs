@@ -72,6 +72,33 @@ impl Disk {
         self.sync_folder(from.parent().unwrap_or(from))
     }
 
+    /// Moves the file `from` over `to`, and gives it the modification time that `to` had.
+    pub(super) fn replace(&self, from: &FsPath, to: &FsPath) -> io::Result<()> {
+        match fs::metadata(to) {
+            Ok(replaced) => File::options().write(true).open(from)?.set_modified(replaced.modified()?)?,
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(error),
+        }
+        fs::rename(from, to)?;
+        self.sync_folder(to.parent().unwrap_or(to))?;
+        self.sync_folder(from.parent().unwrap_or(from))
+    }
+
+    /// Removes the folders named `key=value` under `folder` that hold no file.
+    pub(super) fn remove_empty_partitions(&self, folder: &FsPath) -> io::Result<()> {
+        let entries = match fs::read_dir(folder) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            entries => entries?,
+        };
+        for entry in entries.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+            self.remove_empty_partitions(&entry.path())?;
+            if entry.file_name().to_string_lossy().contains('=') && fs::remove_dir(entry.path()).is_ok() {
+                self.settle_deletion(&entry.path(), &entry.path())?;
+            }
+        }
+        Ok(())
+    }
+
     /// Deletes every folder inside `folder`.
     pub(super) fn empty(&self, folder: &FsPath) -> io::Result<()> {
         for entry in fs::read_dir(folder)? {

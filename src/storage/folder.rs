@@ -251,11 +251,41 @@ impl Folder {
         delete.await.context(|| self.describe("delete", path))
     }
 
+    /// Durably moves the file `from` over `to`, which readers find whole throughout. Returns false if
+    /// `from` is gone. On a disk, the modification time of `to` stays as it was.
+    pub async fn replace(&self, from: &str, to: &str) -> Result<bool> {
+        let source = self.writable(from)?;
+        let target = self.writable(to)?;
+        let replace = async {
+            let Some(folder) = self.location.on_disk() else {
+                return Ok(found(self.store.rename(&source, &target).await)?.is_some());
+            };
+            if self.head(from).await?.is_none() {
+                return Ok(false);
+            }
+            let disk = self.stores.disk.clone();
+            let [from, to] = [from, to].map(|path| folder.join(path));
+            match tokio::task::spawn_blocking(move || disk.replace(&from, &to)).await? {
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(false),
+                moved => Ok::<_, Error>(moved.map(|()| true)?),
+            }
+        };
+        replace.await.context(|| self.describe("replace", to))
+    }
+
     /// Deletes files in no set order.
     pub async fn delete_all(&self, paths: Vec<String>) -> Result<()> {
         let deletions =
             futures::stream::iter(paths).map(|path| async move { self.delete(&path).await.map(drop) });
         deletions.buffer_unordered(16).try_collect().await
+    }
+
+    /// Another tool's `VACUUM` leaves a partition's folder, whose name holds a value. A bucket has no folders.
+    pub async fn remove_empty_partitions(&self) -> Result<()> {
+        let Some(folder) = self.location.on_disk().map(ToOwned::to_owned) else { return Ok(()) };
+        let disk = self.stores.disk.clone();
+        let removed = tokio::task::spawn_blocking(move || disk.remove_empty_partitions(&folder)).await?;
+        removed.context(|| self.describe("tidy", ""))
     }
 
     /// Every file under `subfolder`, or under the folder itself if that is empty, sorted by path.

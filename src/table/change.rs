@@ -8,6 +8,7 @@ use deltalake_core::kernel::Transaction;
 
 use super::cleaning::Compacted;
 use super::manifest::{Doomed, Mark, Unused};
+use super::redaction::Step;
 use super::segment::SegmentId;
 use super::{Add, Advance, Definition, Segment, SnapshotDiff};
 use crate::error::Result;
@@ -141,12 +142,17 @@ pub struct Change {
     pub advance: Option<Advance>,
     /// Actions that put labels and offsets back as they were.
     pub rewound: Vec<Transaction>,
+    /// Set on the two commits of a redaction.
+    pub redaction: Option<Step>,
 }
 
 impl Change {
     /// The operation that marks a table in a bucket as dropped.
     pub const DROP_TABLE: &str = "DROP TABLE";
     pub const ERASE: &str = "ERASE";
+    /// The parameter that marks an `UPDATE` or a `MERGE` which changed times, and so may have moved rows
+    /// to other chunks.
+    pub const CHANGES_TIMES: &str = "changesTimes";
 
     pub fn new(operation: &'static str) -> Self {
         Self { operation, ..Self::default() }
@@ -178,6 +184,7 @@ impl Change {
     /// Adds the files and rows of another part of the same statement's work.
     pub fn absorb(&mut self, part: Self) {
         self.definition = self.definition.take().or(part.definition);
+        self.parameters.extend(part.parameters);
         self.remove.extend(part.remove);
         self.add.extend(part.add);
         self.new_files.extend(part.new_files);
@@ -191,6 +198,7 @@ impl Change {
     pub(super) fn touches_manifest(&self) -> bool {
         self.unused.is_some()
             || self.compacted.is_some()
+            || self.redaction.is_some()
             || !self.doom.is_empty()
             || self.new_files.iter().any(|file| file.mark.is_some())
     }

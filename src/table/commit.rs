@@ -102,11 +102,11 @@ pub async fn commit(
         }
 
         job.begin_commit()?;
-        let draft = Draft::new(table, latest.as_deref(), &change, is_blind_append).await?;
+        let draft = Draft::new(table, latest.as_deref(), &change, is_blind_append, job).await?;
         if draft.publish(job).await? {
             drop(place_in_queue);
-            // An erasure commits more than once, and gives up its turn itself.
-            if change.operation != Change::ERASE {
+            // A plain erasure commits more than once, and gives up its turn itself.
+            if change.operation != Change::ERASE || change.redaction.is_some() {
                 job.turn.release().await;
             }
             let version = draft.version;

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::log::{self, Action, Add, Cdc, Remove};
-use super::manifest::{self, KEPT_UNTIL, Manifest};
+use super::log::{self, Action, Add, Cdc, Remove, checkpoint};
+use super::manifest::{self, KEPT_UNTIL, Manifest, Marker};
 use super::numbering::Numbering;
+use super::redaction::Step;
 use super::segment::FileKey;
 use super::transactions::label_action;
 use super::{Change, Definition, NewFile, Segment, Snapshot, Table, Unused, Version, protocol};
@@ -27,6 +28,8 @@ pub struct Draft<'a> {
     new_manifest: Option<String>,
     /// The data files that only this commit adds.
     new_paths: HashSet<String>,
+    /// Whether a redaction is unfinished in the version that it makes.
+    is_redacting: bool,
 }
 
 impl<'a> Draft<'a> {
@@ -35,6 +38,7 @@ impl<'a> Draft<'a> {
         current: Option<&'a Snapshot>,
         change: &Change,
         is_blind_append: bool,
+        job: &Job,
     ) -> Result<Self> {
         let existing = current.map(|current| &current.definition);
         let joins_creator = |planned: &&Arc<Definition>| {
@@ -88,18 +92,26 @@ impl<'a> Draft<'a> {
         }
         let files = file_actions(change, &added, &old.unused, &unused, now);
 
+        let version = current.map_or(Version::FIRST, |current| current.version.next());
+        let redaction = match change.redaction {
+            Some(Step::Start(id, purpose)) => Some(Marker { id, purpose, version }),
+            Some(Step::Finish) => None,
+            None => old.redaction,
+        };
         let mut new_manifest = None;
         if change.touches_manifest() {
             let mut doomed = change.doom.clone();
             let listed: HashSet<&str> = change.doom.iter().map(|file| file.path.as_str()).collect();
-            for file in old.doomed.iter().filter(|file| !listed.contains(file.path.as_str())) {
+            // A path can hold an erased value, so a redaction lists these in its plan instead.
+            let inherited = if change.redaction.is_some() { &[][..] } else { &old.doomed };
+            for file in inherited.iter().filter(|file| !listed.contains(file.path.as_str())) {
                 if table.folder.head(&file.path).await?.is_some() {
                     doomed.push(file.clone());
                 }
             }
             let mut compacted = change.compacted.clone().unwrap_or_else(|| old.compacted.clone());
             compacted.keep_only(&used_after(current, change, &added));
-            new_manifest = Some(Manifest { unused, doomed, compacted }.write(table).await?);
+            new_manifest = Some(Manifest { unused, doomed, compacted, redaction }.write(table).await?);
         }
 
         let mut actions = vec![Action {
@@ -118,11 +130,15 @@ impl<'a> Draft<'a> {
         }
 
         let new_paths = change.new_files.iter().map(|file| file.path().to_owned()).collect();
-        let version = current.map_or(Version::FIRST, |current| current.version.next());
         let transactions = (change.rewound.iter().cloned())
             .chain(change.advance.iter().flat_map(|advance| advance.actions(now)))
             .chain(change.label.iter().map(|label| label_action(label, version, now)));
         actions.extend(transactions.map(|txn| Action { txn: Some(txn), ..Action::default() }));
+        // Once the earlier commits name the stand-ins, this one must not name what they replaced.
+        if let Some(Step::Start(id, _)) = change.redaction {
+            job.stage(&table.folder, &id.own_commit_path())?;
+            table.folder.put(&id.own_commit_path(), log::encode(actions.clone())?).await?;
+        }
         actions.extend(files);
         actions.extend(change.feed_files.iter().map(feed_action));
         Ok(Self {
@@ -133,6 +149,7 @@ impl<'a> Draft<'a> {
             bytes: log::encode(actions)?,
             new_manifest,
             new_paths,
+            is_redacting: redaction.is_some(),
         })
     }
 
@@ -171,6 +188,11 @@ impl<'a> Draft<'a> {
             return Ok(true);
         }
         let folder = &self.table.folder;
+        // The parent may have been replaced by its clean copy. Its redaction is that commit or a later one.
+        let grandparent = Version(current.version.0.saturating_sub(1));
+        if log::is_rewritten_since(self.table, grandparent).await? {
+            return Ok(true);
+        }
         let path = self.version.commit_path();
         let listing = folder.list(log::FOLDER).await?;
         let (own, later): (Vec<_>, Vec<_>) = (listing.iter())
@@ -201,7 +223,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn undo(&self, change: &Change) -> Undo {
-        if !change.doom.is_empty() || change.operation == Change::ERASE {
+        if !change.doom.is_empty() || change.operation == Change::ERASE || change.redaction.is_some() {
             Undo::Never
         } else if self.current.is_some() && self.definition.is_on("delta.appendOnly") {
             Undo::Unknown
@@ -220,9 +242,11 @@ impl<'a> Draft<'a> {
     pub async fn checkpoint_if_due(&self, job: &Job) {
         let interval =
             self.definition.property("delta.checkpointInterval").and_then(|text| text.parse().ok());
+        // During a redaction, a checkpoint could inherit the tombstones of the replaced files.
         if self.version != Version::FIRST
+            && !self.is_redacting
             && self.version.0.is_multiple_of(interval.unwrap_or(DEFAULT_CHECKPOINT_INTERVAL))
-            && let Err(cause) = log::write_checkpoint(&self.table.folder, self.version).await
+            && let Err(cause) = checkpoint::write(self.table, self.version, self.version).await
         {
             job.warn(format!(
                 "version {} of {} is committed, but its checkpoint failed: {cause}",
@@ -271,11 +295,7 @@ fn commit_info(
 }
 
 fn feed_action(file: &NewFile) -> Action {
-    let Add { path, size, partition_values, .. } = file.add.clone();
-    Action {
-        cdc: Some(Box::new(Cdc { path, size, partition_values, data_change: false })),
-        ..Action::default()
-    }
+    Action { cdc: Some(Box::new(Cdc::of(file.add.clone()))), ..Action::default() }
 }
 
 /// The `remove` and `add` actions.
@@ -301,17 +321,8 @@ fn file_actions(
             before.contains(&key) != after.contains(&key) && !moved.contains(&key)
         });
     let removes = removed.chain(restamped).map(|(segment, data_change)| {
-        let add = segment.add.clone();
-        let remove = Remove {
-            path: add.path,
-            data_change,
-            deletion_timestamp: Some(if after.contains(&segment.key()) { KEPT_UNTIL } else { now }.millis()),
-            extended_file_metadata: Some(true),
-            partition_values: Some(add.partition_values),
-            size: Some(add.size),
-            tags: add.tags,
-            deletion_vector: add.deletion_vector,
-        };
+        let deleted = if after.contains(&segment.key()) { KEPT_UNTIL } else { now };
+        let remove = Remove::of(segment.add.clone(), data_change, Some(deleted.millis()));
         Action { remove: Some(Box::new(remove)), ..Action::default() }
     });
     let adds =

@@ -6,9 +6,11 @@
 
 use std::sync::Arc;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::cleaning::Compacted;
+use super::redaction::{ErasureId, Purpose};
 use super::{Add, Definition, Segment, Table, Version};
 use crate::error::{Result, bail, damaged};
 use crate::time::Instant;
@@ -16,6 +18,9 @@ use crate::time::Instant;
 pub const PROPERTY: &str = "lakesh.manifest";
 pub const FOLDER: &str = "_lakesh/manifests";
 const FORMAT: u32 = 1;
+/// The format of a manifest that has a [`Marker`]. A release that would delete a redaction's files
+/// as orphans refuses it.
+const FORMAT_WITH_MARKER: u32 = 2;
 
 /// The date of an unused segment's tombstone: 9999-01-01.
 pub(super) const KEPT_UNTIL: Instant = Instant::from_millis(253_370_764_800_000);
@@ -67,11 +72,21 @@ pub struct Doomed {
     pub segment: Option<String>,
 }
 
+/// Says that a [redaction](super::redaction) has committed, and is not finished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marker {
+    pub id: ErasureId,
+    pub purpose: Purpose,
+    /// The version of its first commit.
+    pub version: Version,
+}
+
 #[derive(Debug, Default)]
 pub struct Manifest {
     pub unused: Vec<Unused>,
     pub doomed: Vec<Doomed>,
     pub compacted: Compacted,
+    pub redaction: Option<Marker>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -81,6 +96,8 @@ struct Stored {
     doomed: Vec<Doomed>,
     #[serde(default, skip_serializing_if = "Compacted::is_empty")]
     compacted: Compacted,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    redaction: Option<Marker>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -99,6 +116,7 @@ impl Manifest {
         #[derive(Deserialize)]
         struct Format {
             format: u32,
+            redaction: Option<IgnoredAny>,
         }
         let broken = |cause: &dyn std::fmt::Display| {
             damaged!(
@@ -108,11 +126,9 @@ impl Manifest {
         };
         let bytes = table.folder.get(path).await?.ok_or_else(|| broken(&"is missing"))?;
         let malformed = |cause| broken(&format_args!("is damaged ({cause})"));
-        let Format { format } = serde_json::from_slice(&bytes).map_err(malformed)?;
-        if format > FORMAT {
-            bail!(
-                "{table} has format {format}, and this release reads up to format {FORMAT}; upgrade lakesh"
-            );
+        let Format { format, redaction } = serde_json::from_slice(&bytes).map_err(malformed)?;
+        if format > if redaction.is_some() { FORMAT_WITH_MARKER } else { FORMAT } {
+            bail!("{table} has format {format}, in a form that this release does not read; upgrade lakesh");
         }
         if checksum_in(path).is_some_and(|checksum| checksum != crc32fast::hash(&bytes)) {
             return Err(broken(&"has changed since it was written"));
@@ -126,6 +142,7 @@ impl Manifest {
             unused: stored.unused.into_iter().map(unused).collect(),
             doomed: stored.doomed,
             compacted: stored.compacted,
+            redaction: stored.redaction,
         })
     }
 
@@ -134,10 +151,11 @@ impl Manifest {
         let unused =
             self.unused.iter().map(|each| StoredUnused { add: each.segment.add.clone(), mark: each.mark });
         let stored = Stored {
-            format: FORMAT,
+            format: if self.redaction.is_some() { FORMAT_WITH_MARKER } else { FORMAT },
             unused: unused.collect(),
             doomed: self.doomed.clone(),
             compacted: self.compacted.clone(),
+            redaction: self.redaction,
         };
         let bytes = serde_json::to_vec(&stored)?;
         let path = format!("{FOLDER}/{}.{:08x}.json", uuid::Uuid::new_v4(), crc32fast::hash(&bytes));

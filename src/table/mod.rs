@@ -22,6 +22,7 @@ mod numbering;
 pub mod overwrite;
 mod protocol;
 mod read;
+pub mod redaction;
 mod rows;
 pub mod schema;
 mod segment;

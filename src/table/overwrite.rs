@@ -15,7 +15,7 @@ use futures::{StreamExt, TryStreamExt};
 use super::lifecycle::hide;
 use super::manifest::Mark;
 use super::read::cast_exactly;
-use super::{Amend, Change, Lineage, Reason, Segment, Snapshot, SnapshotDiff, Unused};
+use super::{Amend, Change, Lineage, NewFile, Reason, Segment, Snapshot, SnapshotDiff, Unused};
 use crate::error::Result;
 use crate::job::Job;
 use crate::time::{Instant, IntervalSet, timestamp_type};
@@ -41,6 +41,39 @@ impl TimeRange {
             .collect::<Vec<bool>>()
             .into())
     }
+
+    /// How many of the rows that queries see in a segment lie in the range.
+    pub(super) async fn count_in(&self, base: &Snapshot, segment: &Arc<Segment>) -> Result<u64> {
+        let count =
+            async |inside: u64, batch: RecordBatch| Ok(inside + self.holds(&batch)?.true_count() as u64);
+        base.rows_of(segment).await?.try_fold(0, count).await
+    }
+
+    /// Stages the rows of a segment that lie on one side of the range, as its stand-in.
+    pub(super) async fn copy(
+        &self,
+        base: &Snapshot,
+        segment: &Arc<Segment>,
+        side: Side,
+        job: &Job,
+    ) -> Result<Vec<NewFile>> {
+        let pick = |batch: Result<RecordBatch>| {
+            let batch = batch?;
+            let inside = self.holds(&batch)?;
+            let picked = match side {
+                Side::Inside => inside,
+                Side::Outside => arrow::compute::not(&inside)?,
+            };
+            Ok(filter_record_batch(&batch, &picked)?)
+        };
+        base.stand_in(segment, &base.definition, base.rows_of(segment).await?.map(pick), job).await
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Side {
+    Inside,
+    Outside,
 }
 
 /// Adds to `change` what clears `range`, or the whole table.
@@ -110,16 +143,9 @@ async fn cut_out(
     if !range.times.overlaps(segment.id.interval) {
         return Ok(None);
     }
-    let count = async |inside: u64, batch: RecordBatch| Ok(inside + range.holds(&batch)?.true_count() as u64);
-    let inside = base.rows_of(segment).await?.try_fold(0, count).await?;
+    let inside = range.count_in(base, segment).await?;
     if inside > 0 && inside < rows.await? {
-        let outside = |batch: Result<RecordBatch>| {
-            let batch = batch?;
-            Ok(filter_record_batch(&batch, &arrow::compute::not(&range.holds(&batch)?)?)?)
-        };
-        for mut file in
-            base.stand_in(segment, &base.definition, base.rows_of(segment).await?.map(outside), job).await?
-        {
+        for mut file in range.copy(base, segment, Side::Outside, job).await? {
             (file.lineage, file.mark) = (Lineage::Fresh, mark);
             change.new_files.push(file);
         }

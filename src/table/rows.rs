@@ -13,7 +13,7 @@ use futures::TryStreamExt;
 use roaring::{RoaringBitmap, RoaringTreemap};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Change, Definition, Segment, SegmentReader, SegmentWriter, Snapshot};
+use super::{Add, Change, Definition, Segment, SegmentReader, SegmentWriter, Snapshot, Table};
 use crate::error::Result;
 use crate::job::Job;
 
@@ -46,6 +46,20 @@ impl RowSet {
     /// Returns whether the row is new to the set.
     pub fn insert(&mut self, row: RowId) -> bool {
         self.0.entry(row.segment()).or_default().insert(row.position())
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        for (segment, rows) in other.0 {
+            *self.0.entry(segment).or_default() |= rows;
+        }
+    }
+
+    pub fn without(mut self, other: &Self) -> Self {
+        self.0.retain(|segment, rows| {
+            other.0.get(segment).into_iter().for_each(|taken| *rows -= taken);
+            !rows.is_empty()
+        });
+        self
     }
 
     pub fn contains(&self, row: RowId) -> bool {
@@ -114,32 +128,33 @@ pub async fn remove_rows(
             unverified.push(segment.clone());
         }
         if takes_vector && !is_emptied {
-            vectors.push((segment, hidden));
+            vectors.push((segment.add.clone(), hidden));
         }
         job.progress.rows.advance(segment.rows().unwrap_or(0));
     }
     base.table.verify_all(unverified, job.budget.threads).await?;
-    if !vectors.is_empty() {
-        change.add.extend(with_vectors(base, vectors, job).await?);
-    }
+    let files = with_vectors(&base.table, vectors, job).await?;
+    change.add.extend(files.into_iter().map(|add| Arc::new(Segment::new(add, &base.definition))));
     Ok(())
 }
 
-/// Stages one file of deletion vectors, and returns the segments that use them.
-async fn with_vectors(
-    base: &Snapshot,
-    hidden: Vec<(&Arc<Segment>, RoaringBitmap)>,
+/// Stages one file of deletion vectors, and returns each of the data files with its own.
+pub(super) async fn with_vectors(
+    table: &Table,
+    hidden: Vec<(Add, RoaringBitmap)>,
     job: &Job,
-) -> Result<Vec<Arc<Segment>>> {
+) -> Result<Vec<Add>> {
+    if hidden.is_empty() {
+        return Ok(Vec::new());
+    }
     let id = uuid::Uuid::new_v4();
     let mut bytes = Vec::new();
-    let mut segments = Vec::new();
+    let mut files = Vec::new();
     let mut writer = StreamingDeletionVectorWriter::new(&mut bytes);
-    for (segment, rows) in hidden {
+    for (mut add, rows) in hidden {
         let mut vector = KernelDeletionVector::new();
         vector.add_deleted_row_indexes(rows.iter().map(u64::from));
         let written = writer.write_deletion_vector(vector)?;
-        let mut add = segment.add.clone();
         add.deletion_vector = Some(DeletionVectorDescriptor {
             storage_type: StorageType::UuidRelativePath,
             path_or_inline_dv: z85::encode(id.as_bytes()),
@@ -152,10 +167,10 @@ async fn with_vectors(
             serde_json::from_str(add.stats.as_deref().unwrap_or("{}"))?;
         stats.insert("tightBounds".into(), to_raw_value(&false)?);
         add.stats = Some(serde_json::to_string(&stats)?);
-        segments.push(Arc::new(Segment::new(add, &base.definition)));
+        files.push(add);
     }
     writer.finalize()?;
     let path = format!("deletion_vector_{id}.bin");
-    job.stage(&base.table.folder, &path)?;
-    base.table.folder.put(&path, bytes).await.map(|()| segments)
+    job.stage(&table.folder, &path)?;
+    table.folder.put(&path, bytes).await.map(|()| files)
 }

@@ -42,6 +42,11 @@ impl SegmentId {
         format!("{table}_{}_{}_{}{partition}", self.interval.start(), self.interval.end(), self.version)
     }
 
+    /// A number for a file that was given none in turn. It is stable, and far above those that are.
+    pub(super) fn partition_for(path: &str) -> u32 {
+        crc32fast::hash(path.as_bytes()) | 1 << 31
+    }
+
     fn from_tags(add: &Add) -> Option<Self> {
         Some(Self {
             interval: tag(add, INTERVAL_TAG)?.parse().ok()?,
@@ -96,8 +101,7 @@ impl Segment {
         let id = tagged.unwrap_or_else(|| SegmentId {
             interval: Interval::ALL,
             version: Instant::from_millis(add.modification_time),
-            // Stable, and far above the numbers that lakesh gives out.
-            partition: crc32fast::hash(add.path.decoded().as_bytes()) | 1 << 31,
+            partition: SegmentId::partition_for(add.path.decoded()),
         });
         Self { add, id, is_tagged: tagged.is_some(), rows: OnceLock::new(), stats: OnceLock::new() }
     }

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::OnceCell;
 
-use super::log::{self, Action, Metadata, kernel};
-use super::manifest::{self, Manifest};
+use super::log::{self, Action, Erasing, Metadata, checkpoint, kernel};
+use super::manifest::{self, Manifest, Marker};
+use super::redaction::Plan;
 use super::segment::{FileKey, file_key, required_paths};
 use super::transactions::Transactions;
 use super::{Definition, History, Reads, Segment, Table, Version, dropping};
-use crate::error::{Context, Result, bail, damaged};
+use crate::error::{Context, Error, ErrorKind, Result, bail, damaged};
 use crate::storage::FileInfo;
 use crate::time::Instant;
 
@@ -33,12 +34,25 @@ pub struct Snapshot {
 impl Table {
     /// The latest version, or `None` if there is no table here.
     pub async fn load(&self) -> Result<Option<Arc<Snapshot>>> {
-        let replayed = match self.replay(None).await {
+        let replayed = match self.replay_latest().await {
             Err(_) => self.replay_again().await,
             replayed => replayed,
         };
         let latest = replayed.context(|| format!("cannot read the log of {self}"))?;
         Ok(latest.filter(|latest| !latest.definition.is_on(dropping::PROPERTY)))
+    }
+
+    /// A redaction writes a checkpoint and its hint, and then replaces the commits before them. A replay
+    /// that began before that may have read some of each kind, and the hint has then changed meanwhile.
+    async fn replay_latest(&self) -> Result<Option<Arc<Snapshot>>> {
+        let hint = self.folder.head(checkpoint::HINT).await?;
+        let latest = self.replay(None).await?;
+        if self.folder.head(checkpoint::HINT).await? == hint { Ok(latest) } else { self.replay(None).await }
+    }
+
+    /// Drops all that this process has cached of the table's files.
+    pub fn forget_cached(&self) {
+        self.cache.remove_under(self.folder.url().as_str());
     }
 
     /// The front of the log may have been cleaned between listing it and reading it, or the table
@@ -48,7 +62,7 @@ impl Table {
         if dropping::mark_in(self, &listing).await?.is_some() {
             return Ok(None);
         }
-        let error = match self.replay(None).await {
+        let error = match self.replay_latest().await {
             Err(error) => error,
             replayed => return replayed,
         };
@@ -103,7 +117,12 @@ impl Snapshot {
             version = version.next();
         }
         // Checked last, and logs are cleaned from the front: so no later commit can be missing.
-        if self.commit_file.is_none() || !self.is_in_log().await? {
+        let is_erased =
+            !self.is_in_log().await? || commits.iter().any(|commit| Erasing::of(commit).is_some());
+        if is_erased {
+            self.table.forget_cached();
+        }
+        if is_erased || self.commit_file.is_none() {
             return self.table.load().await;
         }
         if commits.is_empty() {
@@ -185,6 +204,40 @@ impl Snapshot {
             .await
     }
 
+    pub async fn unfinished_redaction(&self) -> Result<Option<Marker>> {
+        Ok(self.manifest().await?.redaction)
+    }
+
+    /// Refuses to read an earlier version while its commits are being replaced.
+    pub(super) async fn check_not_being_redacted(&self, earlier: Version) -> Result<()> {
+        match self.unfinished_redaction().await? {
+            Some(marker) if earlier < marker.version => bail!(
+                "the versions of {} before {} cannot be read until {} has finished with them. If it was cut short, run it again",
+                self.table,
+                marker.version,
+                marker.purpose.operation()
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether a later version is a redaction's.
+    pub async fn is_rewritten(&self) -> Result<bool> {
+        log::is_rewritten_since(&self.table, self.version).await
+    }
+
+    /// Refuses what was just read of earlier commits, if a redaction may have replaced some meanwhile.
+    pub(super) async fn check_not_rewritten(&self) -> Result<()> {
+        if self.is_rewritten().await? {
+            let message = format!(
+                "an erasure has just rewritten the history of {}; run the statement again",
+                self.table
+            );
+            return Err(Error::new(ErrorKind::Conflict, message));
+        }
+        Ok(())
+    }
+
     /// The used segments, then the unused ones.
     pub async fn used_and_unused(&self) -> Result<impl Iterator<Item = &Arc<Segment>>> {
         Ok(self.segments.iter().chain(self.manifest().await?.unused.iter().map(|each| &each.segment)))
@@ -241,7 +294,9 @@ impl Snapshot {
             let readable = History::load(self).await?.what_can_be_read().await?;
             bail!("{} has no version {version}: its latest is {}. {readable}", self.table, self.version);
         }
+        self.check_not_being_redacted(version).await?;
         let replayed = self.table.at(version).await;
+        self.check_not_rewritten().await?;
         if let Ok(Some(earlier)) = &replayed
             && self.missing_files(&earlier.segments).await?.is_empty()
         {
@@ -265,10 +320,16 @@ impl Snapshot {
     }
 
     pub(super) async fn missing_paths(&self, paths: Vec<String>) -> Result<Vec<String>> {
-        let doomed: &HashSet<&str> =
-            &self.manifest().await?.doomed.iter().map(|file| file.path.as_str()).collect();
+        let manifest = self.manifest().await?;
+        let mut doomed: HashSet<String> = manifest.doomed.iter().map(|file| file.path.clone()).collect();
+        if let Some(marker) = manifest.redaction
+            && let Some(plan) = Plan::read(&self.table, marker.id).await?
+        {
+            doomed.extend(plan.doomed);
+        }
+        let doomed = &doomed;
         let checks = futures::stream::iter(paths).map(|path| async move {
-            let is_missing = doomed.contains(path.as_str()) || self.table.folder.head(&path).await?.is_none();
+            let is_missing = doomed.contains(&path) || self.table.folder.head(&path).await?.is_none();
             Ok(is_missing.then_some(path))
         });
         checks.buffered(32).try_filter_map(|missing| std::future::ready(Ok(missing))).try_collect().await

@@ -1,10 +1,12 @@
 //! delta-rs, as the judge of what lakesh writes and as another writer of its tables.
 
+use std::error::Error;
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::prelude::SessionContext;
 use deltalake_core::DeltaTable;
+use deltalake_core::delta_datafusion::DeltaCdfTableProvider;
 use lakesh::Session;
 use lakesh::arrow::array::{ArrayRef, RecordBatch};
 use lakesh::arrow::compute::cast;
@@ -24,26 +26,45 @@ pub fn open(table: &Path) -> DeltaTable {
 
 /// The [`lines`] of one version, or of the latest.
 pub fn scan(table: &Path, version: Option<u64>) -> Vec<String> {
+    try_scan(table, version).unwrap()
+}
+
+pub fn try_scan(table: &Path, version: Option<u64>) -> Result<Vec<String>, Box<dyn Error>> {
     let url = url::Url::from_directory_path(table).unwrap();
     let table = match version {
-        Some(version) => wait(deltalake_core::open_table_with_version(url, version)).unwrap(),
-        None => open(table),
+        Some(version) => wait(deltalake_core::open_table_with_version(url, version))?,
+        None => wait(deltalake_core::open_table(url))?,
     };
-    lines(&wait(async {
+    wait(async {
         let context = SessionContext::new();
-        table.update_datafusion_session(&context.state()).unwrap();
-        let provider = table.table_provider().await.unwrap();
-        context.read_table(provider).unwrap().collect().await.unwrap()
-    }))
+        table.update_datafusion_session(&context.state())?;
+        Ok(lines(&context.read_table(table.table_provider().await?)?.collect().await?))
+    })
+}
+
+/// The [`lines`] of one version's change feed, with the columns of that version.
+pub fn try_changes(table: &Path, version: u64) -> Result<Vec<String>, Box<dyn Error>> {
+    let url = url::Url::from_directory_path(table).unwrap();
+    wait(async {
+        let table = deltalake_core::open_table_with_version(url, version).await?;
+        let context = SessionContext::new();
+        table.update_datafusion_session(&context.state())?;
+        let changes = table.scan_cdf().with_starting_version(version).with_ending_version(version);
+        Ok(lines(&context.read_table(Arc::new(DeltaCdfTableProvider::try_new(changes)?))?.collect().await?))
+    })
 }
 
 /// The [`lines`] of a query that lakesh runs.
 #[track_caller]
 pub fn ours(session: &Session, sql: &str) -> Vec<String> {
-    match session.execute(sql).and_then(|batches| batches.collect::<Result<Vec<_>, _>>()) {
-        Ok(batches) => lines(&batches),
+    match try_ours(session, sql) {
+        Ok(lines) => lines,
         Err(error) => panic!("{sql}\nfailed: {error}"),
     }
+}
+
+pub fn try_ours(session: &Session, sql: &str) -> Result<Vec<String>, lakesh::Error> {
+    Ok(lines(&session.execute(sql)?.collect::<Result<Vec<_>, _>>()?))
 }
 
 /// Each row as `name=value name=value`, sorted. A time is in microseconds, and NULL is nothing.

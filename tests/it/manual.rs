@@ -66,6 +66,7 @@ fn help_comes_from_each_page_of_the_manual() {
         ("", "MARK UNUSED"),
         ("kill", "DRY RUN"),
         ("merge", "WHEN MATCHED"),
+        ("erase", "KEEP HISTORY"),
         ("load", "LABEL"),
         ("clean", "numExpiredSegments"),
     ] {

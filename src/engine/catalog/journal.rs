@@ -4,6 +4,8 @@
 //! table has a folder of its own, `loads/<hash of its name>.<its id>/`, so that its records are found
 //! without reading any others. Format 1 put them straight into `loads/`; those are read for every table.
 
+use std::collections::HashSet;
+
 use futures::{StreamExt, TryStreamExt};
 
 use super::lookup::Catalog;
@@ -11,10 +13,9 @@ use super::names::OWN_FOLDER;
 use super::record::{LoadRecord, Record, RecordId, TaskRecord};
 use crate::error::{Error, Result};
 use crate::job::Job;
+use crate::sql::{self, TableRef};
 use crate::storage::Folder;
 use crate::table::Table;
-
-const ERASED: &str = "(removed by ERASE)";
 
 /// The table that a record is filed under.
 pub struct Owner {
@@ -41,7 +42,7 @@ fn hash_of(name: &str) -> String {
 }
 
 /// Another tool may have put anything in a table's id.
-fn as_file_name(table_id: &str) -> String {
+pub(super) fn as_file_name(table_id: &str) -> String {
     table_id.parse::<uuid::Uuid>().map_or_else(|_| hash_of(table_id), |id| id.to_string())
 }
 
@@ -51,12 +52,12 @@ pub struct DamagedRecord {
 }
 
 /// The file of a record.
-struct Stored<R> {
-    folder: Folder,
-    path: String,
+pub(super) struct Stored<R> {
+    pub folder: Folder,
+    pub path: String,
     /// Whether it is filed under the id of the table that was asked about.
     has_same_id: bool,
-    record: Result<R, DamagedRecord>,
+    pub record: Result<R, DamagedRecord>,
 }
 
 impl Catalog {
@@ -116,7 +117,7 @@ impl Catalog {
         Ok(of_loads.chain(tasks.into_iter().filter_map(|stored| stored.record.err())).collect())
     }
 
-    /// Deletes the records of a dropped table's loads, and the rows that its tasks rejected. `owner`
+    /// Deletes the records of a dropped table's loads, and its tasks' rejected rows and warnings. `owner`
     /// is from before the drop.
     pub async fn forget_table(&self, table: &Table, owner: &Owner) -> Result<()> {
         for stored in self.read_own::<LoadRecord>(table, owner).await? {
@@ -126,41 +127,28 @@ impl Catalog {
         }
         for stored in self.read_own::<TaskRecord>(table, owner).await? {
             if let Ok(task) = stored.record
-                && !task.rejects.is_empty()
+                && !(task.rejects.is_empty() && task.warnings.is_empty())
                 && (stored.has_same_id || task.table == *table.name)
             {
-                let task = TaskRecord { rejects: Vec::new(), ..task };
+                let task = TaskRecord { rejects: Vec::new(), warnings: Vec::new(), ..task };
                 stored.folder.put(&stored.path, serde_json::to_vec(&task)?).await?;
             }
         }
         Ok(())
     }
 
-    /// Removes from a table's records the texts that could quote its rows: all of them, or only
-    /// those that hold one of `mentioning`.
-    pub async fn forget_rows(&self, table: &Table, mentioning: Option<&[String]>, job: &Job) -> Result<()> {
-        let is_suspect = |text: &str| {
-            mentioning.is_none_or(|words| {
-                words.iter().any(|word| text.to_lowercase().contains(&word.to_lowercase()))
-            })
-        };
-        let owner = self.owner(table).await;
-        scrub(self.read_own::<LoadRecord>(table, &owner).await?, is_suspect, job).await?;
-        scrub(self.read_own::<TaskRecord>(table, &owner).await?, is_suspect, job).await
-    }
-
-    fn folder_of<R: Record>(&self) -> Result<Folder> {
+    pub(super) fn folder_of<R: Record>(&self) -> Result<Folder> {
         self.lake.child(OWN_FOLDER)?.child(R::FOLDER)
     }
 
-    async fn read_all<R: Record>(&self) -> Result<Vec<Stored<R>>> {
+    pub(super) async fn read_all<R: Record>(&self) -> Result<Vec<Stored<R>>> {
         let folder = self.folder_of::<R>()?;
         let paths = folder.list("").await?.into_iter().map(|file| (file.path, false)).collect();
         read(&folder, paths, |_| true).await
     }
 
     /// The records that may be about `table`: those under its id, and those that give its name.
-    async fn read_own<R: Record>(&self, table: &Table, owner: &Owner) -> Result<Vec<Stored<R>>> {
+    pub(super) async fn read_own<R: Record>(&self, table: &Table, owner: &Owner) -> Result<Vec<Stored<R>>> {
         let folder = self.folder_of::<R>()?;
         let (owners, of_format_1) = folder.children().await?;
         let mut paths: Vec<(String, bool)> = of_format_1.into_iter().map(|path| (path, false)).collect();
@@ -173,6 +161,35 @@ impl Catalog {
             }
         }
         read(&folder, paths, |recorded| may_concern(recorded, table)).await
+    }
+
+    /// The records of format 1 that give `table` another name. They have no id, so that is any name
+    /// which now means this table, or none: it may have been moved.
+    pub(super) async fn read_under_other_names<R: Record>(
+        &self,
+        table: &Table,
+        owner: &Owner,
+    ) -> Result<Vec<Stored<R>>> {
+        let folder = self.folder_of::<R>()?;
+        let (_, of_format_1) = folder.children().await?;
+        let paths = of_format_1.into_iter().map(|path| (path, false)).collect();
+        let mut records: Vec<Stored<R>> =
+            read(&folder, paths, |recorded| !may_concern(recorded, table)).await?;
+        let name_in =
+            |stored: &Stored<R>| stored.record.as_ref().ok().map(|record| record.table().to_owned());
+        let mut own_names = HashSet::new();
+        for name in records.iter().filter_map(name_in).collect::<HashSet<_>>() {
+            let named = sql::parse_table(&name).unwrap_or_else(|_| TableRef::top_level(&name));
+            let id = match self.locate(&named).await {
+                Ok(other) => self.owner(&other).await.id,
+                Err(_) => None,
+            };
+            if id.is_none() || id == owner.id {
+                own_names.insert(name);
+            }
+        }
+        records.retain(|stored| name_in(stored).is_some_and(|name| own_names.contains(&name)));
+        Ok(records)
     }
 }
 
@@ -213,31 +230,4 @@ fn table_in_damaged(bytes: &[u8]) -> Option<String> {
     const KEY: &[u8] = br#""table":"#;
     let value = &bytes[memchr::memmem::find(bytes, KEY)? + KEY.len()..];
     serde_json::Deserializer::from_slice(value).into_iter().next()?.ok()
-}
-
-/// A damaged record cannot be searched, so it is deleted.
-async fn scrub<R: Record>(
-    records: Vec<Stored<R>>,
-    is_suspect: impl Fn(&str) -> bool,
-    job: &Job,
-) -> Result<()> {
-    for Stored { folder, path, record, .. } in records {
-        let Ok(mut record) = record else {
-            folder.delete(&path).await?;
-            job.warn(format!("the record {folder}/{path} was damaged and could hold rows, so it is deleted"));
-            continue;
-        };
-        let (error, rejects) = record.quotations();
-        let count = rejects.len();
-        rejects.retain(|reject| !is_suspect(&reject.text) && !is_suspect(&reject.reason));
-        let quotes_rows = error.as_deref().is_some_and(|error| error != ERASED && is_suspect(error));
-        if quotes_rows {
-            *error = Some(ERASED.into());
-        }
-        if quotes_rows || rejects.len() < count {
-            let bytes = serde_json::to_vec(&record)?;
-            folder.put(&path, bytes).await?;
-        }
-    }
-    Ok(())
 }

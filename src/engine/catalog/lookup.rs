@@ -118,6 +118,12 @@ impl Catalog {
         Ok(latest)
     }
 
+    /// Drops all that the session has in memory of a table's rows and statistics.
+    pub fn forget_cached(&self, table: &Table) {
+        self.snapshots.lock().retain(|(url, _), _| url != table.folder.url());
+        table.forget_cached();
+    }
+
     /// Whether it is a temporary view.
     pub fn is_temporary(&self, table: &TableRef) -> bool {
         matches!(table, TableRef::Named(Name { schema: None, name }) if self.temporary_views.lock().contains_key(&name.to_lowercase()))
@@ -242,6 +248,31 @@ impl Catalog {
             resolved_names.extend(self.names_in_schema(Some(&schema)).await?);
         }
         Ok(resolved_names)
+    }
+
+    /// Every place where a table may be: the lake's, also one that a temporary name hides, and the temporary ones.
+    pub async fn every_table(&self) -> Result<Vec<(Name, Table)>> {
+        let mut tables = Vec::new();
+        for schema in [None].into_iter().chain(self.schemas().await?.into_iter().map(Some)) {
+            let (schema, folder) = self.schema(schema.as_deref()).await?;
+            for name in self.names_in(&folder).await? {
+                let resolved =
+                    ResolvedName { name: Name { schema: schema.clone(), name }, folder: folder.clone() };
+                let table = match resolved.read_entry().await? {
+                    Some(Entry::View(_)) => continue,
+                    Some(Entry::Location(address)) => self.table_at(&address, Some(&resolved.name))?,
+                    None => self.table_in(&resolved)?,
+                };
+                tables.push((resolved.name, table));
+            }
+        }
+        let temporary: Vec<String> = self.temporary_tables.lock().names().cloned().collect();
+        for resolved in
+            temporary.into_iter().filter_map(|name| self.find_temporary_table(&Name { schema: None, name }))
+        {
+            tables.push((resolved.name.clone(), self.table_in(&resolved)?));
+        }
+        Ok(tables)
     }
 
     /// What one of the names that this catalog listed stands for.

@@ -31,9 +31,18 @@ pub trait Record: Serialize + DeserializeOwned + Send {
 
     /// The table's name at the time.
     fn table(&self) -> &str;
+}
 
-    /// The parts that may quote rows: its error, and its rejected rows.
-    fn quotations(&mut self) -> (&mut Option<String>, &mut Vec<Reject>);
+/// A record that may quote rows.
+pub trait Quoting: Record {
+    fn quotations(&mut self) -> Quotations<'_>;
+}
+
+pub struct Quotations<'a> {
+    pub created: Instant,
+    /// Its error and its warnings.
+    pub messages: Vec<&'a mut String>,
+    pub rejects: &'a mut Vec<Reject>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,6 +55,8 @@ pub struct TaskRecord {
     pub error: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rejects: Vec<Reject>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 impl Record for TaskRecord {
@@ -54,9 +65,12 @@ impl Record for TaskRecord {
     fn table(&self) -> &str {
         &self.table
     }
+}
 
-    fn quotations(&mut self) -> (&mut Option<String>, &mut Vec<Reject>) {
-        (&mut self.error, &mut self.rejects)
+impl Quoting for TaskRecord {
+    fn quotations(&mut self) -> Quotations<'_> {
+        let messages = self.error.iter_mut().chain(&mut self.warnings).collect();
+        Quotations { created: self.created, messages, rejects: &mut self.rejects }
     }
 }
 
@@ -102,8 +116,14 @@ impl Record for LoadRecord {
     fn table(&self) -> &str {
         &self.table
     }
+}
 
-    fn quotations(&mut self) -> (&mut Option<String>, &mut Vec<Reject>) {
-        (&mut self.error, &mut self.rejects)
+impl Quoting for LoadRecord {
+    fn quotations(&mut self) -> Quotations<'_> {
+        Quotations {
+            created: self.created,
+            messages: self.error.iter_mut().collect(),
+            rejects: &mut self.rejects,
+        }
     }
 }

@@ -78,6 +78,10 @@ impl TemporaryTables {
         self.names.values()
     }
 
+    pub fn kept_names(&self) -> impl Iterator<Item = &String> {
+        self.kept.keys()
+    }
+
     /// Whether a table's folder is one of these.
     pub fn holds(&self, folder: &Folder) -> bool {
         self.home.as_ref().is_some_and(|(_, home)| folder.url().as_str().starts_with(home.url().as_str()))

@@ -2,6 +2,8 @@
 //!
 //! It compacts, then expires, then kills, each in a commit of its own. Compaction is first so that a
 //! tombstone has done its work before retention takes it. No step conflicts with an append.
+//!
+//! Under `retention.strict`, the kill is a [`Purge`] of every version.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -11,13 +13,17 @@ use crate::engine::catalog::Object;
 use crate::engine::listing::Listing;
 use crate::engine::output::Output;
 use crate::engine::session::Context;
+use crate::engine::write::erase::finished_snapshot;
+use crate::engine::write::erase::retention::Purge;
 use crate::engine::write::{commit, compaction, kill, retry_on_conflict};
 use crate::error::{Context as _, Error, ErrorKind, Result, counted, some_of};
 use crate::sql::TableRef;
-use crate::table::cleaning::{Expiry, Policy, Zones};
+use crate::table::cleaning::{Expiry, Outliving, Policy, Zones, time_column};
 use crate::table::lifecycle::{self, Kill, Scope};
+use crate::table::overwrite::TimeRange;
 use crate::table::upkeep::thin_log;
-use crate::table::{Segment, Snapshot, Unused};
+use crate::table::{Reason, Segment, Snapshot, Unused};
+use crate::time::IntervalSet;
 
 /// How many segments a dry run names, for each table and step.
 const MAX_LISTED: usize = 100;
@@ -66,6 +72,9 @@ async fn confirm_kills(context: &Context, table: Option<TableRef>) -> Result<()>
         let victims: Vec<&Segment> =
             due.iter().map(|each| &*each.segment).chain(at_once.iter().map(|each| &*each.segment)).collect();
         questions.extend((!victims.is_empty()).then(|| confirm::of_kill(&cleaner.base, &victims)));
+        if let Ok(Some(purge)) = cleaner.purge().await {
+            questions.extend(cleaner.describe(&purge).map(|loss| format!("This takes {loss}.")));
+        }
     }
     if questions.is_empty() { Ok(()) } else { context.job.consent.ask(questions.join("\n")).await }
 }
@@ -116,7 +125,11 @@ async fn clean(context: &Context, table: &TableRef, is_dry: bool, counts: &mut C
         job.end_step();
         counts.killed += dry_kills
             + retry_on_conflict(context.afresh(), async |context| open(context).await?.kill().await).await?;
-        thin_log(&context.afresh().snapshot(table).await?, is_dry, job).await?;
+        let cleaner = open(context.afresh()).await?;
+        thin_log(&cleaner.base, is_dry, job).await?;
+        if !is_dry {
+            cleaner.warn_of_outliving_rows().await?;
+        }
         Ok::<_, Error>(())
     };
     steps.await.context(|| format!("cannot clean {table}"))
@@ -132,7 +145,7 @@ struct Cleaner {
 
 impl Cleaner {
     async fn open(context: Context, table: &TableRef, is_dry: bool) -> Result<Self> {
-        let base = context.snapshot(table).await?;
+        let base = finished_snapshot(&context, table, is_dry).await?;
         Ok(Self { policy: Policy::of(&base.definition)?, context, base, is_dry })
     }
 
@@ -140,6 +153,13 @@ impl Cleaner {
         let now = self.base.table.clock.now();
         let retention = self.policy.retention.as_ref();
         retention.map(|retention| retention.expired(&self.base, now, &self.context.job)).unwrap_or_default()
+    }
+
+    /// The times that have expired, if the table's retention is strict or is not, as asked.
+    fn expired_times(&self, is_strict: bool) -> Option<IntervalSet> {
+        let retention =
+            self.policy.retention.as_ref().filter(|retention| retention.is_strict == is_strict)?;
+        Some(retention.expired_times(self.base.table.clock.now()))
     }
 
     async fn compact(self) -> Result<compaction::Outcome> {
@@ -162,15 +182,16 @@ impl Cleaner {
         let job = &self.context.job;
         let mut expiring = self.expiring();
         expiring.retain(|each| !compacted.emptied.contains(each.segment.path()));
-        let guards: Vec<Expiry> =
-            expiring.extract_if(.., |each| compacted.guards.contains(each.segment.path())).collect();
+        let strict = self.expired_times(true);
+        let is_guard = |each: &mut Expiry| strict.is_none() && compacted.guards.contains(each.segment.path());
+        let guards: Vec<Expiry> = expiring.extract_if(.., is_guard).collect();
         if !guards.is_empty() {
             job.warn(format!(
                 "these segments outlive their retention, because their tombstones delete rows that are too recent to compact: {}",
                 some_of(guards.iter().map(|each| base.id_of(&each.segment)))
             ));
         }
-        let count = expiring.len() as u64;
+        let mut count = expiring.len() as u64;
         if self.is_dry {
             self.list(
                 "expire",
@@ -179,7 +200,14 @@ impl Cleaner {
             return Ok((count, if self.policy.kill_delay == 0 { count } else { 0 }));
         }
         let segments: Vec<_> = expiring.into_iter().map(|each| each.segment).collect();
-        commit(&self.context, base, lifecycle::expire(base, &segments, job).await?).await.map(|_| (count, 0))
+        let mut change = lifecycle::expire(base, &segments, job).await?;
+        // With no delay, the purge that follows takes these rows where they are.
+        if let Some((times, column)) = strict.zip(time_column(&base.definition))
+            && self.policy.kill_delay > 0
+        {
+            count += lifecycle::expire_rows(base, &TimeRange { times, column }, &mut change, job).await?;
+        }
+        commit(&self.context, base, change).await.map(|_| (count, 0))
     }
 
     /// The expired segments whose delay has passed.
@@ -188,9 +216,39 @@ impl Cleaner {
         Ok(self.base.manifest().await?.unused.iter().filter(|each| self.policy.kills(each, now)).collect())
     }
 
-    async fn kill(self) -> Result<u64> {
-        let base = &self.base;
+    /// Under strict retention, what this `CLEAN` takes from every version. `None` also while all the
+    /// expired segments wait for their kill, so that a wrong setting can be undone until then.
+    async fn purge(&self) -> Result<Option<Purge>> {
+        let Some(expired) = self.expired_times(true) else { return Ok(None) };
         let due = self.due().await?;
+        let is_waiting =
+            self.base.manifest().await?.unused.iter().any(|each| each.mark.reason == Reason::Expired);
+        let is_about_to_wait = self.is_dry && self.policy.kill_delay > 0 && !self.expiring().is_empty();
+        if due.is_empty() && (is_waiting || is_about_to_wait) {
+            return Ok(None);
+        }
+        Purge::search(&self.context, &self.base, expired, &due).await.map(Some)
+    }
+
+    fn describe(&self, purge: &Purge) -> Option<String> {
+        let files = counted(purge.totals.files, "file");
+        (purge.totals.files > 0)
+            .then(|| format!("the expired rows out of {files} of {}, in every version", self.base.table))
+    }
+
+    async fn kill(self) -> Result<u64> {
+        let Self { context, base, .. } = &self;
+        let due = self.due().await?;
+        if let Some((purge, expired)) = self.purge().await?.zip(self.expired_times(true)) {
+            if !self.is_dry {
+                let has_times = time_column(&base.definition).is_some();
+                context.catalog().forget_expired_rows(&base.table, &expired, has_times, &context.job).await?;
+                return purge.run(context).await.map(|()| due.len() as u64);
+            }
+            self.describe(&purge)
+                .into_iter()
+                .for_each(|loss| context.job.warn(format!("CLEAN would take {loss}")));
+        }
         let paths: HashSet<&str> = due.iter().map(|each| each.segment.path()).collect();
         let spare = |victims: &mut Vec<&Unused>| victims.retain(|each| paths.contains(each.segment.path()));
         let mut plan = Kill::plan(base, &Scope::All, spare, &self.context.job).await?;
@@ -208,6 +266,26 @@ impl Cleaner {
         }
         (plan.change.operation, plan.change.parameters) = ("CLEAN", [("step", "kill".to_owned())].into());
         kill(&self.context, base, plan).await.map(|()| count)
+    }
+
+    /// Tells where expired rows are left, if the retention is not strict.
+    async fn warn_of_outliving_rows(&self) -> Result<()> {
+        let Some(expired) = self.expired_times(false) else { return Ok(()) };
+        let table = &self.base.table;
+        let mut places = match Outliving::of(&self.base, &expired).await {
+            // An erasure has just rewritten the history. The next `CLEAN` will tell.
+            Err(error) if error.kind() == ErrorKind::Conflict => return Ok(()),
+            outliving => outliving?.places(),
+        };
+        let rejects = self.context.catalog().count_expired_rejects(table, &expired).await?;
+        places.extend((rejects > 0).then(|| counted(rejects as u64, "rejected row")));
+        if !places.is_empty() {
+            self.context.job.warn(format!(
+                "expired rows of {table} outlive this CLEAN, in {}. With the property retention.strict = 'true' they go too",
+                places.join(", ")
+            ));
+        }
+        Ok(())
     }
 
     /// A dry run's account of one step.

@@ -6,6 +6,7 @@ use crate::engine::listing::Listing;
 use crate::engine::output::Output;
 use crate::engine::session::Context;
 use crate::engine::write::commit;
+use crate::engine::write::erase::finished_snapshot;
 use crate::error::{Context as _, Result};
 use crate::sql::{TableRef, When};
 use crate::table::History;
@@ -60,7 +61,7 @@ pub async fn detail(context: &Context, table: &TableRef) -> Result<Output> {
 
 /// The counts are the rows of the segments that come back, and of those that go.
 pub async fn restore(context: &Context, table: &TableRef, when: When) -> Result<Output> {
-    let base = context.snapshot(table).await?;
+    let base = finished_snapshot(context, table, false).await?;
     let earlier = context.travel(&base, when).await.context(|| format!("cannot restore {}", base.table))?;
     let mut change = restore::plan(&base, &earlier).await?;
     change.rows.inserted = earlier.count_rows(&change.add).await?;

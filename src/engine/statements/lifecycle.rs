@@ -11,13 +11,17 @@ use super::confirm;
 use crate::engine::listing::Listing;
 use crate::engine::output::Output;
 use crate::engine::session::Context;
+use crate::engine::write::erase::finished_snapshot;
 use crate::engine::write::{RowValidator, commit, kill};
 use crate::error::{Result, bail};
 use crate::sql::{Lifecycle, Step, Which};
 use crate::table::lifecycle::{self, Kill, Revival, Scope};
 
 pub async fn run(context: &Context, statement: Lifecycle) -> Result<Output> {
-    let base = context.snapshot(&statement.table).await?;
+    let base = match statement.step {
+        Step::Kill => finished_snapshot(context, &statement.table, statement.dry_run).await?,
+        Step::MarkUsed | Step::MarkUnused => context.snapshot(&statement.table).await?,
+    };
     let job = &context.job;
     let scope = scope(context, statement.which).await?;
     let (count, change) = match statement.step {

@@ -7,6 +7,7 @@ use crate::engine::catalog::TaskRecord;
 use crate::engine::listing::Listing;
 use crate::engine::output::Output;
 use crate::engine::session::Context;
+use crate::engine::write::erase::finished_snapshot;
 use crate::engine::write::spec::{compact, ingest};
 use crate::engine::write::{self, commit};
 use crate::error::{Context as _, ErrorKind, Result, bail};
@@ -28,7 +29,9 @@ pub async fn run(context: &Context, spec: Spec) -> Result<Output> {
         bail!("the task {id} has already run; give the spec another id, or none");
     }
     let id = task.id_at(created);
-    let target = context.target(&TableRef::top_level(&task.table)).await?;
+    // A kill may first have to finish an erasure, and must then see the version after that.
+    let finder = if matches!(task.work, Work::Kill(_)) { &context.afresh() } else { context };
+    let target = finder.target(&TableRef::top_level(&task.table)).await?;
     let mut rejects = Vec::new();
     let result = match &task.work {
         Work::Index(index) => ingest(context, &target, index, false, &mut rejects).await,
@@ -49,6 +52,7 @@ pub async fn run(context: &Context, spec: Spec) -> Result<Output> {
             duration_ms,
             error,
             rejects,
+            warnings: context.job.warnings(),
         };
         if let Err(cause) = catalog.record(&catalog.owner(&target.table).await, &record).await {
             context.job.warn(format!("the task is missing from sys.tasks: {cause}"));
@@ -62,7 +66,7 @@ pub async fn run(context: &Context, spec: Spec) -> Result<Output> {
 }
 
 async fn kill(context: &Context, table: &str, spec: &KillTask) -> Result<()> {
-    let mut base = context.snapshot(&TableRef::top_level(table)).await?;
+    let mut base = finished_snapshot(context, &TableRef::top_level(table), false).await?;
     let scope = Scope::Interval(spec.interval);
     let job = &context.job;
     let spare = |victims: &mut Vec<&Unused>| {
@@ -80,7 +84,7 @@ async fn kill(context: &Context, table: &str, spec: &KillTask) -> Result<()> {
     confirm::kill(context, &base, &[&plan.victims[..], &used].concat()).await?;
     if !used.is_empty() {
         commit(context, &base, mark_unused(&base, &scope, &used, job).await?).await?;
-        base = base.refresh().await?.unwrap_or(base);
+        base = finished_snapshot(&context.afresh(), &TableRef::top_level(table), false).await?;
         plan = Kill::plan(&base, &scope, spare, job).await?;
     }
     write::kill(context, &base, plan).await

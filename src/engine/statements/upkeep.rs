@@ -12,6 +12,7 @@ use crate::engine::catalog::DamagedRecord;
 use crate::engine::listing::Listing;
 use crate::engine::output::Output;
 use crate::engine::session::Context;
+use crate::engine::write::erase::finished_snapshot;
 use crate::engine::write::{commit, commit_deletion, time_range};
 use crate::error::{Result, bail, counted, damaged, some_of};
 use crate::sql::TableRef;
@@ -91,7 +92,7 @@ pub async fn vacuum(
     retain_hours: Option<f64>,
     dry_run: bool,
 ) -> Result<Output> {
-    let base = context.snapshot(table).await?;
+    let base = finished_snapshot(context, table, dry_run).await?;
     let (plan, mut change) = vacuum::plan(&base, retain_hours).await?;
     if !dry_run {
         if !change.doom.is_empty() {

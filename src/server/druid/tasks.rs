@@ -24,7 +24,8 @@ use crate::sql::{Spec, Statement};
 
 const REMEMBERED: NonZeroUsize = NonZeroUsize::new(1000).unwrap();
 
-/// The tasks that this server has run lately. Older ones have their record in the lake, less their warnings.
+/// The tasks that this server is running, and any that ended with no record in the lake. An error or a
+/// warning may quote a row, so the others are known only by that record, which `ERASE` reaches.
 pub struct Tasks(Mutex<LruCache<String, Run>>);
 
 impl Default for Tasks {
@@ -37,7 +38,6 @@ impl Default for Tasks {
 struct Run {
     record: TaskRecord,
     is_running: bool,
-    warnings: Vec<String>,
 }
 
 impl Run {
@@ -111,8 +111,9 @@ pub async fn start(
             duration_ms: -1,
             error: None,
             rejects: Vec::new(),
+            warnings: Vec::new(),
         };
-        let running = Run { record: record.clone(), is_running: true, warnings: Vec::new() };
+        let running = Run { record: record.clone(), is_running: true };
         match tasks.lock() {
             known if known.contains(&id) => return Err(taken(&id)),
             mut known => known.put(id.clone(), running),
@@ -120,7 +121,7 @@ pub async fn start(
         accept.send(id.clone()).ok();
         record.error = session.run(|| Ok(statement)).err().map(|error| error.to_string());
         record.duration_ms = engine.catalog().clock.now().millis() - record.created.millis();
-        let mut warnings = session.take_warnings();
+        record.warnings = session.take_warnings();
         // A spec leaves its own record, unless it was stopped. This must also work on an interrupted session.
         let catalog = engine.catalog();
         let keep = async {
@@ -129,13 +130,13 @@ pub async fn start(
             }
             Ok::<_, crate::Error>(())
         };
-        warnings.extend(
-            tokio::runtime::Handle::current()
-                .block_on(keep)
-                .err()
-                .map(|cause| format!("the task is missing from sys.tasks: {cause}")),
-        );
-        tasks.lock().put(id, Run { record, is_running: false, warnings });
+        match tokio::runtime::Handle::current().block_on(keep) {
+            Ok(()) => drop(tasks.lock().pop(&id)),
+            Err(cause) => {
+                record.warnings.push(format!("the task is missing from sys.tasks: {cause}"));
+                tasks.lock().put(id, Run { record, is_running: false });
+            }
+        }
         Ok(())
     });
     match accepted.await {
@@ -152,18 +153,14 @@ fn taken(id: &str) -> Error {
 }
 
 async fn find(server: &Arc<Server>, id: String) -> Result<Run, Refusal> {
-    let (missing, known) = (
-        Refusal(StatusCode::NOT_FOUND, format!("there is no task {id}")),
-        server.tasks.0.lock().get(&id).cloned(),
-    );
-    if let Some(run) = known.clone().filter(|run| run.is_running || run.record.error.is_none()) {
-        return Ok(run);
+    if let Some(run) = server.tasks.0.lock().get(&id) {
+        return Ok(run.clone());
     }
-    // An error may quote a row, and the lake's record is the one that ERASE reaches.
+    let missing = Refusal(StatusCode::NOT_FOUND, format!("there is no task {id}"));
     let record = server
         .perform(|session| session.look_up(|engine, _| async move { engine.catalog().task(&id).await }))
         .await?;
-    record.map(|record| Run { record, is_running: false, warnings: Vec::new() }).or(known).ok_or(missing)
+    record.map(|record| Run { record, is_running: false }).ok_or(missing)
 }
 
 async fn status(State(server): State<Arc<Server>>, Path(id): Path<String>) -> Result<Json<Value>, Refusal> {
@@ -181,8 +178,8 @@ async fn status(State(server): State<Arc<Server>>, Path(id): Path<String>) -> Re
 
 async fn log(State(server): State<Arc<Server>>, Path(id): Path<String>) -> Result<String, Refusal> {
     let run = find(&server, id).await?;
-    let TaskRecord { id, kind, table, created, error, .. } = &run.record;
-    let warnings = run.warnings.iter().map(|warning| format!("Warning: {warning}"));
+    let TaskRecord { id, kind, table, created, error, warnings, .. } = &run.record;
+    let warnings = warnings.iter().map(|warning| format!("Warning: {warning}"));
     let lines = [format!("{created} The {kind} task {id} started on {table}")].into_iter().chain(warnings);
     let lines = lines
         .chain(error.iter().map(|error| format!("Error: {error}")))

@@ -81,9 +81,23 @@ impl Cursor<'_> {
 
     pub(super) fn erase(&mut self) -> Result<Erase> {
         self.expect("FROM")?;
-        let target = self.aliased(&["WHERE", "DRY"])?;
+        let followers = ["WHERE", "KEEP HISTORY", "DRY"];
+        let target = if self.eat("ALL TABLES") { None } else { Some(self.aliased(&followers)?) };
         self.expect("WHERE")?;
-        Ok(Erase { target, condition: self.expr()?, dry_run: self.eat("DRY RUN") })
+        let condition = self.expr()?;
+        let keep_history = match self.eat("KEEP HISTORY") {
+            true if self.eat("BY") => Some(self.bracketed(Self::name)?),
+            true => Some(Vec::new()),
+            false => None,
+        };
+        let request = if self.eat("REQUEST") { Some(self.string("the request's id")?) } else { None };
+        let dry_run = self.eat("DRY RUN");
+        if ["KEEP", "BY", "REQUEST"].iter().any(|word| self.at(word)) {
+            bail!(
+                "after its condition, ERASE takes KEEP HISTORY [BY (column, …)], REQUEST 'id' and DRY RUN, in that order"
+            );
+        }
+        Ok(Erase { target, condition, keep_history, request, dry_run })
     }
 
     pub(super) fn merge(&mut self) -> Result<Merge> {

@@ -2,11 +2,13 @@
 //! compaction is due. Nothing here reads a data file.
 
 mod compaction;
+mod outliving;
 mod policy;
 mod retention;
 mod rules;
 
 pub use compaction::{Compacted, Seen, Zones};
+pub use outliving::Outliving;
 pub use policy::{Compaction, PROPERTIES, Policy};
 pub use retention::Expiry;
 
@@ -16,10 +18,10 @@ use arrow::datatypes::DataType;
 
 use super::schema::find_field;
 use super::{Bounds, Definition, Grain, Segment};
-use crate::time::{Instant, Interval};
+use crate::time::{Instant, Interval, IntervalSet};
 
 /// The column that dates a table's rows: its grain's, or else `__time` or Kafka's `_timestamp`.
-fn time_column(definition: &Definition) -> Option<usize> {
+pub fn time_column(definition: &Definition) -> Option<usize> {
     let fields = definition.schema().fields();
     let named = |name| {
         find_field(fields, name)
@@ -39,6 +41,14 @@ fn times_of(segment: &Segment, definition: &Definition) -> Option<RangeInclusive
     let newest =
         bounds.max.as_ref().and_then(Bounds::instant).or(chunk.map(|chunk| chunk.end().plus_micros(-1)))?;
     Some(Instant::from_millis(oldest.millis())..=Instant::from_millis(newest.millis()))
+}
+
+/// Whether a time column with these bounds could have a value among `times`.
+pub fn may_hold(times: &IntervalSet, bounds: &Bounds) -> bool {
+    let oldest = bounds.min.as_ref().and_then(Bounds::instant).unwrap_or(Instant::MIN);
+    let end =
+        bounds.max.as_ref().and_then(Bounds::instant).map_or(Instant::MAX, |newest| newest.plus_micros(1));
+    bounds.may_have_value && Interval::new(oldest, end).is_some_and(|span| times.overlaps(span))
 }
 
 /// How long before `now` a time is, in milliseconds.

@@ -31,6 +31,7 @@ pub const PROPERTIES: &[&str] = &[
     "retention.bytes",
     "retention.keep.active",
     "retention.rules",
+    "retention.strict",
     "log.retention.ms",
     "log.retention.minutes",
     "log.retention.hours",
@@ -61,6 +62,8 @@ pub struct Retention {
     pub(super) bytes: Option<Limit>,
     pub(super) rules: Vec<Rule>,
     pub(super) keeps_active: bool,
+    /// Whether no copy of an expired row may outlive the kill.
+    pub is_strict: bool,
 }
 
 #[derive(Debug)]
@@ -104,6 +107,12 @@ impl Policy {
             reader
                 .remarks
                 .push("the retention properties have no effect until cleanup.policy includes delete".into());
+        }
+        if retention.is_strict && !has_limit {
+            reader.remarks.push(
+                "the property retention.strict has no effect until a limit such as retention.hours is set"
+                    .into(),
+            );
         }
         if compacts && compaction.key.is_empty() {
             bail!("the property cleanup.policy is compact, which needs a key; set {} too", Definition::KEY);
@@ -176,11 +185,15 @@ impl Reader<'_> {
 
     fn retention(&mut self) -> Result<Retention> {
         let rules = self.definition.property("retention.rules").map(rules::parse).transpose();
+        let flag = |key| self.value(key, false..=true, "true or false");
+        let is_strict = flag("retention.strict")?.unwrap_or(false);
+        let keeps_active = flag("retention.keep.active")?.unwrap_or(true) && !is_strict;
         Ok(Retention {
             millis: self.limit(&TIME_LIMITS, -1)?,
             bytes: self.limit(&SIZE_LIMITS, i64::MIN)?,
             rules: rules.context(|| "the property retention.rules")?.unwrap_or_default(),
-            keeps_active: self.value("retention.keep.active", false..=true, "true or false")?.unwrap_or(true),
+            keeps_active,
+            is_strict,
         })
     }
 

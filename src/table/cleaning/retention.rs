@@ -5,12 +5,12 @@
 
 use std::sync::Arc;
 
-use super::policy::Retention;
+use super::policy::{Limit, Retention};
 use super::{age, times_of};
 use crate::error::some_of;
 use crate::job::Job;
 use crate::table::{Segment, Snapshot};
-use crate::time::Instant;
+use crate::time::{Instant, Interval, IntervalSet};
 
 #[derive(Debug)]
 pub struct Expiry {
@@ -19,6 +19,21 @@ pub struct Expiry {
 }
 
 impl Retention {
+    /// The times that the rules and the time limit would take, if every row were a segment of its own.
+    pub fn expired_times(&self, now: Instant) -> IntervalSet {
+        let mut times = IntervalSet::default();
+        // The first rule that matches decides, so it is applied last.
+        for rule in self.rules.iter().rev() {
+            let span = IntervalSet::from_iter(rule.span(now));
+            times = if rule.drops { times.union(&span) } else { times.intersection(&span.complement()) };
+        }
+        let oldest_kept = |limit: &Limit| {
+            Instant::from_millis(now.millis()).plus_micros(limit.amount.saturating_mul(-1000))
+        };
+        let too_old = self.millis.as_ref().and_then(|limit| Interval::new(Instant::MIN, oldest_kept(limit)));
+        times.union(&too_old.into_iter().collect())
+    }
+
     /// Oldest first. The rules go first, and the limits apply to what they leave.
     pub fn expired(&self, base: &Snapshot, now: Instant, job: &Job) -> Vec<Expiry> {
         let mut dated = Vec::new();

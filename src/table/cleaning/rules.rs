@@ -74,14 +74,18 @@ impl Rule {
 
     /// A load rule takes a chunk that overlaps its span, and a drop rule only one wholly inside.
     pub fn matches(&self, chunk: Interval, now: Instant) -> bool {
+        self.span(now).is_some_and(|span| if self.drops { span.covers(chunk) } else { span.overlaps(chunk) })
+    }
+
+    /// The times that it speaks of, if any.
+    pub fn span(&self, now: Instant) -> Option<Interval> {
         let ago = |period: Period| period.shift(now, -1, None).unwrap_or(Instant::MIN);
-        let span = match self.span {
+        match self.span {
             Span::Fixed(interval) => Some(interval),
             Span::Recent { period, includes_future } => {
                 Interval::new(ago(period), if includes_future { Instant::MAX } else { now })
             }
             Span::Before(period) => Interval::new(Instant::MIN, ago(period)),
-        };
-        span.is_some_and(|span| if self.drops { span.covers(chunk) } else { span.overlaps(chunk) })
+        }
     }
 }

@@ -6,13 +6,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::Scope;
-use crate::error::{Result, some_of};
+use super::{Scope, warnings};
+use crate::error::{Result, damaged, some_of};
 use crate::job::Job;
 use crate::storage::Folder;
 use crate::table::manifest::Doomed;
 use crate::table::segment::all_paths;
-use crate::table::{Change, History, Segment, Snapshot, Unused, feed};
+use crate::table::{Change, History, Segment, Snapshot, Table, Unused};
 use crate::time::IntervalSet;
 
 /// The plan of a `KILL`.
@@ -92,7 +92,7 @@ impl Kill {
                     .flat_map(|file| all_paths(folder, &file))
                     .map(|path| Doomed { path, segment: None }),
             );
-            warn_of_change_feed(base, job).await?;
+            warnings::of_kill(base, &history, &chunks, job).await?;
             change.unused = Some(survivors);
         }
         let fresh = candidates.len();
@@ -121,22 +121,22 @@ impl Kill {
     }
 }
 
-async fn warn_of_change_feed(base: &Snapshot, job: &Job) -> Result<()> {
-    if !base.table.folder.list(feed::FOLDER).await?.is_empty() {
-        job.warn(format!(
-            "the change feed of {} may still hold rows of the killed segments; VACUUM or ERASE removes them",
-            base.table
-        ));
-    }
-    Ok(())
-}
-
 /// Deletes files that a commit has doomed.
 pub async fn delete_doomed(folder: &Folder, files: &[Doomed]) -> Result<()> {
     let deleted = folder.delete_all(files.iter().map(|file| file.path.clone()).collect()).await;
     deleted.map_err(|error| {
         error.note("No version uses the files that are left; run the statement again to delete them")
     })
+}
+
+/// Refuses an erasure whose rows are in one of `paths` that cannot be deleted.
+pub fn check_erasable<'a>(table: &Table, mut paths: impl Iterator<Item = &'a str>) -> Result<()> {
+    match paths.find(|path| !table.folder.can_delete(path)) {
+        Some(outside) => Err(damaged!(
+            "matching rows are in {outside}, which is outside {table} and cannot be deleted from here; erase them in the table that owns that file"
+        )),
+        None => Ok(()),
+    }
 }
 
 /// Says what a deletion for good cannot reach.

@@ -4,25 +4,14 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::Scope;
+use super::{Scope, warnings};
 use crate::error::{Result, damaged, some_of};
 use crate::job::Job;
-use crate::table::log::read_commit;
+use crate::table::cleaning::may_hold;
 use crate::table::manifest::Mark;
+use crate::table::overwrite::{Side, TimeRange};
 use crate::table::segment::required_paths;
-use crate::table::{Change, Reads, Reason, Segment, Snapshot, Unused, Version};
-
-/// The metrics by which an operation admits to deleting or changing rows.
-const DELETION_METRICS: &[&str] = &[
-    "numDeletedRows",
-    "numUpdatedRows",
-    "numTargetRowsDeleted",
-    "numTargetRowsUpdated",
-    "num_deleted_rows",
-    "num_updated_rows",
-    "num_target_rows_deleted",
-    "num_target_rows_updated",
-];
+use crate::table::{Change, Lineage, NewFile, Reads, Reason, Segment, Snapshot, Unused};
 
 /// The used segments in `scope`.
 pub async fn used_in(base: &Snapshot, scope: &Scope, job: &Job) -> Result<Vec<Arc<Segment>>> {
@@ -57,6 +46,39 @@ pub async fn expire(base: &Snapshot, segments: &[Arc<Segment>], job: &Job) -> Re
     change.metrics.insert("numExpiredSegments", segments.len() as u64);
     change.reads = base.reads_only_these().await?;
     Ok(change)
+}
+
+/// Adds to an [`expire`] the rows in `expired` of the segments that it leaves used. Each is cut in
+/// two, and the old part expires. Returns how many there are.
+pub async fn expire_rows(
+    base: &Snapshot,
+    expired: &TimeRange,
+    change: &mut Change,
+    job: &Job,
+) -> Result<u64> {
+    let mark = Mark { reason: Reason::Expired, since: base.table.clock.now(), after: base.version };
+    let hidden: HashSet<_> = change.remove.iter().map(|segment| segment.key()).collect();
+    let mut count = 0;
+    for segment in base.segments.iter().filter(|segment| !hidden.contains(&segment.key())) {
+        let bounds = segment.bounds(&base.definition.columns, expired.column);
+        if !may_hold(&expired.times, &bounds) || expired.count_in(base, segment).await? == 0 {
+            continue;
+        }
+        let old = expired.copy(base, segment, Side::Inside, job).await?.into_iter();
+        let old = old.map(|file| NewFile {
+            lineage: Lineage::Beside(segment.id.version),
+            mark: Some(mark),
+            ..file
+        });
+        let parts = expired.copy(base, segment, Side::Outside, job).await?.into_iter().chain(old);
+        change
+            .new_files
+            .extend(parts.map(|file| if segment.is_rolled_up() { file.rolled_up() } else { file }));
+        change.remove.push(segment.clone());
+        count += 1;
+    }
+    *change.metrics.entry("numExpiredSegments").or_default() += count;
+    Ok(count)
 }
 
 /// Adds to `change` that used segments become unused.
@@ -133,14 +155,14 @@ impl Revival {
 
         let segments: Vec<Arc<Segment>> = chosen.iter().map(|each| each.segment.clone()).collect();
         let mut change = Change::new("MARK USED").parameter("segments", scope);
-        if let Some(hidden_after) = chosen.iter().map(|each| each.mark.after).min() {
+        if !chosen.is_empty() {
             if let Some(path) = base.missing_files(&segments).await?.first() {
                 return Err(damaged!(
                     "cannot mark segments of {} used: the file {path} is gone. KILL its segment, or restore it from a backup",
                     base.table
                 ));
             }
-            warn_of_deletions(base, hidden_after, job).await?;
+            warnings::of_revival(base, &chosen, job).await?;
             let revived: HashSet<&str> = segments.iter().map(|segment| segment.path()).collect();
             let mut unused: Vec<Unused> = manifest
                 .unused
@@ -171,21 +193,4 @@ impl Revival {
 /// Whether two segments may hold copies of the same rows.
 fn are_rivals(a: &Segment, b: &Segment) -> bool {
     a.id.interval.overlaps(b.id.interval) && a.id.version != b.id.version
-}
-
-/// Unused segments are frozen, so they may bring back rows that were since deleted elsewhere.
-async fn warn_of_deletions(base: &Snapshot, hidden_after: Version, job: &Job) -> Result<()> {
-    for version in (hidden_after.0 + 2..=base.version.0).rev().map(Version) {
-        let Some(actions) = read_commit(&base.table, version).await? else { break };
-        let Some(info) = actions.iter().find_map(|action| action.commit_info.as_ref()) else { continue };
-        let counts = DELETION_METRICS.iter().filter_map(|name| info["operationMetrics"].get(name));
-        if counts.into_iter().any(|count| count != "0" && count != 0) {
-            job.warn(format!(
-                "rows of {} were deleted or updated in version {version}, while these segments were unused; that did not reach them",
-                base.table
-            ));
-            break;
-        }
-    }
-    Ok(())
 }

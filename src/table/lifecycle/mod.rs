@@ -15,13 +15,14 @@
 
 mod kill;
 mod mark;
+mod warnings;
 
 use std::collections::HashSet;
 use std::fmt;
 
-pub use kill::{Kill, delete_doomed, warn_of_versioning};
+pub use kill::{Kill, check_erasable, delete_doomed, warn_of_versioning};
 pub(super) use mark::hide;
-pub use mark::{Revival, expire, mark_unused, used_in};
+pub use mark::{Revival, expire, expire_rows, mark_unused, used_in};
 
 use super::{Segment, Snapshot};
 use crate::error::{Result, invalid, some_of};

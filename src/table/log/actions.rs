@@ -27,6 +27,8 @@ pub struct Action {
     pub add: Option<Box<Add>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cdc: Option<Box<Cdc>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub domain_metadata: Option<Value>,
 }
 
 /// Makes a data file, with one deletion vector, part of the table.
@@ -67,6 +69,34 @@ pub struct Remove {
     pub deletion_vector: Option<DeletionVectorDescriptor>,
 }
 
+impl Remove {
+    /// `deleted` is in milliseconds since 1970.
+    pub fn of(add: Add, data_change: bool, deleted: Option<i64>) -> Self {
+        Self {
+            path: add.path,
+            data_change,
+            deletion_timestamp: deleted,
+            extended_file_metadata: Some(true),
+            partition_values: Some(add.partition_values),
+            size: Some(add.size),
+            tags: add.tags,
+            deletion_vector: add.deletion_vector,
+        }
+    }
+
+    /// As much of the cancelled action as a tombstone tells.
+    pub fn as_add(&self) -> Add {
+        Add {
+            path: self.path.clone(),
+            partition_values: self.partition_values.clone().unwrap_or_default(),
+            size: self.size.unwrap_or_default(),
+            tags: self.tags.clone(),
+            deletion_vector: self.deletion_vector.clone(),
+            ..Add::default()
+        }
+    }
+}
+
 /// Names a file of the change data feed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -75,6 +105,22 @@ pub struct Cdc {
     pub size: i64,
     pub partition_values: HashMap<String, Option<String>>,
     pub data_change: bool,
+}
+
+impl Cdc {
+    pub fn of(add: Add) -> Self {
+        Self { path: add.path, size: add.size, partition_values: add.partition_values, data_change: false }
+    }
+
+    /// The file in the form that a scan takes.
+    pub fn as_add(&self) -> Add {
+        Add {
+            path: self.path.clone(),
+            size: self.size,
+            partition_values: self.partition_values.clone(),
+            ..Add::default()
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! Reads the `add` actions out of the Arrow batches that a log replay gives.
+//! Reads the actions out of the Arrow batches that a log replay gives.
 //!
 //! delta-rs has its own view of these batches, but that gives a path only after decoding it.
 
@@ -7,9 +7,10 @@ use std::collections::HashMap;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StructArray};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Int32Type, Int64Type};
 use delta_kernel::engine::arrow_expression::evaluate_expression::to_json;
-use deltalake_core::kernel::DeletionVectorDescriptor;
+use deltalake_core::kernel::{DeletionVectorDescriptor, Transaction};
+use serde_json::json;
 
-use super::{Add, LogPath};
+use super::{Action, Add, LogPath, Remove};
 use crate::error::{Result, damaged};
 
 /// The action in each row of a batch that has the kernel's scan row schema.
@@ -34,6 +35,47 @@ fn add(file: Row<'_>) -> Result<Add> {
             .and_then(|row| row.number::<Int64Type>("defaultRowCommitVersion")),
         clustering_provider: constants.and_then(|row| row.text("clusteringProvider")),
     })
+}
+
+/// The `remove`, `txn` and `domainMetadata` actions in a batch that has a column for each.
+pub fn others(batch: &RecordBatch) -> Result<Vec<Action>> {
+    let rows = StructArray::from(batch.clone());
+    let action = |row: Row<'_>| {
+        Ok(Action {
+            remove: row.child("remove").map(remove).transpose()?.flatten().map(Box::new),
+            txn: row.child("txn").and_then(transaction),
+            domain_metadata: row.child("domainMetadata").and_then(domain),
+            ..Action::default()
+        })
+    };
+    (0..rows.len()).map(|row| action(Row { array: &rows, row })).collect()
+}
+
+fn remove(file: Row<'_>) -> Result<Option<Remove>> {
+    let Some(path) = file.text("path") else { return Ok(None) };
+    Ok(Some(Remove {
+        path: LogPath::from_log(path),
+        data_change: false,
+        deletion_timestamp: file.number::<Int64Type>("deletionTimestamp"),
+        extended_file_metadata: file.flag("extendedFileMetadata"),
+        partition_values: file.map("partitionValues"),
+        size: file.number::<Int64Type>("size"),
+        tags: file.map("tags"),
+        deletion_vector: file.child("deletionVector").map(deletion_vector).transpose()?.flatten(),
+    }))
+}
+
+fn transaction(txn: Row<'_>) -> Option<Transaction> {
+    let updated = txn.number::<Int64Type>("lastUpdated");
+    Some(Transaction::new_with_last_update(txn.text("appId")?, txn.number::<Int64Type>("version")?, updated))
+}
+
+fn domain(row: Row<'_>) -> Option<serde_json::Value> {
+    Some(json!({
+        "domain": row.text("domain")?,
+        "configuration": row.text("configuration")?,
+        "removed": row.flag("removed")?,
+    }))
 }
 
 /// Some checkpoints hold a struct of NULLs for a file that has no deletion vector.
@@ -72,6 +114,10 @@ impl<'a> Row<'a> {
 
     fn number<T: ArrowPrimitiveType>(self, name: &str) -> Option<T::Native> {
         Some(self.field(name)?.as_primitive_opt::<T>()?.value(self.row))
+    }
+
+    fn flag(self, name: &str) -> Option<bool> {
+        Some(self.field(name)?.as_boolean_opt()?.value(self.row))
     }
 
     fn text(self, name: &str) -> Option<String> {

@@ -8,11 +8,11 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use serde_json::Value;
 
+use super::checkpoint::HINT;
 use super::{FOLDER, Version, commits_in};
 use crate::error::{Error, Result, damaged};
 use crate::storage::{FileInfo, Folder};
 
-const HINT: &str = "_last_checkpoint";
 const RESTORE: &str = "restore it from a backup";
 
 #[derive(Debug)]
@@ -79,7 +79,7 @@ impl Kind {
                 Some(Self::JsonCheckpoint)
             }
             _ if path.ends_with(".parquet") => Some(Self::Parquet),
-            _ => (path == format!("{FOLDER}/{HINT}")).then_some(Self::Hint),
+            _ => (path == HINT).then_some(Self::Hint),
         }
     }
 }

@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::Value;
 
-use super::{Action, Add, Version, read_commit};
+use super::{Action, Add, Cdc, Erasing, Remove, Version, read_commit_file};
 use crate::error::{Error, Result, bail, invalid};
+use crate::storage::FileInfo;
+use crate::table::manifest::Marker;
 use crate::table::segment::{file_key, required_paths};
-use crate::table::{Definition, Segment, Snapshot, manifest};
+use crate::table::{Definition, Segment, Snapshot, Table, manifest};
 use crate::time::Instant;
 
 /// The operations that delete files which earlier versions read.
@@ -21,9 +24,18 @@ pub struct Commit {
     /// The time recorded in the commit, moved on where needed so that times rise with versions.
     pub timestamp: Instant,
     pub actions: Vec<Action>,
+    /// The file as it was read.
+    pub bytes: Bytes,
 }
 
 impl Commit {
+    /// `None` if the log does not hold it.
+    pub async fn read(table: &Table, version: Version) -> Result<Option<Self>> {
+        let Some((actions, bytes)) = read_commit_file(table, version).await? else { return Ok(None) };
+        let timestamp = super::recorded_time(&actions).unwrap_or(table.clock.now());
+        Ok(Some(Self { version, timestamp, actions, bytes }))
+    }
+
     /// A field of the commit's `commitInfo`.
     pub fn info(&self, key: &str) -> Option<&Value> {
         self.actions.iter().find_map(|action| action.commit_info.as_ref())?.get(key)
@@ -31,13 +43,7 @@ impl Commit {
 
     /// The files of the change data feed that it wrote.
     pub fn feed_files(&self) -> impl Iterator<Item = Add> {
-        let files = self.actions.iter().filter_map(|action| action.cdc.as_deref().cloned());
-        files.map(|file| Add {
-            path: file.path,
-            size: file.size,
-            partition_values: file.partition_values,
-            ..Add::default()
-        })
+        self.actions.iter().filter_map(|action| action.cdc.as_deref()).map(Cdc::as_add)
     }
 
     pub fn operation(&self) -> Option<&str> {
@@ -74,6 +80,9 @@ impl History {
         let first = held.last().copied().unwrap_or(latest.version.next());
         let checkpoints =
             files().filter(|((_, rest), _)| rest.starts_with(".checkpoint")).map(|((version, _), _)| version);
+        // The commits before an unfinished redaction are being replaced.
+        let since_redaction = |marker: Marker| (latest.version.0 - marker.version.0 + 1) as usize;
+        let count = count.min(latest.unfinished_redaction().await?.map_or(usize::MAX, since_redaction));
         let mut base = (first != Version::FIRST)
             .then(|| checkpoints.filter(|version| version.next() >= first).min().unwrap_or(latest.version));
 
@@ -83,22 +92,31 @@ impl History {
         }
 
         let reads = futures::stream::iter(held.into_iter().rev())
-            .map(|version| async move { Ok::<_, Error>((version, read_commit(table, version).await?)) });
+            .map(|version| async move { Ok::<_, Error>((version, read_commit_file(table, version).await?)) });
         let mut commits: Vec<Commit> = Vec::new();
-        for (version, actions) in reads.buffered(16).try_collect::<Vec<_>>().await? {
-            let actions = actions.unwrap_or_default();
+        for (version, file) in reads.buffered(16).try_collect::<Vec<_>>().await? {
+            let (actions, bytes) = file.unwrap_or_default();
             let recorded =
                 super::recorded_time(&actions).unwrap_or(Instant::from_millis(written[&version].millis()));
             let earliest =
                 commits.last().map_or(Instant::MIN, |previous| previous.timestamp.plus_micros(1000));
-            commits.push(Commit { version, timestamp: recorded.max(earliest), actions });
+            commits.push(Commit { version, timestamp: recorded.max(earliest), actions, bytes });
         }
+        latest.check_not_rewritten().await?;
         Ok(Self { latest: latest.clone(), commits, base })
     }
 
     /// The earliest version that the log can rebuild.
     pub fn earliest(&self) -> Version {
         self.base.unwrap_or(Version::FIRST)
+    }
+
+    /// The last commit of a plain `ERASE`, if the files in `log_listing` show that it has not cut the log yet.
+    pub fn unfinished_erasure(&self, log_listing: &[FileInfo]) -> Option<&Commit> {
+        let versions = log_listing.iter().filter_map(|file| Version::of_log_file(&file.path));
+        let oldest = versions.map(|(version, _)| version).min()?;
+        let is_erasure = |commit: &&Commit| Erasing::of(&commit.actions) == Some(Erasing::GivesUpHistory);
+        self.commits.iter().rfind(is_erasure).filter(|commit| oldest < commit.version)
     }
 
     /// The version that was current at `time`.
@@ -114,6 +132,7 @@ impl History {
         match self.commits.iter().rfind(|commit| commit.timestamp <= time) {
             Some(commit) => Ok(commit.version),
             None => {
+                self.latest.check_not_being_redacted(Version::FIRST).await?;
                 let since = self.commits.first().map_or(table.clock.now(), |commit| commit.timestamp);
                 bail!(
                     "{table} has no version as of {time}: its history starts at {since}. {}",
@@ -164,14 +183,7 @@ impl History {
     pub async fn every_file(&self) -> Result<Vec<Segment>> {
         let actions = || self.commits.iter().flat_map(|commit| &commit.actions);
         // A file that was unused from the start has a tombstone and no add.
-        let removed = actions().filter_map(|action| action.remove.as_ref()).map(|remove| Add {
-            path: remove.path.clone(),
-            partition_values: remove.partition_values.clone().unwrap_or_default(),
-            size: remove.size.unwrap_or_default(),
-            tags: remove.tags.clone(),
-            deletion_vector: remove.deletion_vector.clone(),
-            ..Add::default()
-        });
+        let removed = actions().filter_map(|action| action.remove.as_deref()).map(Remove::as_add);
         let added = actions().filter_map(|action| action.add.as_deref().cloned());
         let all = removed.chain(self.base_files().await?).chain(added);
         let by_key: HashMap<_, Add> =
@@ -223,7 +235,11 @@ impl History {
 
     /// The error for a version whose log or files are gone.
     pub async fn unreadable(&self, version: Version) -> Error {
+        if let Err(refusal) = self.latest.check_not_being_redacted(version).await {
+            return refusal;
+        }
         let later = self.commits.iter().filter(|commit| commit.version > version);
+        let later = later.filter(|commit| Erasing::of(&commit.actions) != Some(Erasing::RewritesHistory));
         let culprits: Vec<String> = later
             .filter_map(|commit| {
                 Some((commit.operation().filter(|name| DESTRUCTIVE.contains(name))?, commit.version))

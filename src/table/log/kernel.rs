@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::Int64Type;
+use bytes::Bytes;
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor as KernelVector;
 use delta_kernel::actions::get_commit_schema;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
@@ -19,8 +20,8 @@ use object_store::prefix::PrefixStore;
 use roaring::RoaringBitmap;
 use url::Url;
 
-use super::{Add, Metadata, Version, file_batch};
-use crate::error::{Result, damaged};
+use super::{Action, Add, Metadata, Version, file_batch};
+use crate::error::{Error, Result, damaged};
 use crate::storage::{Folder, Guard, Guarded};
 use crate::table::protocol::Protocol;
 use crate::table::transactions::Transactions;
@@ -97,10 +98,55 @@ async fn with_engine<T: Send + 'static>(
 }
 
 pub async fn write_checkpoint(folder: &Folder, version: Version) -> Result<()> {
+    with_engine(folder, move |engine, url| checkpoint_with(engine, url, version)).await
+}
+
+fn checkpoint_with(engine: &dyn delta_kernel::Engine, table: &Url, version: Version) -> Result<()> {
+    let snapshot = delta_kernel::Snapshot::builder_for(table).at_version(version.0).build(engine)?;
+    snapshot.checkpoint(engine, None)?;
+    Ok(())
+}
+
+/// An empty store, and its address.
+fn memory_store() -> Result<(Arc<InMemory>, Url)> {
+    Ok((Arc::new(InMemory::new()), Url::parse("memory:///").map_err(|cause| damaged!("{cause}"))?))
+}
+
+fn engine_on(store: &Arc<InMemory>, root: &Url) -> Arc<dyn delta_kernel::Engine> {
+    default_logstore(store.clone(), store.clone(), root, &StorageConfig::default()).engine(None)
+}
+
+/// The bytes of a checkpoint of `version` that holds `state`.
+///
+/// The kernel checkpoints only a log, so it is given one in memory. A checkpoint may tell its own
+/// version, so the state is first checkpointed as version 0, and that serves as the version before.
+pub async fn encode_checkpoint(state: Vec<Action>, version: Version) -> Result<Bytes> {
+    let (store, root) = memory_store()?;
+    let checkpoint = async |version: Version, commit: Bytes| {
+        store.put(&version.commit_path().into(), commit.into()).await?;
+        let engine = engine_on(&store, &root);
+        let root = root.clone();
+        tokio::task::spawn_blocking(move || checkpoint_with(engine.as_ref(), &root, version)).await??;
+        Ok::<_, Error>(store.get(&version.checkpoint_path().into()).await?.bytes().await?)
+    };
+    let first = checkpoint(Version::FIRST, super::encode(state)?).await?;
+    let Some(before) = version.0.checked_sub(1).map(Version) else { return Ok(first) };
+    store.put(&before.checkpoint_path().into(), first.into()).await?;
+    store.delete(&super::checkpoint::HINT.into()).await?;
+    checkpoint(version, Bytes::from_static(b"{\"commitInfo\":{}}\n")).await
+}
+
+/// The `remove`, `txn` and `domainMetadata` actions that a replay of `version` meets, newest first.
+pub async fn other_actions(folder: &Folder, version: Version) -> Result<Vec<Action>> {
     with_engine(folder, move |engine, url| {
         let snapshot = delta_kernel::Snapshot::builder_for(url).at_version(version.0).build(engine)?;
-        snapshot.checkpoint(engine, None)?;
-        Ok(())
+        let schema = get_commit_schema().project(&["remove", "txn", "domainMetadata"])?;
+        let mut actions = Vec::new();
+        for batch in snapshot.log_segment().read_actions(engine, schema)? {
+            let data = ArrowEngineData::try_from_engine_data(batch?.actions)?;
+            actions.extend(file_batch::others(data.record_batch())?);
+        }
+        Ok(actions)
     })
     .await
 }
@@ -134,8 +180,7 @@ pub async fn read_deletion_vector(
     vector: &DeletionVectorDescriptor,
 ) -> Result<RoaringBitmap> {
     let mut vector = vector.clone();
-    let held = Arc::new(InMemory::new());
-    let root = Url::parse("memory:///").map_err(|cause| damaged!("{cause}"))?;
+    let (held, root) = memory_store()?;
     // The kernel looks for the file under a wrong name if its URL has an escape, so it is handed the bytes.
     if let Some(path) = deletion_vector_path(folder, &vector) {
         let bytes = folder.get(&path).await?.ok_or_else(|| damaged!("it is missing"))?;
@@ -144,7 +189,7 @@ pub async fn read_deletion_vector(
             (StorageType::AbsolutePath, format!("{root}vector"));
     }
     let vector = KernelVector::try_from(vector)?;
-    let engine = default_logstore(held.clone(), held, &root, &StorageConfig::default()).engine(None);
+    let engine = engine_on(&held, &root);
     let narrow = |row| u32::try_from(row).map_err(|_| damaged!("it names row {row}, which no segment has"));
     let decoding = tokio::task::spawn_blocking(move || vector.read(engine.storage_handler(), &root));
     let rows = decoding

@@ -1,6 +1,8 @@
 //! The Delta log: its actions, its commit files, and the history that they tell.
 
 mod actions;
+pub mod barrier;
+pub mod checkpoint;
 mod file_batch;
 pub mod flaws;
 mod history;
@@ -13,10 +15,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub use actions::{Action, Add, Cdc, Metadata, Remove};
-pub use history::History;
+pub use history::{Commit, History};
 pub use path::LogPath;
 
-use super::Table;
+use super::{Change, Table};
 use crate::error::{Error, Result, damaged};
 use crate::storage::{FileInfo, Folder};
 use crate::time::Instant;
@@ -62,7 +64,7 @@ impl From<Version> for i64 {
 }
 
 /// The field of `commitInfo` that says how many lines the commit has, so that a cut one shows.
-const ACTION_COUNT: &str = "numActions";
+pub const ACTION_COUNT: &str = "numActions";
 
 /// The bytes of a commit, whose first action is its `commitInfo`.
 pub fn encode(mut actions: Vec<Action>) -> Result<Bytes> {
@@ -80,6 +82,9 @@ pub fn encode(mut actions: Vec<Action>) -> Result<Bytes> {
 
 fn decode(bytes: &[u8]) -> Result<Vec<Action>> {
     check_whole(bytes)?;
+    if barrier::is_barrier(bytes) {
+        return Ok(Vec::new());
+    }
     let actions: Result<_, _> = serde_json::Deserializer::from_slice(bytes).into_iter().collect();
     actions.map_err(|cause| damaged!("it is malformed ({cause})"))
 }
@@ -101,10 +106,51 @@ fn damaged_commit(folder: &Folder, path: &str, cause: Error) -> Error {
 
 /// The actions of one commit, or `None` if the log does not hold it.
 pub async fn read_commit(table: &Table, version: Version) -> Result<Option<Vec<Action>>> {
+    Ok(read_commit_file(table, version).await?.map(|(actions, _)| actions))
+}
+
+/// The same, with the bytes that they were decoded from.
+async fn read_commit_file(table: &Table, version: Version) -> Result<Option<(Vec<Action>, Bytes)>> {
     let folder = &table.folder;
     let path = version.commit_path();
     let Some(bytes) = folder.get(&path).await? else { return Ok(None) };
-    decode(&bytes).map(Some).map_err(|cause| damaged_commit(folder, &path, cause))
+    let actions = decode(&bytes).map_err(|cause| damaged_commit(folder, &path, cause))?;
+    Ok(Some((actions, bytes)))
+}
+
+/// The parameter, and its value, that mark the commits of a [redaction](super::redaction).
+pub const KEPT_HISTORY: (&str, &str) = ("history", "kept");
+
+/// What a commit of an erasure does to the versions before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Erasing {
+    /// A plain `ERASE` cuts them off.
+    GivesUpHistory,
+    /// A [redaction](super::redaction) rewrites their commits.
+    RewritesHistory,
+}
+
+impl Erasing {
+    /// `None` for any other commit.
+    pub fn of(actions: &[Action]) -> Option<Self> {
+        let info = actions.iter().find_map(|action| action.commit_info.as_ref())?;
+        if info["operationParameters"][KEPT_HISTORY.0] == KEPT_HISTORY.1 {
+            return Some(Self::RewritesHistory);
+        }
+        (info["operation"] == Change::ERASE).then_some(Self::GivesUpHistory)
+    }
+}
+
+/// Whether a redaction has committed since `seen`, so that the commits up to then may have been replaced.
+pub async fn is_rewritten_since(table: &Table, seen: Version) -> Result<bool> {
+    let mut version = seen.next();
+    while let Some(actions) = read_commit(table, version).await? {
+        if Erasing::of(&actions) == Some(Erasing::RewritesHistory) {
+            return Ok(true);
+        }
+        version = version.next();
+    }
+    Ok(false)
 }
 
 /// The time that a commit gives for itself.
@@ -120,15 +166,6 @@ pub fn commits_in(listing: &[FileInfo]) -> impl DoubleEndedIterator<Item = Versi
         .filter_map(|file| Version::of_log_file(&file.path))
         .filter(|(_, rest)| *rest == ".json")
         .map(|(version, _)| version)
-}
-
-pub async fn write_checkpoint(folder: &Folder, version: Version) -> Result<()> {
-    let written = kernel::write_checkpoint(folder, version).await;
-    // An `ERASE` may have cut the log meanwhile, and this checkpoint would keep what that removed.
-    if folder.head(&version.commit_path()).await?.is_none() {
-        return folder.delete(&version.checkpoint_path()).await.map(drop);
-    }
-    written
 }
 
 /// The checkpoints in a listing of the log that are one file, as lakesh writes them. Oldest first.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, make_array, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY as FIELD_ID;
 
@@ -17,6 +17,9 @@ use crate::table::schema::{self, StructField};
 use crate::table::{Add, Layout};
 
 const STORED_NAME: &str = "delta.columnMapping.physicalName";
+
+/// No file has a column of this name.
+const NO_NAME: &str = "";
 
 #[derive(Debug)]
 pub struct Columns {
@@ -68,6 +71,29 @@ impl Columns {
     /// are read from each file's partition values.
     pub fn of_files(fields: Fields, partitions: Vec<usize>) -> Self {
         Self { schema: Arc::new(Schema::new(fields.clone())), time: None, stored: fields, partitions }
+    }
+
+    /// The same files under other columns. Each of `wanted` comes with the position of the column
+    /// here that holds its values, or else is NULL.
+    pub fn viewed_as(&self, wanted: &[(FieldRef, Option<usize>)]) -> Self {
+        let stored = |(field, source): &(FieldRef, Option<usize>)| {
+            let Some(source) = *source else {
+                return Field::clone(field).with_metadata([(STORED_NAME.into(), NO_NAME.into())].into());
+            };
+            let own = &self.stored[source];
+            let mut metadata = own.metadata().clone();
+            metadata.insert(STORED_NAME.into(), stored_name(own).into());
+            let is_same_type = self.schema.field(source).data_type() == field.data_type();
+            let data_type = if is_same_type { own.data_type() } else { field.data_type() };
+            Field::new(field.name(), data_type.clone(), true).with_metadata(metadata)
+        };
+        let is_partition = |at: &usize| wanted[*at].1.is_some_and(|source| self.is_partition(source));
+        Self {
+            schema: Arc::new(Schema::new(Fields::from_iter(wanted.iter().map(|(field, _)| field.clone())))),
+            time: None,
+            stored: wanted.iter().map(stored).collect(),
+            partitions: (0..wanted.len()).filter(is_partition).collect(),
+        }
     }
 
     /// The name under which files, statistics and indexes know a column.

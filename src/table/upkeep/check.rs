@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
 
-use super::{Inventory, purge};
+use super::Inventory;
 use crate::error::{Error, ErrorKind, Result, counted, damaged};
 use crate::index;
 use crate::job::Job;
@@ -77,7 +77,11 @@ pub async fn check(table: &Table, job: &Job) -> Result<Option<Vec<Finding>>> {
             .map(|flaw| Finding::new(Status::Damaged, "log", &flaw.path, flaw.problem, flaw.remedy))
             .collect();
         match table.load().await {
-            Ok(Some(latest)) => check_version(&latest, &mut findings, job).await?,
+            Ok(Some(latest)) => match check_version(&latest, &mut findings, job).await {
+                // An erasure has rewritten the history meanwhile.
+                Err(error) if error.kind() == ErrorKind::Conflict => continue,
+                checked => checked?,
+            },
             Ok(None) | Err(_) if !findings.is_empty() => {}
             Ok(None) => return Ok(None),
             Err(cause) if cause.kind() == ErrorKind::Storage => {
@@ -216,6 +220,16 @@ async fn problem_of_data(latest: &Snapshot, segment: &Arc<Segment>) -> Result<Op
 /// The files that no version needs. They harm nothing.
 async fn leftovers(latest: &Arc<Snapshot>) -> Result<Vec<Finding>> {
     let table = &latest.table;
+    // Until it is finished, the log does not tell which files the earlier versions need.
+    if let Some(marker) = latest.unfinished_redaction().await? {
+        let operation = marker.purpose.operation();
+        let detail = format!(
+            "the {operation} of version {} was cut short, or is still under way: files may still hold its rows, and earlier versions cannot be read",
+            marker.version
+        );
+        let remedy = format!("run that {operation} again; VACUUM {} also finishes it", table.quoted);
+        return Ok(vec![Finding::new(Status::Unfinished, "log", log::FOLDER, detail, remedy)]);
+    }
     let inventory = Inventory::of(latest).await?;
     let history = History::load(latest).await?;
     let mut named: HashSet<String> =
@@ -230,7 +244,7 @@ async fn leftovers(latest: &Arc<Snapshot>) -> Result<Vec<Finding>> {
         latest.manifest().await?.doomed.iter().map(|file| file.path.as_str()).collect();
     let vacuum = format!("VACUUM {}", table.quoted);
     let mut findings = Vec::new();
-    if purge::is_unfinished(&history, &inventory.log) {
+    if history.unfinished_erasure(&inventory.log).is_some() {
         findings.push(Finding::new(
             Status::Unfinished,
             "log",

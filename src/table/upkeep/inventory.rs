@@ -7,7 +7,7 @@ use crate::index;
 use crate::job::Turn;
 use crate::storage::FileInfo;
 use crate::table::segment::all_paths;
-use crate::table::{Snapshot, feed, log, manifest};
+use crate::table::{Snapshot, feed, log, manifest, redaction};
 
 pub struct Inventory {
     /// Superseded files, orphans, the change feed, stale indexes and old manifests.
@@ -50,7 +50,7 @@ impl Inventory {
 fn is_table_file(path: &str) -> bool {
     let top = path.split_once('/').map_or("", |(top, _)| top);
     let is_hidden = top.starts_with(['_', '.']) && !top.contains('=') && top != feed::FOLDER;
-    [index::FOLDER, manifest::FOLDER].iter().any(|own| path.starts_with(own))
+    [index::FOLDER, manifest::FOLDER, redaction::FOLDER].iter().any(|own| path.starts_with(own))
         || (!is_hidden
             && [".parquet", ".parquet.crc", ".bin", ".tmp"].iter().any(|suffix| path.ends_with(suffix)))
 }

@@ -1,4 +1,4 @@
-//! The last step of `ERASE`: gives up a table's past, so that its log starts at one version.
+//! The last step of a plain `ERASE`: gives up a table's past, so that its log starts at one version.
 
 use arrow::array::{Array, AsArray, BooleanArray};
 use arrow::compute::filter_record_batch;
@@ -7,18 +7,10 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use crate::error::{Result, damaged};
 use crate::job::Job;
-use crate::storage::{FileInfo, Folder};
-use crate::table::log::{self, kernel};
+use crate::storage::Folder;
+use crate::table::log::{self, checkpoint, kernel};
 use crate::table::manifest::{self, KEPT_UNTIL};
-use crate::table::{Change, History, Snapshot, Table, Version};
-
-/// Whether an earlier erasure was cut short: `log_files` still hold something from before it.
-pub fn is_unfinished(history: &History, log_files: &[FileInfo]) -> bool {
-    let versions = log_files.iter().filter_map(|file| Version::of_log_file(&file.path));
-    let oldest = versions.map(|(version, _)| version).min();
-    let mut erasures = history.commits.iter().filter(|commit| commit.operation() == Some(Change::ERASE));
-    erasures.any(|commit| oldest < Some(commit.version))
-}
+use crate::table::{Snapshot, Table, Version};
 
 /// The manifests, and the files in the log that belong to no version. They must be listed before the
 /// closing commit, because any that come later are in use.
@@ -29,8 +21,7 @@ impl Past {
         let manifests = table.folder.list(manifest::FOLDER).await?;
         let log_files = table.folder.list(log::FOLDER).await?;
         let paths = manifests.into_iter().chain(log_files).map(|file| file.path);
-        let is_loose =
-            |path: &String| Version::of_log_file(path).is_none() && !path.ends_with("_last_checkpoint");
+        let is_loose = |path: &String| Version::of_log_file(path).is_none() && path != checkpoint::HINT;
         Ok(Self(paths.filter(is_loose).collect()))
     }
 
@@ -64,7 +55,6 @@ async fn drop_tombstones(folder: &Folder, version: Version) -> Result<()> {
         folder.get(&path).await?.ok_or_else(|| damaged!("the checkpoint {folder}/{path} is missing"))?;
     let reader = ParquetRecordBatchReaderBuilder::try_new(written)?;
     let mut writer = ArrowWriter::try_new(Vec::new(), reader.schema().clone(), None)?;
-    let mut size = 0;
     for batch in reader.build()? {
         let batch = batch?;
         let removes = batch.column_by_name("remove").and_then(|removes| removes.as_struct_opt());
@@ -79,14 +69,7 @@ async fn drop_tombstones(folder: &Folder, version: Version) -> Result<()> {
             &batch,
             &BooleanArray::from((0..batch.num_rows()).map(stays).collect::<Vec<_>>()),
         )?;
-        size += kept.num_rows();
         writer.write(&kept)?;
     }
-    folder.put(&path, writer.into_inner()?).await?;
-    folder
-        .put(
-            &format!("{}/_last_checkpoint", log::FOLDER),
-            serde_json::json!({"version": version, "size": size}).to_string(),
-        )
-        .await
+    checkpoint::put(folder, version, writer.into_inner()?.into()).await
 }

@@ -7,11 +7,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::purge;
-use crate::error::{Context, Result};
+use crate::error::{Context, ErrorKind, Result};
 use crate::job::Job;
-use crate::table::log;
-use crate::table::{Change, Definition, History, Snapshot, Version};
+use crate::table::log::{self, Erasing, checkpoint};
+use crate::table::{Definition, History, Snapshot, Version};
 use crate::time::Instant;
 
 /// How far the clocks of two writers may differ.
@@ -29,9 +28,15 @@ pub async fn thin_log(base: &Arc<Snapshot>, is_dry_run: bool, job: &Job) -> Resu
         if latest.check_writable().is_err() {
             return Ok(());
         }
+        // A redaction is about to put its copies of the old commits in place.
+        if latest.unfinished_redaction().await?.is_some() {
+            return Ok(());
+        }
         if let Some(first) = first_version_to_keep(&latest).await? {
             if !is_dry_run {
-                log::write_checkpoint(&latest.table.folder, first).await?;
+                if !checkpoint::write(&latest.table, first, latest.version).await? {
+                    return Ok(());
+                }
                 log::cut_before(&latest.table.folder, first).await?;
             }
             let verb = if is_dry_run { "would be" } else { "are" };
@@ -49,9 +54,13 @@ pub async fn thin_log(base: &Arc<Snapshot>, is_dry_run: bool, job: &Job) -> Resu
 /// `None` if no commit is to be dropped.
 async fn first_version_to_keep(latest: &Arc<Snapshot>) -> Result<Option<Version>> {
     let Some(period_start) = retention_start(latest) else { return Ok(None) };
-    let history = History::load(latest).await?;
+    let history = match History::load(latest).await {
+        // A redaction has just begun.
+        Err(error) if error.kind() == ErrorKind::Conflict => return Ok(None),
+        history => history?,
+    };
     // The start of the log is the only sign that an erasure was cut short.
-    if purge::is_unfinished(&history, &latest.table.folder.list(log::FOLDER).await?) {
+    if history.unfinished_erasure(&latest.table.folder.list(log::FOLDER).await?).is_some() {
         return Ok(None);
     }
     // The version that was current when the period began can still be read.
@@ -95,8 +104,7 @@ pub async fn thin_checkpoints(latest: &Snapshot) -> Result<usize> {
 /// checkpoint. An `ERASE` does that at its own commit, and [`thin_log`] at an old one.
 async fn may_be_cut_at(latest: &Snapshot, version: Version) -> Result<bool> {
     let actions = log::read_commit(&latest.table, version).await?.unwrap_or_default();
-    let info = actions.iter().find_map(|action| action.commit_info.as_ref());
-    let is_erasure = info.is_none_or(|info| info["operation"] == Change::ERASE);
+    let is_erasure = actions.is_empty() || Erasing::of(&actions) == Some(Erasing::GivesUpHistory);
     let is_old = retention_start(latest).is_some_and(|start| {
         log::recorded_time(&actions).is_none_or(|time| time <= start.plus_micros(CLOCK_SLACK_MICROS))
     });

@@ -72,6 +72,7 @@ pub struct Encoder {
     schema: SchemaRef,
     sources: Vec<usize>,
     sort_columns: Vec<usize>,
+    sorts: bool,
     time_column: Option<String>,
     policy: IndexPolicy,
     job: Job,
@@ -96,10 +97,16 @@ impl Encoder {
                 .collect(),
             schema,
             sources,
+            sorts: true,
             time_column: definition.layout.grain.as_ref().map(|grain| grain.column.clone()),
             policy: IndexPolicy::of(definition),
             job: job.clone(),
         }
+    }
+
+    /// Leaves the rows in the order in which they come.
+    pub fn unsorted(self) -> Self {
+        Self { sorts: false, ..self }
     }
 
     /// A batch of the table's columns, in the form that [`Self::encode`] takes.
@@ -138,7 +145,11 @@ impl Encoder {
         let described = DataFile { path, size: data.len() as u64 };
         let index =
             (!indexed.is_empty()).then(|| index::assemble(described, rows as u32, indexed)).transpose()?;
-        let sorted_by = self.sort_columns.first().map(|column| self.schema.field(*column).name().clone());
+        let sorted_by = self
+            .sort_columns
+            .first()
+            .filter(|_| self.sorts)
+            .map(|column| self.schema.field(*column).name().clone());
         Ok(Encoded { checksum: crc32fast::hash(&data), data, index, stats, rows, sorted_by })
     }
 
@@ -176,7 +187,7 @@ impl Encoder {
 
     /// A stable sort, so rows that tie keep the order in which they came.
     fn sorted(&self, arrays: &[Vec<ArrayRef>], rows: Vec<Position>) -> Result<Vec<Position>> {
-        if self.sort_columns.is_empty() {
+        if !self.sorts || self.sort_columns.is_empty() {
             return Ok(rows);
         }
         let keys: Vec<ArrayRef> =

@@ -76,6 +76,26 @@ impl SegmentWriter {
         })
     }
 
+    /// A writer for some of the rows of `original`. They keep their order, folder and partition values.
+    pub fn copying(
+        table: &Table,
+        definition: &Arc<Definition>,
+        original: &Segment,
+        job: &Job,
+    ) -> Result<Self> {
+        let interval = original.id.interval;
+        let mut writer =
+            Self::new(table, definition, Chunker::only(interval), job)?.with_max_rows(usize::MAX);
+        writer.encoder = Arc::new(Encoder::new(definition, job).unsorted());
+        let path = table.folder.relative(original.path());
+        writer.partitioner.send_all_to(Destination {
+            interval,
+            partition_values: original.add.partition_values.clone(),
+            folder: path.rfind('/').map_or("", |slash| &path[..=slash]).to_owned(),
+        });
+        Ok(writer)
+    }
+
     pub fn with_max_rows(mut self, rows: usize) -> Self {
         self.buffer.max_rows = rows.clamp(1, u32::MAX as usize);
         self

@@ -38,6 +38,7 @@ pub struct Partitioner {
     partition_keys: RowConverter,
     numbers: ahash::AHashMap<(Interval, Box<[u8]>), ChunkNumber>,
     destinations: Vec<Destination>,
+    is_fixed: bool,
 }
 
 impl Partitioner {
@@ -50,7 +51,14 @@ impl Partitioner {
             partition_keys,
             numbers: Default::default(),
             destinations: Vec::new(),
+            is_fixed: false,
         })
+    }
+
+    /// Sends every row to one place, whatever its values.
+    pub fn send_all_to(&mut self, destination: Destination) {
+        self.destinations = vec![destination];
+        self.is_fixed = true;
     }
 
     pub fn destination(&self, chunk: ChunkNumber) -> &Destination {
@@ -59,6 +67,9 @@ impl Partitioner {
 
     /// Cuts a batch into runs of rows that go to the same place.
     pub fn runs(&mut self, batch: &RecordBatch) -> Result<Vec<(ChunkNumber, Range<usize>)>> {
+        if self.is_fixed {
+            return Ok(vec![(ChunkNumber(0), 0..batch.num_rows())]);
+        }
         let definition = self.definition.clone();
         let partitions: Vec<ArrayRef> =
             definition.columns.partitions().iter().map(|column| batch.column(*column).clone()).collect();

@@ -10,12 +10,14 @@ mod rows;
 
 use std::collections::HashSet;
 use std::ops::Range;
+use std::path::Path;
 
 use lakesh::Session;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use self::rows::{Model, Row, Segment, sorted, subtract, take, time, time_test};
 use crate::delta_rs;
+use crate::erasure::witness;
 use crate::support::{Dice, Scratch, Sql};
 
 const STEPS: usize = 40;
@@ -84,15 +86,30 @@ impl Game {
         let sql = r#"SELECT segment_id, "start", "end", version, unused_reason, path FROM sys.segments ORDER BY 2, 3, 4, partition_num"#;
         let segment = |cells: Vec<String>| {
             let [id, start, end, version, reason, path] = cells.try_into().unwrap();
-            let (path, mut rows) = (self.scratch.path("lake/t").join(path), Vec::new());
-            if reason != "NULL" {
-                let reader = ParquetRecordBatchReaderBuilder::try_new(std::fs::File::open(&path).unwrap());
-                let batches: Vec<_> = reader.unwrap().build().unwrap().map(Result::unwrap).collect();
-                rows = delta_rs::lines(&batches).iter().map(|line| Row::parse(line)).collect();
-            }
+            let path = self.scratch.path("lake/t").join(path);
+            let rows = if reason == "NULL" { Vec::new() } else { rows_in(&path) };
             Segment { id, times: start..end, version, reason, path, rows }
         };
         self.session.cells(sql).unwrap().into_iter().map(segment).collect()
+    }
+
+    /// The unused segments of an earlier version, from its manifest. They have only reasons, paths and rows.
+    fn unused_in(&self, version: usize) -> Vec<Segment> {
+        let folder = self.scratch.path("lake/t");
+        let url = url::Url::from_directory_path(&folder).unwrap();
+        let table = delta_rs::wait(deltalake_core::open_table_with_version(url, version as u64)).unwrap();
+        let Some(manifest) = table.snapshot().unwrap().metadata().configuration().get("lakesh.manifest")
+        else {
+            return Vec::new();
+        };
+        let manifest: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(folder.join(manifest)).unwrap()).unwrap();
+        let segment = |unused: &serde_json::Value| {
+            let path = folder.join(unused["add"]["path"].as_str().unwrap());
+            let reason = unused["mark"]["reason"].as_str().unwrap().to_owned();
+            Segment { rows: rows_in(&path), reason, path, ..Segment::default() }
+        };
+        manifest["unused"].as_array().unwrap().iter().map(segment).collect()
     }
 
     fn check(&mut self) {
@@ -131,8 +148,9 @@ impl Game {
             return;
         }
         let diff = format!("table_diff('t', {}, {version})", version - 1);
-        for source in
-            [diff].into_iter().chain(self.has_feed.then(|| format!("table_changes('t', {version})")))
+        for source in [diff]
+            .into_iter()
+            .chain(self.has_feed.then(|| format!("table_changes('t', {version}, {version})")))
         {
             let (added, removed): (Vec<_>, Vec<_>) =
                 delta_rs::ours(&self.session, &format!("SELECT * FROM {source}"))
@@ -159,6 +177,12 @@ impl Game {
             }
         }
     }
+}
+
+fn rows_in(file: &Path) -> Vec<Row> {
+    let reader = ParquetRecordBatchReaderBuilder::try_new(std::fs::File::open(file).unwrap());
+    let batches: Vec<_> = reader.unwrap().build().unwrap().map(Result::unwrap).collect();
+    delta_rs::lines(&batches).iter().map(|line| Row::parse(line)).collect()
 }
 
 fn by_id(segments: &[Segment]) -> String {

@@ -7,7 +7,7 @@ impl Game {
         if self.model.used.is_empty() && self.dice.one_in(2) {
             return self.insert();
         }
-        match self.dice.below(43) {
+        match self.dice.below(46) {
             0..4 => self.insert(),
             4..10 => self.replace(),
             10..12 => self.update(),
@@ -21,6 +21,7 @@ impl Game {
             36..40 => self.optimize(),
             40 => self.kill(),
             41 => self.destroy("VACUUM t RETAIN 0 HOURS".into(), None),
+            42..45 => self.erase_from_history(),
             _ => self.erase(),
         }
     }
@@ -267,6 +268,52 @@ impl Game {
                 self.past[*version].0.used.iter().all(|row| row.who != who),
                 "p{who} is in version {version}"
             );
+        }
+    }
+
+    /// By a column that keeps its name and type, or by one that does not.
+    fn erase_from_history(&mut self) {
+        let (who, least) = (self.dice.below(PEOPLE), self.dice.below(30));
+        let by_amount = self.dice.one_in(2);
+        let is_erased = |row: &Row| if by_amount { row.amount < least } else { row.who == who };
+        let sql = match by_amount {
+            true => format!("ERASE FROM t WHERE {} < {least} KEEP HISTORY", self.model.amount()),
+            false => format!("ERASE FROM t WHERE who = 'p{who}' KEEP HISTORY BY (id)"),
+        };
+        let count: usize = self.model.every_list().map(|rows| take(rows, is_erased).len()).iter().sum();
+        let mut were_unused = Vec::new();
+        for (model, segments) in &mut self.past {
+            model.every_list().into_iter().for_each(|rows| drop(take(rows, is_erased)));
+            segments.retain(|segment| segment.path.exists());
+            segments.iter_mut().for_each(|segment| drop(take(&mut segment.rows, is_erased)));
+            were_unused.push([rows_of(segments, "marked"), rows_of(segments, "replaced")]);
+        }
+        let readable = self.readable.clone();
+        assert_eq!(self.run(sql)[0], count.to_string());
+
+        for &version in &readable {
+            let unused = self.unused_in(version);
+            assert_eq!(
+                [rows_of(&unused, "marked"), rows_of(&unused, "replaced")],
+                were_unused[version],
+                "in {version}"
+            );
+            self.past[version].1 = unused;
+        }
+        self.check();
+        self.readable.retain(|version| *version <= readable[0]);
+        assert_eq!(self.readable, readable, "the readable versions");
+        self.check();
+        self.check_history();
+        readable
+            .iter()
+            .filter(|version| **version > self.intact_from)
+            .for_each(|version| self.check_changes(*version));
+        for form in [format!("who=p{who}"), format!("'p{who}'"), format!("\\\"p{who}\\\"")]
+            .iter()
+            .filter(|_| !by_amount)
+        {
+            assert_eq!(witness::traces(&self.scratch, form), [""; 0], "{form}");
         }
     }
 

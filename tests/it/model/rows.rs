@@ -110,7 +110,7 @@ impl Model {
 }
 
 /// A row of `sys.segments`.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Segment {
     pub id: String,
     pub times: Range<String>,

@@ -33,7 +33,8 @@ fn what_cannot_be_undone_is_shown_first_and_needs_a_yes() {
         ("SUBMIT TASK 'kill.json'", "kills 2 segments", "\r"),
         ("CLEAN ALL", "visits_1970-01-02", "\x03"),
         ("VACUUM visits RETAIN 0 HOURS", "deletes 1 file of visits", "no\r"),
-        ("ERASE FROM visits WHERE \"page no\" = 1", "erases 1 row", "\x04"),
+        ("ERASE FROM visits WHERE \"page no\" = 1", "add KEEP HISTORY", "\x04"),
+        ("ERASE FROM ALL TABLES WHERE \"page no\" = 1 KEEP HISTORY", "1 row from visits", "n\r"),
         ("DROP TABLE visits", "deletes 3 segments of visits", "yesterday\r"),
     ] {
         terminal

@@ -1,7 +1,7 @@
 //! A statement that is overtaken keeps its work, and finishes beside a stream of appends.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -31,6 +31,8 @@ const AMENDED: &[&str] = &[
     "OPTIMIZE t PARTITIONED BY DAY CLUSTERED BY who",
     "ALTER TABLE t ALTER COLUMN id TYPE DOUBLE",
     "ERASE FROM t WHERE who = 'u1'",
+    "ERASE FROM t WHERE who = 'u1' KEEP HISTORY",
+    "ERASE FROM t WHERE who = 'u1' KEEP HISTORY BY (id)",
 ];
 
 /// These read what arrives through a query, or cannot be run twice, so they start again.
@@ -49,14 +51,21 @@ fn lake(setup: &[&str]) -> Scratch {
     scratch
 }
 
+/// `KEEP HISTORY` takes effect with the first of its two commits, so a later rival comes after it.
+fn has_redaction(log: &Path) -> bool {
+    let mut files = std::fs::read_dir(log).unwrap().flat_map(|file| std::fs::read_to_string(file?.path()));
+    files.any(|commit| commit.contains(r#""step":"start""#))
+}
+
 /// Runs `rivals` in turn, each just before a try of the statement's to commit. As any other writer would,
 /// they hold back while it has claimed its turn. Returns its answer, and how many of them ran.
 fn overtaken(scratch: &Scratch, statement: &str, rivals: &[&str]) -> (Vec<String>, usize) {
     let rivals: Vec<String> = rivals.iter().map(|rival| scratch.expand(rival)).collect();
     let (session, turn, count) = (scratch.session(), scratch.path(TURN), Arc::new(AtomicUsize::new(0)));
-    let ran = count.clone();
+    let (ran, log) = (count.clone(), scratch.path("lake/t/_delta_log"));
     let surroundings = tapped(move |call| {
-        if let Some(rival) = rivals.get(count.load(Relaxed)).filter(|_| call.is_commit && !turn.exists()) {
+        let is_in_time = call.is_commit && !turn.exists() && !has_redaction(&log);
+        if let Some(rival) = rivals.get(count.load(Relaxed)).filter(|_| is_in_time) {
             tokio::task::block_in_place(|| session.rows(rival));
             count.fetch_add(1, Relaxed);
         }

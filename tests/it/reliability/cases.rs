@@ -7,6 +7,8 @@ pub struct Case {
     pub repeats: bool,
     /// Whether it makes more than one commit.
     pub has_steps: bool,
+    /// A value that it takes out of every file, while it keeps the earlier versions.
+    pub redacts: Option<&'static str>,
 }
 
 /// Two days of three rows.
@@ -17,6 +19,8 @@ pub const INSERT: &str =
 pub const HIDE: &str = "MARK UNUSED t INTERVAL '1970-01-01/P1D'";
 pub const LOAD: &str = "LOAD '$SCRATCH/rows.csv' INTO t LABEL 'once'";
 pub const UPDATE: &str = "UPDATE t SET who = 'x' WHERE id IN (0, 1)";
+pub const NAME: &str = "UPDATE t SET who = 'Zebulon' WHERE id IN (2, 3)";
+pub const KEEP_HISTORY: &str = "ERASE FROM t WHERE who = 'Zebulon' KEEP HISTORY";
 pub const VECTORS: &str = "ALTER TABLE t SET TBLPROPERTIES ('delta.enableDeletionVectors' = true, 'delta.enableChangeDataFeed' = true)";
 pub const MERGE: &str = "MERGE WITH SCHEMA EVOLUTION INTO t USING (SELECT *, 1 AS extra FROM '$SCRATCH/rows.csv') s ON t.id = s.id
     WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *";
@@ -41,11 +45,15 @@ pub const FILES: &[(&str, &str)] = &[
 
 impl Case {
     pub fn new(setup: &[&str], statement: &'static str) -> Self {
-        Self { setup: setup.join(";"), statement, repeats: false, has_steps: false }
+        Self { setup: setup.join(";"), statement, repeats: false, has_steps: false, redacts: None }
     }
 
     fn repeats(self) -> Self {
         Self { repeats: true, ..self }
+    }
+
+    fn redacts(self, value: &'static str) -> Self {
+        Self { redacts: Some(value), ..self.in_steps() }
     }
 
     fn in_steps(self) -> Self {
@@ -99,5 +107,27 @@ pub fn all() -> Vec<Case> {
         Case::new(&[TABLE, &keyed, "INSERT INTO t VALUES (TIMESTAMP '1970-01-03', 0, 'later')"], "CLEAN ALL")
             .in_steps(),
         Case::new(&[TABLE, VECTORS, UPDATE, HIDE], "ERASE FROM t WHERE id IN (2, 3)").in_steps(),
+        Case::new(&[TABLE, VECTORS, &set("'delta.checkpointInterval' = 2"), NAME, HIDE], KEEP_HISTORY)
+            .redacts("Zebulon"),
+        Case::new(
+            &[TABLE, NAME, "ERASE FROM t WHERE id = 5", UPDATE, "CREATE TABLE u AS SELECT * FROM t"],
+            "ERASE FROM ALL TABLES WHERE who = 'Zebulon' KEEP HISTORY BY (id) REQUEST 'r'",
+        )
+        .redacts("Zebulon"),
+        Case::new(
+            &[TABLE, NAME, "DELETE FROM t WHERE id IN (2, 3)", "VACUUM t RETAIN 0 HOURS", UPDATE],
+            "ERASE FROM t WHERE who = 'Zebulon'",
+        )
+        .redacts("Zebulon"),
+        Case::new(
+            &[
+                TABLE,
+                NAME,
+                "INSERT INTO t VALUES (TIMESTAMP '2999-01-01', 7, 'u7')",
+                &set("'retention.ms' = 1000, 'retention.strict' = true, 'file.delete.delay.ms' = 0"),
+            ],
+            "CLEAN t",
+        )
+        .redacts("Zebulon"),
     ]
 }

@@ -221,6 +221,7 @@ fn no_rewrite_gives_a_changed_byte_a_right_checksum() {
         "OPTIMIZE t PARTITIONED BY ALL CLUSTERED BY noise",
         "ALTER TABLE t DROP COLUMN flag",
         "ERASE FROM t WHERE id = 0",
+        "ERASE FROM t WHERE id = 0 KEEP HISTORY",
         "ERASE FROM t WHERE noise = 1",
         "INSERT OVERWRITE t SELECT * FROM t",
         "CREATE OR REPLACE TABLE t AS SELECT * FROM t",

@@ -5,6 +5,7 @@
 use std::path::Path;
 
 use super::lab::inspect;
+use crate::erasure::witness::Past;
 use crate::support::{DATA, Image, Scratch, Sql};
 
 fn copy() -> Scratch {
@@ -71,4 +72,16 @@ fn a_newer_format_is_refused() {
         scratch.session().fails(sql, "upgrade lakesh");
     }
     assert!(scratch.image() == before);
+}
+
+#[test]
+fn a_lake_of_format_1_keeps_its_history_and_offsets_through_an_erasure() {
+    let scratch = copy();
+    let (session, past) = (scratch.session(), Past::of(&scratch));
+    session.rows("ERASE FROM t WHERE who IN ('eve', 'zed') KEEP HISTORY");
+    past.assert_kept(&scratch, |line| line.contains("who=eve"));
+    assert_eq!(session.rows("SELECT count(*) FROM sys.load_errors"), ["0"]);
+    session.rows("ERASE FROM prices WHERE item = 'tea' KEEP HISTORY");
+    assert_eq!(session.rows("SELECT topic, partition, next_offset FROM sys.streams"), ["prices 0 3"]);
+    inspect(&scratch, "format 1, erased");
 }

@@ -11,6 +11,7 @@ const STATEMENTS: &[&str] = &[
     "MARK UNUSED t ALL; KILL t ALL; VACUUM t RETAIN 0 HOURS",
     "DELETE FROM t; VACUUM t RETAIN 0 HOURS",
     "ERASE FROM t WHERE id >= 0",
+    "ERASE FROM t WHERE id >= 0 KEEP HISTORY",
     "ALTER TABLE t SET TBLPROPERTIES ('retention.ms' = 1, 'file.delete.delay.ms' = 0, 'retention.keep.active' = false); CLEAN t",
     "OPTIMIZE t",
     INSERT,

@@ -4,6 +4,7 @@ use lakesh::{Error, ErrorKind, Session, Surroundings};
 
 use super::cases::{Case, FILES};
 use crate::delta_rs;
+use crate::erasure::witness;
 use crate::kafka::Broker;
 use crate::support::{Image, Scratch, Sql};
 
@@ -49,6 +50,8 @@ pub struct Lab<'a> {
     new: State,
     /// The files that the statement deletes when nothing stops it.
     deleted: Vec<String>,
+    /// If the statement redacts, the versions before it: as they were, and as it leaves them.
+    past: [Vec<witness::Version>; 2],
     _broker: Option<Broker>,
 }
 
@@ -65,11 +68,15 @@ impl<'a> Lab<'a> {
         broker.iter().for_each(|broker| (0..2).for_each(|partition| broker.send_numbers(partition, 0..3)));
         let statement = broker.as_ref().map_or(scratch.expand(case.statement), |broker| broker.load("t", ""));
         let (before, old) = (scratch.image(), inspect(&scratch, "before"));
+        let last = case.redacts.map(|_| witness::latest_version(&scratch));
+        let versions = || last.map(|last| witness::versions(&scratch, last)).unwrap_or_default();
+        let old_past = versions();
         scratch.session().rows(&statement);
+        let past = [old_past, versions()];
         let (after, new) = (scratch.image(), inspect(&scratch, "after"));
         assert_ne!(old, new, "{statement} changes nothing");
         let deleted = before.0.keys().filter(|path| !after.0.contains_key(*path)).cloned().collect();
-        Self { scratch, case, statement, before, old, new, deleted, _broker: broker }
+        Self { scratch, case, statement, before, old, new, deleted, past, _broker: broker }
     }
 
     pub fn reset(&self) {
@@ -88,6 +95,8 @@ impl<'a> Lab<'a> {
         let is_between =
             self.case.has_steps && [&self.old.content, &self.new.content].contains(&&state.content);
         let holds = match claim {
+            // It goes on to the other table when `t` fails.
+            Claim::Committed if state == self.old => self.statement.contains("ALL TABLES"),
             _ if state == self.old => matches!(claim, Claim::Nothing | Claim::Unknown),
             Claim::Nothing => false,
             Claim::Done => state == self.new,
@@ -98,12 +107,33 @@ impl<'a> Lab<'a> {
             "{how}\n{claim:?}, and it left {state:#?}\nbefore: {:#?}\nafter: {:#?}",
             self.old, self.new
         );
+        self.judge_past(false, &how);
         if claim != Claim::Done && (state == self.old || self.case.repeats) {
             if let Err(error) = self.scratch.session().cells(&self.statement) {
                 panic!("{how}\nfails when it is run again: {error}");
             }
             let State { content, segments, .. } = inspect(&self.scratch, &how);
             assert_eq!((&content, &segments), (&self.new.content, &self.new.segments), "{how}");
+        }
+        self.judge_past(true, &how);
+    }
+
+    /// Each earlier version must be clean once a redaction is finished, and until then may also be
+    /// unreadable or as it was.
+    fn judge_past(&self, is_finished: bool, how: &str) {
+        let Some(value) = self.case.redacts else { return };
+        let [old, clean] = &self.past;
+        let found = witness::versions(&self.scratch, old.len() as u64 - 1);
+        if is_finished {
+            assert_eq!(&found, clean, "{how}");
+            assert_eq!(witness::traces(&self.scratch, value), [""; 0], "{how}");
+        }
+        for (number, found) in found.iter().enumerate() {
+            let allowed = [&None, &old[number].ours, &clean[number].ours];
+            assert!(
+                allowed.contains(&&found.ours) && allowed.contains(&&found.theirs),
+                "{how}\nversion {number}: {found:#?}"
+            );
         }
     }
 

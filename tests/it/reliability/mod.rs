@@ -15,6 +15,7 @@ mod log_size;
 mod power;
 pub mod races;
 mod records;
+pub mod redaction;
 mod tap;
 
 fn is_long() -> bool {

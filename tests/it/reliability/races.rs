@@ -3,12 +3,13 @@
 use std::process::Stdio;
 use std::sync::{Arc, OnceLock};
 
-use lakesh::Session;
+use lakesh::{ErrorKind, Session};
 
-use super::cases::{HIDE, INSERT, LOAD, MERGE, TABLE, UPDATE, VECTORS};
+use super::cases::{HIDE, INSERT, KEEP_HISTORY, LOAD, MERGE, NAME, TABLE, UPDATE, VECTORS};
 use super::lab::{inspect, prepare};
 use super::tap::{Fate, tapped, trace};
 use super::{is_long, sum_over};
+use crate::erasure::witness;
 use crate::support::{Dice, Run, Scratch, Sql};
 
 const VACUUM: &str = "VACUUM t RETAIN 0 HOURS";
@@ -29,6 +30,11 @@ const PAIRS: &[(&[&str], [&str; 2])] = &[
     (&[TABLE, INSERT], [UPDATE, "OPTIMIZE t"]),
     (&[TABLE], [UPDATE, HIDE]),
     (&[TABLE], [INSERT, "ERASE FROM t WHERE id = 2"]),
+    (&[TABLE, NAME], [INSERT, KEEP_HISTORY]),
+    (&[TABLE, VECTORS, NAME], [UPDATE, KEEP_HISTORY]),
+    (&[TABLE, NAME, UPDATE], ["RESTORE t TO VERSION AS OF 1", KEEP_HISTORY]),
+    (&[TABLE, NAME, UPDATE], [VACUUM, KEEP_HISTORY]),
+    (&[TABLE, NAME], ["ERASE FROM t WHERE id = 0", KEEP_HISTORY]),
     (&[TABLE], [INSERT, "DROP TABLE t"]),
     (&[TABLE], [MERGE, "INSERT INTO t VALUES (TIMESTAMP '1970-01-04', 9, 'first')"]),
     (&[TABLE], [MERGE, "DELETE FROM t WHERE id = 1"]),
@@ -57,6 +63,7 @@ pub fn overtake(scratch: fn() -> Scratch) {
         let scratch = scratch();
         prepare(&scratch, &scratch.session(), &setup.join(";"));
         let (before, slow, fast) = (scratch.image(), scratch.expand(slow), scratch.expand(fast));
+        let are_erasures = slow.starts_with("ERASE") && fast.starts_with("ERASE");
         let succeeds = |session: Session, sql: &str| session.cells(sql).is_ok();
         let outcome =
             |slow_ok: bool, fast_ok: bool, how: &str| (slow_ok, fast_ok, inspect(&scratch, how).content);
@@ -88,13 +95,33 @@ pub fn overtake(scratch: fn() -> Scratch) {
                 (call.number == at).then(|| tokio::task::block_in_place(|| in_time()));
                 Fate::Pass
             });
-            let result = scratch.session_in(surroundings).cells(&slow);
+            let result = match scratch.session_in(surroundings).cells(&slow) {
+                // An erasure cannot confirm its commit once another has cut that off the log.
+                Err(error) if error.kind() == ErrorKind::OutcomeUnknown && are_erasures => {
+                    scratch.session().cells(&slow)
+                }
+                result => result,
+            };
             let how = format!("{slow}\novertaken at call {at} by {fast}\n{result:?}");
             let found = outcome(result.is_ok(), overtake(), &how);
             assert!(
                 found == slow_first || found == fast_first,
                 "{how}\n{found:#?}\n{slow_first:#?}\n{fast_first:#?}"
             );
+            if [&slow, &fast].contains(&&KEEP_HISTORY.to_owned()) {
+                assert_eq!(witness::traces(&scratch, "Zebulon"), [""; 0], "{how}");
+                let versions = witness::versions(&scratch, witness::latest_version(&scratch));
+                assert!(
+                    versions.iter().all(|it| it.ours.is_none() || it.ours == it.theirs),
+                    "{how}\n{versions:#?}"
+                );
+                let gives_up_history =
+                    [&slow, &fast].iter().any(|sql| *sql == VACUUM || sql.ends_with("id = 0"));
+                assert!(
+                    gives_up_history || versions.iter().all(|it| it.ours.is_some()),
+                    "{how}\n{versions:#?}"
+                );
+            }
         }
         chosen.len()
     });
@@ -163,6 +190,7 @@ fn crowd(scratch: &Scratch, seed: u64, rounds: i64) -> usize {
                 + "MARK UNUSED t INTERVAL '1970-01-09/P1D'; MARK USED t ALL; MARK UNUSED t INTERVAL '1970-01-09/P1D';"
         }),
         script(&mut |_| "KILL t ALL;".into()),
+        script(&mut |id| append("secret", 3, id) + "ERASE FROM t WHERE kind = 'secret' KEEP HISTORY;"),
         script(&mut |_| format!("OPTIMIZE t; {VACUUM};")),
     ];
     let restorer =
@@ -182,7 +210,8 @@ fn crowd(scratch: &Scratch, seed: u64, rounds: i64) -> usize {
         .flat_map(|run| run.stderr.lines())
         .filter(|line| line.starts_with("Error"))
     {
-        let clear = ["run the statement again", "can no longer be read", "has no version as of"];
+        let clear =
+            ["run the statement again", "can no longer be read", "has no version as of", "run it again"];
         assert!(clear.iter().any(|words| error.contains(words)), "seed {seed}: {error}");
     }
     assert!(

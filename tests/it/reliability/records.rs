@@ -79,6 +79,15 @@ fn records_follow_their_table_under_another_name() {
 }
 
 #[test]
+fn so_do_records_of_format_1() {
+    let scratch = two_tables();
+    ["annie", "bert"].into_iter().for_each(|name| drop(flatten(record_with(&scratch, name).unwrap())));
+    fs::rename(scratch.path("lake/a"), scratch.path("lake/moved")).unwrap();
+    scratch.csv("ERASE FROM moved WHERE who = 'bob'");
+    assert_eq!(scratch.csv("SELECT text FROM sys.load_errors"), "\"x,bert\"\n");
+}
+
+#[test]
 fn records_of_format_1_and_of_a_failed_first_load_are_erased_too() {
     let scratch = two_tables();
     flatten(record_with(&scratch, "annie").unwrap());

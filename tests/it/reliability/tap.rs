@@ -102,7 +102,7 @@ impl ObjectStore for Tap {
         path: &Path,
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        self.call(self.inner.put_multipart_opts(path, options)).await
+        self.call_on(path, Some(PutMode::Overwrite), self.inner.put_multipart_opts(path, options)).await
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {

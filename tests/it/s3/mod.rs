@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 pub use self::remote::Remote;
 
 use self::proxy::{Answer, lake_behind};
-use crate::reliability::{crashes, faults, races};
+use crate::reliability::{crashes, faults, races, redaction};
 use crate::support::{Run, Scratch, Sql};
 
 const TABLE: &str = "CREATE TABLE t PARTITIONED BY DAY AS
@@ -75,6 +75,13 @@ fn a_killed_process_loses_nothing() {
 #[ignore = "needs an S3 server"]
 fn forced_races_lose_nothing() {
     races::overtake(Scratch::on_s3);
+}
+
+#[test]
+#[ignore = "needs an S3 server"]
+fn an_erasure_that_is_cut_short_or_stalls_keeps_the_history() {
+    redaction::cut_short(Scratch::on_s3);
+    redaction::stall(Scratch::on_s3);
 }
 
 #[test]

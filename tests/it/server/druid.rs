@@ -97,6 +97,20 @@ fn tasks_tell_how_they_went() {
 }
 
 #[test]
+fn an_erasure_by_another_process_reaches_the_logs_of_tasks() {
+    let server = with_edits();
+    let mut spec = index_spec("{\"at\": \"Zebulon\"}\n{\"at\": \"2020-01-01\", \"page\": \"Zebulon\"}");
+    spec["id"] = "mine".into();
+    spec["spec"]["tuningConfig"]["maxParseExceptions"] = 1.into();
+    finished(&server, &server.post("/druid/indexer/v1/task", spec).json()["task"]);
+    server.get("/druid/indexer/v1/task/mine/log").assert(200, "Zebulon");
+    server.scratch.csv("ERASE FROM edits WHERE page = 'Zebulon' KEEP HISTORY");
+    let log = server.get("/druid/indexer/v1/task/mine/log");
+    log.assert(200, "Status: SUCCESS");
+    assert!(!log.text.contains("Zebulon"), "{}", log.text);
+}
+
+#[test]
 fn rules_are_kept_and_the_cleaner_applies_them() {
     let server = Server::start(&["--clean-every", "100ms"]);
     server.scratch.csv("INSERT INTO old SELECT CAST(value * 86400000 AS TIMESTAMP) AS __time FROM range(3) PARTITIONED BY DAY");

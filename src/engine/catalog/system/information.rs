@@ -19,6 +19,7 @@ pub const TABLES: &[(&str, &str)] = &[
     ("information_schema", "schemata"),
     ("information_schema", "tables"),
     ("information_schema", "views"),
+    ("sys", "erasures"),
     ("sys", "load_errors"),
     ("sys", "loads"),
     ("sys", "segments"),

@@ -44,6 +44,7 @@ fn build<'a>(lake: Option<&'a dyn Lake>, name: &'a str) -> BoxFuture<'a, Result<
             "information_schema.schemata" => information::schemata(lake).await,
             "information_schema.tables" => information::tables(lake).await,
             "information_schema.views" => information::views(lake).await,
+            "sys.erasures" => records::erasures(lake).await,
             "sys.load_errors" => records::load_errors(lake).await,
             "sys.loads" => records::loads(lake).await,
             "sys.segments" => segments::all(lake).await,

@@ -1,8 +1,9 @@
-//! The system tables that list tasks, loads and rejected rows.
+//! The system tables that list tasks, loads, rejected rows and erasures.
 
 use arrow::array::RecordBatch;
 
 use super::lake::Lake;
+use crate::engine::catalog::erasures::ErasureRecord;
 use crate::engine::catalog::record::{LoadRecord, Record, TaskRecord};
 use crate::engine::listing::Listing;
 use crate::error::Result;
@@ -70,5 +71,17 @@ pub async fn tasks(lake: Option<&dyn Lake>) -> Result<RecordBatch> {
         .number("plaintext_port", |_| -1)
         .number("tls_port", |_| -1)
         .maybe_text("error_msg", |task| task.error.as_ref())
+        .batch()
+}
+
+pub async fn erasures(lake: Option<&dyn Lake>) -> Result<RecordBatch> {
+    Listing::of(&oldest_first(lake, |erasure: &ErasureRecord| erasure.time).await?)
+        .maybe_text("request", |erasure| erasure.request.as_ref())
+        .text("datasource", |erasure| &erasure.table)
+        .time("time", |erasure| erasure.time)
+        .text("status", |erasure| erasure.status.name())
+        .number("num_erased_rows", |erasure| erasure.erased_rows as i64)
+        .number("num_verified_files", |erasure| erasure.verified_files.map(|count| count as i64))
+        .flag("kept_history", |erasure| erasure.kept_history)
         .batch()
 }

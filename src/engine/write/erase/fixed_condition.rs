@@ -1,28 +1,48 @@
 //! A condition whose subqueries give the same answers before and after rows go, as `ERASE` needs:
 //! it asks again at the end, when the files that they read may have been deleted.
 
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use arrow::array::AsArray;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::TableProvider;
+use futures::TryStreamExt;
 use sqlparser::ast::{Expr, Query, ValueWithSpan, VisitMut, VisitorMut};
 
+use super::clues::Values;
 use crate::engine::query::Spool;
 use crate::engine::session::Context;
-use crate::engine::write::rows::Subject;
 use crate::error::{Result, bail};
 use crate::sql::{Qualifier, build, take_sources, unknown_functions_in};
 
-pub struct FixedCondition {
+/// How many of the values that subqueries give are looked for in texts.
+const MAX_VALUES: usize = 1_000_000;
+
+#[derive(Clone)]
+pub(super) struct FixedCondition {
     /// Names `kept` by placeholder, from position 1. Position 0 is the table's own.
     pub condition: Expr,
     pub kept: Vec<Arc<dyn TableProvider>>,
-    /// The strings and numbers outside the subqueries.
-    pub texts: Vec<String>,
+    pub values: Arc<Values>,
 }
 
-impl FixedCondition {
-    pub async fn of(context: &Context, subject: &Subject, mut condition: Expr) -> Result<Self> {
+/// One statement's condition, for all of its tables. They share the results of its subqueries.
+pub struct FixedConditions {
+    /// Without its subqueries.
+    outline: Expr,
+    subqueries: Vec<Query>,
+    /// The strings and numbers outside the subqueries.
+    texts: Vec<String>,
+    /// By which of the subqueries refer to the table's row.
+    fixed: HashMap<Vec<bool>, FixedCondition>,
+    has_failed: bool,
+}
+
+impl FixedConditions {
+    pub async fn of(context: &Context, mut condition: Expr) -> Result<Self> {
         // What a macro reads could not be fixed, and the values in it would not be found in the log.
         for name in unknown_functions_in(&condition) {
             if context.macro_text(&name).await?.is_some() {
@@ -31,34 +51,84 @@ impl FixedCondition {
         }
         let mut taker = Taker::default();
         let _ = condition.visit(&mut taker);
-        let mut kept = Vec::new();
-        let mut stand_ins = Vec::new();
-        for query in taker.subqueries {
-            stand_ins.push(stand_in_for(context, subject, Box::new(query), &mut kept).await?);
+        let Taker { subqueries, texts } = taker;
+        Ok(Self { outline: condition, subqueries, texts, fixed: HashMap::new(), has_failed: false })
+    }
+
+    /// Whether `text` holds one of the condition's strings, other than a very short one.
+    pub fn has_text_in(&self, text: &str) -> bool {
+        self.texts.iter().any(|own| own.len() >= 4 && text.contains(own.as_str()))
+    }
+
+    /// Whether the last try failed in opening or running a subquery, which no other table would change.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed
+    }
+
+    /// The condition for a table that is `called` so, and has these `columns`.
+    pub(super) async fn fix(
+        &mut self,
+        context: &Context,
+        called: &Qualifier,
+        columns: &SchemaRef,
+    ) -> Result<FixedCondition> {
+        self.has_failed = false;
+        let mut are_correlated = Vec::new();
+        for query in &self.subqueries {
+            let open = context.open_query(Box::new(query.clone()), Vec::new(), &[]).await;
+            self.has_failed = open.is_err();
+            are_correlated.push(context.planner().refers_to(&open?, called, columns)?);
         }
+        if !self.fixed.contains_key(&are_correlated) {
+            let fixed = self.run_subqueries(context, &are_correlated).await;
+            self.has_failed = fixed.is_err();
+            self.fixed.insert(are_correlated.clone(), fixed?);
+        }
+        Ok(self.fixed[&are_correlated].clone())
+    }
+
+    /// Keeps the result of each subquery. If that depends on the table's row, it keeps all that it reads.
+    async fn run_subqueries(&self, context: &Context, are_correlated: &[bool]) -> Result<FixedCondition> {
+        let keep = async |plan| Spool::of(context.run(&plan).await?, &context.job).await;
+        let mut kept = Vec::new();
+        let mut values = self.texts.clone();
+        let mut stand_ins = Vec::new();
+        for (query, is_correlated) in self.subqueries.iter().zip(are_correlated) {
+            let mut query = Box::new(query.clone());
+            if *is_correlated {
+                for source in take_sources(&mut query, kept.len() + 1)? {
+                    let source = context.open(source, &[]).await?;
+                    kept.push(keep(context.plan_source(source).await?).await?.table());
+                }
+            } else {
+                let rows = keep(context.plan(query).await?).await?;
+                add_values(&rows, &mut values).await?;
+                kept.push(rows.table());
+                query = build::select_all(build::source(kept.len(), &Qualifier::alias("kept")));
+            }
+            stand_ins.push(*query);
+        }
+        let mut condition = self.outline.clone();
         let _ = condition.visit(&mut Replacer(stand_ins.into_iter()));
-        Ok(Self { condition, kept, texts: taker.texts })
+        Ok(FixedCondition { condition, kept, values: Values::of(&values)? })
     }
 }
 
-/// Keeps the result of a subquery. If that depends on the table's row, it keeps all that it reads.
-async fn stand_in_for(
-    context: &Context,
-    subject: &Subject,
-    mut query: Box<Query>,
-    kept: &mut Vec<Arc<dyn TableProvider>>,
-) -> Result<Query> {
-    let keep = async |plan| Spool::of(context.run(&plan).await?, &context.job).await.map(|rows| rows.table());
-    let open = context.open_query(query.clone(), Vec::new(), &[]).await?;
-    if !context.planner().refers_to(&open, &subject.called, subject.base.definition.schema())? {
-        kept.push(keep(context.plan(query).await?).await?);
-        return Ok(*build::select_all(build::source(kept.len(), &Qualifier::alias("kept"))));
+/// Adds the strings and whole numbers among `rows`.
+async fn add_values(rows: &Spool, values: &mut Vec<String>) -> Result<()> {
+    let mut batches = rows.read();
+    while values.len() < MAX_VALUES
+        && let Some(batch) = batches.try_next().await?
+    {
+        for column in
+            batch.columns().iter().filter(|it| it.data_type().is_integer() || it.data_type().is_string())
+        {
+            values.extend(
+                cast(column, &DataType::Utf8)?.as_string::<i32>().iter().flatten().map(str::to_owned),
+            );
+        }
     }
-    for source in take_sources(&mut query, kept.len() + 1)? {
-        let source = context.open(source, &[]).await?;
-        kept.push(keep(context.plan_source(source).await?).await?);
-    }
-    Ok(*query)
+    Ok(())
 }
 
 /// Takes the outermost subqueries out of a condition, and notes the literals that are left.

@@ -1,4 +1,4 @@
-//! Builds one commit of an erasure, and remembers which files are known to hold no match.
+//! Builds one commit of a plain erasure, and remembers which files are known to hold no match.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -7,10 +7,28 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringBitmap;
 
-use super::search::Search;
-use crate::error::{Result, damaged};
+use super::condition::Condition;
+use crate::engine::session::Context;
+use crate::error::Result;
+use crate::table::lifecycle::check_erasable;
 use crate::table::manifest::{Doomed, Mark};
-use crate::table::{Amend, Change, Committed, Segment, Snapshot, SnapshotDiff, Version, all_paths};
+use crate::table::{
+    Add, Amend, Change, Committed, RowSet, Segment, Snapshot, SnapshotDiff, Version, all_paths,
+};
+
+#[derive(Clone)]
+pub struct Search {
+    pub context: Context,
+    /// The version that the statement began on.
+    pub base: Arc<Snapshot>,
+    pub condition: Condition,
+}
+
+impl Search {
+    pub async fn in_files(&self, snapshot: &Arc<Snapshot>, files: Vec<&Add>) -> Result<RowSet> {
+        self.condition.in_files(&self.context, snapshot, files).await
+    }
+}
 
 #[derive(Default)]
 pub struct Matches {
@@ -36,7 +54,7 @@ impl Sweep {
     pub const REWRITTEN: &str = "numRewrittenSegments";
 
     pub fn new(search: &Search) -> Self {
-        let seen = search.subject.base.version;
+        let seen = search.base.version;
         Self { search: search.clone(), searched: HashSet::new(), seen, erased_before: 0 }
     }
 
@@ -53,14 +71,13 @@ impl Sweep {
     }
 
     /// Searches the segments of `now` that have not been searched.
-    pub async fn find(&self, now: &Snapshot) -> Result<Matches> {
+    pub async fn find(&self, now: &Arc<Snapshot>) -> Result<Matches> {
         let used = now.segments.iter().map(|segment| (segment, None));
         let unused = now.manifest().await?.unused.iter().map(|each| (&each.segment, Some(each.mark)));
         let fresh: Vec<_> =
             used.chain(unused).filter(|(segment, _)| !self.searched.contains(segment.path())).collect();
         let mut matches = Matches::default();
-        // The first search is made even of no file, because it also checks the condition.
-        if fresh.is_empty() && now.version != self.search.subject.base.version {
+        if fresh.is_empty() {
             return Ok(matches);
         }
         // A changed byte could hide a match.
@@ -68,7 +85,7 @@ impl Sweep {
         let threads = self.search.context.job.budget.threads;
         futures::stream::iter(checks).buffer_unordered(threads).try_collect::<()>().await?;
         let files: Vec<_> = fresh.iter().map(|(segment, _)| &segment.add).collect();
-        for (number, rows) in self.search.in_files(now, files.into_iter()).await?.0 {
+        for (number, rows) in self.search.in_files(now, files).await?.0 {
             let (segment, mark) = fresh[number];
             matches.visible_rows += rows.difference_len(&*now.table.deleted_rows(segment).await?);
             matches.segments.push((segment.clone(), mark, rows));
@@ -77,7 +94,7 @@ impl Sweep {
     }
 
     /// Adds to `change` what other writers have committed since the last look.
-    pub async fn catch_up(&mut self, now: &Snapshot, change: &mut Change) -> Result<()> {
+    pub async fn catch_up(&mut self, now: &Arc<Snapshot>, change: &mut Change) -> Result<()> {
         let matches = self.find(now).await?;
         let named = now.paths_named_after(self.seen).await?;
         self.stage(now, &matches, change).await?;
@@ -127,12 +144,7 @@ pub fn doom_unneeded(now: &Snapshot, mut suspects: HashSet<String>, change: &mut
             suspects.remove(&path);
         }
     }
-    if let Some(outside) = suspects.iter().find(|path| !folder.can_delete(path)) {
-        return Err(damaged!(
-            "matching rows are in {outside}, which is outside {} and cannot be deleted from here; erase them in the table that owns that file",
-            now.table
-        ));
-    }
+    check_erasable(&now.table, suspects.iter().map(String::as_str))?;
     change.doom = suspects.into_iter().map(|path| Doomed { path, segment: None }).collect();
     Ok(())
 }

@@ -140,7 +140,7 @@ impl Keyed {
                 change.rows.inserted
             );
         }
-        change.parameters.clear();
+        change.parameters.remove("predicate");
         Ok(change)
     }
 

@@ -102,7 +102,8 @@ impl Plan {
         }
     }
 
-    /// The columns whose old values are needed: by the change feed, or because an update keeps them.
+    /// The columns whose old values are needed: by the change feed, because an update keeps them, or to
+    /// tell whether a row moves in time.
     pub fn old_columns(&self) -> Vec<usize> {
         let definition = &self.subject.base.definition;
         let is_needed = |column: &usize| {
@@ -115,7 +116,7 @@ impl Plan {
             self.rules.iter().any(|rule| match rule.effect {
                 Effect::Insert => false,
                 _ if definition.is_on(feed::PROPERTY) => true,
-                Effect::Update => !is_replaced(rule),
+                Effect::Update => !is_replaced(rule) || definition.columns.time == Some(*column),
                 Effect::Delete => false,
             })
         };

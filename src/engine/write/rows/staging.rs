@@ -44,14 +44,18 @@ pub async fn stage(context: &Context, plan: &Plan, query: &QueryPlan) -> Result<
         removed: RowSet::default(),
         updated: RowSet::default(),
         inserted: RoaringTreemap::new(),
+        has_changed_times: false,
     };
     while let Some(batch) = rows.try_next().await? {
         staging.push(&batch).await?;
     }
-    let Staging { mut writer, counts, removed, updated, inserted, .. } = staging;
+    let Staging { mut writer, counts, removed, updated, inserted, has_changed_times, .. } = staging;
     writer.remove(&plan.subject.scanned, &removed, &updated).await?;
     let mut change = writer.finish().await?;
     change.rows = RowCounts { copied: change.rows.copied, ..counts };
+    if has_changed_times {
+        change = change.parameter(Change::CHANGES_TIMES, true);
+    }
     Ok(Staged { change, inserted })
 }
 
@@ -64,6 +68,8 @@ struct Staging<'a> {
     removed: RowSet,
     updated: RowSet,
     inserted: RoaringTreemap,
+    /// Whether an update has changed a value of the column that the table is cut by.
+    has_changed_times: bool,
 }
 
 impl Staging<'_> {
@@ -99,6 +105,8 @@ impl Staging<'_> {
                     self.writer.record("update_preimage", &old).await?;
                     self.writer.record("update_postimage", &new).await?;
                     self.counts.updated += count;
+                    let time = self.writer.definition().columns.time;
+                    self.has_changed_times |= time.is_some_and(|time| old.column(time) != new.column(time));
                 }
                 Effect::Delete => {
                     self.writer.record("delete", &old).await?;

@@ -1,75 +1,10 @@
-//! `ERASE`, judged by decoding every file under the lake with code of the tests' own.
+//! Plain `ERASE`, which gives up the history of a table that held a match.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-
-use bytes::Bytes;
 use lakesh::Session;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
+use super::{ERASE, TYPO, VECTORS_AND_FEED, table, traces};
 use crate::delta_rs;
-use crate::support::{Scratch, Sql};
-
-/// It sorts last, so that it is a maximum in the statistics.
-const NAME: &str = "Zebulon";
-const ERASE: &str = "ERASE FROM t WHERE who = 'Zebulon'";
-const TYPO: &str = "ERASE FROM t WHERE who = 'Zebulun'";
-const VECTORS_AND_FEED: &str = "TBLPROPERTIES ('delta.enableDeletionVectors' = 'true', 'delta.enableChangeDataFeed' = 'true', 'delta.checkpointInterval' = '2')";
-
-/// Every file and folder.
-fn entries(folder: &Path) -> Vec<PathBuf> {
-    let children = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    children
-        .flat_map(|path| [if path.is_dir() { entries(&path) } else { Vec::new() }, vec![path]].concat())
-        .collect()
-}
-
-fn files(scratch: &Scratch) -> BTreeMap<PathBuf, Vec<u8>> {
-    let files = entries(&scratch.path("lake")).into_iter().filter(|path| path.is_file());
-    files.map(|path| (path.clone(), std::fs::read(path).unwrap())).collect()
-}
-
-/// A file's bytes, its values if it is Parquet, and the content of each zstd frame in it.
-fn decodings(bytes: Bytes) -> Vec<Vec<u8>> {
-    let mut found = vec![bytes.to_vec()];
-    if bytes.starts_with(b"PAR1") {
-        let reader = ParquetRecordBatchReaderBuilder::try_new(bytes.clone()).unwrap().build().unwrap();
-        found.push(delta_rs::lines(&reader.map(Result::unwrap).collect::<Vec<_>>()).concat().into());
-    }
-    for start in memchr::memmem::find_iter(&bytes, &[0x28, 0xb5, 0x2f, 0xfd]) {
-        let mut content = Vec::new();
-        let mut frame = zstd::Decoder::new(&bytes[start..]).unwrap().single_frame();
-        found.extend(std::io::copy(&mut frame, &mut content).ok().map(|_| content));
-    }
-    found
-}
-
-/// The paths under the lake that hold the name, or whose files do.
-fn traces(scratch: &Scratch) -> Vec<String> {
-    let holds = |bytes: &[u8]| memchr::memmem::find(bytes, NAME.as_bytes()).is_some();
-    let is_trace = |path: &PathBuf| {
-        holds(path.as_os_str().as_encoded_bytes())
-            || (path.is_file()
-                && decodings(std::fs::read(path).unwrap().into()).iter().any(|bytes| holds(bytes)))
-    };
-    entries(&scratch.path("lake"))
-        .into_iter()
-        .filter(is_trace)
-        .map(|path| path.display().to_string())
-        .collect()
-}
-
-/// Three days, each with a row of the name and three others. The ids are 0 to 11, and the name has 0, 4 and 8.
-fn table(clauses: &str, then: &[&str]) -> (Scratch, Session) {
-    let scratch = Scratch::new();
-    let session = scratch.session();
-    session.rows(&format!("CREATE TABLE t (id INT, __time TIMESTAMP, who STRING) {clauses}"));
-    let people = [NAME, "Ann", "Bob", "Ann"];
-    let rows = (0..12).map(|id| format!("({id}, '2020-01-0{}', '{}')", id / 4 + 1, people[id % 4]));
-    session.rows(&format!("INSERT INTO t VALUES {}", rows.collect::<Vec<_>>().join(", ")));
-    then.iter().for_each(|sql| drop(session.rows(sql)));
-    (scratch, session)
-}
+use crate::support::{Image, Scratch, Sql};
 
 /// Runs `erase`, and checks that it counts `count` rows, leaves no trace, and leaves the rows `ids`.
 #[track_caller]
@@ -176,9 +111,10 @@ fn a_typo_or_a_dry_run_changes_no_file() {
             ["UPDATE t SET id = 50 WHERE id = 5", "MARK UNUSED t ALL", "MARK USED t ALL", "OPTIMIZE t"];
         let (scratch, session) = table(&format!("{layout} {VECTORS_AND_FEED}"), &past);
         let assert_unchanged = |sql: &str, count: &str| {
-            let before = files(&scratch);
+            let files = || Image::of_folder(&scratch.path("lake/t"));
+            let before = files();
             assert_eq!(session.cells(sql).unwrap()[0][0], count);
-            assert!(files(&scratch) == before, "{sql} changed the table {layout}");
+            assert!(files() == before, "{sql} changed the table {layout}");
         };
         assert_unchanged(TYPO, "0");
         assert_unchanged(&format!("{ERASE} DRY RUN"), "3");
@@ -206,15 +142,42 @@ fn an_erasure_that_was_cut_short_is_finished_by_another() {
             &format!("PARTITIONED BY DAY {VECTORS_AND_FEED}"),
             &["UPDATE t SET id = 40 WHERE id = 4", "MARK UNUSED t INTERVAL '2020-01-01/P1D'"],
         );
-        let before = files(&scratch);
+        let before = scratch.image();
         session.rows(ERASE);
+        let after = scratch.image();
         for (path, bytes) in
-            before.iter().filter(|(path, _)| !path.exists() && is_put_back(path.to_str().unwrap()))
+            before.0.iter().filter(|(path, _)| !after.0.contains_key(*path) && is_put_back(path))
         {
-            scratch.write(path.to_str().unwrap(), bytes);
+            scratch.write(&format!("lake/{path}"), bytes);
         }
         let session = scratch.session();
         assert_eq!(session.rows("SELECT count(*) FROM t"), ["6"]);
         assert_erases(&scratch, &session, ERASE, 0, "5 6 7 9 10 11");
     }
+}
+
+#[test]
+fn a_rejected_row_goes_however_the_condition_is_written() {
+    for (condition, spelling) in [
+        ("upper(reverse(who)) = 'NOLUBEZ'", "Zebulon"),
+        ("who IN (SELECT 'Zebu' || 'lon')", "Zebulon"),
+        ("who = 'é'", "\\u00e9 Zebulon"),
+        ("who = 'Y+'", "Y\\u002B Zebulon"),
+    ] {
+        let scratch = Scratch::new();
+        scratch.write("a.json", format!(r#"{{"id": "x", "who": "{spelling}"}}"#));
+        scratch.csv("CREATE TABLE t (id INT, who STRING); LOAD 'a.json' INTO t WITH (max_filter_ratio = 1)");
+        assert!(!traces(&scratch).is_empty());
+        scratch.csv(&format!("ERASE FROM delta.`lake/t` WHERE {condition}"));
+        assert_eq!(traces(&scratch), [""; 0], "{condition}");
+    }
+}
+
+#[test]
+fn all_tables_reaches_the_rejects_of_a_load_that_made_no_table() {
+    let (scratch, session) = table("", &[]);
+    scratch.write("a.csv", "id,name\n1,Ann\n2,Zebulon,too many\n");
+    scratch.run(&["-e", "LOAD 'a.csv' INTO never"]).failure("Zebulon");
+    session.rows("ERASE FROM ALL TABLES WHERE who = 'Zebulon'");
+    assert_eq!(traces(&scratch), [""; 0]);
 }

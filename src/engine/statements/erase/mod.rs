@@ -1,0 +1,112 @@
+//! `ERASE`.
+
+mod all_tables;
+
+use crate::engine::catalog::{ErasureRecord, ErasureStatus};
+use crate::engine::listing::Listing;
+use crate::engine::output::Output;
+use crate::engine::session::Context;
+use crate::engine::write::erase::{Condition, Erasure, FixedConditions, Outcome, finished_snapshot};
+use crate::engine::write::rows::Subject;
+use crate::error::{ErrorKind, Result, counted};
+use crate::sql::{Aliased, Erase};
+use crate::table::Table;
+use crate::table::redaction::ErasureId;
+
+/// What the prompt says before history is given up.
+const OFFER: &str = "To keep the other rows of those versions, answer no and add KEEP HISTORY.";
+
+pub async fn run(context: &Context, statement: Erase) -> Result<Output> {
+    let mut conditions = FixedConditions::of(context, statement.condition.clone()).await?;
+    if statement.request.as_deref().is_some_and(|request| conditions.has_text_in(request)) {
+        context.job.warn("the REQUEST holds a value of the condition, and sys.erasures keeps it for good");
+    }
+    match &statement.target {
+        Some(target) => one_table(context, target, &statement, &mut conditions).await,
+        None => all_tables::run(context, &statement, &mut conditions).await,
+    }
+}
+
+async fn one_table(
+    context: &Context,
+    target: &Aliased,
+    statement: &Erase,
+    conditions: &mut FixedConditions,
+) -> Result<Output> {
+    let job = &context.job;
+    let base = finished_snapshot(context, &target.table, statement.dry_run).await?;
+    let table = &base.table;
+    let request = statement.request.as_deref();
+    let erase = async {
+        let condition = Condition::bind(context, &Subject::open(context, target).await?, conditions).await?;
+        let erasure = Erasure::search(context, &base, &condition, statement.keep_history.as_deref()).await?;
+        let expected = erasure.expected;
+        if statement.dry_run {
+            return Ok(expected);
+        }
+        if expected.has_matches {
+            let offer = if expected.keeps_history { String::new() } else { format!(" {OFFER}") };
+            job.consent.ask(format!("This erases {}.{offer}", loss(table, &expected))).await?;
+        }
+        erasure.run(request).await
+    };
+    let outcome: Result<Outcome> = erase.await;
+    // A request that came to nothing is evidence too, but not a try that will be repeated or was called off.
+    let is_refused =
+        outcome.as_ref().is_err_and(|error| matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Storage));
+    if is_refused && request.is_some() && !statement.dry_run && !job.has_committed() {
+        let record = ErasureRecord::new(ErasureId::random(), request, table, ErasureStatus::Failed);
+        context.catalog().record_erasure(&base, &record).await.ok();
+    }
+    let outcome = outcome?;
+
+    if !outcome.has_matches {
+        let effect = match outcome.version == base.version {
+            true => "it and its history are as they were",
+            false => {
+                "every readable version stays. Only files that no version needs, and what the log said of deleted files and conditions, are gone"
+            }
+        };
+        job.warn(format!("no version that {table} still has holds a matching row, so {effect}"));
+    } else if outcome.rewritten_segments == 0 && statement.dry_run {
+        job.warn(format!("only earlier versions of {table}, or its change feed, hold matching rows"));
+    }
+    warn_of_history(context, table, &outcome, statement.dry_run);
+    counts(Listing::of(&[outcome]), Some).output()
+}
+
+/// What an erasure takes from a table, for the question before it.
+fn loss(table: &Table, expected: &Outcome) -> String {
+    let rows = counted(expected.erased_rows, "row");
+    let history = if expected.keeps_history { "rewrites" } else { "gives up all of" };
+    format!("{rows} from {table}, with every older copy, and {history} its earlier versions")
+}
+
+fn warn_of_history(context: &Context, table: &Table, outcome: &Outcome, is_dry_run: bool) {
+    match (outcome.keeps_history, is_dry_run) {
+        (true, _) => {}
+        (false, true) => context.job.warn(format!(
+            "this ERASE would give up the history of {table}: no earlier version could be read or restored. KEEP HISTORY keeps them"
+        )),
+        (false, false) => context.job.warn(format!(
+            "the history of {table} is given up: no version before {} can be read or restored",
+            outcome.version
+        )),
+    }
+}
+
+/// Adds the counts of each item's outcome, which are NULL if it has none.
+fn counts<'a, T>(listing: Listing<'a, T>, outcome: fn(&'a T) -> Option<&'a Outcome>) -> Listing<'a, T> {
+    let columns: [(&str, fn(&Outcome) -> u64); 6] = [
+        ("num_erased_rows", |it| it.erased_rows),
+        ("num_rewritten_segments", |it| it.rewritten_segments),
+        ("num_searched_files", |it| it.searched_files),
+        ("num_deleted_files", |it| it.deleted_files),
+        ("num_verified_files", |it| it.verified_files),
+        ("version", |it| it.version.0),
+    ];
+    let add = |listing: Listing<'a, T>, (name, count): (_, fn(&Outcome) -> u64)| {
+        listing.number(name, |item| outcome(item).map(|outcome| count(outcome) as i64))
+    };
+    columns.into_iter().fold(listing, add)
+}

@@ -1,0 +1,204 @@
+//! A plain `ERASE`, which does not pick through history. It gives that up, in these steps:
+//!
+//! 1. **Search** every used and unused segment by decoding it, rows hidden by a deletion vector too.
+//! 2. **Commit** stand-ins for the segments that hold a match. The same commit dooms their files, and
+//!    every other file that the table no longer needs. Segments that arrive before it are searched too.
+//! 3. **Delete** the doomed files.
+//! 4. **Close** with a commit that names no file, since a path can hold a partition value. If more
+//!    matches have arrived by then, that commit erases them instead, and steps 3 and 4 are repeated.
+//! 5. **Cut the log** at the closing commit, from a checkpoint that has no tombstones.
+//! 6. **Verify**, by decoding every file that is left.
+//!
+//! So no row that was committed before the closing version matches. Every step can be repeated, and
+//! until step 5 ends the log shows that the work is unfinished.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::condition::Condition;
+use super::outcome::Outcome;
+use super::sweep::{Matches, Search, Sweep, doom_unneeded};
+use super::unfinished::latest;
+use crate::engine::session::Context;
+use crate::error::{ErrorKind, Result, damaged, some_of};
+use crate::table::lifecycle::{check_erasable, delete_doomed};
+use crate::table::redaction::{self, ErasureId, Totals};
+use crate::table::upkeep::Inventory;
+use crate::table::upkeep::purge::Past;
+use crate::table::{Add, Change, Committed, LogPath, Snapshot, commit};
+
+/// How often steps 3 and 4 are repeated. Other writers of lakesh's wait for them, so two are usual.
+const MAX_ROUNDS: usize = 20;
+
+/// A plain erasure that has searched the latest version.
+pub struct Cut {
+    id: ErasureId,
+    search: Search,
+    matches: Matches,
+    /// What has been committed.
+    done: Outcome,
+}
+
+impl Cut {
+    /// Step 1.
+    pub async fn search(
+        id: ErasureId,
+        context: &Context,
+        base: &Arc<Snapshot>,
+        condition: &Condition,
+    ) -> Result<Self> {
+        let search = Search { context: context.clone(), base: base.clone(), condition: condition.clone() };
+        let matches = Sweep::new(&search).find(base).await?;
+        let folder = &base.table.folder;
+        check_erasable(
+            &base.table,
+            matches.segments.iter().map(|(segment, ..)| folder.relative(segment.path())),
+        )?;
+        Ok(Self { id, search, matches, done: Outcome::untouched(base.version) })
+    }
+
+    pub fn totals(&self) -> Totals {
+        let segments = self.matches.segments.len() as u64;
+        Totals { rows: self.matches.visible_rows, segments, files: segments }
+    }
+
+    /// Steps 2 to 6.
+    pub async fn run(mut self, expected: Outcome) -> Result<Outcome> {
+        self.done = Outcome { erased_rows: 0, rewritten_segments: 0, ..expected };
+        let closed = self.commit_and_close().await?;
+        Ok(Outcome {
+            version: closed.version,
+            verified_files: self.verify(&closed).await? as u64,
+            ..self.done
+        })
+    }
+
+    fn change(&self) -> Change {
+        Change::new(Change::ERASE).parameter(ErasureId::PARAMETER, self.id)
+    }
+
+    /// Steps 2 to 5. Returns the version at which the log now starts.
+    async fn commit_and_close(&mut self) -> Result<Arc<Snapshot>> {
+        let base = self.search.base.clone();
+        let job = self.search.context.job.clone();
+        let table = &base.table;
+        let committed = self.commit_stand_ins().await?;
+        let mut sweep = self.delete_doomed_files(committed).await?;
+
+        let mut round_started = Instant::now();
+        for _ in 0..MAX_ROUNDS {
+            job.turn.claim_if_contested(round_started.elapsed()).await;
+            round_started = Instant::now();
+            let (committed, past) = match self.try_to_close(sweep.clone()).await {
+                Err(error) if error.kind() == ErrorKind::Conflict => {
+                    job.discard_staged().await;
+                    continue;
+                }
+                tried => tried?,
+            };
+            if committed.change.doom.is_empty() {
+                let closed = table.at(committed.version).await?;
+                let closed = closed.ok_or_else(|| damaged!("{table} was dropped during the erasure"))?;
+                self.done.deleted_files += past.truncate_log(&closed, &job).await?;
+                // A redaction may have cleaned the checkpoint just before this wrote over it. Then it must go too.
+                if !closed.is_rewritten().await? {
+                    return Ok(closed);
+                }
+            }
+            sweep = self.delete_doomed_files(committed).await?;
+        }
+        Err(damaged!(
+            "another writer keeps adding matching rows to {table}, or rewriting its files; stop that first"
+        ))
+    }
+
+    /// Step 2.
+    async fn commit_stand_ins(&self) -> Result<Committed> {
+        let Search { context, base, .. } = &self.search;
+        let job = &context.job;
+        let mut change = Change { reads: context.reads_of(&base.table), ..self.change() };
+        let mut sweep = Sweep::new(&self.search);
+        sweep.stage(base, &self.matches, &mut change).await?;
+
+        // Listed afresh, because a write that died since the search may have left a copy of a row.
+        let own: HashSet<String> = job.staged_paths().into_iter().collect();
+        let spare = Inventory::of(base).await?.spare.into_iter().map(|file| file.path);
+        doom_unneeded(base, spare.filter(|path| !own.contains(path)).collect(), &mut change)?;
+        change.amender = Some(Box::new(sweep));
+        commit(&base.table, Some(base), change, job).await
+    }
+
+    /// Step 3. Returns the sweep that goes on from this commit.
+    async fn delete_doomed_files(&mut self, committed: Committed) -> Result<Sweep> {
+        let sweep = Sweep::after(&self.search, &committed, self.done.erased_rows).await?;
+        let change = &committed.change;
+        delete_doomed(&self.search.base.table.folder, &change.doom).await?;
+        self.done.erased_rows += change.rows.deleted;
+        self.done.rewritten_segments += change.metrics.get(Sweep::REWRITTEN).unwrap_or(&0);
+        self.done.deleted_files += change.doom.len() as u64;
+        Ok(sweep)
+    }
+
+    /// Step 4. The commit is the closing one if it dooms nothing.
+    async fn try_to_close(&self, mut sweep: Sweep) -> Result<(Committed, Past)> {
+        let base = &self.search.base;
+        let latest = redaction::finish(&latest(base).await?, &self.search.context.job).await?;
+        let past = Past::of(&base.table).await?;
+        let mut change = self.change();
+        sweep.catch_up(&latest, &mut change).await?;
+        change.amender = Some(Box::new(sweep));
+        let committed = commit(&base.table, Some(&latest), change, &self.search.context.job).await?;
+        Ok((committed, past))
+    }
+
+    /// Decodes every data file of the version that the erasure left, and returns how many there are.
+    async fn verify(&self, closed: &Arc<Snapshot>) -> Result<usize> {
+        let files: Vec<&Add> = closed.used_and_unused().await?.map(|segment| &segment.add).collect();
+        let found = self.search.in_files(closed, files.clone()).await?;
+        if found.len() > 0 {
+            let paths = some_of(found.0.keys().map(|number| files[*number].path.decoded()));
+            return Err(damaged!(
+                "the check after the erasure found {} matching rows, in {paths}",
+                found.len()
+            ));
+        }
+        Ok(files.len() + self.warn_of_later_files(closed).await?)
+    }
+
+    /// Searches the files of writes that commit after the erasure, or never, and returns how many there are.
+    async fn warn_of_later_files(&self, closed: &Arc<Snapshot>) -> Result<usize> {
+        // The values of partition columns are not in the files.
+        if !closed.definition.layout.partition_columns.is_empty() {
+            return Ok(0);
+        }
+        let spare = Inventory::of(closed).await?.spare;
+        let files: Vec<Add> = (spare.iter().filter(|file| file.path.ends_with(".parquet")))
+            .map(|file| Add {
+                path: LogPath::of_new_file(&file.path),
+                size: file.size as i64,
+                ..Add::default()
+            })
+            .collect();
+        let has_match = async |files: &[Add]| {
+            self.search.in_files(closed, files.iter().collect()).await.map(|found| found.len() > 0)
+        };
+        let mut is_found = false;
+        match has_match(&files).await {
+            Ok(found) => is_found = found,
+            // A write that is under way may take a file back at any moment. The others still count.
+            Err(_) => {
+                for file in files.chunks(1) {
+                    is_found |= has_match(file).await.unwrap_or(false);
+                }
+            }
+        }
+        if is_found {
+            self.search.context.job.warn(format!(
+                "matching rows are in the files of a write to {} that had not committed by version {}. Stop whatever writes them, and run the statement again",
+                closed.table, closed.version
+            ));
+        }
+        Ok(files.len())
+    }
+}

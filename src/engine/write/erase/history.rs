@@ -1,0 +1,207 @@
+//! Searches every file that a table's log names, each under the columns that it was written with.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::Fields;
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use parking_lot::Mutex;
+use sqlparser::ast::{Expr, SelectItem, SetExpr};
+
+use super::condition::{Condition, plain_scan};
+use super::lineage::Lineage;
+use super::unfinished;
+use crate::engine::query::Spool;
+use crate::engine::session::Context;
+use crate::error::{ErrorKind, Result, counted, damaged, some_of};
+use crate::sql::{Purpose, Qualifier, build};
+use crate::table::redaction::{self, RowFinder, Survey};
+use crate::table::schema::column_position;
+use crate::table::{Add, RowSet, Snapshot, Version};
+
+/// A `VACUUM` may take a file, or another erasure a commit, while the check reads them.
+const VERIFY_TRIES: usize = 5;
+
+pub struct HistorySearch {
+    context: Context,
+    condition: Condition,
+    /// The columns after `BY`.
+    key: Vec<String>,
+    /// Each tests for the keys of the matches that one search has found.
+    known_keys: Mutex<Vec<Condition>>,
+    /// The paths of the files that have been decoded, and hold no match. A file never changes.
+    clean: Mutex<HashSet<String>>,
+}
+
+#[async_trait]
+impl RowFinder for HistorySearch {
+    async fn find(&self, survey: &Survey, files: Range<usize>) -> Result<RowSet> {
+        let table = &survey.latest.table;
+        for name in &self.key {
+            column_position(&survey.latest.definition.fields, name)
+                .map_err(|error| error.context("in BY (…)"))?;
+        }
+        let path = |file: &usize| survey.files[*file].segment.path();
+        let searchable = |files: Range<usize>| files.filter(|file| survey.files[*file].is_searchable());
+        let unseen: Vec<usize> =
+            searchable(files.clone()).filter(|file| !self.clean.lock().contains(path(file))).collect();
+        // A changed byte could hide a match.
+        let segments = unseen.iter().map(|file| survey.files[*file].segment.clone()).collect();
+        table.verify_all(segments, self.context.job.budget.threads).await?;
+
+        let mut found = RowSet::default();
+        let known_keys = self.known_keys.lock().clone();
+        for has_known_key in &known_keys {
+            found.extend(self.matches(has_known_key, survey, &unseen).await?);
+        }
+        let fresh = self.matches(&self.condition, survey, &unseen).await?.without(&found);
+        if let Some(has_key) = self.test_for_keys_of(&fresh, survey).await? {
+            found.extend(self.matches(&has_key, survey, &Vec::from_iter(searchable(0..files.end))).await?);
+            self.known_keys.lock().push(has_key);
+        }
+        found.extend(fresh);
+
+        let mut clean = self.clean.lock();
+        clean.extend(unseen.iter().map(|file| path(file).to_owned()));
+        found.0.keys().for_each(|file| _ = clean.remove(path(file)));
+        Ok(found)
+    }
+}
+
+impl HistorySearch {
+    pub fn new(context: &Context, condition: &Condition, key: &[String]) -> Self {
+        Self {
+            context: context.clone(),
+            condition: condition.clone(),
+            key: key.to_vec(),
+            known_keys: Mutex::default(),
+            clean: Mutex::default(),
+        }
+    }
+
+    /// Reads the log afresh, and decodes each file that it names and that is not known to be clean.
+    /// `erased_in` is the erasure's own version. Returns the last version up to which no row matches, and how many files are clean.
+    pub async fn verify(&self, finished: &Arc<Snapshot>, erased_in: Version) -> Result<(Version, u64)> {
+        let mut latest = finished.clone();
+        for _ in 1..VERIFY_TRIES {
+            match self.verify_once(&latest, erased_in).await {
+                Err(error) if matches!(error.kind(), ErrorKind::Storage | ErrorKind::Conflict) => {
+                    let now = unfinished::latest(&latest).await?;
+                    if now.version == latest.version {
+                        return Err(error);
+                    }
+                    latest = redaction::finish(&now, &self.context.job).await?;
+                }
+                verified => return verified,
+            }
+        }
+        self.verify_once(&latest, erased_in).await
+    }
+
+    async fn verify_once(&self, latest: &Arc<Snapshot>, erased_in: Version) -> Result<(Version, u64)> {
+        let survey = Survey::of(latest).await?;
+        let later = survey.files.partition_point(|file| file.since <= erased_in);
+        let count = |files: Range<usize>| {
+            survey.files[files].iter().filter(|file| file.is_searchable()).count() as u64
+        };
+        let found = self.find(&survey, 0..later).await?;
+        if found.len() > 0 {
+            let paths = some_of(found.0.keys().map(|file| survey.files[*file].segment.path()));
+            return Err(damaged!(
+                "the check after the erasure found {}, in {paths}",
+                counted(found.len(), "matching row")
+            ));
+        }
+        if self.find(&survey, later..survey.files.len()).await?.len() == 0 {
+            return Ok((latest.version, count(0..survey.files.len())));
+        }
+        self.context.job.warn(format!(
+            "matching rows were written to {} after version {erased_in}. Stop whatever writes them, and run the statement again",
+            latest.table
+        ));
+        Ok((erased_in, count(0..later)))
+    }
+
+    async fn matches(&self, condition: &Condition, survey: &Survey, files: &[usize]) -> Result<RowSet> {
+        let lineage = Lineage::of(survey);
+        let latest = &survey.latest;
+        let former = condition.former.iter().map(|(field, _)| field);
+        let wanted: Fields = latest.definition.schema().fields().iter().chain(former).cloned().collect();
+        let needed = condition.columns_named(&wanted);
+
+        let mut found = RowSet::default();
+        for (era, positions) in by_era(survey, files.iter().copied()) {
+            let mut dropped = condition.former.iter().filter(|(_, name_now)| name_now.is_none());
+            if dropped.any(|(field, _)| lineage.source_of(era, field.name()).is_none()) {
+                continue;
+            }
+            let columns = Arc::new(lineage.view(era, &wanted, &needed)?);
+            let rows = match condition.find(&self.context, latest, columns, adds(survey, &positions)).await {
+                // A value that was deleted before its column got a new type may not fit that type.
+                Err(error) if era + 1 < survey.eras.len() && error.kind() == ErrorKind::Storage => {
+                    return Err(lineage.unsearchable(era, &error.to_string()).of_kind(ErrorKind::Storage));
+                }
+                rows => rows?,
+            };
+            found.0.extend(rows.0.into_iter().map(|(number, rows)| (positions[number], rows)));
+        }
+        Ok(found)
+    }
+
+    /// A condition for the rows that have the key of one of `rows`. `None` if those have none: a key
+    /// with a NULL in it ties no rows together.
+    async fn test_for_keys_of(&self, rows: &RowSet, survey: &Survey) -> Result<Option<Condition>> {
+        let Self { context, condition, key, .. } = self;
+        let columns = || key.iter().map(|name| build::column(&condition.called.name, name));
+        let Some(is_whole) = columns().map(|column| Expr::IsNotNull(Box::new(column))).reduce(build::and)
+        else {
+            return Ok(None);
+        };
+        let from = vec![build::alone(build::source(0, &condition.called))];
+        let mut query = build::select(columns().map(SelectItem::UnnamedExpr).collect(), from, Some(is_whole));
+        if let SetExpr::Select(select) = &mut *query.body {
+            select.distinct = Some(sqlparser::ast::Distinct::Distinct);
+        }
+        let has_key = Expr::InSubquery {
+            expr: Box::new(match &key[..] {
+                [name] => build::column(&condition.called.name, name),
+                _ => Expr::Tuple(columns().collect()),
+            }),
+            subquery: build::select_all(build::source(1, &Qualifier::alias("kept"))),
+            negated: false,
+        };
+        let has_key = Condition { expr: has_key, kept: Vec::new(), former: Vec::new(), ..condition.clone() };
+
+        let lineage = Lineage::of(survey);
+        let wanted = survey.latest.definition.schema().fields();
+        let mut keys: Option<Spool> = None;
+        for (era, positions) in by_era(survey, rows.0.keys().copied()) {
+            let view = Arc::new(lineage.view(era, wanted, &has_key.columns_named(wanted))?);
+            let own_rows = RowSet(positions.iter().map(|file| rows.0[file].clone()).enumerate().collect());
+            let scan =
+                plain_scan(context, &survey.latest, view, adds(survey, &positions)).only_rows(own_rows);
+            let plan = context.plan_within(query.clone(), vec![Arc::new(scan)], Purpose::Result).await?;
+            let mut batches = context.run(&plan).await?;
+            let keys = keys.get_or_insert_with(|| Spool::new(batches.schema(), &context.job.budget));
+            while let Some(batch) = batches.try_next().await? {
+                keys.push(&batch)?;
+            }
+        }
+        let keys = keys.filter(|keys| !keys.is_empty()).map(Arc::new);
+        Ok(keys.map(|keys| Condition { kept: vec![keys.table()], ..has_key }))
+    }
+}
+
+fn by_era(survey: &Survey, files: impl Iterator<Item = usize>) -> BTreeMap<usize, Vec<usize>> {
+    let mut eras: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+    for position in files {
+        eras.entry(survey.files[position].era.unwrap_or_default()).or_default().push(position);
+    }
+    eras
+}
+
+fn adds<'a>(survey: &'a Survey, positions: &[usize]) -> Vec<&'a Add> {
+    positions.iter().map(|position| &survey.files[*position].segment.add).collect()
+}

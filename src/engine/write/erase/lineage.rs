@@ -1,0 +1,176 @@
+//! Follows a column through a table's history, across renames, drops, new types and restores.
+//!
+//! The log does not give columns an identity, so each is numbered here when it first appears. It keeps
+//! its number under its name, through a `RENAME COLUMN`, and through a `RESTORE` of a version that had it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
+
+use crate::error::{Error, Result, invalid};
+use crate::table::Columns;
+use crate::table::redaction::Survey;
+use crate::table::schema::{find_field, sql_type};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct ColumnNumber(usize);
+
+pub struct Lineage<'a> {
+    survey: &'a Survey,
+    /// For each era, the number of each of its columns.
+    numbers: Vec<Vec<ColumnNumber>>,
+}
+
+impl<'a> Lineage<'a> {
+    pub fn of(survey: &'a Survey) -> Self {
+        let mut lineage = Self { survey, numbers: Vec::new() };
+        let mut last_by_name: HashMap<String, ColumnNumber> = HashMap::new();
+        let mut count = 0;
+        for era in 0..survey.eras.len() {
+            let mut numbers = lineage.inherited(era);
+            for (at, field) in lineage.fields(era).iter().enumerate() {
+                let name = field.name().to_lowercase();
+                let returning =
+                    last_by_name.get(&name).copied().filter(|number| !numbers.contains(&Some(*number)));
+                let number = numbers[at].or(returning).unwrap_or(ColumnNumber(count));
+                count = count.max(number.0 + 1);
+                numbers[at] = Some(number);
+                last_by_name.insert(name, number);
+            }
+            lineage.numbers.push(numbers.into_iter().flatten().collect());
+        }
+        lineage
+    }
+
+    /// The numbers that the columns of an era take from the era that it was made from.
+    fn inherited(&self, era: usize) -> Vec<Option<ColumnNumber>> {
+        let eras = &self.survey.eras;
+        let fields = self.fields(era);
+        let restored =
+            eras[era].restored.and_then(|version| eras[..era].iter().rposition(|each| each.since <= version));
+        let Some(parent) = restored.or(era.checked_sub(1)) else { return vec![None; fields.len()] };
+        let own = &self.numbers[parent];
+        let by_name = |field: &FieldRef| find_field(self.fields(parent), field.name()).map(|at| own[at]);
+        let mut numbers: Vec<Option<ColumnNumber>> = fields.iter().map(by_name).collect();
+
+        let vanished: Vec<_> = own.iter().filter(|number| !numbers.contains(&Some(**number))).collect();
+        let appeared: Vec<usize> = (0..fields.len()).filter(|at| numbers[*at].is_none()).collect();
+        if let ("RENAME COLUMN" | "CHANGE COLUMN", [old], [new]) =
+            (eras[era].operation.as_str(), &vanished[..], &appeared[..])
+        {
+            numbers[*new] = Some(**old);
+        }
+        numbers
+    }
+
+    fn fields(&self, era: usize) -> &'a Fields {
+        self.survey.eras[era].definition.schema().fields()
+    }
+
+    fn position_in(&self, era: usize, number: ColumnNumber) -> Option<usize> {
+        self.numbers[era].iter().position(|each| *each == number)
+    }
+
+    /// The newest column that had this name, as an era and a position in it.
+    fn last_named(&self, name: &str) -> Option<(usize, usize)> {
+        (0..self.numbers.len()).rev().find_map(|era| Some((era, find_field(self.fields(era), name)?)))
+    }
+
+    /// A column by a name that the latest version lacks, and the name that it has there, unless it was dropped.
+    pub fn former_column(&self, name: &str) -> Option<(FieldRef, Option<String>)> {
+        let latest = self.numbers.len().checked_sub(1)?;
+        let (era, at) = self.last_named(name).filter(|(era, _)| *era < latest)?;
+        let field = &self.fields(era)[at];
+        let Some(now) = self.position_in(latest, self.numbers[era][at]).map(|at| &self.fields(latest)[at])
+        else {
+            return Some((field.clone(), None));
+        };
+        Some((Arc::new(Field::clone(now).with_name(field.name())), Some(now.name().clone())))
+    }
+
+    /// The position in an era of the column that was last called `name`, or else of one that has that name there.
+    pub fn source_of(&self, era: usize, name: &str) -> Option<usize> {
+        let (named_in, at) = self.last_named(name)?;
+        self.position_in(era, self.numbers[named_in][at]).or_else(|| find_field(self.fields(era), name))
+    }
+
+    /// The files of an era, read as if they had the columns `wanted`. One that came later is NULL. It is an
+    /// error if one at the positions `needed` cannot be read truly.
+    pub fn view(&self, era: usize, wanted: &Fields, needed: &[usize]) -> Result<Columns> {
+        let mut sources = Vec::new();
+        for (at, field) in wanted.iter().enumerate() {
+            let source = self.source_of(era, field.name());
+            let doubt = match source.map(|source| self.fields(era)[source].data_type()) {
+                Some(old) if converts(old, field.data_type()) => None,
+                Some(old) => Some(format!(
+                    "there {} is {}, and it is now {}",
+                    field.name(),
+                    sql_type(old),
+                    sql_type(field.data_type())
+                )),
+                None => self.dropped_like(era, field).map(|dropped| {
+                    format!(
+                        "they have no column {}, and its values may be in {dropped}, which was dropped",
+                        field.name()
+                    )
+                }),
+            };
+            match doubt {
+                Some(cause) if needed.contains(&at) => return Err(self.unsearchable(era, &cause)),
+                Some(_) => sources.push((field.clone(), None)),
+                None => sources.push((field.clone(), source)),
+            }
+        }
+        Ok(self.survey.eras[era].definition.columns.viewed_as(&sources))
+    }
+
+    /// A column of an era that the latest version lacks, and that could have held what `field` does now.
+    fn dropped_like(&self, era: usize, field: &Field) -> Option<&'a String> {
+        let latest = self.numbers.last()?;
+        let mut columns = self.fields(era).iter().zip(&self.numbers[era]);
+        let is_like = |old: &FieldRef| {
+            old.data_type() == field.data_type()
+                || (old.data_type().is_integer() && field.data_type().is_integer())
+        };
+        columns.find(|(old, number)| !latest.contains(number) && is_like(old)).map(|(old, _)| old.name())
+    }
+
+    /// The error for an era whose rows cannot be told from each other.
+    pub fn unsearchable(&self, era: usize, cause: &str) -> Error {
+        let table = &self.survey.latest.table;
+        let versions = match self.survey.versions_of(era) {
+            (first, last) if first == last => format!("version {first}"),
+            (first, last) => format!("versions {first} to {last}"),
+        };
+        invalid!(
+            "cannot search {versions} of {table}: {cause}. Go by another column, or give up the earlier versions with VACUUM {} RETAIN 0 HOURS and run the statement again",
+            table.quoted
+        )
+    }
+}
+
+/// Whether a plain cast gives the values that a change of type gave, so that a match is still one.
+fn converts(old: &DataType, new: &DataType) -> bool {
+    use DataType::*;
+    let is_within =
+        |part: &Fields, whole: &Fields| part.iter().all(|field| find_field(whole, field.name()).is_some());
+    match (old, new) {
+        _ if old == new => true,
+        (Null, _) | (Float32, Float64) | (Date32, Timestamp(..) | Utf8View) | (Boolean, Utf8View) => true,
+        (Utf8View, new) => new.is_integer(),
+        (old, new) if old.is_integer() => new.is_numeric() || *new == Utf8View,
+        (Decimal128(_, old_scale), Decimal128(_, new_scale)) => old_scale <= new_scale,
+        (List(old), List(new)) => converts(old.data_type(), new.data_type()),
+        (Map(old, _), Map(new, _)) => converts(old.data_type(), new.data_type()),
+        // Fields may have come or gone, but not both: that could be a rename.
+        (Struct(old), Struct(new)) => {
+            let keeps_values = |field: &FieldRef| {
+                find_field(new, field.name())
+                    .is_none_or(|at| converts(field.data_type(), new[at].data_type()))
+            };
+            (is_within(old, new) || is_within(new, old)) && old.iter().all(keeps_values)
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,44 @@
+//! What an erasure of one table did, or would do.
+
+use crate::engine::catalog::ErasureStatus;
+use crate::table::Version;
+use crate::table::redaction::Totals;
+
+#[derive(Clone, Copy)]
+pub struct Outcome {
+    /// Whether any file held a match, even if only an earlier version reads it.
+    pub has_matches: bool,
+    pub keeps_history: bool,
+    pub erased_rows: u64,
+    pub rewritten_segments: u64,
+    pub searched_files: u64,
+    pub deleted_files: u64,
+    pub verified_files: u64,
+    /// No row that was committed up to this version matches.
+    pub version: Version,
+}
+
+impl Outcome {
+    pub fn untouched(version: Version) -> Self {
+        Self {
+            has_matches: false,
+            keeps_history: true,
+            erased_rows: 0,
+            rewritten_segments: 0,
+            searched_files: 0,
+            deleted_files: 0,
+            verified_files: 0,
+            version,
+        }
+    }
+
+    pub fn status(&self) -> ErasureStatus {
+        if self.has_matches { ErasureStatus::Erased } else { ErasureStatus::NoMatch }
+    }
+
+    pub(super) fn count(&mut self, totals: Totals) {
+        self.has_matches = totals.files > 0;
+        self.erased_rows = totals.rows;
+        self.rewritten_segments = totals.segments;
+    }
+}

@@ -1,0 +1,137 @@
+//! Strict retention: the kill of a `CLEAN`, done as a [redaction] of all that has expired.
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::Fields;
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use roaring::RoaringBitmap;
+
+use super::lineage::Lineage;
+use super::{check_allowed, unfinished};
+use crate::engine::session::Context;
+use crate::error::Result;
+use crate::table::cleaning::{may_hold, time_column};
+use crate::table::overwrite::TimeRange;
+use crate::table::redaction::{self, ErasureId, LoggedFile, Purpose, Redaction, RowFinder, Survey, Totals};
+use crate::table::{Columns, Reads, Reason, RowSet, SegmentReader, Snapshot, Table, Unused, lifecycle};
+use crate::time::{Instant, IntervalSet};
+
+/// A purge that has found its rows, and changed nothing yet.
+pub struct Purge {
+    base: Arc<Snapshot>,
+    redaction: Redaction,
+    pub totals: Totals,
+}
+
+impl Purge {
+    /// It takes the rows whose times have `expired`, and all those of the `due` segments. It spares
+    /// the other expired segments, which `MARK USED` can still bring back.
+    pub async fn search(
+        context: &Context,
+        base: &Arc<Snapshot>,
+        expired: IntervalSet,
+        due: &[&Unused],
+    ) -> Result<Self> {
+        let path = |each: &Unused| each.segment.path().to_owned();
+        let unused = &base.manifest().await?.unused;
+        let finder = ExpiredRows {
+            expired,
+            due: due.iter().map(|each| path(each)).collect(),
+            waiting: unused.iter().filter(|each| each.mark.reason == Reason::Expired).map(path).collect(),
+        };
+        let survey = Survey::of(base).await?;
+        let cause = (ErasureId::random(), Purpose::Retention);
+        let redaction =
+            Redaction::search(survey, Arc::new(finder), Arc::new(|_| false), cause, &context.job).await?;
+        let totals = redaction.totals().await?;
+        if !redaction.is_needless() {
+            check_allowed(base, totals.segments > 0)?;
+        }
+        Ok(Self { base: base.clone(), redaction, totals })
+    }
+
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let Self { base, redaction, .. } = self;
+        if redaction.is_needless() {
+            return Ok(());
+        }
+        redaction.start(Reads::Nothing).await?;
+        redaction::finish(&unfinished::latest(&base).await?, &context.job).await?;
+        context.catalog().forget_cached(&base.table);
+        lifecycle::warn_of_versioning(&base.table.folder, &context.job);
+        Ok(())
+    }
+}
+
+struct ExpiredRows {
+    expired: IntervalSet,
+    /// The paths of the segments to kill, and of all the expired ones.
+    due: HashSet<String>,
+    waiting: HashSet<String>,
+}
+
+#[async_trait]
+impl RowFinder for ExpiredRows {
+    async fn find(&self, survey: &Survey, files: Range<usize>) -> Result<RowSet> {
+        let definition = &survey.latest.definition;
+        let lineage = Lineage::of(survey);
+        let time: Fields =
+            time_column(definition).map(|at| definition.schema().fields()[at].clone()).into_iter().collect();
+        let mut found = RowSet::default();
+        for position in files {
+            let file = &survey.files[position];
+            let Some(era) = file.era.filter(|_| file.is_searchable()) else { continue };
+            let columns = Arc::new(lineage.view(era, &time, &[0])?);
+            let rows = self.in_file(&survey.latest.table, file, &columns).await?;
+            if !rows.is_empty() {
+                found.0.insert(position, rows);
+            }
+        }
+        Ok(found)
+    }
+}
+
+impl ExpiredRows {
+    /// `columns` is the time column alone, or nothing. Only a file that may hold an expired row is read.
+    async fn in_file(
+        &self,
+        table: &Table,
+        file: &LoggedFile,
+        columns: &Arc<Columns>,
+    ) -> Result<RoaringBitmap> {
+        let segment = &file.segment;
+        let open = || SegmentReader::open(table, columns, segment);
+        let bounds = (!columns.schema.fields().is_empty()).then(|| segment.bounds(columns, 0));
+        let mut rows = RoaringBitmap::new();
+        let is_whole = match bounds.filter(|bounds| bounds.may_have_value) {
+            _ if self.waiting.contains(segment.path()) => self.due.contains(segment.path()),
+            // Rows that have no time are as old as their file.
+            None => self.expired.contains(Instant::from_millis(segment.add.modification_time)),
+            Some(bounds) if may_hold(&self.expired, &bounds) => return self.by_time(open().await?).await,
+            Some(_) => false,
+        };
+        if is_whole {
+            rows.insert_range(0..open().await?.rows());
+        }
+        Ok(rows)
+    }
+
+    async fn by_time(&self, reader: SegmentReader) -> Result<RoaringBitmap> {
+        let mut rows = RoaringBitmap::new();
+        // The log has no statistics for the files of the change feed.
+        if !reader.stripes().iter().any(|stripe| may_hold(&self.expired, &reader.bounds(stripe, 0))) {
+            return Ok(rows);
+        }
+        let range = TimeRange { times: self.expired.clone(), column: 0 };
+        let mut batches = reader.rows_except(Arc::default());
+        let mut start = 0;
+        while let Some(batch) = batches.try_next().await? {
+            rows.extend(range.holds(&batch)?.values().set_indices().map(|row| start + row as u32));
+            start += batch.num_rows() as u32;
+        }
+        Ok(rows)
+    }
+}

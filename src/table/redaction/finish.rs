@@ -1,0 +1,221 @@
+//! Finishes a redaction that has committed: deletes the old files, and moves the clean copies into the log.
+//!
+//! | Step | What readers find |
+//! |---|---|
+//! | Delete the doomed files | An old version that held a match has lost a file |
+//! | Checkpoint the redaction's own version | It and later ones no longer need any older commit |
+//! | Put the [barrier] over the first commit that changes, and delete the checkpoints from there on | No version from there to the redaction's can be read |
+//! | Move the other copies into place | The same |
+//! | Move the first commit's copy over the barrier | Every version is clean |
+//!
+//! The log never has a gap, so a stale writer finds no free version number in it.
+//!
+//! Several processes may do this at once, and one may stall for any time. So a commit is only ever
+//! replaced by *moving* a staged file over it, which can happen once. A run that others have overtaken
+//! finds nothing left to move, and cannot bring back what a later erasure took out.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt};
+
+use super::plan::{Plan, Step};
+use crate::error::{Context, ErrorKind, Result, damaged};
+use crate::job::Job;
+use crate::storage::{FileInfo, Folder};
+use crate::table::log::kernel::encode_checkpoint;
+use crate::table::log::{self, Remove, barrier, checkpoint};
+use crate::table::manifest::Marker;
+use crate::table::{Snapshot, Table, Version, back_off, commit};
+
+/// Only a change of the manifest makes the closing commit start again.
+const MAX_CLOSING_TRIES: u32 = 100;
+
+/// Finishes the redaction that is unfinished in `latest`, if there is one. Returns the version in which it no longer is.
+pub async fn finish(latest: &Arc<Snapshot>, job: &Job) -> Result<Arc<Snapshot>> {
+    let Some(marker) = latest.unfinished_redaction().await? else { return Ok(latest.clone()) };
+    let finisher = Finisher { seen: latest, table: &latest.table, folder: &latest.table.folder, marker, job };
+    let finish = async {
+        // Another run that is at work may have upset the first try.
+        if finisher.carry_out_plan().await.is_err()
+            && let Err(error) = finisher.carry_out_plan().await
+            && finisher.is_unfinished().await?
+        {
+            return Err(error);
+        }
+        finisher.close().await
+    };
+    let closed = finish.await;
+    latest.table.forget_cached();
+    closed.context(|| {
+        format!(
+            "cannot finish the {} in version {} of {}",
+            marker.purpose.operation(),
+            marker.version,
+            latest.table
+        )
+    })
+}
+
+struct Finisher<'a> {
+    /// A version that has the marker.
+    seen: &'a Arc<Snapshot>,
+    table: &'a Table,
+    folder: &'a Folder,
+    marker: Marker,
+    job: &'a Job,
+}
+
+impl Finisher<'_> {
+    async fn latest(&self) -> Result<Arc<Snapshot>> {
+        self.seen.refresh().await?.ok_or_else(|| damaged!("the table was dropped"))
+    }
+
+    async fn is_unfinished(&self) -> Result<bool> {
+        Ok(self.latest().await?.unfinished_redaction().await? == Some(self.marker))
+    }
+
+    async fn carry_out_plan(&self) -> Result<()> {
+        let id = self.marker.id;
+        let Some(plan) = Plan::read(self.table, id).await? else { return Ok(()) };
+        self.folder.delete_all(plan.doomed.clone()).await?;
+        self.checkpoint_own_version(&plan).await?;
+
+        // Checked after the listing, which therefore holds no file that a later erasure relies on.
+        let listing = self.folder.list(log::FOLDER).await?;
+        if !self.is_unfinished().await? {
+            return Ok(());
+        }
+        if plan.fits(&listing) {
+            self.replace_commits(&plan, &listing).await?;
+        } else {
+            self.give_up_history(&listing).await?;
+        }
+        self.folder.replace(&id.own_commit_path(), &self.marker.version.commit_path()).await?;
+
+        let staged = self.folder.list(&id.folder()).await?.into_iter().map(|file| file.path);
+        self.folder.delete_all(staged.filter(|path| *path != id.plan_path()).collect()).await?;
+        self.folder.delete(&id.plan_path()).await.map(drop)
+    }
+
+    /// The checkpoint leaves out the tombstones of files that are gone, since a path can hold a value.
+    async fn checkpoint_own_version(&self, plan: &Plan) -> Result<()> {
+        let version = self.marker.version;
+        let state = checkpoint::state_at(self.table, version).await;
+        // A run that has begun to move files has written the checkpoint, and this replay may have mixed
+        // old commits with new.
+        if self.folder.head(&plan.first_to_move(self.marker.id)).await?.is_none() {
+            return Ok(());
+        }
+        let existing: HashSet<String> =
+            self.folder.list("").await?.into_iter().map(|file| file.path).collect();
+        let exists = |remove: &Remove| existing.contains(self.folder.relative(remove.path.decoded()));
+        let state = state?.into_iter().filter(|action| action.remove.as_deref().is_none_or(exists));
+        let bytes = encode_checkpoint(state.collect(), version).await?;
+        if !self.is_unfinished().await? {
+            return Ok(());
+        }
+        checkpoint::put(self.folder, version, bytes).await?;
+        // Once another run has finished, the checkpoint is only a short cut, and may be out of date.
+        if !self.is_unfinished().await? {
+            checkpoint::withdraw_if_overtaken(self.table, version, version).await?;
+        }
+        Ok(())
+    }
+
+    async fn replace_commits(&self, plan: &Plan, listing: &[FileInfo]) -> Result<()> {
+        let id = self.marker.id;
+        if let Some(first) = plan.barrier {
+            let checksums =
+                [crc32fast::hash(&barrier::bytes()), plan.commits.get(&first).copied().unwrap_or(0)];
+            self.put_in_place(&id.barrier_path(), &first.commit_path(), &checksums).await?;
+        }
+        if let Some((root, checksum)) = plan.root.zip(plan.root_copy) {
+            self.put_in_place(&id.root_path(), &root.checkpoint_path(), &[checksum]).await?;
+        }
+        // Oldest first, so that the log has no gap.
+        for file in listing.iter().filter(|file| self.is_outdated(plan, &file.path)) {
+            self.folder.delete(&file.path).await?;
+        }
+
+        let put_commit = |(version, checksum): (Version, u32)| async move {
+            self.put_in_place(&id.commit_path(version), &version.commit_path(), &[checksum]).await
+        };
+        let (first, others): (Vec<_>, Vec<_>) =
+            plan.commits.clone().into_iter().partition(|(version, _)| Some(*version) == plan.barrier);
+        for commits in [others, first] {
+            futures::stream::iter(commits).map(put_commit).buffer_unordered(16).try_collect::<()>().await?;
+        }
+        for version in &plan.checkpoints {
+            if let Err(cause) = checkpoint::write(self.table, *version, self.marker.version).await {
+                self.job
+                    .warn(format!("the checkpoint of version {version} of {} failed: {cause}", self.table));
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves a staged file into the log. If it is gone, another run must have moved it, and the file in
+    /// the log then has one of `checksums`.
+    async fn put_in_place(&self, staged: &str, path: &str, checksums: &[u32]) -> Result<()> {
+        if self.folder.replace(staged, path).await? {
+            return Ok(());
+        }
+        match self.folder.get(path).await? {
+            Some(bytes) if checksums.contains(&crc32fast::hash(&bytes)) => Ok(()),
+            _ => {
+                Err(damaged!("its staged file {}/{staged} is missing; restore it from a backup", self.folder))
+            }
+        }
+    }
+
+    /// Whether a file of the log was made from commits that change, or belongs to no version that stays.
+    fn is_outdated(&self, plan: &Plan, path: &str) -> bool {
+        let Some((version, rest)) = Version::of_log_file(path) else {
+            // A temporary file is that of a commit which is being written.
+            return path != checkpoint::HINT && !path.ends_with(".tmp");
+        };
+        let is_replaced_root = Some(version) == plan.root && plan.root_copy.is_some();
+        match rest {
+            _ if Some(version) < plan.root => true,
+            ".json" => false,
+            ".checkpoint.parquet" if is_replaced_root || version == self.marker.version => false,
+            _ if is_replaced_root || rest.ends_with(".compacted.json") => true,
+            _ => version >= plan.barrier.unwrap_or(self.marker.version),
+        }
+    }
+
+    /// The log's front was cleaned after the copies were made, so they no longer fit onto it.
+    async fn give_up_history(&self, listing: &[FileInfo]) -> Result<()> {
+        let version = self.marker.version;
+        self.job.warn(format!(
+            "the front of the log of {} was cleaned during the erasure, so the versions before {version} are given up",
+            self.table
+        ));
+        let from_own_version = Plan::starting_at(version);
+        for file in listing.iter().filter(|file| self.is_outdated(&from_own_version, &file.path)) {
+            self.folder.delete(&file.path).await?;
+        }
+        Ok(())
+    }
+
+    /// Commits the marker away, unless another run has.
+    async fn close(&self) -> Result<Arc<Snapshot>> {
+        let Marker { id, purpose, .. } = self.marker;
+        let mut lost_races = 0;
+        loop {
+            let latest = self.latest().await?;
+            if latest.unfinished_redaction().await? != Some(self.marker) {
+                return Ok(latest);
+            }
+            match commit(self.table, Some(&latest), Step::Finish.change(id, purpose), self.job).await {
+                Err(error) if error.kind() == ErrorKind::Conflict && lost_races < MAX_CLOSING_TRIES => {
+                    back_off(lost_races).await;
+                    lost_races += 1;
+                }
+                Err(error) => return Err(error),
+                Ok(_) => {}
+            }
+        }
+    }
+}

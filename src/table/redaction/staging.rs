@@ -1,0 +1,361 @@
+//! Stages a redaction and makes its first commit. Until that lands, the table is as it was.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
+
+use super::RowFinder;
+use super::cleaner::Cleaner;
+use super::plan::{ErasureId, Plan, Purpose, Step};
+use super::substitutes::{Substitutes, leaves_traces};
+use super::survey::Survey;
+use crate::error::{Error, Result};
+use crate::index;
+use crate::job::Job;
+use crate::storage::FileInfo;
+use crate::table::diff::conflict;
+use crate::table::log::kernel::{deletion_vector_path, encode_checkpoint};
+use crate::table::log::{self, barrier};
+use crate::table::segment::required_paths;
+use crate::table::upkeep::Inventory;
+use crate::table::{
+    Amend, Change, Committed, Reads, RowSet, Segment, SnapshotDiff, Version, commit, lifecycle, manifest,
+};
+use crate::time::Instant;
+
+/// Tells whether a recorded condition may name what is being erased.
+pub type ConditionTest = Arc<dyn Fn(&str) -> bool + Send + Sync>;
+
+const DELETED_FILES: &str = "numDeletedFiles";
+
+/// What a redaction takes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    /// The visible rows of the latest version's used and unused segments.
+    pub rows: u64,
+    /// The segments that hold those, or a hidden match.
+    pub segments: u64,
+    /// The files of any version, or of the change feed, that hold a match.
+    pub files: u64,
+}
+
+impl Totals {
+    const METRICS: [&str; 3] = ["numErasedRows", "numRewrittenSegments", "numRewrittenFiles"];
+
+    /// As the first commit of a redaction recorded them.
+    pub fn of(committed: &Committed) -> Self {
+        let metrics = &committed.change.metrics;
+        let [rows, segments, files] = Self::METRICS.map(|name| metrics.get(name).copied().unwrap_or(0));
+        Self { rows, segments, files }
+    }
+
+    /// How many files the redaction that made this commit deletes.
+    pub fn deleted_files(committed: &Committed) -> u64 {
+        committed.change.metrics.get(DELETED_FILES).copied().unwrap_or(0)
+    }
+}
+
+/// A redaction that has found its rows.
+pub struct Redaction {
+    id: ErasureId,
+    purpose: Purpose,
+    job: Job,
+    survey: Survey,
+    finder: Arc<dyn RowFinder>,
+    is_suspect: ConditionTest,
+    matches: RowSet,
+    /// A file that no version names is left alone if it was written after this.
+    spares_orphans_after: Instant,
+    /// The files that the latest version does not need.
+    spare: Vec<String>,
+    staged: Staged,
+}
+
+#[derive(Default)]
+struct Staged {
+    substitutes: Substitutes,
+    /// The path of each manifest's clean copy.
+    manifests: HashMap<String, String>,
+    /// The CRC-32 of each clean copy.
+    commits: BTreeMap<Version, u32>,
+    root: Option<u32>,
+}
+
+impl Redaction {
+    pub async fn search(
+        survey: Survey,
+        finder: Arc<dyn RowFinder>,
+        is_suspect: ConditionTest,
+        (id, purpose): (ErasureId, Purpose),
+        job: &Job,
+    ) -> Result<Self> {
+        let spares_orphans_after = match purpose {
+            Purpose::Erasure => Instant::MAX,
+            // It runs often, and must not take the staged files of running loads each time.
+            Purpose::Retention => survey.latest.table.clock.now().plus_micros(-3_600_000_000),
+        };
+        let mut redaction = Self {
+            id,
+            purpose,
+            job: job.clone(),
+            matches: finder.find(&survey, 0..survey.files.len()).await?,
+            survey,
+            finder,
+            is_suspect,
+            spares_orphans_after,
+            spare: Vec::new(),
+            staged: Staged::default(),
+        };
+        redaction.check_matches_can_go()?;
+        redaction.list_spare_files().await?;
+        Ok(redaction)
+    }
+
+    pub async fn totals(&self) -> Result<Totals> {
+        let latest = &self.survey.latest;
+        let mut totals = Totals { files: self.matches.0.len() as u64, ..Totals::default() };
+        for segment in latest.used_and_unused().await? {
+            if let Some(rows) =
+                self.survey.position_of(segment.path()).and_then(|file| self.matches.0.get(&file))
+            {
+                totals.rows += rows.difference_len(&*latest.table.deleted_rows(segment).await?);
+                totals.segments += 1;
+            }
+        }
+        Ok(totals)
+    }
+
+    /// Whether it would leave every file as it is.
+    pub fn is_needless(&self) -> bool {
+        let cleaner = self.cleaner();
+        let actions = self.survey.commits.iter().flat_map(|commit| &commit.actions);
+        let mut infos = actions.filter_map(|action| action.commit_info.as_ref());
+        !self.clears_conditions()
+            && self.survey.manifests.values().all(|manifest| cleaner.manifest(manifest).is_none())
+            && infos.all(|info| cleaner.commit_info(info).is_none())
+            && self.doomed().is_empty()
+    }
+
+    /// Stages everything and commits. The caller must go on with [`finish`](super::finish).
+    /// `reads` is what the search relied on besides the table's own files.
+    pub async fn start(mut self, reads: Reads) -> Result<Committed> {
+        let base = self.survey.latest.clone();
+        let job = self.job.clone();
+        let mut change = Change { reads, ..Step::Start(self.id, self.purpose).change(self.id, self.purpose) };
+        self.stage_copies(0).await?;
+        // Listed afresh, because a write that died since the search may have left a copy of a row.
+        self.list_spare_files().await?;
+        self.stage_plan(&mut change).await?;
+        change.amender = Some(Box::new(self));
+        commit(&base.table, Some(&base), change, &job).await
+    }
+
+    fn check_matches_can_go(&self) -> Result<()> {
+        let table = &self.survey.latest.table;
+        let paths =
+            self.matches.0.keys().map(|file| table.folder.relative(self.survey.files[*file].segment.path()));
+        lifecycle::check_erasable(table, paths)
+    }
+
+    async fn list_spare_files(&mut self) -> Result<()> {
+        let inventory = Inventory::of(&self.survey.latest).await?;
+        // What a write that died left in the log. One that is alive has lost its version to this one.
+        let unfinished_commits = inventory.log.into_iter().filter(|file| file.path.ends_with(".tmp"));
+        let spare = inventory.spare.into_iter().chain(unfinished_commits);
+        // Whoever is writing a manifest must start again after this commit anyway.
+        let can_go = |file: &FileInfo| {
+            file.modified <= self.spares_orphans_after
+                || (file.path.starts_with(manifest::FOLDER) && !self.matches.0.is_empty())
+        };
+        self.spare = spare.filter(can_go).map(|file| file.path).collect();
+        Ok(())
+    }
+
+    /// A condition may name a person in ways that no search finds. So all of them go, unless the
+    /// search has covered every row that they could have concerned, and found nothing.
+    fn clears_conditions(&self) -> bool {
+        !self.matches.0.is_empty()
+            || self.survey.files.iter().any(leaves_traces)
+            || self.survey.has_stale_front()
+    }
+
+    fn cleaner(&self) -> Cleaner<'_> {
+        Cleaner {
+            survey: &self.survey,
+            substitutes: &self.staged.substitutes,
+            manifests: &self.staged.manifests,
+            clears_conditions: self.clears_conditions(),
+            is_suspect: &*self.is_suspect,
+        }
+    }
+
+    /// Stages the stand-ins, and the clean copies of the manifests and of the commits from position `from` on.
+    async fn stage_copies(&mut self, from: usize) -> Result<()> {
+        let table = self.survey.latest.table.clone();
+        self.staged.substitutes.extend(&self.survey, &self.matches, &self.job).await?;
+        for (path, manifest) in &self.survey.manifests {
+            if !self.staged.manifests.contains_key(path)
+                && let Some(clean) = self.cleaner().manifest(manifest)
+            {
+                let copy = clean.write(&table).await?;
+                self.job.stage(&table.folder, &copy)?;
+                self.staged.manifests.insert(path.clone(), copy);
+            }
+        }
+
+        let this = &*self;
+        let cleaner = &self.cleaner();
+        let copies = futures::stream::iter(from..self.survey.commits.len()).map(|at| async move {
+            let commit = &this.survey.commits[at];
+            let Some(bytes) = cleaner.commit(commit)? else { return Ok::<_, Error>(None) };
+            Ok(Some((commit.version, this.stage(&this.id.commit_path(commit.version), bytes).await?)))
+        });
+        let copies: Vec<_> = copies.buffer_unordered(16).try_collect().await?;
+
+        if let Some((version, state)) = self.survey.root.as_ref().filter(|_| from == 0) {
+            let (state, has_changed) = cleaner.state(state);
+            // Sidecars are shared between checkpoints, so all of them go, and the root must need none.
+            let has_sidecars = self.survey.log_listing.iter().any(|file| file.path.contains("/_sidecars/"));
+            if has_changed || has_sidecars || self.survey.has_stale_front() {
+                let checksum =
+                    self.stage(&self.id.root_path(), encode_checkpoint(state, *version).await?).await?;
+                self.staged.root = Some(checksum);
+            }
+        }
+        self.staged.commits.extend(copies.into_iter().flatten());
+        Ok(())
+    }
+
+    /// Returns the CRC-32 of the bytes.
+    async fn stage(&self, path: &str, bytes: Bytes) -> Result<u32> {
+        let folder = &self.survey.latest.table.folder;
+        let checksum = crc32fast::hash(&bytes);
+        self.job.stage(folder, path)?;
+        folder.put(path, bytes).await.map(|()| checksum)
+    }
+
+    /// Stages the plan, and makes `change` switch the latest version to the stand-ins.
+    async fn stage_plan(&mut self, change: &mut Change) -> Result<()> {
+        let root = self.survey.root.as_ref().map(|(version, _)| *version);
+        let is_changed = |version| self.staged.root.is_some() || self.staged.commits.contains_key(&version);
+        let first = self
+            .survey
+            .commits
+            .iter()
+            .find(|commit| Some(commit.version) > root && is_changed(commit.version));
+        let barrier = first.map(|commit| commit.version);
+        if let Some(first) = first {
+            self.stage(&self.id.barrier_path(), barrier::bytes()).await?;
+            if !self.staged.commits.contains_key(&first.version) {
+                let checksum = self.stage(&self.id.commit_path(first.version), first.bytes.clone()).await?;
+                self.staged.commits.insert(first.version, checksum);
+            }
+        }
+        // As few as thinning would leave.
+        let lost = log::checkpoints_in(&self.survey.log_listing)
+            .filter(|at| barrier.is_some_and(|first| *at >= first));
+        let mut checkpoints: Vec<Version> = lost.collect();
+        checkpoints.dedup_by_key(|version| version.0.checked_ilog2());
+
+        let plan = Plan {
+            doomed: self.doomed(),
+            root,
+            root_copy: self.staged.root,
+            commits: self.staged.commits.clone(),
+            barrier,
+            checkpoints,
+        };
+        self.stage(&self.id.plan_path(), serde_json::to_vec(&plan)?.into()).await?;
+        // Cleaning the log takes no commit, so it shows in no other way.
+        let table = &self.survey.latest.table;
+        if !plan.fits(&table.folder.list(log::FOLDER).await?) {
+            return Err(conflict(table, "cleaned the front of its log"));
+        }
+        change.metrics.insert(DELETED_FILES, plan.doomed.len() as u64);
+        self.switch_to_stand_ins(change).await
+    }
+
+    async fn switch_to_stand_ins(&self, change: &mut Change) -> Result<()> {
+        let latest = &self.survey.latest;
+        change.remove.clear();
+        change.add.clear();
+        for segment in &latest.segments {
+            if let Some(stand_ins) = self.staged.substitutes.of(&segment.add) {
+                change.remove.push(segment.clone());
+                change.add.extend(stand_ins.iter().map(|add| Arc::new(Segment::of_file(add.clone()))));
+            }
+        }
+        if let Some(clean) = self.cleaner().manifest(latest.manifest().await?) {
+            change.unused = Some(clean.unused);
+            change.compacted = Some(clean.compacted);
+        }
+        let Totals { rows, segments, files } = self.totals().await?;
+        change.metrics.extend(Totals::METRICS.into_iter().zip([rows, segments, files]));
+        Ok(())
+    }
+
+    /// The files that are replaced or spare, less those that the clean log names.
+    fn doomed(&self) -> Vec<String> {
+        let Self { survey, staged, .. } = self;
+        let folder = &survey.latest.table.folder;
+        let mut suspects: HashSet<String> = self.spare.iter().cloned().collect();
+        let mut kept: HashSet<String> = self.job.staged_paths().into_iter().collect();
+        for reference in survey.references.values() {
+            let file = &survey.files[reference.file];
+            let path = file.segment.path();
+            let vector = reference.vector.as_ref().and_then(|vector| deletion_vector_path(folder, vector));
+            let paths = [path.to_owned(), index::path_for(path)].into_iter().chain(vector);
+            let paths = paths.map(|path| folder.relative(&path).to_owned());
+            if file.is_searchable() && !self.matches.0.contains_key(&reference.file) {
+                kept.extend(paths);
+            } else if file.exists {
+                suspects.extend(paths);
+            }
+        }
+        kept.extend(staged.substitutes.stand_ins().flat_map(|add| required_paths(folder, add)));
+        for (path, manifest) in &survey.manifests {
+            let list = if staged.manifests.contains_key(path) { &mut suspects } else { &mut kept };
+            list.insert(path.clone());
+            let is_latest = survey.latest.manifest_path.as_ref() == Some(path);
+            suspects.extend(manifest.doomed.iter().filter(|_| is_latest).map(|file| file.path.clone()));
+        }
+        let is_kept = |path: &String| {
+            kept.contains(path) || checked_file(path).is_some_and(|file| kept.contains(&file))
+        };
+        suspects.into_iter().filter(|path| !is_kept(path) && folder.can_delete(path)).collect()
+    }
+}
+
+/// Hadoop keeps the checksum of `folder/name` in `folder/.name.crc`.
+fn checked_file(path: &str) -> Option<String> {
+    let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+    Some(format!("{folder}{}", name.strip_prefix('.')?.strip_suffix(".crc")?))
+}
+
+/// The commits that have arrived are history like the others.
+#[async_trait]
+impl Amend for Redaction {
+    fn is_needed(&self, _: &SnapshotDiff) -> bool {
+        true
+    }
+
+    async fn amend(&mut self, change: &mut Change, diff: &SnapshotDiff) -> Result<()> {
+        let known_files = self.survey.files.len();
+        let known_commits = self.survey.commits.len();
+        let cleared_conditions = self.clears_conditions();
+        self.survey.extend_to(&diff.now).await?;
+        for (file, rows) in self.finder.find(&self.survey, known_files..self.survey.files.len()).await?.0 {
+            if file < known_files && !self.matches.0.get(&file).is_some_and(|known| rows.is_subset(known)) {
+                return Err(diff.conflict("added a matching row that has older forms"));
+            }
+            self.matches.0.entry(file).or_insert(rows);
+        }
+        self.check_matches_can_go()?;
+        self.stage_copies(if self.clears_conditions() == cleared_conditions { known_commits } else { 0 })
+            .await?;
+        self.stage_plan(change).await
+    }
+}

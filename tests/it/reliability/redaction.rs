@@ -1,0 +1,234 @@
+//! `ERASE … KEEP HISTORY`, cut short or stalled at each of its storage calls, with other statements in between.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use super::cases::{HIDE, TABLE, VECTORS};
+use super::lab::{inspect, prepare};
+use super::tap::{Fate, tapped, trace};
+use super::{is_long, sum_over};
+use crate::erasure::witness::{self, Past, traces};
+use crate::support::{Image, Scratch, Sql};
+
+const ERASE: &str = "ERASE FROM t WHERE who = 'Zebulon' KEEP HISTORY REQUEST 'r'";
+const OTHER: &str = "ERASE FROM t WHERE who = 'Yolanda' KEEP HISTORY";
+const OTHER_PLAIN: &str = "ERASE FROM t WHERE who = 'Yolanda'";
+
+const PAST: &[&str] = &[
+    VECTORS,
+    "ALTER TABLE t SET TBLPROPERTIES ('delta.checkpointInterval' = 3)",
+    "INSERT INTO t VALUES ('1970-01-02', 10, 'Zebulon'), ('1970-01-02', 11, 'Yolanda'), ('1970-01-02', 12, 'u12')",
+    "UPDATE t SET who = 'Zebulon' WHERE id = 2",
+    "DELETE FROM t WHERE id = 12",
+    HIDE,
+];
+
+/// What may run while the erasure is unfinished, and keeps the history.
+const MEANWHILE: &[&str] = &[
+    "INSERT INTO t VALUES ('1970-01-03', 20, 'u20'); INSERT INTO t VALUES ('1970-01-03', 21, 'u21')",
+    "UPDATE t SET id = id + 100 WHERE id = 11; OPTIMIZE t; MARK USED t ALL",
+    "VACUUM t",
+    "RESTORE t TO VERSION AS OF 4",
+    "ALTER TABLE t RENAME COLUMN id TO number; CLEAN t",
+    OTHER,
+];
+
+/// A lake whose log starts from version 0 or, after an earlier erasure, from a checkpoint.
+struct Lake {
+    scratch: Scratch,
+    before: Image,
+    past: Past,
+    /// The storage calls to strike at: all, or a share of them that is mostly after the first commit.
+    calls: Vec<usize>,
+}
+
+impl Lake {
+    fn new(scratch: Scratch, number: usize) -> Self {
+        let cut = ["UPDATE t SET who = 'Zebulon' WHERE id = 0", "ERASE FROM t WHERE id = 5"];
+        let setup = [&[TABLE][..], if number % 2 == 1 { &cut[..] } else { &[] }, PAST].concat();
+        prepare(&scratch, &scratch.session(), &setup.join(";"));
+        let (before, past) = (scratch.image(), Past::of(&scratch));
+        let calls = trace(|surroundings| drop(scratch.session_in(surroundings).rows(ERASE)));
+        let first = calls.iter().position(|is_commit| *is_commit).unwrap();
+        let last = calls.iter().rposition(|is_commit| *is_commit).unwrap();
+        let calls = match is_long() {
+            true => (0..calls.len()).collect(),
+            false => (first + number * 5..last).step_by((last - first) / 3).collect(),
+        };
+        Self { scratch, before, past, calls }
+    }
+
+    fn run(&self, statements: &str) {
+        statements.split(';').for_each(|sql| drop(self.scratch.session().rows(sql)));
+    }
+
+    /// `gone` are the people who have been erased.
+    fn assert_finished(&self, gone: &[&str], keeps_history: bool, how: &str) {
+        println!("{how}");
+        inspect(&self.scratch, how);
+        assert_eq!(
+            self.scratch.session().rows("CHECK TABLE t").iter().find(|row| row.starts_with("unfinished")),
+            None
+        );
+        gone.iter().for_each(|name| assert_eq!(traces(&self.scratch, name), [""; 0], "{name}"));
+        if keeps_history {
+            self.past.assert_kept(&self.scratch, |line| gone.iter().any(|name| line.contains(name)));
+        }
+        let evidence = "SELECT count(*) > 0 FROM sys.erasures WHERE request = 'r' AND status = 'erased'";
+        assert_eq!(self.scratch.session().rows(evidence), ["true"]);
+    }
+}
+
+pub fn cut_short(scratch: fn() -> Scratch) {
+    let cuts = sum_over(MEANWHILE, |number, meanwhile| {
+        let lake = Lake::new(scratch(), number);
+        for &at in &lake.calls {
+            lake.scratch.restore(&lake.before);
+            let version = witness::latest_version(&lake.scratch);
+            let surroundings = tapped(move |call| if call.number >= at { Fate::Fail } else { Fate::Pass });
+            let result = lake.scratch.session_in(surroundings).cells(ERASE);
+            if witness::latest_version(&lake.scratch) == version + 1 {
+                assert!(lake.scratch.session().rows("CHECK TABLE t")[0].starts_with("unfinished"));
+            }
+            lake.run(meanwhile);
+            lake.run(ERASE);
+            let gone: &[&str] = if *meanwhile == OTHER { &["Zebulon", "Yolanda"] } else { &["Zebulon"] };
+            lake.assert_finished(gone, true, &format!("cut at call {at}, then {meanwhile}: {result:?}"));
+        }
+        lake.calls.len()
+    });
+    println!("{cuts} erasures cut short");
+}
+
+#[test]
+fn an_erasure_that_was_cut_short_is_finished_whatever_ran_in_between() {
+    cut_short(Scratch::new);
+}
+
+/// The rival finishes the stalled erasure, if that has committed, and then erases somebody else.
+pub fn stall(scratch: fn() -> Scratch) {
+    let stalls = sum_over(&[OTHER, OTHER, OTHER_PLAIN, "VACUUM t"], |number, rival| {
+        let lake = Lake::new(scratch(), number);
+        for &at in &lake.calls {
+            lake.scratch.restore(&lake.before);
+            let (session, sql, has_run) = (lake.scratch.session(), *rival, Arc::new(AtomicBool::new(false)));
+            let ran = has_run.clone();
+            let surroundings = tapped(move |call| {
+                if call.number == at {
+                    tokio::task::block_in_place(|| session.rows(sql));
+                    ran.store(true, Relaxed);
+                }
+                Fate::Pass
+            });
+            let how = format!("stalled at call {at} for {rival}");
+            if let Err(error) = lake.scratch.session_in(surroundings).cells(ERASE) {
+                panic!("{how}: {error}");
+            }
+            if !has_run.load(Relaxed) {
+                lake.run(rival);
+            }
+            let gone: &[&str] =
+                if rival.starts_with("ERASE") { &["Zebulon", "Yolanda"] } else { &["Zebulon"] };
+            lake.assert_finished(gone, *rival != OTHER_PLAIN, &how);
+        }
+        lake.calls.len()
+    });
+    println!("{stalls} erasures stalled");
+}
+
+#[test]
+fn an_erasure_that_was_overtaken_puts_nobody_back() {
+    stall(Scratch::new);
+}
+
+/// The rival replaces every commit while the erasure is reading them, and dies before it closes.
+#[test]
+fn two_runs_that_finish_one_erasure_mix_no_commits() {
+    let lake = Lake::new(Scratch::new(), 0);
+    let log = lake.scratch.path("lake/t/_delta_log");
+    let stalls_at = |at: usize| {
+        lake.scratch.restore(&lake.before);
+        let rival =
+            lake.scratch.session_in(tapped(|call| if call.is_commit { Fate::Fail } else { Fate::Pass }));
+        let [commit, checkpoint] =
+            ["json", "checkpoint.parquet"].map(|kind| log.join(format!("{:020}.{kind}", 7)));
+        let reads = Arc::new(AtomicUsize::new(0));
+        let counted = reads.clone();
+        let surroundings = tapped(move |call| {
+            let is_reading = commit.exists() && !checkpoint.exists() && call.path.contains("_delta_log/");
+            if is_reading && counted.fetch_add(1, Relaxed) == at {
+                tokio::task::block_in_place(|| rival.fails("VACUUM t", "cannot finish"));
+            }
+            Fate::Pass
+        });
+        lake.scratch.session_in(surroundings).rows(ERASE);
+        lake.assert_finished(&["Zebulon"], true, &format!("stalled at read {at}"));
+        reads.load(Relaxed) > at
+    };
+    let stalls = (0..).step_by(if is_long() { 1 } else { 7 }).take_while(|at| stalls_at(*at)).count();
+    assert!(stalls > 2);
+}
+
+#[test]
+fn a_checkpoint_that_an_erasure_overtakes_is_taken_back() {
+    let scratch = Scratch::new();
+    prepare(&scratch, &scratch.session(), &[&[TABLE], &PAST[..4]].concat().join(";"));
+    scratch.csv("DELETE FROM t WHERE id = 12");
+    let (rival, has_run) = (scratch.session(), AtomicBool::new(false));
+    let (commit, checkpoint) =
+        (scratch.path("lake/t/_delta_log/00000000000000000006.json"), "6.checkpoint.parquet");
+    // The kernel has read the old log by the time that it starts to write.
+    let surroundings = tapped(move |call| {
+        if commit.exists() && call.is_put && call.path.ends_with(checkpoint) && !has_run.swap(true, Relaxed) {
+            tokio::task::block_in_place(|| rival.rows(ERASE));
+        }
+        Fate::Pass
+    });
+    scratch.session_in(surroundings).rows("INSERT INTO t VALUES ('1970-01-03', 20, 'u20')");
+    assert_eq!(witness::latest_version(&scratch), 8);
+    assert_eq!(traces(&scratch, "Zebulon"), [""; 0]);
+    inspect(&scratch, "after both");
+}
+
+#[test]
+fn an_erasure_starts_again_if_the_log_is_cleaned_under_it() {
+    let scratch = Scratch::new();
+    let retention = "ALTER TABLE t SET TBLPROPERTIES ('lakesh.logRetentionDuration' = 'interval 0 seconds')";
+    prepare(&scratch, &scratch.session(), &[&[TABLE], PAST, &[retention]].concat().join(";"));
+    let (rival, has_run) = (scratch.session(), AtomicBool::new(false));
+    let surroundings = tapped(move |call| {
+        if call.path.contains("redactions") && !has_run.swap(true, Relaxed) {
+            tokio::task::block_in_place(|| rival.rows("CLEAN t"));
+        }
+        Fate::Pass
+    });
+    scratch.session_in(surroundings).rows(ERASE);
+    assert_eq!(scratch.csv("SELECT count(*) FROM t VERSION AS OF 7"), "4\n");
+    assert_eq!(traces(&scratch, "Zebulon"), [""; 0]);
+    inspect(&scratch, "after both");
+}
+
+#[test]
+fn an_unfinished_erasure_is_in_a_format_that_older_releases_refuse() {
+    let scratch = Scratch::new();
+    prepare(&scratch, &scratch.session(), &[&[TABLE], PAST].concat().join(";"));
+    let has_committed = AtomicBool::new(false);
+    let surroundings =
+        tapped(
+            move |call| if has_committed.fetch_or(call.is_commit, Relaxed) { Fate::Fail } else { Fate::Pass },
+        );
+    scratch.session_in(surroundings).fails(ERASE, "run it again");
+    let format = || {
+        let table = crate::delta_rs::open(&scratch.path("lake/t"));
+        let path = table.snapshot().unwrap().metadata().configuration()["lakesh.manifest"].clone();
+        let manifest = std::fs::read(scratch.path("lake/t").join(path)).unwrap();
+        serde_json::from_slice::<serde_json::Value>(&manifest).unwrap()["format"].clone()
+    };
+    assert_eq!(format(), 2);
+    let session = scratch.session();
+    session.fails("SELECT * FROM t VERSION AS OF 1", "cannot be read until ERASE has finished");
+    assert_eq!(session.rows("SELECT status FROM sys.erasures"), ["unfinished"]);
+    session.rows("KILL t ALL");
+    assert_eq!(format(), 1);
+    assert_eq!(session.rows("SELECT status, num_erased_rows FROM sys.erasures"), ["erased 2"]);
+}
