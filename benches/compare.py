@@ -19,6 +19,7 @@ from deltalake import DeltaTable, write_deltalake
 
 from bench import LAYOUT, Bench, Result
 from engines import DUCKDB, Lakesh, is_same, literal, run, timed
+from erasure import erasure
 from funnels import funnels
 from joins import joins
 from pressure import many_loads, memory, upkeep
@@ -177,6 +178,7 @@ PARTS = {
     "many-loads": many_loads,
     "memory": memory,
     "upkeep": upkeep,
+    "erasure": erasure,
 }
 
 
