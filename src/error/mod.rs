@@ -48,6 +48,7 @@ pub(crate) struct Culprit {
     pub is_table: bool,
     pub is_segment: bool,
     pub is_unknown_column: bool,
+    pub is_unknown_field: bool,
     /// Whether a function or an operator was given the wrong types.
     pub is_mismatch: bool,
 }
@@ -100,6 +101,11 @@ impl Error {
     /// The name, if the error is that a column does not exist.
     pub(crate) fn unknown_column(&self) -> Option<&str> {
         self.culprit().filter(|culprit| culprit.is_unknown_column)?.word.as_deref()
+    }
+
+    /// The same for a field of a struct.
+    pub(crate) fn unknown_field(&self) -> Option<&str> {
+        self.culprit().filter(|culprit| culprit.is_unknown_field)?.word.as_deref()
     }
 
     pub(crate) fn is_foreign(&self) -> bool {

@@ -11,7 +11,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{Error as StoreError, GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::{
+    Error as StoreError, GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion,
+};
 use url::Url;
 
 use super::location::resolve;
@@ -22,6 +24,9 @@ use crate::time::Instant;
 
 /// A piece of this size stays in the processor's cache while it is passed on.
 const LOCAL_PIECE_BYTES: usize = 256 << 10;
+
+/// A try fails only if another process is making the same move.
+const REPLACE_TRIES: usize = 10;
 
 /// A file, as a listing shows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -258,7 +263,7 @@ impl Folder {
         let target = self.writable(to)?;
         let replace = async {
             let Some(folder) = self.location.on_disk() else {
-                return Ok(found(self.store.rename(&source, &target).await)?.is_some());
+                return Ok(self.replace_object(&source, &target).await?);
             };
             if self.head(from).await?.is_none() {
                 return Ok(false);
@@ -271,6 +276,29 @@ impl Folder {
             }
         };
         replace.await.context(|| self.describe("replace", to))
+    }
+
+    /// A bucket cannot move an object, and a slow copy could land over a later one. So the write
+    /// requires the target to be as it was while the source was still there.
+    async fn replace_object(&self, source: &Path, target: &Path) -> object_store::Result<bool> {
+        let mut tries = 1;
+        loop {
+            let Some(ObjectMeta { e_tag, version, .. }) = found(self.store.head(target).await)? else {
+                return Ok(found(self.store.rename(source, target).await)?.is_some());
+            };
+            let read = async { self.store.get(source).await?.bytes().await };
+            let Some(bytes) = found(read.await)? else { return Ok(false) };
+            let if_unchanged = PutMode::Update(UpdateVersion { e_tag, version });
+            match self.store.put_opts(target, bytes.into(), if_unchanged.into()).await {
+                Ok(_) => return found(self.store.delete(source).await).map(|_| true),
+                Err(StoreError::Precondition { .. } | StoreError::AlreadyExists { .. })
+                    if tries < REPLACE_TRIES =>
+                {
+                    tries += 1
+                }
+                Err(error) => return Err(error),
+            }
+        }
     }
 
     /// Deletes files in no set order.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use datafusion::common::runtime::SpawnedTask;
 use futures::{StreamExt, TryStreamExt};
 
-use super::{Segment, Table};
+use super::{NEXT_STEP, Segment, Table};
 use crate::error::{Result, damaged};
 
 impl Table {
@@ -33,7 +33,7 @@ impl Table {
 
     /// Refuses a segment whose values must not be copied.
     pub async fn verify(&self, segment: &Segment) -> Result<()> {
-        if self.is_intact(segment).await? {
+        if self.is_intact(segment).await.map_err(|error| error.note(NEXT_STEP))? {
             return Ok(());
         }
         Err(damaged!(

@@ -95,7 +95,7 @@ impl<'a> Draft<'a> {
         let version = current.map_or(Version::FIRST, |current| current.version.next());
         let redaction = match change.redaction {
             Some(Step::Start(id, purpose)) => Some(Marker { id, purpose, version }),
-            Some(Step::Finish) => None,
+            Some(Step::Finish(..)) => None,
             None => old.redaction,
         };
         let mut new_manifest = None;

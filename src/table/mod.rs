@@ -39,7 +39,7 @@ pub use diff::SnapshotDiff;
 pub use layout::{Chunker, Grain, Layout};
 pub use log::{Add, History, LogPath, Version};
 pub use manifest::{Reason, Unused};
-pub use read::{Columns, STRIPE_ROWS, SegmentReader, Stripe, cast_exactly};
+pub use read::{Columns, NEXT_STEP, STRIPE_ROWS, SegmentReader, Stripe, cast_exactly};
 pub use rows::{RowId, RowSet, remove_rows};
 pub use segment::{Segment, all_paths};
 pub use snapshot::Snapshot;

@@ -221,7 +221,7 @@ impl Snapshot {
         }
     }
 
-    /// Whether a later version is a redaction's.
+    /// Whether a redaction has started in a later version.
     pub async fn is_rewritten(&self) -> Result<bool> {
         log::is_rewritten_since(&self.table, self.version).await
     }

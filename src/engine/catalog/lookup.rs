@@ -40,6 +40,14 @@ pub struct Catalog {
     pub temporary_tables: Mutex<TemporaryTables>,
 }
 
+/// A name, and the folder that its table is in if it has one.
+pub struct Place {
+    pub name: Name,
+    pub table: Table,
+    /// Whether it was given a `LOCATION`.
+    pub is_external: bool,
+}
+
 impl Catalog {
     pub fn new(lake: Folder, budget: &Budget, clock: Clock) -> Self {
         Self {
@@ -251,28 +259,37 @@ impl Catalog {
     }
 
     /// Every place where a table may be: the lake's, also one that a temporary name hides, and the temporary ones.
-    pub async fn every_table(&self) -> Result<Vec<(Name, Table)>> {
+    pub async fn every_table(&self) -> Result<Vec<Place>> {
         let mut tables = Vec::new();
         for schema in [None].into_iter().chain(self.schemas().await?.into_iter().map(Some)) {
             let (schema, folder) = self.schema(schema.as_deref()).await?;
             for name in self.names_in(&folder).await? {
                 let resolved =
                     ResolvedName { name: Name { schema: schema.clone(), name }, folder: folder.clone() };
-                let table = match resolved.read_entry().await? {
+                let (table, is_external) = match resolved.read_entry().await? {
                     Some(Entry::View(_)) => continue,
-                    Some(Entry::Location(address)) => self.table_at(&address, Some(&resolved.name))?,
-                    None => self.table_in(&resolved)?,
+                    Some(Entry::Location(address)) => (self.table_at(&address, Some(&resolved.name))?, true),
+                    None => (self.table_in(&resolved)?, false),
                 };
-                tables.push((resolved.name, table));
+                tables.push(Place { name: resolved.name, table, is_external });
             }
         }
         let temporary: Vec<String> = self.temporary_tables.lock().names().cloned().collect();
         for resolved in
             temporary.into_iter().filter_map(|name| self.find_temporary_table(&Name { schema: None, name }))
         {
-            tables.push((resolved.name.clone(), self.table_in(&resolved)?));
+            tables.push(Place { table: self.table_in(&resolved)?, name: resolved.name, is_external: false });
         }
         Ok(tables)
+    }
+
+    /// Frees a name whose `LOCATION` has no table any more. Returns whether it was one.
+    pub async fn forget_location(&self, resolved: &ResolvedName) -> Result<bool> {
+        let is_location = matches!(resolved.read_entry().await?, Some(Entry::Location(_)));
+        if is_location {
+            resolved.delete_entry().await?;
+        }
+        Ok(is_location)
     }
 
     /// What one of the names that this catalog listed stands for.

@@ -18,5 +18,5 @@ mod temporary;
 pub use entry::{Entry, ResolvedName};
 pub use erasures::{ErasureRecord, ErasureStatus};
 pub use journal::{DamagedRecord, Owner};
-pub use lookup::{Catalog, Object};
+pub use lookup::{Catalog, Object, Place};
 pub use record::{LoadRecord, RecordId, TaskRecord};

@@ -176,7 +176,7 @@ impl Cleaner {
         commit(&self.context, &self.base, change).await.map(|_| outcome)
     }
 
-    /// Returns how many segments expire, and in a dry run how many of them would be killed at once.
+    /// Returns how many segments expire, and how many of them are killed without the next step counting them.
     async fn expire(self, compacted: &compaction::Outcome) -> Result<(u64, u64)> {
         let base = &self.base;
         let job = &self.context.job;
@@ -191,23 +191,36 @@ impl Cleaner {
                 some_of(guards.iter().map(|each| base.id_of(&each.segment)))
             ));
         }
-        let mut count = expiring.len() as u64;
+        let whole: Vec<_> = expiring.iter().map(|each| each.segment.clone()).collect();
+        let mixed = self.partly_expired(&whole).await?;
+        let count = (whole.len() + mixed.len()) as u64;
+        let has_delay = self.policy.kill_delay > 0;
         if self.is_dry {
-            self.list(
-                "expire",
-                expiring.iter().map(|each| format!("{}: {}", base.id_of(&each.segment), each.why)),
-            );
-            return Ok((count, if self.policy.kill_delay == 0 { count } else { 0 }));
+            let whole = expiring.iter().map(|each| format!("{}: {}", base.id_of(&each.segment), each.why));
+            let mixed =
+                mixed.iter().map(|segment| format!("{}: some of its rows have expired", base.id_of(segment)));
+            self.list("expire", Vec::from_iter(whole.chain(mixed)).into_iter());
+            return Ok((count, if has_delay { 0 } else { count }));
         }
-        let segments: Vec<_> = expiring.into_iter().map(|each| each.segment).collect();
-        let mut change = lifecycle::expire(base, &segments, job).await?;
+        let mut change = lifecycle::expire(base, &whole, job).await?;
         // With no delay, the purge that follows takes these rows where they are.
-        if let Some((times, column)) = strict.zip(time_column(&base.definition))
-            && self.policy.kill_delay > 0
-        {
-            count += lifecycle::expire_rows(base, &TimeRange { times, column }, &mut change, job).await?;
+        if let Some(expired) = self.expired_rows().filter(|_| has_delay) {
+            lifecycle::expire_rows(base, &mixed, &expired, &mut change, job).await?;
         }
-        commit(&self.context, base, change).await.map(|_| (count, 0))
+        commit(&self.context, base, change).await?;
+        Ok((count, if has_delay { 0 } else { mixed.len() as u64 }))
+    }
+
+    /// `None` unless the retention is strict, and rows have times.
+    fn expired_rows(&self) -> Option<TimeRange> {
+        Some(TimeRange { times: self.expired_times(true)?, column: time_column(&self.base.definition)? })
+    }
+
+    async fn partly_expired(&self, whole: &[Arc<Segment>]) -> Result<Vec<Arc<Segment>>> {
+        match self.expired_rows() {
+            Some(expired) => lifecycle::partly_expired(&self.base, &expired, whole).await,
+            None => Ok(Vec::new()),
+        }
     }
 
     /// The expired segments whose delay has passed.
@@ -223,7 +236,9 @@ impl Cleaner {
         let due = self.due().await?;
         let is_waiting =
             self.base.manifest().await?.unused.iter().any(|each| each.mark.reason == Reason::Expired);
-        let is_about_to_wait = self.is_dry && self.policy.kill_delay > 0 && !self.expiring().is_empty();
+        let is_about_to_wait = self.is_dry
+            && self.policy.kill_delay > 0
+            && !(self.expiring().is_empty() && self.partly_expired(&[]).await?.is_empty());
         if due.is_empty() && (is_waiting || is_about_to_wait) {
             return Ok(None);
         }
@@ -245,9 +260,9 @@ impl Cleaner {
                 context.catalog().forget_expired_rows(&base.table, &expired, has_times, &context.job).await?;
                 return purge.run(context).await.map(|()| due.len() as u64);
             }
-            self.describe(&purge)
-                .into_iter()
-                .for_each(|loss| context.job.warn(format!("CLEAN would take {loss}")));
+            if let Some(loss) = self.describe(&purge) {
+                context.job.warn(format!("CLEAN would take {loss}"));
+            }
         }
         let paths: HashSet<&str> = due.iter().map(|each| each.segment.path()).collect();
         let spare = |victims: &mut Vec<&Unused>| victims.retain(|each| paths.contains(each.segment.path()));
@@ -268,10 +283,15 @@ impl Cleaner {
         kill(&self.context, base, plan).await.map(|()| count)
     }
 
-    /// Tells where expired rows are left, if the retention is not strict.
+    /// Tells where old rows are left.
     async fn warn_of_outliving_rows(&self) -> Result<()> {
-        let Some(expired) = self.expired_times(false) else { return Ok(()) };
         let table = &self.base.table;
+        if self.expired_times(true).is_some() && time_column(&self.base.definition).is_none() {
+            self.context
+                .job
+                .warn(format!("{table} has no time column, so its rows expire by the age of their file"));
+        }
+        let Some(expired) = self.expired_times(false) else { return Ok(()) };
         let mut places = match Outliving::of(&self.base, &expired).await {
             // An erasure has just rewritten the history. The next `CLEAN` will tell.
             Err(error) if error.kind() == ErrorKind::Conflict => return Ok(()),

@@ -289,7 +289,8 @@ pub async fn drop(context: &Context, kind: ObjectKind, table: &TableRef, if_exis
     match (found, kind) {
         (None, ObjectKind::Table) => {
             let dropped = context.catalog().table_in(&resolved)?;
-            if !resolved.finish_drop(&dropped).await? && !if_exists {
+            let was_away = context.catalog().forget_location(&resolved).await?;
+            if !resolved.finish_drop(&dropped).await? && !was_away && !if_exists {
                 return Err(context.not_found(table).await);
             }
             context.catalog().forget_table(&dropped, &Owner::named(dropped.folder.name())).await?;

@@ -181,7 +181,8 @@ impl Binder<'_> {
                 Some(at) => fields[at].name().clone(),
                 None => {
                     let hint = did_you_mean(name, fields.iter().map(|field| field.name()));
-                    return Err(invalid!("the struct has no field {name}{hint}").about(name));
+                    let error = invalid!("the struct has no field {name}{hint}").about(name);
+                    return Err(error.blame(|culprit| culprit.is_unknown_field = true));
                 }
             },
             DataType::Map(..) | DataType::Null => name.to_owned(),

@@ -48,22 +48,33 @@ pub async fn expire(base: &Snapshot, segments: &[Arc<Segment>], job: &Job) -> Re
     Ok(change)
 }
 
-/// Adds to an [`expire`] the rows in `expired` of the segments that it leaves used. Each is cut in
-/// two, and the old part expires. Returns how many there are.
+/// The used segments that hold a row in `expired`, other than those that expire `whole`.
+pub async fn partly_expired(
+    base: &Snapshot,
+    expired: &TimeRange,
+    whole: &[Arc<Segment>],
+) -> Result<Vec<Arc<Segment>>> {
+    let whole: HashSet<_> = whole.iter().map(|segment| segment.key()).collect();
+    let mut mixed = Vec::new();
+    for segment in base.segments.iter().filter(|segment| !whole.contains(&segment.key())) {
+        let bounds = segment.bounds(&base.definition.columns, expired.column);
+        if may_hold(&expired.times, &bounds) && expired.count_in(base, segment).await? > 0 {
+            mixed.push(segment.clone());
+        }
+    }
+    Ok(mixed)
+}
+
+/// Adds to an [`expire`] that each of the `mixed` segments is cut in two, and the part in `expired` expires.
 pub async fn expire_rows(
     base: &Snapshot,
+    mixed: &[Arc<Segment>],
     expired: &TimeRange,
     change: &mut Change,
     job: &Job,
-) -> Result<u64> {
+) -> Result<()> {
     let mark = Mark { reason: Reason::Expired, since: base.table.clock.now(), after: base.version };
-    let hidden: HashSet<_> = change.remove.iter().map(|segment| segment.key()).collect();
-    let mut count = 0;
-    for segment in base.segments.iter().filter(|segment| !hidden.contains(&segment.key())) {
-        let bounds = segment.bounds(&base.definition.columns, expired.column);
-        if !may_hold(&expired.times, &bounds) || expired.count_in(base, segment).await? == 0 {
-            continue;
-        }
+    for segment in mixed {
         let old = expired.copy(base, segment, Side::Inside, job).await?.into_iter();
         let old = old.map(|file| NewFile {
             lineage: Lineage::Beside(segment.id.version),
@@ -75,10 +86,9 @@ pub async fn expire_rows(
             .new_files
             .extend(parts.map(|file| if segment.is_rolled_up() { file.rolled_up() } else { file }));
         change.remove.push(segment.clone());
-        count += 1;
     }
-    *change.metrics.entry("numExpiredSegments").or_default() += count;
-    Ok(count)
+    *change.metrics.entry("numExpiredSegments").or_default() += mixed.len() as u64;
+    Ok(())
 }
 
 /// Adds to `change` that used segments become unused.

@@ -6,14 +6,16 @@
 
 use bytes::Bytes;
 
-const TEXT: &str = r#"{"commitInfo":{"operation":"UNFINISHED ERASE"}}
-{"add":{"path":"_lakesh/barrier","partitionValues":{},"size":"this version cannot be read until lakesh has finished an erasure","modificationTime":0,"dataChange":true}}
-"#;
+use crate::table::redaction::ErasureId;
 
-pub fn bytes() -> Bytes {
-    Bytes::from_static(TEXT.as_bytes())
+const START: &str = r#"{"commitInfo":{"operation":"UNFINISHED ERASE","erasure":"#;
+const UNREADABLE: &str = r#"{"add":{"path":"_lakesh/barrier","partitionValues":{},"size":"this version cannot be read until lakesh has finished an erasure","modificationTime":0,"dataChange":true}}"#;
+
+/// No two are alike, so that a bucket gives them different ETags.
+pub fn bytes(erasure: ErasureId) -> Bytes {
+    format!("{START}\"{erasure}\"}}}}\n{UNREADABLE}\n").into()
 }
 
 pub fn is_barrier(bytes: &[u8]) -> bool {
-    bytes == TEXT.as_bytes()
+    bytes.starts_with(START.as_bytes())
 }

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::Value;
 
-use super::{Action, Add, Cdc, Erasing, Remove, Version, read_commit_file};
-use crate::error::{Error, Result, bail, invalid};
+use super::{Action, Add, Cdc, Erasing, Remove, Version, barrier, damaged_commit, read_commit_file};
+use crate::error::{Error, Result, bail, damaged, invalid};
 use crate::storage::FileInfo;
 use crate::table::manifest::Marker;
 use crate::table::segment::{file_key, required_paths};
@@ -103,6 +103,10 @@ impl History {
             commits.push(Commit { version, timestamp: recorded.max(earliest), actions, bytes });
         }
         latest.check_not_rewritten().await?;
+        if let Some(lost) = commits.iter().find(|commit| barrier::is_barrier(&commit.bytes)) {
+            let cause = damaged!("an erasure's barrier is in its place");
+            return Err(damaged_commit(&table.folder, &lost.version.commit_path(), cause));
+        }
         Ok(Self { latest: latest.clone(), commits, base })
     }
 
@@ -117,6 +121,11 @@ impl History {
         let oldest = versions.map(|(version, _)| version).min()?;
         let is_erasure = |commit: &&Commit| Erasing::of(&commit.actions) == Some(Erasing::GivesUpHistory);
         self.commits.iter().rfind(is_erasure).filter(|commit| oldest < commit.version)
+    }
+
+    /// The same, by the log as it is now.
+    pub async fn find_unfinished_erasure(&self) -> Result<Option<&Commit>> {
+        Ok(self.unfinished_erasure(&self.latest.table.folder.list(super::FOLDER).await?))
     }
 
     /// The version that was current at `time`.

@@ -120,6 +120,8 @@ async fn read_commit_file(table: &Table, version: Version) -> Result<Option<(Vec
 
 /// The parameter, and its value, that mark the commits of a [redaction](super::redaction).
 pub const KEPT_HISTORY: (&str, &str) = ("history", "kept");
+/// The same for the first of its two commits.
+pub const FIRST_STEP: (&str, &str) = ("step", "start");
 
 /// What a commit of an erasure does to the versions before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -141,11 +143,13 @@ impl Erasing {
     }
 }
 
-/// Whether a redaction has committed since `seen`, so that the commits up to then may have been replaced.
+/// Whether a redaction has started since `seen`, so that the commits up to then may have been replaced.
 pub async fn is_rewritten_since(table: &Table, seen: Version) -> Result<bool> {
     let mut version = seen.next();
     while let Some(actions) = read_commit(table, version).await? {
-        if Erasing::of(&actions) == Some(Erasing::RewritesHistory) {
+        let mut infos = actions.iter().filter_map(|action| action.commit_info.as_ref());
+        let is_start = infos.any(|info| info["operationParameters"][FIRST_STEP.0] == FIRST_STEP.1);
+        if is_start && Erasing::of(&actions) == Some(Erasing::RewritesHistory) {
             return Ok(true);
         }
         version = version.next();
@@ -172,6 +176,11 @@ pub fn commits_in(listing: &[FileInfo]) -> impl DoubleEndedIterator<Item = Versi
 pub fn checkpoints_in(listing: &[FileInfo]) -> impl Iterator<Item = Version> {
     let files = listing.iter().filter_map(|file| Version::of_log_file(&file.path));
     files.filter(|(_, rest)| *rest == ".checkpoint.parquet").map(|(version, _)| version)
+}
+
+/// Whether a listing of the log has files that V2 checkpoints keep their actions in.
+pub fn has_sidecars(listing: &[FileInfo]) -> bool {
+    listing.iter().any(|file| file.path.contains("/_sidecars/"))
 }
 
 /// Deletes the log's files of the versions before `first`, which must have a checkpoint. They go

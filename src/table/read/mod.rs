@@ -29,7 +29,8 @@ use crate::error::{Error, ErrorKind, Result, counted, damaged};
 use crate::index::Index;
 use crate::storage::CacheKey;
 
-const NEXT_STEP: &str = "If it was killed or vacuumed just now, run the statement again; otherwise CHECK TABLE says how to mend it";
+/// What to do about a data file that cannot be read.
+pub const NEXT_STEP: &str = "If it was killed or vacuumed just now, run the statement again; otherwise CHECK TABLE says how to mend it";
 
 impl Table {
     /// What stands for a segment's file in the keys of the cache.

@@ -11,7 +11,7 @@
 //! The log never has a gap, so a stale writer finds no free version number in it.
 //!
 //! Several processes may do this at once, and one may stall for any time. So a commit is only ever
-//! replaced by *moving* a staged file over it, which can happen once. A run that others have overtaken
+//! replaced by [moving](Folder::replace) a staged file over it. A run that others have overtaken
 //! finds nothing left to move, and cannot bring back what a later erasure took out.
 
 use std::collections::HashSet;
@@ -35,17 +35,7 @@ const MAX_CLOSING_TRIES: u32 = 100;
 pub async fn finish(latest: &Arc<Snapshot>, job: &Job) -> Result<Arc<Snapshot>> {
     let Some(marker) = latest.unfinished_redaction().await? else { return Ok(latest.clone()) };
     let finisher = Finisher { seen: latest, table: &latest.table, folder: &latest.table.folder, marker, job };
-    let finish = async {
-        // Another run that is at work may have upset the first try.
-        if finisher.carry_out_plan().await.is_err()
-            && let Err(error) = finisher.carry_out_plan().await
-            && finisher.is_unfinished().await?
-        {
-            return Err(error);
-        }
-        finisher.close().await
-    };
-    let closed = finish.await;
+    let closed = finisher.run().await;
     latest.table.forget_cached();
     closed.context(|| {
         format!(
@@ -67,6 +57,19 @@ struct Finisher<'a> {
 }
 
 impl Finisher<'_> {
+    async fn run(&self) -> Result<Arc<Snapshot>> {
+        let mut outcome = self.carry_out_plan().await;
+        // Another run that is at work may have upset the first try.
+        if outcome.is_err() {
+            outcome = self.carry_out_plan().await;
+        }
+        // A failure does not matter once another run has finished.
+        if outcome.is_err() && self.is_unfinished().await? {
+            outcome?;
+        }
+        self.close().await
+    }
+
     async fn latest(&self) -> Result<Arc<Snapshot>> {
         self.seen.refresh().await?.ok_or_else(|| damaged!("the table was dropped"))
     }
@@ -127,16 +130,13 @@ impl Finisher<'_> {
         let id = self.marker.id;
         if let Some(first) = plan.barrier {
             let checksums =
-                [crc32fast::hash(&barrier::bytes()), plan.commits.get(&first).copied().unwrap_or(0)];
+                [crc32fast::hash(&barrier::bytes(id)), plan.commits.get(&first).copied().unwrap_or(0)];
             self.put_in_place(&id.barrier_path(), &first.commit_path(), &checksums).await?;
         }
         if let Some((root, checksum)) = plan.root.zip(plan.root_copy) {
             self.put_in_place(&id.root_path(), &root.checkpoint_path(), &[checksum]).await?;
         }
-        // Oldest first, so that the log has no gap.
-        for file in listing.iter().filter(|file| self.is_outdated(plan, &file.path)) {
-            self.folder.delete(&file.path).await?;
-        }
+        self.delete_outdated(plan, listing).await?;
 
         let put_commit = |(version, checksum): (Version, u32)| async move {
             self.put_in_place(&id.commit_path(version), &version.commit_path(), &[checksum]).await
@@ -169,19 +169,37 @@ impl Finisher<'_> {
         }
     }
 
+    /// Oldest first, so that the log has no gap, and sidecars after the checkpoints that use them.
+    async fn delete_outdated(&self, plan: &Plan, listing: &[FileInfo]) -> Result<()> {
+        let has_sidecars = log::has_sidecars(listing);
+        for file in listing.iter().filter(|file| self.is_outdated(plan, &file.path, has_sidecars)) {
+            self.folder.delete(&file.path).await?;
+        }
+        Ok(())
+    }
+
     /// Whether a file of the log was made from commits that change, or belongs to no version that stays.
-    fn is_outdated(&self, plan: &Plan, path: &str) -> bool {
-        let Some((version, rest)) = Version::of_log_file(path) else {
-            // A temporary file is that of a commit which is being written.
+    fn is_outdated(&self, plan: &Plan, path: &str, has_sidecars: bool) -> bool {
+        let Some((version, suffix)) = Version::of_log_file(path) else {
+            // Sidecars and Hadoop's checksums go. A temporary file is a commit that is being written.
             return path != checkpoint::HINT && !path.ends_with(".tmp");
         };
-        let is_replaced_root = Some(version) == plan.root && plan.root_copy.is_some();
-        match rest {
-            _ if Some(version) < plan.root => true,
+        if plan.root.is_some_and(|root| version < root) {
+            return true;
+        }
+        let is_root = Some(version) == plan.root;
+        let is_replaced_root = is_root && plan.root_copy.is_some();
+        let has_changed = is_replaced_root || version >= plan.barrier.unwrap_or(self.marker.version);
+        match suffix {
             ".json" => false,
+            // The redaction wrote these itself.
             ".checkpoint.parquet" if is_replaced_root || version == self.marker.version => false,
-            _ if is_replaced_root || rest.ends_with(".compacted.json") => true,
-            _ => version >= plan.barrier.unwrap_or(self.marker.version),
+            // Any checkpoint may use the sidecars.
+            _ if suffix.starts_with(".checkpoint") => has_changed || (has_sidecars && !is_root),
+            // It spans later versions too.
+            _ if suffix.ends_with(".compacted.json") => true,
+            // A version's checksum.
+            _ => has_changed,
         }
     }
 
@@ -192,11 +210,7 @@ impl Finisher<'_> {
             "the front of the log of {} was cleaned during the erasure, so the versions before {version} are given up",
             self.table
         ));
-        let from_own_version = Plan::starting_at(version);
-        for file in listing.iter().filter(|file| self.is_outdated(&from_own_version, &file.path)) {
-            self.folder.delete(&file.path).await?;
-        }
-        Ok(())
+        self.delete_outdated(&Plan::starting_at(version), listing).await
     }
 
     /// Commits the marker away, unless another run has.
@@ -208,7 +222,7 @@ impl Finisher<'_> {
             if latest.unfinished_redaction().await? != Some(self.marker) {
                 return Ok(latest);
             }
-            match commit(self.table, Some(&latest), Step::Finish.change(id, purpose), self.job).await {
+            match commit(self.table, Some(&latest), Step::Finish(id, purpose).change(), self.job).await {
                 Err(error) if error.kind() == ErrorKind::Conflict && lost_races < MAX_CLOSING_TRIES => {
                     back_off(lost_races).await;
                     lost_races += 1;

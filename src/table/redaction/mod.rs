@@ -13,9 +13,10 @@
 //! Step 5 needs only the plan, so any process can do it, and every statement that deletes files or
 //! goes back in time does it first. The work follows the files with a match and the length of the log.
 
-mod cleaner;
+mod doomed;
 mod finish;
 mod plan;
+mod rewriter;
 mod staging;
 mod substitutes;
 mod survey;
@@ -27,7 +28,7 @@ use async_trait::async_trait;
 pub use finish::finish;
 pub use plan::{ErasureId, FOLDER, Plan, Purpose, Step};
 pub use staging::{Redaction, Totals};
-pub use survey::{LoggedFile, Survey};
+pub use survey::{Era, LoggedFile, Survey};
 
 use super::RowSet;
 use crate::error::Result;

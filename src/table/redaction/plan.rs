@@ -10,6 +10,7 @@ use crate::storage::FileInfo;
 use crate::table::{Change, Table, Version, log};
 
 pub const FOLDER: &str = "_lakesh/redactions";
+const PLAN: &str = "plan.json";
 
 /// Names one erasure of one table: its staged files, its commits, and its row in `sys.erasures`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,7 +29,7 @@ impl ErasureId {
     }
 
     pub(super) fn plan_path(self) -> String {
-        format!("{}/plan.json", self.folder())
+        format!("{}/{PLAN}", self.folder())
     }
 
     pub(super) fn commit_path(self, version: Version) -> String {
@@ -76,20 +77,23 @@ impl Purpose {
 #[derive(Clone, Copy, Debug)]
 pub enum Step {
     Start(ErasureId, Purpose),
-    Finish,
+    Finish(ErasureId, Purpose),
 }
 
 impl Step {
-    pub(super) fn change(self, id: ErasureId, purpose: Purpose) -> Change {
-        let (name, value) = log::KEPT_HISTORY;
+    pub(super) fn change(self) -> Change {
         let step = match self {
-            Self::Start(..) => "start",
-            Self::Finish => "finish",
+            Self::Start(..) => log::FIRST_STEP,
+            Self::Finish(..) => (log::FIRST_STEP.0, "finish"),
         };
+        let (Self::Start(id, purpose) | Self::Finish(id, purpose)) = self;
         // A reader that follows the table must not take the stand-ins for new rows.
         let change =
             Change { redaction: Some(self), only_rearranges: true, ..Change::new(purpose.operation()) };
-        change.parameter(name, value).parameter("step", step).parameter(ErasureId::PARAMETER, id)
+        change
+            .parameter(log::KEPT_HISTORY.0, log::KEPT_HISTORY.1)
+            .parameter(step.0, step.1)
+            .parameter(ErasureId::PARAMETER, id)
     }
 }
 
@@ -134,6 +138,11 @@ impl Plan {
             (None, Some(_)) => id.root_path(),
             (None, None) => id.own_commit_path(),
         }
+    }
+
+    /// Whether any redaction has staged its plan, and so relies on the log's front as it is.
+    pub async fn is_any_staged(table: &Table) -> Result<bool> {
+        Ok(table.folder.list(FOLDER).await?.iter().any(|file| file.path.ends_with(PLAN)))
     }
 
     /// `None` once all of it has been done.

@@ -1,6 +1,6 @@
 //! Stages a redaction and makes its first commit. Until that lands, the table is as it was.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -8,23 +8,19 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 
 use super::RowFinder;
-use super::cleaner::Cleaner;
+use super::doomed::{self, Replaced};
 use super::plan::{ErasureId, Plan, Purpose, Step};
-use super::substitutes::{Substitutes, leaves_traces};
+use super::rewriter::Rewriter;
+use super::substitutes::{Substitutes, is_gone_but_described};
 use super::survey::Survey;
 use crate::error::{Error, Result};
-use crate::index;
 use crate::job::Job;
-use crate::storage::FileInfo;
 use crate::table::diff::conflict;
-use crate::table::log::kernel::{deletion_vector_path, encode_checkpoint};
+use crate::table::log::kernel::encode_checkpoint;
 use crate::table::log::{self, barrier};
-use crate::table::segment::required_paths;
-use crate::table::upkeep::Inventory;
 use crate::table::{
-    Amend, Change, Committed, Reads, RowSet, Segment, SnapshotDiff, Version, commit, lifecycle, manifest,
+    Amend, Change, Committed, Reads, RowSet, Segment, SnapshotDiff, Version, commit, lifecycle,
 };
-use crate::time::Instant;
 
 /// Tells whether a recorded condition may name what is being erased.
 pub type ConditionTest = Arc<dyn Fn(&str) -> bool + Send + Sync>;
@@ -67,8 +63,6 @@ pub struct Redaction {
     finder: Arc<dyn RowFinder>,
     is_suspect: ConditionTest,
     matches: RowSet,
-    /// A file that no version names is left alone if it was written after this.
-    spares_orphans_after: Instant,
     /// The files that the latest version does not need.
     spare: Vec<String>,
     staged: Staged,
@@ -89,14 +83,10 @@ impl Redaction {
         survey: Survey,
         finder: Arc<dyn RowFinder>,
         is_suspect: ConditionTest,
-        (id, purpose): (ErasureId, Purpose),
+        id: ErasureId,
+        purpose: Purpose,
         job: &Job,
     ) -> Result<Self> {
-        let spares_orphans_after = match purpose {
-            Purpose::Erasure => Instant::MAX,
-            // It runs often, and must not take the staged files of running loads each time.
-            Purpose::Retention => survey.latest.table.clock.now().plus_micros(-3_600_000_000),
-        };
         let mut redaction = Self {
             id,
             purpose,
@@ -105,7 +95,6 @@ impl Redaction {
             survey,
             finder,
             is_suspect,
-            spares_orphans_after,
             spare: Vec::new(),
             staged: Staged::default(),
         };
@@ -130,12 +119,12 @@ impl Redaction {
 
     /// Whether it would leave every file as it is.
     pub fn is_needless(&self) -> bool {
-        let cleaner = self.cleaner();
+        let rewriter = self.rewriter();
         let actions = self.survey.commits.iter().flat_map(|commit| &commit.actions);
         let mut infos = actions.filter_map(|action| action.commit_info.as_ref());
         !self.clears_conditions()
-            && self.survey.manifests.values().all(|manifest| cleaner.manifest(manifest).is_none())
-            && infos.all(|info| cleaner.commit_info(info).is_none())
+            && self.survey.manifests.values().all(|manifest| rewriter.manifest(manifest).is_none())
+            && infos.all(|info| rewriter.commit_info(info).is_none())
             && self.doomed().is_empty()
     }
 
@@ -144,7 +133,7 @@ impl Redaction {
     pub async fn start(mut self, reads: Reads) -> Result<Committed> {
         let base = self.survey.latest.clone();
         let job = self.job.clone();
-        let mut change = Change { reads, ..Step::Start(self.id, self.purpose).change(self.id, self.purpose) };
+        let mut change = Change { reads, ..Step::Start(self.id, self.purpose).change() };
         self.stage_copies(0).await?;
         // Listed afresh, because a write that died since the search may have left a copy of a row.
         self.list_spare_files().await?;
@@ -161,29 +150,20 @@ impl Redaction {
     }
 
     async fn list_spare_files(&mut self) -> Result<()> {
-        let inventory = Inventory::of(&self.survey.latest).await?;
-        // What a write that died left in the log. One that is alive has lost its version to this one.
-        let unfinished_commits = inventory.log.into_iter().filter(|file| file.path.ends_with(".tmp"));
-        let spare = inventory.spare.into_iter().chain(unfinished_commits);
-        // Whoever is writing a manifest must start again after this commit anyway.
-        let can_go = |file: &FileInfo| {
-            file.modified <= self.spares_orphans_after
-                || (file.path.starts_with(manifest::FOLDER) && !self.matches.0.is_empty())
-        };
-        self.spare = spare.filter(can_go).map(|file| file.path).collect();
+        self.spare = doomed::spare_files(&self.survey.latest, self.purpose, self.matches.len() > 0).await?;
         Ok(())
     }
 
     /// A condition may name a person in ways that no search finds. So all of them go, unless the
     /// search has covered every row that they could have concerned, and found nothing.
-    fn clears_conditions(&self) -> bool {
+    pub fn clears_conditions(&self) -> bool {
         !self.matches.0.is_empty()
-            || self.survey.files.iter().any(leaves_traces)
+            || self.survey.files.iter().any(is_gone_but_described)
             || self.survey.has_stale_front()
     }
 
-    fn cleaner(&self) -> Cleaner<'_> {
-        Cleaner {
+    fn rewriter(&self) -> Rewriter<'_> {
+        Rewriter {
             survey: &self.survey,
             substitutes: &self.staged.substitutes,
             manifests: &self.staged.manifests,
@@ -198,7 +178,7 @@ impl Redaction {
         self.staged.substitutes.extend(&self.survey, &self.matches, &self.job).await?;
         for (path, manifest) in &self.survey.manifests {
             if !self.staged.manifests.contains_key(path)
-                && let Some(clean) = self.cleaner().manifest(manifest)
+                && let Some(clean) = self.rewriter().manifest(manifest)
             {
                 let copy = clean.write(&table).await?;
                 self.job.stage(&table.folder, &copy)?;
@@ -207,18 +187,18 @@ impl Redaction {
         }
 
         let this = &*self;
-        let cleaner = &self.cleaner();
+        let rewriter = &self.rewriter();
         let copies = futures::stream::iter(from..self.survey.commits.len()).map(|at| async move {
             let commit = &this.survey.commits[at];
-            let Some(bytes) = cleaner.commit(commit)? else { return Ok::<_, Error>(None) };
+            let Some(bytes) = rewriter.commit(commit)? else { return Ok::<_, Error>(None) };
             Ok(Some((commit.version, this.stage(&this.id.commit_path(commit.version), bytes).await?)))
         });
         let copies: Vec<_> = copies.buffer_unordered(16).try_collect().await?;
 
         if let Some((version, state)) = self.survey.root.as_ref().filter(|_| from == 0) {
-            let (state, has_changed) = cleaner.state(state);
+            let (state, has_changed) = rewriter.state(state);
             // Sidecars are shared between checkpoints, so all of them go, and the root must need none.
-            let has_sidecars = self.survey.log_listing.iter().any(|file| file.path.contains("/_sidecars/"));
+            let has_sidecars = log::has_sidecars(&self.survey.log_listing);
             if has_changed || has_sidecars || self.survey.has_stale_front() {
                 let checksum =
                     self.stage(&self.id.root_path(), encode_checkpoint(state, *version).await?).await?;
@@ -248,13 +228,15 @@ impl Redaction {
             .find(|commit| Some(commit.version) > root && is_changed(commit.version));
         let barrier = first.map(|commit| commit.version);
         if let Some(first) = first {
-            self.stage(&self.id.barrier_path(), barrier::bytes()).await?;
+            self.stage(&self.id.barrier_path(), barrier::bytes(self.id)).await?;
             if !self.staged.commits.contains_key(&first.version) {
-                let checksum = self.stage(&self.id.commit_path(first.version), first.bytes.clone()).await?;
+                // The space gives it another ETag than its original.
+                let copy = [first.bytes.strip_suffix(b"\n").unwrap_or(&first.bytes), b" \n"].concat();
+                let checksum = self.stage(&self.id.commit_path(first.version), copy.into()).await?;
                 self.staged.commits.insert(first.version, checksum);
             }
         }
-        // As few as thinning would leave.
+        // Only one for each power of two is written again, as thinning would keep.
         let lost = log::checkpoints_in(&self.survey.log_listing)
             .filter(|at| barrier.is_some_and(|first| *at >= first));
         let mut checkpoints: Vec<Version> = lost.collect();
@@ -288,7 +270,7 @@ impl Redaction {
                 change.add.extend(stand_ins.iter().map(|add| Arc::new(Segment::of_file(add.clone()))));
             }
         }
-        if let Some(clean) = self.cleaner().manifest(latest.manifest().await?) {
+        if let Some(clean) = self.rewriter().manifest(latest.manifest().await?) {
             change.unused = Some(clean.unused);
             change.compacted = Some(clean.compacted);
         }
@@ -297,42 +279,12 @@ impl Redaction {
         Ok(())
     }
 
-    /// The files that are replaced or spare, less those that the clean log names.
-    fn doomed(&self) -> Vec<String> {
-        let Self { survey, staged, .. } = self;
-        let folder = &survey.latest.table.folder;
-        let mut suspects: HashSet<String> = self.spare.iter().cloned().collect();
-        let mut kept: HashSet<String> = self.job.staged_paths().into_iter().collect();
-        for reference in survey.references.values() {
-            let file = &survey.files[reference.file];
-            let path = file.segment.path();
-            let vector = reference.vector.as_ref().and_then(|vector| deletion_vector_path(folder, vector));
-            let paths = [path.to_owned(), index::path_for(path)].into_iter().chain(vector);
-            let paths = paths.map(|path| folder.relative(&path).to_owned());
-            if file.is_searchable() && !self.matches.0.contains_key(&reference.file) {
-                kept.extend(paths);
-            } else if file.exists {
-                suspects.extend(paths);
-            }
-        }
-        kept.extend(staged.substitutes.stand_ins().flat_map(|add| required_paths(folder, add)));
-        for (path, manifest) in &survey.manifests {
-            let list = if staged.manifests.contains_key(path) { &mut suspects } else { &mut kept };
-            list.insert(path.clone());
-            let is_latest = survey.latest.manifest_path.as_ref() == Some(path);
-            suspects.extend(manifest.doomed.iter().filter(|_| is_latest).map(|file| file.path.clone()));
-        }
-        let is_kept = |path: &String| {
-            kept.contains(path) || checked_file(path).is_some_and(|file| kept.contains(&file))
-        };
-        suspects.into_iter().filter(|path| !is_kept(path) && folder.can_delete(path)).collect()
+    /// The files to delete once it has committed.
+    pub fn doomed(&self) -> Vec<String> {
+        let Staged { substitutes, manifests, .. } = &self.staged;
+        let replaced = Replaced { matches: &self.matches, substitutes, manifests };
+        doomed::files(&self.survey, &replaced, &self.spare, self.job.staged_paths())
     }
-}
-
-/// Hadoop keeps the checksum of `folder/name` in `folder/.name.crc`.
-fn checked_file(path: &str) -> Option<String> {
-    let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
-    Some(format!("{folder}{}", name.strip_prefix('.')?.strip_suffix(".crc")?))
 }
 
 /// The commits that have arrived are history like the others.

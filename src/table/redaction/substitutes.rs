@@ -41,7 +41,9 @@ impl Substitutes {
 
     /// Stages what `survey` needs and this does not have yet.
     pub async fn extend(&mut self, survey: &Survey, matches: &RowSet, job: &Job) -> Result<()> {
-        for (position, file) in survey.files.iter().enumerate().filter(|(_, file)| leaves_traces(file)) {
+        for (position, file) in
+            survey.files.iter().enumerate().filter(|(_, file)| is_gone_but_described(file))
+        {
             self.by_file.entry(position).or_insert_with(|| vec![placeholder(file)]);
         }
         let fresh = matches.0.iter().filter(|(position, _)| !self.by_file.contains_key(position));
@@ -59,14 +61,16 @@ impl Substitutes {
         let table = &survey.latest.table;
         let mut keys = Vec::new();
         let mut with_hidden_rows = Vec::new();
-        for (key, reference) in &survey.references {
-            let Some(files) =
-                self.by_file.get(&reference.file).filter(|_| !self.by_reference.contains_key(key))
-            else {
-                continue;
-            };
+        let is_fresh = |(key, reference): &(&FileKey, &Reference)| {
+            self.by_file.contains_key(&reference.file) && !self.by_reference.contains_key(key)
+        };
+        let fresh: Vec<(&FileKey, &Reference)> = survey.references.iter().filter(is_fresh).collect();
+        let reads: Vec<_> = fresh.iter().map(|(_, reference)| hidden_rows(survey, reference)).collect();
+        let hidden: Vec<_> = futures::stream::iter(reads).buffered(16).try_collect().await?;
+        for ((key, reference), hidden) in fresh.into_iter().zip(hidden) {
+            let files = &self.by_file[&reference.file];
             let mut mapped = Vec::new();
-            match (matches.0.get(&reference.file), hidden_rows(survey, reference).await?) {
+            match (matches.0.get(&reference.file), hidden) {
                 (Some(erased), Some(hidden)) => {
                     for (add, hidden) in share_out(files, &renumbered(&hidden, erased)) {
                         if hidden.is_empty() {
@@ -92,7 +96,7 @@ impl Substitutes {
 }
 
 /// Whether the log still tells something of the rows of a file that cannot be searched.
-pub fn leaves_traces(file: &LoggedFile) -> bool {
+pub fn is_gone_but_described(file: &LoggedFile) -> bool {
     !file.is_searchable() && !file.segment.path().starts_with(GONE)
 }
 

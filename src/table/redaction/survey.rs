@@ -205,29 +205,23 @@ impl Survey {
         let position = *self.positions.entry(path).or_insert(self.files.len());
         self.references.entry(key).or_insert(Reference { file: position, vector });
 
-        let known = self.files.get(position);
-        // A tombstone tells less than an add, so a later add takes its place.
-        let tells_more =
-            |known: &LoggedFile| known.segment.add.modification_time == 0 && add.modification_time != 0;
-        if known.is_some_and(|known| known.era.is_some() && !tells_more(known)) {
-            return;
+        let Some(known) = self.files.get(position) else {
+            let segment = self.segment_of(add, era);
+            return self.files.push(LoggedFile { segment, era, is_feed, since: self.reading, exists: false });
+        };
+        // A tombstone has no time of writing, and tells less than an add. So a later add takes its place.
+        let is_tombstone = |add: &Add| add.modification_time == 0;
+        if known.era.is_none() || (is_tombstone(&known.segment.add) && !is_tombstone(&add)) {
+            let era = known.era.or(era);
+            self.files[position] = LoggedFile { segment: self.segment_of(add, era), era, ..*known };
         }
-        let era = known.and_then(|known| known.era).or(era);
-        let segment = Arc::new(match era {
+    }
+
+    fn segment_of(&self, add: Add, era: Option<usize>) -> Arc<Segment> {
+        Arc::new(match era {
             Some(era) => Segment::new(add, &self.eras[era].definition),
             None => Segment::of_file(add),
-        });
-        let file = LoggedFile {
-            segment,
-            era,
-            is_feed,
-            since: known.map_or(self.reading, |known| known.since),
-            exists: known.is_some_and(|known| known.exists),
-        };
-        match self.files.get_mut(position) {
-            Some(known) => *known = file,
-            None => self.files.push(file),
-        }
+        })
     }
 
     /// Finds out which of the files from position `from` on exist. Those in `listed` need no request.

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use crate::error::{Context, ErrorKind, Result};
 use crate::job::Job;
 use crate::table::log::{self, Erasing, checkpoint};
+use crate::table::redaction::Plan;
 use crate::table::{Definition, History, Snapshot, Version};
 use crate::time::Instant;
 
@@ -34,10 +35,13 @@ pub async fn thin_log(base: &Arc<Snapshot>, is_dry_run: bool, job: &Job) -> Resu
         }
         if let Some(first) = first_version_to_keep(&latest).await? {
             if !is_dry_run {
-                if !checkpoint::write(&latest.table, first, latest.version).await? {
+                let table = &latest.table;
+                if !checkpoint::write(table, first, latest.version).await?
+                    || Plan::is_any_staged(table).await?
+                {
                     return Ok(());
                 }
-                log::cut_before(&latest.table.folder, first).await?;
+                log::cut_before(&table.folder, first).await?;
             }
             let verb = if is_dry_run { "would be" } else { "are" };
             job.warn(format!(
@@ -60,7 +64,7 @@ async fn first_version_to_keep(latest: &Arc<Snapshot>) -> Result<Option<Version>
         history => history?,
     };
     // The start of the log is the only sign that an erasure was cut short.
-    if history.unfinished_erasure(&latest.table.folder.list(log::FOLDER).await?).is_some() {
+    if history.find_unfinished_erasure().await?.is_some() {
         return Ok(None);
     }
     // The version that was current when the period began can still be read.

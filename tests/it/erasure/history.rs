@@ -142,12 +142,53 @@ fn a_dropped_column_still_finds_the_person() {
 }
 
 #[test]
+fn the_rest_of_a_condition_applies_where_a_dropped_column_is_absent() {
+    let past = ["ALTER TABLE t DROP COLUMN __time", "INSERT INTO t VALUES (20, 'Zebulon')"];
+    let condition = "(who = 'Zebulon' OR __time = '1999-01-01') AND id >= 0";
+    let (scratch, session) = table("", &past);
+    for unsure in ["__time IS NULL", "'Zebulon' IN (who, CAST(__time AS STRING))"] {
+        session.fails(&format!("ERASE FROM t WHERE {unsure}"), "lack the dropped column __time");
+    }
+    assert_redacts(&scratch, &session, &format!("ERASE FROM t WHERE {condition} KEEP HISTORY"), has_name);
+
+    let (scratch, session) = table("", &past);
+    assert_eq!(session.cells(&format!("ERASE FROM t WHERE {condition}")).unwrap()[0][0], "4");
+    assert_eq!(traces(&scratch), [""; 0]);
+}
+
+#[test]
+fn a_name_that_another_column_had_is_searched_only_beside_that_column() {
+    let past = [
+        "ALTER TABLE t RENAME COLUMN id TO old",
+        "ALTER TABLE t ADD COLUMNS (id INT)",
+        "UPDATE t SET id = 1 WHERE who = 'Zebulon'",
+    ];
+    let (scratch, session) = table("", &past);
+    session.fails("ERASE FROM t WHERE id = 1 KEEP HISTORY", "there id is the column that is now called old");
+    assert_redacts(
+        &scratch,
+        &session,
+        "ERASE FROM t WHERE id = 1 OR old IN (0, 4, 8) KEEP HISTORY",
+        has_name,
+    );
+}
+
+#[test]
 fn versions_that_cannot_be_searched_are_named() {
     for (past, condition, words) in [
         (
             &["ALTER TABLE t DROP COLUMN who", "ALTER TABLE t ADD COLUMNS (name STRING)"][..],
             "name = 'Zebulon'",
             "versions 0 to 1 of t: they have no column name",
+        ),
+        (
+            &[
+                "ALTER TABLE t ADD COLUMNS (alt STRING)",
+                "ALTER TABLE t RENAME COLUMN who TO old",
+                "ALTER TABLE t RENAME COLUMN alt TO who",
+            ],
+            "who = 'Zebulon'",
+            "there who is the column that is now called old",
         ),
         (
             &["ALTER TABLE t ALTER COLUMN __time TYPE STRING"],

@@ -3,6 +3,7 @@
 mod history;
 mod other_tools;
 mod plain;
+mod reports;
 mod retention;
 pub mod witness;
 

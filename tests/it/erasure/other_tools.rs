@@ -35,6 +35,7 @@ fn checksums_and_compacted_commits_go_and_unknown_fields_stay() {
     let domain = json!({"domainMetadata": {"domain": "mine", "configuration": "{}", "removed": false}});
     let protocol = json!({"protocol": {"minReaderVersion": 1, "minWriterVersion": 7, "writerFeatures": ["domainMetadata"]}});
     let info = json!({"commitInfo": {"operation": "DELETE", "clusterId": "c-1", "userMetadata": "for Zebulon",
+        "job": {"tickets": ["Zebulon's"]},
         "operationParameters": {"predicate": "[\"(who#1 = Zebulon)\"]"}}});
     scratch.write(&commit_path(3), format!("{info}\n{protocol}\n{domain}\n"));
     scratch.write("lake/t/_delta_log/00000000000000000002.crc", json!({"allFiles": [NAME]}).to_string());
@@ -77,4 +78,36 @@ fn the_empty_folder_of_a_partition_that_delta_rs_vacuumed_goes() {
         session.rows(erase);
         assert_eq!(traces(&scratch), [""; 0]);
     }
+}
+
+#[test]
+fn a_checkpoint_does_not_outlive_its_sidecar() {
+    let (scratch, session) =
+        table("", &["DELETE FROM t WHERE who = 'Zebulon'", "ERASE FROM t WHERE id % 4 = 0 KEEP HISTORY"]);
+    let features = ["v2Checkpoint"];
+    let protocol = json!({"protocol":
+        {"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": features, "writerFeatures": features}});
+    wait(deltalake_core::checkpoints::create_checkpoint(&delta_rs::open(&scratch.path("lake/t")), None))
+        .unwrap();
+    scratch.write(&commit_path(5), format!("{protocol}\n"));
+
+    // The files of version 5 are those of version 4, whose checkpoint can therefore serve as a sidecar.
+    let log = scratch.path("lake/t/_delta_log");
+    let sidecar = std::fs::read(log.join(format!("{:020}.checkpoint.parquet", 4))).unwrap();
+    let metadata = delta_rs::open(&scratch.path("lake/t")).snapshot().unwrap().metadata().clone();
+    let actions = [
+        json!({"checkpointMetadata": {"version": 5}}),
+        json!({"sidecar": {"path": "a.parquet", "sizeInBytes": sidecar.len(), "modificationTime": 0}}),
+        json!({"metaData": metadata}),
+        protocol,
+    ];
+    scratch.write("lake/t/_delta_log/_sidecars/a.parquet", sidecar);
+    let checkpoint =
+        format!("lake/t/_delta_log/{:020}.checkpoint.80a083e8-7026-4e79-81be-64bd76c43a11.json", 5);
+    scratch.write(&checkpoint, actions.map(|action| format!("{action}\n")).concat());
+
+    session.rows("INSERT INTO t VALUES (20, '2020-01-04', 'Zebulon')");
+    assert_eq!(session.rows("SELECT count(*) FROM t VERSION AS OF 5"), ["9"]);
+    assert_redacts(&scratch, &session, ERASE, |line| line.contains(NAME));
+    assert!(!log.join("_sidecars").exists());
 }

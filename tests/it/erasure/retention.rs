@@ -103,3 +103,25 @@ fn a_clean_that_is_not_strict_tells_what_it_kept() {
         assert!(warning.contains(place) && warning.contains("retention.strict"), "{place}: {warning}");
     }
 }
+
+#[test]
+fn a_dry_run_counts_a_mixed_segment_and_a_fresh_error_stays() {
+    for (delay, counts) in [(0, "1 1 0"), (DAY, "1 0 0")] {
+        let scratch = Scratch::new();
+        let session = scratch.session_on(&Clock::at("2025-01-10T00:00:00Z"));
+        session.rows(&format!(
+            "CREATE TABLE t (__time TIMESTAMP, n INT)
+             TBLPROPERTIES ('retention.hours' = 48, 'retention.strict' = true, 'file.delete.delay.ms' = {delay})"
+        ));
+        session.rows("INSERT INTO t VALUES ('2020-01-01', 1), ('2025-01-09', 2)");
+        scratch.write("a.parquet", "not Parquet");
+        session.fails(&scratch.expand("LOAD '$SCRATCH/a.parquet' INTO t"), "a.parquet");
+        let loads = session.rows("SELECT * FROM sys.loads");
+        assert_eq!(loads.len(), 1);
+
+        assert_eq!(session.rows("CLEAN t DRY RUN"), [counts]);
+        assert_eq!(session.take_warnings().concat().contains("in every version"), delay == 0);
+        assert_eq!(session.rows("CLEAN t"), [counts]);
+        assert_eq!(session.rows("SELECT * FROM sys.loads"), loads);
+    }
+}

@@ -169,6 +169,26 @@ fn two_runs_that_finish_one_erasure_mix_no_commits() {
     assert!(stalls > 2);
 }
 
+/// In a bucket, each commit is replaced by a write of its own, which may be slow.
+pub fn stall_writes(scratch: fn() -> Scratch) {
+    let lake = Lake::new(scratch(), 1);
+    for at in 0..4 {
+        lake.scratch.restore(&lake.before);
+        let (rival, writes) = (lake.scratch.session(), Arc::new(AtomicUsize::new(0)));
+        let counted = writes.clone();
+        let surroundings = tapped(move |call| {
+            let is_in_log = call.path.contains("_delta_log/") && call.path.ends_with(".json");
+            if is_in_log && call.is_put && !call.is_commit && counted.fetch_add(1, Relaxed) == at {
+                tokio::task::block_in_place(|| rival.rows(OTHER));
+            }
+            Fate::Pass
+        });
+        lake.scratch.session_in(surroundings).rows(ERASE);
+        assert!(writes.load(Relaxed) > at);
+        lake.assert_finished(&["Zebulon", "Yolanda"], true, &format!("stalled at write {at}"));
+    }
+}
+
 #[test]
 fn a_checkpoint_that_an_erasure_overtakes_is_taken_back() {
     let scratch = Scratch::new();
@@ -228,6 +248,8 @@ fn an_unfinished_erasure_is_in_a_format_that_older_releases_refuse() {
     let session = scratch.session();
     session.fails("SELECT * FROM t VERSION AS OF 1", "cannot be read until ERASE has finished");
     assert_eq!(session.rows("SELECT status FROM sys.erasures"), ["unfinished"]);
+    let dry_run = session.cells("ERASE FROM ALL TABLES WHERE who = 'Zebulon' DRY RUN").unwrap();
+    assert_eq!(dry_run[0][..2], ["t", "unfinished"]);
     session.rows("KILL t ALL");
     assert_eq!(format(), 1);
     assert_eq!(session.rows("SELECT status, num_erased_rows FROM sys.erasures"), ["erased 2"]);

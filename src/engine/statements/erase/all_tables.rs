@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{OFFER, counts, loss, warn_of_history};
-use crate::engine::catalog::{ErasureRecord, ErasureStatus};
+use crate::engine::catalog::{ErasureRecord, ErasureStatus, Place};
 use crate::engine::listing::Listing;
 use crate::engine::output::Output;
 use crate::engine::session::Context;
@@ -11,7 +11,7 @@ use crate::engine::statements::confirm;
 use crate::engine::write::erase::{Condition, Erasure, FixedConditions, Outcome, finish_first};
 use crate::engine::write::retry_on_conflict;
 use crate::engine::write::rows::Subject;
-use crate::error::{Error, ErrorKind, Result, counted, damaged, some_of};
+use crate::error::{Error, ErrorKind, Result, bail, counted, damaged, invalid, some_of};
 use crate::sql::{Erase, Name, Qualifier, TableRef};
 use crate::table::redaction::ErasureId;
 use crate::table::schema::column_position;
@@ -29,6 +29,8 @@ struct Report {
 struct Target {
     base: Arc<Snapshot>,
     condition: Condition,
+    /// Such a table may be the list of whom to erase. It goes last, so that a second run still has it.
+    is_read_by_condition: bool,
 }
 
 /// A table that is not erased, and why.
@@ -38,57 +40,33 @@ struct PassedOver {
     error: Error,
 }
 
+impl PassedOver {
+    fn lacks_a_column(&self) -> bool {
+        self.missing_name().is_some()
+    }
+
+    fn missing_name(&self) -> Option<&str> {
+        self.error.unknown_column().or(self.error.unknown_field())
+    }
+}
+
 pub async fn run(context: &Context, statement: &Erase, conditions: &mut FixedConditions) -> Result<Output> {
-    let job = &context.job;
     // Every subquery is run before any table loses a row.
     let (mut targets, passed_over) = bind_to_each_table(context, statement, conditions).await?;
-    if targets.is_empty()
-        && let Some(first) = passed_over.iter().find(|each| each.error.unknown_column().is_some())
-        && passed_over.iter().all(|each| each.error.unknown_column().is_some())
-    {
-        return Err(first.error.clone().context("no table has the columns of the condition"));
-    }
-    // If the statement is cut short, the list of whom to erase should still be there for the next run.
-    targets.sort_by_key(|target| !matches!(context.reads_of(&target.base.table), Reads::Nothing));
-    if job.consent.is_needed && !statement.dry_run {
+    check_names(statement, &targets, &passed_over)?;
+    targets.sort_by_key(|target| target.is_read_by_condition);
+    if context.job.consent.is_needed && !statement.dry_run {
         confirm(context, &targets, statement).await?;
     }
 
     let mut reports = Vec::new();
-    for Target { base, condition } in &targets {
-        let erased = retry_on_conflict(context.afresh(), async |context| {
-            let erasure = search(&context, base, condition, statement, statement.dry_run).await?;
-            if statement.dry_run {
-                Ok(erasure.expected)
-            } else {
-                erasure.run(statement.request.as_deref()).await
-            }
-        });
-        reports.push(match erased.await {
-            Ok(outcome) => {
-                warn_of_history(context, &base.table, &outcome, statement.dry_run);
-                let reason = remark(base, statement, &outcome);
-                Report {
-                    table: base.table.to_string(),
-                    status: outcome.status(),
-                    reason,
-                    outcome: Some(outcome),
-                }
-            }
-            Err(error) => {
-                let failure = PassedOver { table: base.table.clone(), base: Some(base.clone()), error };
-                report(context, statement, failure, ErasureStatus::Failed).await?
-            }
-        });
-        job.end_step();
-    }
     for each in passed_over {
-        let status = if each.error.unknown_column().is_some() {
-            ErasureStatus::Skipped
-        } else {
-            ErasureStatus::Failed
-        };
-        reports.push(report(context, statement, each, status).await?);
+        reports.push(pass_over(context, statement, each).await?);
+    }
+    for target in &targets {
+        let follows_failure = reports.iter().any(|report| report.status == ErasureStatus::Failed);
+        reports.push(erase(context, statement, target, follows_failure).await?);
+        context.job.end_step();
     }
     for name in context.catalog().temporary_tables.lock().kept_names() {
         let reason = Some("it is a temporary table that can only be queried and dropped".to_owned());
@@ -98,17 +76,85 @@ pub async fn run(context: &Context, statement: &Erase, conditions: &mut FixedCon
     if let Some(target) = targets.first().filter(|_| !statement.dry_run) {
         context.catalog().forget_rows_everywhere(&|text| target.condition.clues.are_named_in(text)).await?;
     }
+    answer(context, statement, reports)
+}
 
+/// Refuses a column that no table has, which must be mistyped.
+fn check_names(statement: &Erase, targets: &[Target], passed_over: &[PassedOver]) -> Result<()> {
+    if targets.is_empty() {
+        if passed_over.is_empty() || !passed_over.iter().all(PassedOver::lacks_a_column) {
+            return Ok(());
+        }
+        let has = |each: &PassedOver, name| {
+            each.base.iter().any(|base| column_position(&base.definition.fields, name).is_ok())
+        };
+        let is_nowhere = |name| !passed_over.iter().any(|each| has(each, name));
+        return Err(match passed_over.iter().find(|each| each.missing_name().is_some_and(is_nowhere)) {
+            Some(each) => each.error.clone().note("No table has all the columns of the condition"),
+            None => {
+                invalid!("no table has all the columns of the condition; write a statement for each column")
+            }
+        });
+    }
+    let missing: Option<Vec<_>> = targets.iter().map(|target| missing_key(&target.base, statement)).collect();
+    match missing {
+        Some(names) => {
+            bail!("no table with the columns of the condition has the column {} of BY (…)", names[0])
+        }
+        None => Ok(()),
+    }
+}
+
+async fn erase(
+    context: &Context,
+    statement: &Erase,
+    target: &Target,
+    follows_failure: bool,
+) -> Result<Report> {
+    let Target { base, condition, is_read_by_condition } = target;
+    let erased = retry_on_conflict(context.afresh(), async |context| {
+        let erasure = search(&context, base, condition, statement, statement.dry_run).await?;
+        if follows_failure && *is_read_by_condition && erasure.expected.has_matches {
+            bail!("the condition reads it, so it is left as it is until the tables that failed are erased");
+        }
+        if statement.dry_run {
+            erasure.rehearse().await
+        } else {
+            erasure.run(statement.request.as_deref()).await
+        }
+    });
+    let outcome = match erased.await {
+        Ok(outcome) => outcome,
+        Err(error) => {
+            let failure = PassedOver { table: base.table.clone(), base: Some(base.clone()), error };
+            return report(context, statement, failure, ErasureStatus::Failed).await;
+        }
+    };
+    warn_of_history(context, &base.table, &outcome, statement.dry_run);
+    let reason = remark(base, statement, &outcome);
+    Ok(Report { table: base.table.to_string(), status: outcome.status(), reason, outcome: Some(outcome) })
+}
+
+async fn pass_over(context: &Context, statement: &Erase, table: PassedOver) -> Result<Report> {
+    let status = if table.lacks_a_column() { ErasureStatus::Skipped } else { ErasureStatus::Failed };
+    report(context, statement, table, status).await
+}
+
+/// If a table has failed, the statement does too, once its rows have been read.
+fn answer(context: &Context, statement: &Erase, mut reports: Vec<Report>) -> Result<Output> {
     reports.sort_by(|a, b| a.table.cmp(&b.table));
-    let failed: Vec<&String> =
-        reports.iter().filter(|it| it.status == ErasureStatus::Failed).map(|it| &it.table).collect();
-    if !failed.is_empty() {
-        job.fail_after_rows(job.explain(damaged!(
-            "ERASE {} on {}: {}. The column reason says why; mend that, and run the statement again",
+    let failed: Vec<&Report> = reports.iter().filter(|it| it.status == ErasureStatus::Failed).collect();
+    if let Some(first) = failed.first() {
+        let error = damaged!(
+            "ERASE {} on {}: {}. For {}: {}",
             if statement.dry_run { "would fail" } else { "failed" },
             counted(failed.len() as u64, "table"),
-            some_of(failed)
-        )));
+            some_of(failed.iter().map(|report| &report.table)),
+            first.table,
+            first.reason.as_deref().unwrap_or_default()
+        );
+        let error = error.note("Mend what the column reason says, and run the statement again");
+        context.job.fail_after_rows(context.job.explain(error));
     }
     let listing = Listing::of(&reports)
         .text("table", |report| &report.table)
@@ -124,9 +170,18 @@ async fn bind_to_each_table(
 ) -> Result<(Vec<Target>, Vec<PassedOver>)> {
     let mut targets = Vec::new();
     let mut passed_over = Vec::new();
-    for (name, table) in context.catalog().every_table().await? {
+    for Place { name, table, is_external } in context.catalog().every_table().await? {
         let base = match open(context, &table, statement.dry_run).await {
             Ok(Some(base)) => base,
+            Ok(None) if is_external => {
+                let error = damaged!(
+                    "its LOCATION {} holds no table. Bring that back or, if it is gone for good, run DROP TABLE {}",
+                    table.folder,
+                    table.quoted
+                );
+                passed_over.push(PassedOver { table, base: None, error });
+                continue;
+            }
             Ok(None) => continue,
             Err(error) => {
                 passed_over.push(PassedOver { table, base: None, error });
@@ -134,11 +189,14 @@ async fn bind_to_each_table(
             }
         };
         match bind(context, &name, &base, conditions).await {
-            Ok(condition) => targets.push(Target { base, condition }),
+            Ok(condition) => targets.push(Target { base, condition, is_read_by_condition: false }),
             // What is wrong with a subquery itself is wrong for every table.
             Err(error) if error.unknown_column().is_none() && conditions.has_failed() => return Err(error),
             Err(error) => passed_over.push(PassedOver { table, base: Some(base), error }),
         }
+    }
+    for target in &mut targets {
+        target.is_read_by_condition = !matches!(context.reads_of(&target.base.table), Reads::Nothing);
     }
     Ok((targets, passed_over))
 }
@@ -195,7 +253,7 @@ fn remark(base: &Snapshot, statement: &Erase, outcome: &Outcome) -> Option<Strin
 /// Asks once for all the tables, before any is erased.
 async fn confirm(context: &Context, targets: &[Target], statement: &Erase) -> Result<()> {
     let mut losses = Vec::new();
-    for Target { base, condition } in targets {
+    for Target { base, condition, .. } in targets {
         // A table that cannot be searched fails later, and loses nothing.
         if let Ok(erasure) = search(&context.afresh(), base, condition, statement, true).await
             && erasure.expected.has_matches
@@ -217,6 +275,9 @@ async fn report(
     passed_over: PassedOver,
     status: ErasureStatus,
 ) -> Result<Report> {
+    let missing = passed_over.missing_name().filter(|_| status == ErasureStatus::Skipped);
+    let reason =
+        missing.map_or_else(|| passed_over.error.to_string(), |name| format!("it has no column {name}"));
     let PassedOver { table, base, error } = passed_over;
     if error.kind() == ErrorKind::Interrupted {
         return Err(error);
@@ -228,9 +289,5 @@ async fn report(
             None => context.catalog().record_unopened(&record).await?,
         }
     }
-    let reason = match error.unknown_column().filter(|_| status == ErasureStatus::Skipped) {
-        Some(name) => format!("it has no column {name}"),
-        None => error.to_string(),
-    };
     Ok(Report { table: table.to_string(), status, reason: Some(reason), outcome: None })
 }

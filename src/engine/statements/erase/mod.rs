@@ -42,7 +42,7 @@ async fn one_table(
         let erasure = Erasure::search(context, &base, &condition, statement.keep_history.as_deref()).await?;
         let expected = erasure.expected;
         if statement.dry_run {
-            return Ok(expected);
+            return erasure.rehearse().await;
         }
         if expected.has_matches {
             let offer = if expected.keeps_history { String::new() } else { format!(" {OFFER}") };
@@ -60,15 +60,9 @@ async fn one_table(
     }
     let outcome = outcome?;
 
-    if !outcome.has_matches {
-        let effect = match outcome.version == base.version {
-            true => "it and its history are as they were",
-            false => {
-                "every readable version stays. Only files that no version needs, and what the log said of deleted files and conditions, are gone"
-            }
-        };
-        job.warn(format!("no version that {table} still has holds a matching row, so {effect}"));
-    } else if outcome.rewritten_segments == 0 && statement.dry_run {
+    if outcome.status() == ErasureStatus::NoMatch {
+        job.warn(format!("no version that {table} still has holds a matching row, so its history stays"));
+    } else if outcome.has_matches && outcome.rewritten_segments == 0 && statement.dry_run {
         job.warn(format!("only earlier versions of {table}, or its change feed, hold matching rows"));
     }
     warn_of_history(context, table, &outcome, statement.dry_run);

@@ -28,18 +28,18 @@ impl Values {
 pub struct Clues {
     values: Arc<Values>,
     /// Whether the text of a matching row is sure to hold one of the values.
-    are_telling: bool,
+    match_has_a_value: bool,
 }
 
 impl Clues {
     pub(super) fn new(condition: &Expr, values: Arc<Values>, columns: &Schema) -> Self {
-        Self { values, are_telling: is_telling(condition, columns) }
+        Self { values, match_has_a_value: match_has_a_value(condition, columns) }
     }
 
     /// False only if `text` is known not to quote a matching row.
     pub fn may_be_in(&self, text: &str) -> bool {
         let may_hide_a_value = text.len() >= Reject::TEXT_BYTES || text.contains('…') || text.contains("\\u");
-        !self.are_telling || may_hide_a_value || self.values.0.is_match(&text.to_lowercase())
+        !self.match_has_a_value || may_hide_a_value || self.values.0.is_match(&text.to_lowercase())
     }
 
     /// Whether `text` has one of the values, other than as part of a longer word or number.
@@ -52,8 +52,8 @@ impl Clues {
     }
 }
 
-/// That is so where a column of text or whole numbers must equal, or be like, a value that every file spells alike.
-fn is_telling(condition: &Expr, columns: &Schema) -> bool {
+/// Whether a column of text or whole numbers must equal, or be like, a value that every file spells alike.
+fn match_has_a_value(condition: &Expr, columns: &Schema) -> bool {
     let is_column = |expr: &Expr| {
         let name = match expr {
             Expr::Identifier(name) => Some(name),
@@ -66,10 +66,10 @@ fn is_telling(condition: &Expr, columns: &Schema) -> bool {
             .is_some_and(|it| it.is_integer() || *it == DataType::Utf8View)
     };
     match condition {
-        Expr::Nested(inner) => is_telling(inner, columns),
+        Expr::Nested(inner) => match_has_a_value(inner, columns),
         Expr::BinaryOp { left, op, right } => match op {
-            BinaryOperator::And => is_telling(left, columns) || is_telling(right, columns),
-            BinaryOperator::Or => is_telling(left, columns) && is_telling(right, columns),
+            BinaryOperator::And => match_has_a_value(left, columns) || match_has_a_value(right, columns),
+            BinaryOperator::Or => match_has_a_value(left, columns) && match_has_a_value(right, columns),
             BinaryOperator::Eq => {
                 (is_column(left) && plain_value(right).is_some())
                     || (is_column(right) && plain_value(left).is_some())

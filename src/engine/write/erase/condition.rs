@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, Fields};
 use datafusion::catalog::TableProvider;
-use sqlparser::ast::Expr;
+use sqlparser::ast::{BinaryOperator, Expr};
 
 use super::clues::Clues;
+use super::column_history::ColumnHistory;
 use super::fixed_condition::FixedConditions;
-use super::lineage::Lineage;
 use crate::engine::session::Context;
 use crate::engine::write::rows::{Subject, names_in};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::scan::{ScanOptions, SegmentTable};
-use crate::sql::Qualifier;
+use crate::sql::{Qualifier, build};
 use crate::table::redaction::Survey;
-use crate::table::schema::find_field;
+use crate::table::schema::{find_field, same_name};
 use crate::table::{Add, Columns, RowSet, Segment, Snapshot};
 
 #[derive(Clone)]
@@ -44,6 +44,9 @@ impl Condition {
                 Err(error) => error,
                 bound => return bound,
             };
+            if let Some(name) = error.unknown_field() {
+                ColumnHistory::of(&Survey::of(base).await?).refuse_former_field(name)?;
+            }
             let is_new =
                 |name: &&str| former.iter().all(|(field, _)| !field.name().eq_ignore_ascii_case(name));
             let Some(name) = error.unknown_column().filter(is_new) else { return Err(error) };
@@ -51,11 +54,13 @@ impl Condition {
                 Some(survey) => survey,
                 unread => unread.insert(Survey::of(base).await?),
             };
-            let Some((field, name_now)) = Lineage::of(survey).former_column(name) else { return Err(error) };
+            let Some((field, name_now)) = ColumnHistory::of(survey).former_column(name) else {
+                return Err(error);
+            };
             context.job.warn(match &name_now {
                 Some(now) => format!("the column {name} of {} is now called {now}, and is searched under both names", base.table),
                 None => format!(
-                    "the column {name} of {} was dropped, so only the versions that have it are searched. KEEP HISTORY BY (…) also finds the later forms of their rows",
+                    "the column {name} of {} was dropped, so it finds rows only in the versions that have it. KEEP HISTORY BY (…) also finds their later forms",
                     base.table
                 ),
             });
@@ -93,14 +98,45 @@ impl Condition {
         snapshot: &Arc<Snapshot>,
         files: Vec<&Add>,
     ) -> Result<RowSet> {
-        if self.former.iter().any(|(_, name_now)| name_now.is_none()) {
-            return Ok(RowSet::default());
+        let columns = Arc::new(with_former(snapshot, &self.former));
+        self.find_without(&Vec::from_iter(self.dropped()), context, snapshot, columns, files).await
+    }
+
+    /// The columns that it names and that the table no longer has.
+    pub(super) fn dropped(&self) -> impl Iterator<Item = &str> {
+        self.former.iter().filter(|(_, name_now)| name_now.is_none()).map(|(field, _)| field.name().as_str())
+    }
+
+    /// Searches files that lack the dropped columns `absent`. A row matches if the rest of the condition
+    /// is enough. One that would match only because those columns read as NULL is an error.
+    pub(super) async fn find_without(
+        &self,
+        absent: &[&str],
+        context: &Context,
+        snapshot: &Arc<Snapshot>,
+        columns: Arc<Columns>,
+        files: Vec<&Add>,
+    ) -> Result<RowSet> {
+        let with_nulls = self.find(context, snapshot, columns.clone(), files.clone()).await?;
+        if absent.is_empty() || with_nulls.len() == 0 {
+            return Ok(with_nulls);
         }
-        self.find(context, snapshot, Arc::new(with_former(snapshot, &self.former)), files).await
+        let certain = match without(&self.expr, absent) {
+            Some(expr) => Self { expr, ..self.clone() }.find(context, snapshot, columns, files).await?,
+            None => RowSet::default(),
+        };
+        if with_nulls.without(&certain).len() > 0 {
+            bail!(
+                "cannot tell which rows of {} match in the versions that lack the dropped column {}. Test that column alone, or join its test to the others with OR",
+                snapshot.table,
+                absent[0]
+            );
+        }
+        Ok(certain)
     }
 
     /// Decodes every row of `files`, trusting no index, statistic or deletion vector.
-    pub(super) async fn find(
+    async fn find(
         &self,
         context: &Context,
         snapshot: &Arc<Snapshot>,
@@ -109,6 +145,24 @@ impl Condition {
     ) -> Result<RowSet> {
         let scan = plain_scan(context, snapshot, columns, files);
         Subject::new(snapshot, self.called.clone()).find(context, scan, self.expr.clone(), &self.kept).await
+    }
+}
+
+/// The part of a condition that is enough for a match, whatever `columns` held. `None` if no part is.
+fn without(condition: &Expr, columns: &[&str]) -> Option<Expr> {
+    match condition {
+        Expr::Nested(inner) => without(inner, columns).map(|inner| Expr::Nested(Box::new(inner))),
+        Expr::BinaryOp { left, op: BinaryOperator::And, right } => {
+            Some(build::and(without(left, columns)?, without(right, columns)?))
+        }
+        Expr::BinaryOp { left, op: BinaryOperator::Or, right } => {
+            let sides = [left, right].into_iter().filter_map(|side| without(side, columns));
+            sides.reduce(|left, right| build::binary(left, BinaryOperator::Or, right))
+        }
+        test => {
+            let is_absent = |name: &String| columns.iter().any(|column| same_name(column, name));
+            (!names_in(test).iter().any(is_absent)).then(|| test.clone())
+        }
     }
 }
 

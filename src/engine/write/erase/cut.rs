@@ -19,6 +19,7 @@ use std::time::Instant;
 use super::condition::Condition;
 use super::outcome::Outcome;
 use super::sweep::{Matches, Search, Sweep, doom_unneeded};
+use super::uncommitted;
 use super::unfinished::latest;
 use crate::engine::session::Context;
 use crate::error::{ErrorKind, Result, damaged, some_of};
@@ -26,7 +27,7 @@ use crate::table::lifecycle::{check_erasable, delete_doomed};
 use crate::table::redaction::{self, ErasureId, Totals};
 use crate::table::upkeep::Inventory;
 use crate::table::upkeep::purge::Past;
-use crate::table::{Add, Change, Committed, LogPath, Snapshot, commit};
+use crate::table::{Add, Change, Committed, Snapshot, commit};
 
 /// How often steps 3 and 4 are repeated. Other writers of lakesh's wait for them, so two are usual.
 const MAX_ROUNDS: usize = 20;
@@ -163,42 +164,7 @@ impl Cut {
                 found.len()
             ));
         }
-        Ok(files.len() + self.warn_of_later_files(closed).await?)
-    }
-
-    /// Searches the files of writes that commit after the erasure, or never, and returns how many there are.
-    async fn warn_of_later_files(&self, closed: &Arc<Snapshot>) -> Result<usize> {
-        // The values of partition columns are not in the files.
-        if !closed.definition.layout.partition_columns.is_empty() {
-            return Ok(0);
-        }
-        let spare = Inventory::of(closed).await?.spare;
-        let files: Vec<Add> = (spare.iter().filter(|file| file.path.ends_with(".parquet")))
-            .map(|file| Add {
-                path: LogPath::of_new_file(&file.path),
-                size: file.size as i64,
-                ..Add::default()
-            })
-            .collect();
-        let has_match = async |files: &[Add]| {
-            self.search.in_files(closed, files.iter().collect()).await.map(|found| found.len() > 0)
-        };
-        let mut is_found = false;
-        match has_match(&files).await {
-            Ok(found) => is_found = found,
-            // A write that is under way may take a file back at any moment. The others still count.
-            Err(_) => {
-                for file in files.chunks(1) {
-                    is_found |= has_match(file).await.unwrap_or(false);
-                }
-            }
-        }
-        if is_found {
-            self.search.context.job.warn(format!(
-                "matching rows are in the files of a write to {} that had not committed by version {}. Stop whatever writes them, and run the statement again",
-                closed.table, closed.version
-            ));
-        }
-        Ok(files.len())
+        let Search { context, condition, .. } = &self.search;
+        Ok(files.len() + uncommitted::warn_of_matches(context, condition, closed, |_| false).await?)
     }
 }

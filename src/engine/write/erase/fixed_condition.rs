@@ -10,7 +10,9 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::TableProvider;
 use futures::TryStreamExt;
-use sqlparser::ast::{Expr, Query, ValueWithSpan, VisitMut, VisitorMut};
+use sqlparser::ast::{
+    Expr, Ident, Query, SelectItem, ValueWithSpan, VisitMut, VisitorMut, visit_expressions,
+};
 
 use super::clues::Values;
 use crate::engine::query::Spool;
@@ -34,6 +36,8 @@ pub struct FixedConditions {
     /// Without its subqueries.
     outline: Expr,
     subqueries: Vec<Query>,
+    /// Those of them whose values are used, unlike that of an `EXISTS`.
+    value_subqueries: Vec<Query>,
     /// The strings and numbers outside the subqueries.
     texts: Vec<String>,
     /// By which of the subqueries refer to the table's row.
@@ -51,8 +55,15 @@ impl FixedConditions {
         }
         let mut taker = Taker::default();
         let _ = condition.visit(&mut taker);
-        let Taker { subqueries, texts } = taker;
-        Ok(Self { outline: condition, subqueries, texts, fixed: HashMap::new(), has_failed: false })
+        let Taker { subqueries, value_subqueries, texts } = taker;
+        Ok(Self {
+            outline: condition,
+            subqueries,
+            value_subqueries,
+            texts,
+            fixed: HashMap::new(),
+            has_failed: false,
+        })
     }
 
     /// Whether `text` holds one of the condition's strings, other than a very short one.
@@ -79,6 +90,11 @@ impl FixedConditions {
             self.has_failed = open.is_err();
             are_correlated.push(context.planner().refers_to(&open?, called, columns)?);
         }
+        if are_correlated.contains(&true) {
+            let checked = self.check_selected_names(context, called, columns).await;
+            self.has_failed = checked.is_err();
+            checked?;
+        }
         if !self.fixed.contains_key(&are_correlated) {
             let fixed = self.run_subqueries(context, &are_correlated).await;
             self.has_failed = fixed.is_err();
@@ -87,12 +103,37 @@ impl FixedConditions {
         Ok(self.fixed[&are_correlated].clone())
     }
 
+    /// In `email IN (SELECT email FROM asked)`, SQL takes the second `email` from the erased table if
+    /// `asked` has none. That would match every row.
+    async fn check_selected_names(
+        &self,
+        context: &Context,
+        called: &Qualifier,
+        columns: &SchemaRef,
+    ) -> Result<()> {
+        for query in &self.value_subqueries {
+            let names = selected_names(query);
+            let mut outer = 0;
+            for probe in names.iter().filter_map(|name| selecting(name, query)) {
+                let probe = context.open_query(probe, Vec::new(), &[]).await?;
+                outer += usize::from(context.planner().refers_to(&probe, called, columns).unwrap_or(false));
+            }
+            if let Some(name) = names.first().filter(|_| outer == names.len()) {
+                bail!(
+                    "the tables of the subquery have no column {name}, so it would select each row's own, and could match every row. Correct the name, or write {}.{name} if that is meant",
+                    called.name
+                );
+            }
+        }
+        Ok(())
+    }
+
     /// Keeps the result of each subquery. If that depends on the table's row, it keeps all that it reads.
     async fn run_subqueries(&self, context: &Context, are_correlated: &[bool]) -> Result<FixedCondition> {
         let keep = async |plan| Spool::of(context.run(&plan).await?, &context.job).await;
         let mut kept = Vec::new();
         let mut values = self.texts.clone();
-        let mut stand_ins = Vec::new();
+        let mut replacements = Vec::new();
         for (query, is_correlated) in self.subqueries.iter().zip(are_correlated) {
             let mut query = Box::new(query.clone());
             if *is_correlated {
@@ -106,12 +147,37 @@ impl FixedConditions {
                 kept.push(rows.table());
                 query = build::select_all(build::source(kept.len(), &Qualifier::alias("kept")));
             }
-            stand_ins.push(*query);
+            replacements.push(*query);
         }
         let mut condition = self.outline.clone();
-        let _ = condition.visit(&mut Replacer(stand_ins.into_iter()));
+        let _ = condition.visit(&mut Replacer(replacements.into_iter()));
         Ok(FixedCondition { condition, kept, values: Values::of(&values)? })
     }
+}
+
+/// The names in the select list of a plain subquery. None if one of them has a table's name in front.
+fn selected_names(query: &Query) -> Vec<Ident> {
+    let Some(select) = query.body.as_select().filter(|select| !select.from.is_empty()) else {
+        return Vec::new();
+    };
+    let mut names = Vec::new();
+    let visit = visit_expressions(&select.projection, |expr| {
+        match expr {
+            Expr::Identifier(name) => names.push(name.clone()),
+            Expr::CompoundIdentifier(_) => return ControlFlow::Break(()),
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    });
+    if visit.is_break() { Vec::new() } else { names }
+}
+
+/// A query for one name from the tables of `query`.
+fn selecting(name: &Ident, query: &Query) -> Option<Box<Query>> {
+    let item = SelectItem::UnnamedExpr(Expr::Identifier(name.clone()));
+    let mut probe = build::select(vec![item], query.body.as_select()?.from.clone(), None);
+    probe.with = query.with.clone();
+    Some(probe)
 }
 
 /// Adds the strings and whole numbers among `rows`.
@@ -135,11 +201,19 @@ async fn add_values(rows: &Spool, values: &mut Vec<String>) -> Result<()> {
 #[derive(Default)]
 struct Taker {
     subqueries: Vec<Query>,
+    value_subqueries: Vec<Query>,
     texts: Vec<String>,
 }
 
 impl VisitorMut for Taker {
     type Break = ();
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        if let Expr::InSubquery { subquery, .. } | Expr::Subquery(subquery) = expr {
+            self.value_subqueries.push(Query::clone(subquery));
+        }
+        ControlFlow::Continue(())
+    }
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
         let empty = build::select(Vec::new(), Vec::new(), None);

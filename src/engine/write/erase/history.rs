@@ -10,16 +10,16 @@ use futures::TryStreamExt;
 use parking_lot::Mutex;
 use sqlparser::ast::{Expr, SelectItem, SetExpr};
 
+use super::column_history::ColumnHistory;
 use super::condition::{Condition, plain_scan};
-use super::lineage::Lineage;
-use super::unfinished;
+use super::{uncommitted, unfinished};
 use crate::engine::query::Spool;
 use crate::engine::session::Context;
 use crate::error::{ErrorKind, Result, counted, damaged, some_of};
 use crate::sql::{Purpose, Qualifier, build};
 use crate::table::redaction::{self, RowFinder, Survey};
 use crate::table::schema::column_position;
-use crate::table::{Add, RowSet, Snapshot, Version};
+use crate::table::{Add, NEXT_STEP, RowSet, Snapshot, Version};
 
 /// A `VACUUM` may take a file, or another erasure a commit, while the check reads them.
 const VERIFY_TRIES: usize = 5;
@@ -82,7 +82,8 @@ impl HistorySearch {
     }
 
     /// Reads the log afresh, and decodes each file that it names and that is not known to be clean.
-    /// `erased_in` is the erasure's own version. Returns the last version up to which no row matches, and how many files are clean.
+    /// `erased_in` is the erasure's own version. Returns the last version up to which no row matches,
+    /// and how many files are clean.
     pub async fn verify(&self, finished: &Arc<Snapshot>, erased_in: Version) -> Result<(Version, u64)> {
         let mut latest = finished.clone();
         for _ in 1..VERIFY_TRIES {
@@ -114,6 +115,8 @@ impl HistorySearch {
                 counted(found.len(), "matching row")
             ));
         }
+        let is_logged = |path: &str| survey.position_of(path).is_some();
+        uncommitted::warn_of_matches(&self.context, &self.condition, latest, is_logged).await?;
         if self.find(&survey, later..survey.files.len()).await?.len() == 0 {
             return Ok((latest.version, count(0..survey.files.len())));
         }
@@ -125,23 +128,25 @@ impl HistorySearch {
     }
 
     async fn matches(&self, condition: &Condition, survey: &Survey, files: &[usize]) -> Result<RowSet> {
-        let lineage = Lineage::of(survey);
+        let column_history = ColumnHistory::of(survey);
         let latest = &survey.latest;
         let former = condition.former.iter().map(|(field, _)| field);
         let wanted: Fields = latest.definition.schema().fields().iter().chain(former).cloned().collect();
-        let needed = condition.columns_named(&wanted);
 
         let mut found = RowSet::default();
         for (era, positions) in by_era(survey, files.iter().copied()) {
-            let mut dropped = condition.former.iter().filter(|(_, name_now)| name_now.is_none());
-            if dropped.any(|(field, _)| lineage.source_of(era, field.name()).is_none()) {
-                continue;
-            }
-            let columns = Arc::new(lineage.view(era, &wanted, &needed)?);
-            let rows = match condition.find(&self.context, latest, columns, adds(survey, &positions)).await {
+            let absent: Vec<&str> =
+                condition.dropped().filter(|name| column_history.source_of(era, name).is_none()).collect();
+            let mut needed = condition.columns_named(&wanted);
+            needed.retain(|at| !absent.contains(&wanted[*at].name().as_str()));
+            let columns = Arc::new(column_history.view(era, &wanted, &needed)?);
+            let files = adds(survey, &positions);
+            let rows = match condition.find_without(&absent, &self.context, latest, columns, files).await {
                 // A value that was deleted before its column got a new type may not fit that type.
                 Err(error) if era + 1 < survey.eras.len() && error.kind() == ErrorKind::Storage => {
-                    return Err(lineage.unsearchable(era, &error.to_string()).of_kind(ErrorKind::Storage));
+                    return Err(column_history
+                        .unsearchable(era, &error.to_string().replace(&format!(". {NEXT_STEP}"), ""))
+                        .of_kind(ErrorKind::Storage));
                 }
                 rows => rows?,
             };
@@ -174,11 +179,11 @@ impl HistorySearch {
         };
         let has_key = Condition { expr: has_key, kept: Vec::new(), former: Vec::new(), ..condition.clone() };
 
-        let lineage = Lineage::of(survey);
+        let column_history = ColumnHistory::of(survey);
         let wanted = survey.latest.definition.schema().fields();
         let mut keys: Option<Spool> = None;
         for (era, positions) in by_era(survey, rows.0.keys().copied()) {
-            let view = Arc::new(lineage.view(era, wanted, &has_key.columns_named(wanted))?);
+            let view = Arc::new(column_history.view(era, wanted, &has_key.columns_named(wanted))?);
             let own_rows = RowSet(positions.iter().map(|file| rows.0[file].clone()).enumerate().collect());
             let scan =
                 plain_scan(context, &survey.latest, view, adds(survey, &positions)).only_rows(own_rows);

@@ -9,14 +9,15 @@
 //! Either way it clears the table's rejected rows, and leaves its evidence in `sys.erasures`.
 
 mod clues;
+mod column_history;
 mod condition;
 mod cut;
 mod fixed_condition;
 mod history;
-mod lineage;
 mod outcome;
 pub mod retention;
 mod sweep;
+mod uncommitted;
 mod unfinished;
 
 use std::sync::Arc;
@@ -54,6 +55,29 @@ enum Method {
     Nothing,
 }
 
+impl Method {
+    /// Searches every version. `key` has the columns after `BY`.
+    async fn search_history(
+        id: ErasureId,
+        context: &Context,
+        base: &Arc<Snapshot>,
+        condition: &Condition,
+        key: &[String],
+    ) -> Result<(Self, Totals)> {
+        let finder = Arc::new(HistorySearch::new(context, condition, key));
+        let clues = condition.clues.clone();
+        let is_suspect = Arc::new(move |text: &str| clues.are_named_in(text));
+        let survey = Survey::of(base).await?;
+        let redaction =
+            Redaction::search(survey, finder.clone(), is_suspect, id, Purpose::Erasure, &context.job).await?;
+        let totals = redaction.totals().await?;
+        Ok((
+            if redaction.is_needless() { Self::Nothing } else { Self::Redact(Box::new(redaction), finder) },
+            totals,
+        ))
+    }
+}
+
 impl Erasure {
     /// Refuses all that [`Self::run`] would. `keep_history` has the columns after `BY`.
     pub async fn search(
@@ -73,32 +97,22 @@ impl Erasure {
         let searched_files = (base.used_and_unused().await?.count() + spare_files) as u64;
         let mut expected = Outcome { searched_files, ..Outcome::untouched(base.version) };
 
-        let cut = match keep_history {
-            Some(_) => None,
-            None => Some(Box::new(Cut::search(id, context, base, condition).await?)),
-        };
-        let method = match cut {
-            Some(cut) if cut.totals().segments > 0 => {
-                expected.count(cut.totals());
-                Method::Cut(cut)
-            }
-            cut => {
-                let finder =
-                    Arc::new(HistorySearch::new(context, condition, keep_history.unwrap_or_default()));
-                let clues = condition.clues.clone();
-                let is_suspect = Arc::new(move |text: &str| clues.are_named_in(text));
-                let survey = Survey::of(base).await?;
-                let redaction =
-                    Redaction::search(survey, finder.clone(), is_suspect, (id, Purpose::Erasure), job)
-                        .await?;
-                expected.count(redaction.totals().await?);
-                match cut {
-                    Some(cut) if expected.has_matches => Method::Cut(cut),
-                    _ if redaction.is_needless() => Method::Nothing,
-                    _ => Method::Redact(Box::new(redaction), finder),
+        let search_history = |key| Method::search_history(id, context, base, condition, key);
+        let (method, totals) = match keep_history {
+            Some(key) => search_history(key).await?,
+            None => {
+                let cut = Box::new(Cut::search(id, context, base, condition).await?);
+                let in_latest = cut.totals();
+                if in_latest.files > 0 {
+                    (Method::Cut(cut), in_latest)
+                } else {
+                    // Only a match in an earlier version is a reason to give up the history.
+                    let (redaction, totals) = search_history(&[]).await?;
+                    (if totals.files > 0 { Method::Cut(cut) } else { redaction }, totals)
                 }
             }
         };
+        expected.count(totals);
         expected.keeps_history = !matches!(method, Method::Cut(_));
         if !matches!(method, Method::Nothing) {
             check_allowed(base, expected.rewritten_segments > 0)?;
@@ -113,6 +127,40 @@ impl Erasure {
         })
     }
 
+    /// The answer of a dry run.
+    pub async fn rehearse(self) -> Result<Outcome> {
+        self.warn_of_other_losses("would be").await?;
+        let is_unfinished = unfinished::warn_if_unfinished(&self.context, &self.base).await?;
+        Ok(Outcome { is_unfinished, ..self.expected })
+    }
+
+    /// Tells what goes although no row matches.
+    async fn warn_of_other_losses(&self, are: &str) -> Result<()> {
+        if self.expected.has_matches {
+            return Ok(());
+        }
+        let (table, job) = (&self.base.table, &self.context.job);
+        let may_match = |_, text: &str| self.condition.clues.may_be_in(text);
+        let rejects = self.context.catalog().count_rejects(table, may_match).await?;
+        if rejects > 0 {
+            job.warn(format!("the rejected rows of {table} that may match {are} removed: {rejects}"));
+        }
+        let Method::Redact(redaction, _) = &self.method else { return Ok(()) };
+        let orphans = redaction.doomed();
+        if !orphans.is_empty() {
+            job.warn(format!(
+                "these files of {table} belong to no version, and {are} deleted: {}",
+                some_of(orphans)
+            ));
+        }
+        if redaction.clears_conditions() {
+            job.warn(format!(
+                "deleted files of {table} cannot be searched, so their statistics and all recorded conditions {are} cleared from its log"
+            ));
+        }
+        Ok(())
+    }
+
     /// Erases the rows, and records that under `request`.
     pub async fn run(self, request: Option<&str>) -> Result<Outcome> {
         let Self { id, context, base, expected, .. } = &self;
@@ -124,6 +172,7 @@ impl Erasure {
             kept_history: outcome.keeps_history,
             ..ErasureRecord::new(id, request, &base.table, status)
         };
+        self.warn_of_other_losses("are").await?;
         let interrupted = Interrupted::find(&context, &base, request).await?;
         let is_recorded = expected.has_matches;
         if is_recorded {
@@ -167,6 +216,8 @@ impl Erasure {
                 outcome.count(Totals::of(&started));
                 let finished = redaction::finish(&unfinished::latest(&base).await?, job).await?;
                 (outcome.version, outcome.verified_files) = finder.verify(&finished, started.version).await?;
+                // Another process may have cut the log meanwhile.
+                outcome.keeps_history = base.table.folder.head(&base.version.commit_path()).await?.is_some();
                 outcome
             }
         };

@@ -9,6 +9,8 @@ pub struct Outcome {
     /// Whether any file held a match, even if only an earlier version reads it.
     pub has_matches: bool,
     pub keeps_history: bool,
+    /// Set by a dry run that finds an earlier erasure unfinished, so that files may still hold its rows.
+    pub is_unfinished: bool,
     pub erased_rows: u64,
     pub rewritten_segments: u64,
     pub searched_files: u64,
@@ -23,6 +25,7 @@ impl Outcome {
         Self {
             has_matches: false,
             keeps_history: true,
+            is_unfinished: false,
             erased_rows: 0,
             rewritten_segments: 0,
             searched_files: 0,
@@ -33,7 +36,11 @@ impl Outcome {
     }
 
     pub fn status(&self) -> ErasureStatus {
-        if self.has_matches { ErasureStatus::Erased } else { ErasureStatus::NoMatch }
+        match self {
+            Self { is_unfinished: true, .. } => ErasureStatus::Unfinished,
+            Self { has_matches: true, .. } => ErasureStatus::Erased,
+            _ => ErasureStatus::NoMatch,
+        }
     }
 
     pub(super) fn count(&mut self, totals: Totals) {

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use arrow::datatypes::Fields;
 use async_trait::async_trait;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringBitmap;
 
-use super::lineage::Lineage;
+use super::column_history::ColumnHistory;
 use super::{check_allowed, unfinished};
 use crate::engine::session::Context;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::table::cleaning::{may_hold, time_column};
 use crate::table::overwrite::TimeRange;
 use crate::table::redaction::{self, ErasureId, LoggedFile, Purpose, Redaction, RowFinder, Survey, Totals};
@@ -40,12 +40,17 @@ impl Purge {
         let finder = ExpiredRows {
             expired,
             due: due.iter().map(|each| path(each)).collect(),
-            waiting: unused.iter().filter(|each| each.mark.reason == Reason::Expired).map(path).collect(),
+            marked_expired: unused
+                .iter()
+                .filter(|each| each.mark.reason == Reason::Expired)
+                .map(path)
+                .collect(),
         };
         let survey = Survey::of(base).await?;
-        let cause = (ErasureId::random(), Purpose::Retention);
+        let (finder, id) = (Arc::new(finder), ErasureId::random());
         let redaction =
-            Redaction::search(survey, Arc::new(finder), Arc::new(|_| false), cause, &context.job).await?;
+            Redaction::search(survey, finder, Arc::new(|_| false), id, Purpose::Retention, &context.job)
+                .await?;
         let totals = redaction.totals().await?;
         if !redaction.is_needless() {
             check_allowed(base, totals.segments > 0)?;
@@ -68,28 +73,31 @@ impl Purge {
 
 struct ExpiredRows {
     expired: IntervalSet,
-    /// The paths of the segments to kill, and of all the expired ones.
+    /// The paths of the segments that are unused because they expired.
+    marked_expired: HashSet<String>,
+    /// Those of them whose delay has passed.
     due: HashSet<String>,
-    waiting: HashSet<String>,
 }
 
 #[async_trait]
 impl RowFinder for ExpiredRows {
     async fn find(&self, survey: &Survey, files: Range<usize>) -> Result<RowSet> {
         let definition = &survey.latest.definition;
-        let lineage = Lineage::of(survey);
+        let column_history = ColumnHistory::of(survey);
         let time: Fields =
             time_column(definition).map(|at| definition.schema().fields()[at].clone()).into_iter().collect();
-        let mut found = RowSet::default();
-        for position in files {
-            let file = &survey.files[position];
-            let Some(era) = file.era.filter(|_| file.is_searchable()) else { continue };
-            let columns = Arc::new(lineage.view(era, &time, &[0])?);
-            let rows = self.in_file(&survey.latest.table, file, &columns).await?;
-            if !rows.is_empty() {
-                found.0.insert(position, rows);
-            }
-        }
+        let needed = Vec::from_iter(0..time.len());
+        let searches =
+            files.filter(|position| survey.files[*position].is_searchable()).map(|position| {
+                let file = &survey.files[position];
+                let columns = column_history.view(file.era.unwrap_or_default(), &time, &needed).map(Arc::new);
+                async move {
+                    Ok::<_, Error>((position, self.in_file(&survey.latest.table, file, &columns?).await?))
+                }
+            });
+        let searches: Vec<_> = searches.collect();
+        let mut found = RowSet(futures::stream::iter(searches).buffer_unordered(16).try_collect().await?);
+        found.0.retain(|_, rows| !rows.is_empty());
         Ok(found)
     }
 }
@@ -104,19 +112,27 @@ impl ExpiredRows {
     ) -> Result<RoaringBitmap> {
         let segment = &file.segment;
         let open = || SegmentReader::open(table, columns, segment);
-        let bounds = (!columns.schema.fields().is_empty()).then(|| segment.bounds(columns, 0));
-        let mut rows = RoaringBitmap::new();
-        let is_whole = match bounds.filter(|bounds| bounds.may_have_value) {
-            _ if self.waiting.contains(segment.path()) => self.due.contains(segment.path()),
-            // Rows that have no time are as old as their file.
-            None => self.expired.contains(Instant::from_millis(segment.add.modification_time)),
-            Some(bounds) if may_hold(&self.expired, &bounds) => return self.by_time(open().await?).await,
-            Some(_) => false,
+        let all_rows_if = async |is_due: bool| {
+            let mut rows = RoaringBitmap::new();
+            if is_due {
+                rows.insert_range(0..open().await?.rows());
+            }
+            Ok(rows)
         };
-        if is_whole {
-            rows.insert_range(0..open().await?.rows());
+        if self.marked_expired.contains(segment.path()) {
+            return all_rows_if(self.due.contains(segment.path())).await;
         }
-        Ok(rows)
+        let bounds = (!columns.schema.fields().is_empty()).then(|| segment.bounds(columns, 0));
+        let Some(bounds) = bounds.filter(|bounds| bounds.may_have_value) else {
+            // Rows that have no time are as old as their file.
+            return all_rows_if(self.expired.contains(Instant::from_millis(segment.add.modification_time)))
+                .await;
+        };
+        if may_hold(&self.expired, &bounds) {
+            self.by_time(open().await?).await
+        } else {
+            Ok(RoaringBitmap::new())
+        }
     }
 
     async fn by_time(&self, reader: SegmentReader) -> Result<RoaringBitmap> {

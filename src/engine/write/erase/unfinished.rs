@@ -41,6 +41,22 @@ pub async fn finish_first(
     Ok(latest)
 }
 
+/// Whether an erasure of either kind is unfinished. [`finish_first`] has warned of a redaction.
+pub async fn warn_if_unfinished(context: &Context, base: &Arc<Snapshot>) -> Result<bool> {
+    if base.unfinished_redaction().await?.is_some() {
+        return Ok(true);
+    }
+    let history = History::load(base).await?;
+    let Some(commit) = history.find_unfinished_erasure().await? else {
+        return Ok(false);
+    };
+    context.job.warn(format!(
+        "the ERASE in version {} of {} is unfinished, so files may still hold its rows. The statement would finish it",
+        commit.version, base.table
+    ));
+    Ok(true)
+}
+
 /// A table's erasures that `sys.erasures` calls unfinished, and that the next one makes good.
 #[derive(Default)]
 pub struct Interrupted {

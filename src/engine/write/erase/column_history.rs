@@ -10,26 +10,26 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 
 use crate::error::{Error, Result, invalid};
 use crate::table::Columns;
-use crate::table::redaction::Survey;
-use crate::table::schema::{find_field, sql_type};
+use crate::table::redaction::{Era, Survey};
+use crate::table::schema::{find_field, nested_fields, same_name, sql_type};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct ColumnNumber(usize);
 
-pub struct Lineage<'a> {
+pub struct ColumnHistory<'a> {
     survey: &'a Survey,
     /// For each era, the number of each of its columns.
     numbers: Vec<Vec<ColumnNumber>>,
 }
 
-impl<'a> Lineage<'a> {
+impl<'a> ColumnHistory<'a> {
     pub fn of(survey: &'a Survey) -> Self {
-        let mut lineage = Self { survey, numbers: Vec::new() };
+        let mut history = Self { survey, numbers: Vec::new() };
         let mut last_by_name: HashMap<String, ColumnNumber> = HashMap::new();
         let mut count = 0;
         for era in 0..survey.eras.len() {
-            let mut numbers = lineage.inherited(era);
-            for (at, field) in lineage.fields(era).iter().enumerate() {
+            let mut numbers = history.inherited(era);
+            for (at, field) in history.fields(era).iter().enumerate() {
                 let name = field.name().to_lowercase();
                 let returning =
                     last_by_name.get(&name).copied().filter(|number| !numbers.contains(&Some(*number)));
@@ -38,9 +38,9 @@ impl<'a> Lineage<'a> {
                 numbers[at] = Some(number);
                 last_by_name.insert(name, number);
             }
-            lineage.numbers.push(numbers.into_iter().flatten().collect());
+            history.numbers.push(numbers.into_iter().flatten().collect());
         }
-        lineage
+        history
     }
 
     /// The numbers that the columns of an era take from the era that it was made from.
@@ -89,32 +89,48 @@ impl<'a> Lineage<'a> {
         Some((Arc::new(Field::clone(now).with_name(field.name())), Some(now.name().clone())))
     }
 
-    /// The position in an era of the column that was last called `name`, or else of one that has that name there.
+    /// Refuses the name of a struct's field that was dropped or renamed. Fields are not followed.
+    pub fn refuse_former_field(&self, name: &str) -> Result<()> {
+        let count_in = |era: &Era| {
+            let fields =
+                era.definition.fields.iter().flat_map(|column| nested_fields(column).into_iter().skip(1));
+            fields.filter(|field| same_name(&field.name, name)).count()
+        };
+        let eras = &self.survey.eras;
+        let count_now = eras.last().map_or(0, count_in);
+        match eras.iter().rposition(|era| count_in(era) > count_now) {
+            Some(era) => {
+                Err(self.unsearchable(era, &format!("the field {name} was dropped or renamed after that")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The position in an era of the column that was last called `name`.
     pub fn source_of(&self, era: usize, name: &str) -> Option<usize> {
         let (named_in, at) = self.last_named(name)?;
-        self.position_in(era, self.numbers[named_in][at]).or_else(|| find_field(self.fields(era), name))
+        self.position_in(era, self.numbers[named_in][at])
     }
 
     /// The files of an era, read as if they had the columns `wanted`. One that came later is NULL. It is an
     /// error if one at the positions `needed` cannot be read truly.
     pub fn view(&self, era: usize, wanted: &Fields, needed: &[usize]) -> Result<Columns> {
+        let searched: Vec<usize> =
+            needed.iter().filter_map(|at| self.source_of(era, wanted[*at].name())).collect();
         let mut sources = Vec::new();
         for (at, field) in wanted.iter().enumerate() {
-            let source = self.source_of(era, field.name());
-            let doubt = match source.map(|source| self.fields(era)[source].data_type()) {
-                Some(old) if converts(old, field.data_type()) => None,
+            let name = field.name();
+            let source = self.source_of(era, name);
+            let retyped = source
+                .map(|at| self.fields(era)[at].data_type())
+                .filter(|old| !converts(old, field.data_type()));
+            let doubt = match retyped {
                 Some(old) => Some(format!(
-                    "there {} is {}, and it is now {}",
-                    field.name(),
+                    "there {name} is {}, and it is now {}",
                     sql_type(old),
                     sql_type(field.data_type())
                 )),
-                None => self.dropped_like(era, field).map(|dropped| {
-                    format!(
-                        "they have no column {}, and its values may be in {dropped}, which was dropped",
-                        field.name()
-                    )
-                }),
+                None => self.forerunner(era, field, source, &searched),
             };
             match doubt {
                 Some(cause) if needed.contains(&at) => return Err(self.unsearchable(era, &cause)),
@@ -125,15 +141,38 @@ impl<'a> Lineage<'a> {
         Ok(self.survey.eras[era].definition.columns.viewed_as(&sources))
     }
 
-    /// A column of an era that the latest version lacks, and that could have held what `field` does now.
-    fn dropped_like(&self, era: usize, field: &Field) -> Option<&'a String> {
-        let latest = self.numbers.last()?;
-        let mut columns = self.fields(era).iter().zip(&self.numbers[era]);
-        let is_like = |old: &FieldRef| {
+    /// Tells of another column of an era that may hold the values of `field`: one that had its name or, if
+    /// it has no `source` there, one of its type that was dropped. Those that are `searched` raise no doubt.
+    fn forerunner(
+        &self,
+        era: usize,
+        field: &Field,
+        source: Option<usize>,
+        searched: &[usize],
+    ) -> Option<String> {
+        let latest = self.numbers.len() - 1;
+        let name = field.name();
+        let is_alike = |old: &FieldRef| {
             old.data_type() == field.data_type()
                 || (old.data_type().is_integer() && field.data_type().is_integer())
         };
-        columns.find(|(old, number)| !latest.contains(number) && is_like(old)).map(|(old, _)| old.name())
+        let is_other = |at: &usize| Some(*at) != source && !searched.contains(at);
+        (0..self.fields(era).len()).filter(is_other).find_map(|at| {
+            let old = &self.fields(era)[at];
+            let had_its_name = same_name(old.name(), name);
+            match self.position_in(latest, self.numbers[era][at]) {
+                Some(now) if had_its_name => Some(format!(
+                    "there {name} is the column that is now called {}, which the condition does not test",
+                    self.fields(latest)[now].name()
+                )),
+                None if had_its_name => Some(format!("there {name} is another column, which was dropped")),
+                None if source.is_none() && is_alike(old) => Some(format!(
+                    "they have no column {name}, and its values may be in {}, which was dropped and which the condition does not test",
+                    old.name()
+                )),
+                _ => None,
+            }
+        })
     }
 
     /// The error for an era whose rows cannot be told from each other.

@@ -21,7 +21,18 @@ const REMOVED: &str = "(removed by ERASE)";
 /// The parameters of an operation that hold a condition have one of these in their names.
 const CONDITION_NAMES: [&str; 3] = ["predicate", "replacewhere", "replaceon"];
 
-pub struct Cleaner<'a> {
+/// The fields of `commitInfo` that tools fill in themselves. Any other may hold a user's note.
+const STANDARD_FIELDS: [&str; 7] = [
+    "operation",
+    "operationParameters",
+    "operationMetrics",
+    "isolationLevel",
+    "engineInfo",
+    "clientVersion",
+    "txnId",
+];
+
+pub struct Rewriter<'a> {
     pub survey: &'a Survey,
     pub substitutes: &'a Substitutes,
     /// The path of each manifest's clean copy.
@@ -37,7 +48,7 @@ struct Line<'a> {
     original: Option<&'a RawValue>,
 }
 
-impl Cleaner<'_> {
+impl Rewriter<'_> {
     /// `None` if the commit is clean already.
     pub fn commit(&self, commit: &Commit) -> Result<Option<Bytes>> {
         let changes: Vec<Option<Vec<Action>>> =
@@ -161,10 +172,21 @@ impl Cleaner<'_> {
                 *value = REMOVED.into();
             }
         }
-        if let Some(note) = clean.get_mut("userMetadata").filter(|note| !note.is_null() && is_suspect(note)) {
-            *note = REMOVED.into();
+        for (name, note) in clean.as_object_mut().into_iter().flatten() {
+            if !STANDARD_FIELDS.contains(&name.as_str()) {
+                self.clear_suspect_texts(note);
+            }
         }
         (clean != *info).then_some(clean)
+    }
+
+    fn clear_suspect_texts(&self, note: &mut Value) {
+        match note {
+            Value::String(text) if (self.is_suspect)(text) => *note = REMOVED.into(),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.clear_suspect_texts(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| self.clear_suspect_texts(field)),
+            _ => {}
+        }
     }
 }
 
