@@ -192,7 +192,12 @@ impl Bucket {
     pub async fn check_conditions(&self, probe: &Path) -> Result<()> {
         let test = async || {
             self.store.put(probe, PutPayload::new()).await?;
-            let again = self.store.put_opts(probe, PutPayload::new(), PutMode::Create.into()).await;
+            let create = || self.store.put_opts(probe, PutPayload::new(), PutMode::Create.into());
+            let mut again = create().await;
+            // An `ERASE` or a `VACUUM` may have taken the file for an orphan just then.
+            if again.is_ok() {
+                again = create().await;
+            }
             self.store.delete(probe).await.ok();
             match again {
                 Err(StoreError::AlreadyExists { .. }) => Ok(true),

@@ -90,7 +90,10 @@ impl Connection {
                 Ok((vec![TypeLetter::TEXT; names.len()], vec![names]))
             }
             ("\\warnings", "") => {
-                let rows = self.session.take_warnings().into_iter().map(|warning| vec![warning]);
+                // A script must hold both on a disk and in a bucket.
+                let is_of_bucket = |warning: &String| warning.starts_with("a bucket's own versioning");
+                let warnings = self.session.take_warnings().into_iter().filter(|it| !is_of_bucket(it));
+                let rows = warnings.map(|warning| vec![warning]);
                 Ok((vec![TypeLetter::TEXT], rows.collect()))
             }
             ("\\reopen", "") => {

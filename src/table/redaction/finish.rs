@@ -64,8 +64,9 @@ impl Finisher<'_> {
             outcome = self.carry_out_plan().await;
         }
         // A failure does not matter once another run has finished.
-        if outcome.is_err() && self.is_unfinished().await? {
-            outcome?;
+        match self.is_unfinished().await? {
+            true => outcome?,
+            false => self.withdraw_strays().await?,
         }
         self.close().await
     }
@@ -147,12 +148,19 @@ impl Finisher<'_> {
             futures::stream::iter(commits).map(put_commit).buffer_unordered(16).try_collect::<()>().await?;
         }
         for version in &plan.checkpoints {
-            if let Err(cause) = checkpoint::write(self.table, *version, self.marker.version).await {
+            if let Err(cause) = self.checkpoint_again(*version).await {
                 self.job
                     .warn(format!("the checkpoint of version {version} of {} failed: {cause}", self.table));
             }
         }
         Ok(())
+    }
+
+    /// The hint stays on the redaction's own version, which is later.
+    async fn checkpoint_again(&self, version: Version) -> Result<()> {
+        let bytes = encode_checkpoint(checkpoint::state_at(self.table, version).await?, version).await?;
+        self.folder.put(&version.checkpoint_path(), bytes).await?;
+        checkpoint::withdraw_if_overtaken(self.table, version, self.marker.version).await.map(drop)
     }
 
     /// Moves a staged file into the log. If it is gone, another run must have moved it, and the file in
@@ -169,8 +177,28 @@ impl Finisher<'_> {
         }
     }
 
+    /// MinIO lets a write that requires an ETag create a file that is gone. So a move that stalled while
+    /// others finished and then cut the log may have put its file back, in front of a gap.
+    async fn withdraw_strays(&self) -> Result<()> {
+        let commits: Vec<Version> = log::commits_in(&self.folder.list(log::FOLDER).await?).collect();
+        let last_run = commits.chunk_by(|a, b| a.next() == *b).next_back();
+        let Some(gap) = last_run.and_then(|run| run[0].0.checked_sub(1)).map(Version) else { return Ok(()) };
+        // A listing can miss a commit that lands meanwhile.
+        let is_cut = self.folder.head(&gap.commit_path()).await?.is_none();
+        let is_same_table = self.latest().await?.definition.table_id() == self.seen.definition.table_id();
+        if is_cut && is_same_table {
+            // The log may rest on a checkpoint of `gap` itself.
+            log::cut_before(self.folder, gap.min(self.marker.version.next())).await?;
+        }
+        Ok(())
+    }
+
     /// Oldest first, so that the log has no gap, and sidecars after the checkpoints that use them.
     async fn delete_outdated(&self, plan: &Plan, listing: &[FileInfo]) -> Result<()> {
+        // Once it is finished, files of these names are new ones.
+        if !self.is_unfinished().await? {
+            return Ok(());
+        }
         let has_sidecars = log::has_sidecars(listing);
         for file in listing.iter().filter(|file| self.is_outdated(plan, &file.path, has_sidecars)) {
             self.folder.delete(&file.path).await?;

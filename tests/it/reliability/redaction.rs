@@ -172,20 +172,21 @@ fn two_runs_that_finish_one_erasure_mix_no_commits() {
 /// In a bucket, each commit is replaced by a write of its own, which may be slow.
 pub fn stall_writes(scratch: fn() -> Scratch) {
     let lake = Lake::new(scratch(), 1);
-    for at in 0..4 {
+    for (at, sql) in (0..4).flat_map(|at| [(at, OTHER), (at, OTHER_PLAIN)]) {
         lake.scratch.restore(&lake.before);
         let (rival, writes) = (lake.scratch.session(), Arc::new(AtomicUsize::new(0)));
         let counted = writes.clone();
         let surroundings = tapped(move |call| {
             let is_in_log = call.path.contains("_delta_log/") && call.path.ends_with(".json");
             if is_in_log && call.is_put && !call.is_commit && counted.fetch_add(1, Relaxed) == at {
-                tokio::task::block_in_place(|| rival.rows(OTHER));
+                tokio::task::block_in_place(|| rival.rows(sql));
             }
             Fate::Pass
         });
         lake.scratch.session_in(surroundings).rows(ERASE);
         assert!(writes.load(Relaxed) > at);
-        lake.assert_finished(&["Zebulon", "Yolanda"], true, &format!("stalled at write {at}"));
+        let how = format!("stalled at write {at} for {sql}");
+        lake.assert_finished(&["Zebulon", "Yolanda"], sql == OTHER, &how);
     }
 }
 

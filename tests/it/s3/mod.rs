@@ -82,6 +82,11 @@ fn forced_races_lose_nothing() {
 fn an_erasure_that_is_cut_short_or_stalls_keeps_the_history() {
     redaction::cut_short(Scratch::on_s3);
     redaction::stall(Scratch::on_s3);
+}
+
+#[test]
+#[ignore = "needs an S3 server"]
+fn a_slow_write_of_a_commit_undoes_no_later_erasure() {
     redaction::stall_writes(Scratch::on_s3);
 }
 
