@@ -25,34 +25,40 @@ const NEWEST_KEPT: usize = 2;
 pub async fn thin_log(base: &Arc<Snapshot>, is_dry_run: bool, job: &Job) -> Result<()> {
     let thin = async {
         let Some(latest) = base.refresh().await? else { return Ok(()) };
-        // Whatever lakesh may not write, it leaves to the tool that may.
-        if latest.check_writable().is_err() {
-            return Ok(());
+        match thin_at(&latest, is_dry_run, job).await {
+            // An erasure took what this was reading, and has seen to the log itself.
+            Err(_) if latest.is_rewritten().await? || !latest.is_in_log().await? => Ok(()),
+            thinned => thinned,
         }
-        // A redaction is about to put its copies of the old commits in place.
-        if latest.unfinished_redaction().await?.is_some() {
-            return Ok(());
-        }
-        if let Some(first) = first_version_to_keep(&latest).await? {
-            if !is_dry_run {
-                let table = &latest.table;
-                if !checkpoint::write(table, first, latest.version).await?
-                    || Plan::is_any_staged(table).await?
-                {
-                    return Ok(());
-                }
-                log::cut_before(&table.folder, first).await?;
-            }
-            let verb = if is_dry_run { "would be" } else { "are" };
-            job.warn(format!(
-                "the versions of {} before {first} {verb} dropped, since they have outlived its {}",
-                latest.table,
-                Definition::LOG_RETENTION
-            ));
-        }
-        if is_dry_run { Ok(()) } else { thin_checkpoints(&latest).await.map(drop) }
     };
     thin.await.context(|| format!("cannot thin the log of {}", base.table))
+}
+
+async fn thin_at(latest: &Arc<Snapshot>, is_dry_run: bool, job: &Job) -> Result<()> {
+    // Whatever lakesh may not write, it leaves to the tool that may.
+    if latest.check_writable().is_err() {
+        return Ok(());
+    }
+    // A redaction is about to put its copies of the old commits in place.
+    if latest.unfinished_redaction().await?.is_some() {
+        return Ok(());
+    }
+    if let Some(first) = first_version_to_keep(latest).await? {
+        if !is_dry_run {
+            let table = &latest.table;
+            if !checkpoint::write(table, first, latest.version).await? || Plan::is_any_staged(table).await? {
+                return Ok(());
+            }
+            log::cut_before(&table.folder, first).await?;
+        }
+        let verb = if is_dry_run { "would be" } else { "are" };
+        job.warn(format!(
+            "the versions of {} before {first} {verb} dropped, since they have outlived its {}",
+            latest.table,
+            Definition::LOG_RETENTION
+        ));
+    }
+    if is_dry_run { Ok(()) } else { thin_checkpoints(latest).await.map(drop) }
 }
 
 /// `None` if no commit is to be dropped.

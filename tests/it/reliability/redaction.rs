@@ -255,3 +255,23 @@ fn an_unfinished_erasure_is_in_a_format_that_older_releases_refuse() {
     assert_eq!(format(), 1);
     assert_eq!(session.rows("SELECT status, num_erased_rows FROM sys.erasures"), ["erased 2"]);
 }
+
+#[test]
+fn a_vacuum_whose_manifest_an_erasure_takes_reports_no_damage() {
+    let lake = Lake::new(Scratch::new(), 0);
+    let stalls_at = |at: usize| {
+        lake.scratch.restore(&lake.before);
+        let (rival, reads) = (lake.scratch.session(), Arc::new(AtomicUsize::new(0)));
+        let counted = reads.clone();
+        let surroundings = tapped(move |call| {
+            if call.path.contains("_lakesh/manifests/") && !call.is_put && counted.fetch_add(1, Relaxed) == at
+            {
+                tokio::task::block_in_place(|| rival.rows(ERASE));
+            }
+            Fate::Pass
+        });
+        lake.scratch.session_in(surroundings).rows("VACUUM t RETAIN 0 HOURS");
+        reads.load(Relaxed) > at
+    };
+    assert!((0..).take_while(|at| stalls_at(*at)).count() > 1);
+}

@@ -91,7 +91,8 @@ fn warn_of_history(context: &Context, table: &Table, outcome: &Outcome, is_dry_r
 
 /// Adds the counts of each item's outcome, which are NULL if it has none.
 fn counts<'a, T>(listing: Listing<'a, T>, outcome: fn(&'a T) -> Option<&'a Outcome>) -> Listing<'a, T> {
-    let columns: [(&str, fn(&Outcome) -> u64); 6] = [
+    type Count = fn(&Outcome) -> u64;
+    let columns: [(&str, Count); 6] = [
         ("num_erased_rows", |it| it.erased_rows),
         ("num_rewritten_segments", |it| it.rewritten_segments),
         ("num_searched_files", |it| it.searched_files),
@@ -99,7 +100,7 @@ fn counts<'a, T>(listing: Listing<'a, T>, outcome: fn(&'a T) -> Option<&'a Outco
         ("num_verified_files", |it| it.verified_files),
         ("version", |it| it.version.0),
     ];
-    let add = |listing: Listing<'a, T>, (name, count): (_, fn(&Outcome) -> u64)| {
+    let add = |listing: Listing<'a, T>, (name, count): (_, Count)| {
         listing.number(name, |item| outcome(item).map(|outcome| count(outcome) as i64))
     };
     columns.into_iter().fold(listing, add)
