@@ -26,7 +26,10 @@ pub async fn finish_first(
     is_dry_run: bool,
 ) -> Result<Arc<Snapshot>> {
     let job = &context.job;
-    while let Some(marker) = latest.unfinished_redaction().await? {
+    // Another erasure may just have taken the manifest. The statement starts again if what it pinned is outdated.
+    while let Some(marker) =
+        latest.unfinished_redaction().await.inspect_err(|_| _ = context.pin(latest.clone()))?
+    {
         let what =
             format!("the {} in version {} of {}", marker.purpose.operation(), marker.version, latest.table);
         if is_dry_run {
