@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::cleaning::Compacted;
 use super::redaction::{ErasureId, Purpose};
 use super::{Add, Definition, Segment, Table, Version};
-use crate::error::{Result, bail, damaged};
+use crate::error::{Error, Result, bail, damaged};
 use crate::time::Instant;
 
 pub const PROPERTY: &str = "lakesh.manifest";
@@ -112,38 +112,40 @@ fn checksum_in(path: &str) -> Option<u32> {
 }
 
 impl Manifest {
-    pub(super) async fn read(table: &Table, path: &str, definition: &Definition) -> Result<Self> {
+    /// `None` if there is no such file.
+    pub(super) async fn read(table: &Table, path: &str, definition: &Definition) -> Result<Option<Self>> {
         #[derive(Deserialize)]
         struct Format {
             format: u32,
             redaction: Option<IgnoredAny>,
         }
-        let broken = |cause: &dyn std::fmt::Display| {
-            damaged!(
-                "the list of the unused segments of {table}, {}/{path}, {cause}; restore it from a backup",
-                table.folder
-            )
-        };
-        let bytes = table.folder.get(path).await?.ok_or_else(|| broken(&"is missing"))?;
-        let malformed = |cause| broken(&format_args!("is damaged ({cause})"));
+        let Some(bytes) = table.folder.get(path).await? else { return Ok(None) };
+        let malformed = |cause| Self::damage(table, path, &format!("is damaged ({cause})"));
         let Format { format, redaction } = serde_json::from_slice(&bytes).map_err(malformed)?;
         if format > if redaction.is_some() { FORMAT_WITH_MARKER } else { FORMAT } {
             bail!("{table} has format {format}, in a form that this release does not read; upgrade lakesh");
         }
         if checksum_in(path).is_some_and(|checksum| checksum != crc32fast::hash(&bytes)) {
-            return Err(broken(&"has changed since it was written"));
+            return Err(Self::damage(table, path, "has changed since it was written"));
         }
         let stored: Stored = serde_json::from_slice(&bytes).map_err(malformed)?;
         let unused = |each: StoredUnused| Unused {
             segment: Arc::new(Segment::new(each.add, definition)),
             mark: each.mark,
         };
-        Ok(Self {
+        Ok(Some(Self {
             unused: stored.unused.into_iter().map(unused).collect(),
             doomed: stored.doomed,
             compacted: stored.compacted,
             redaction: stored.redaction,
-        })
+        }))
+    }
+
+    pub(super) fn damage(table: &Table, path: &str, problem: &str) -> Error {
+        damaged!(
+            "the list of the unused segments of {table}, {}/{path}, {problem}; restore it from a backup",
+            table.folder
+        )
     }
 
     /// Writes it under a new name, and returns that path.

@@ -29,6 +29,8 @@ pub struct Snapshot {
     /// The commit file as it was when read. If it differs later, the table was dropped or replaced.
     pub(super) commit_file: Option<FileInfo>,
     recorded_time: OnceCell<Option<Instant>>,
+    /// For an earlier version, the one that was the latest when it was read.
+    read_from: Option<Version>,
 }
 
 impl Table {
@@ -97,6 +99,7 @@ impl Table {
             manifest: Arc::default(),
             transactions: Arc::default(),
             recorded_time: OnceCell::new(),
+            read_from: None,
             commit_file: self.folder.head(&replayed.version.commit_path()).await?,
         })))
     }
@@ -148,14 +151,14 @@ impl Snapshot {
     }
 
     /// Whether the log still has the very commit that this version was read from.
-    pub(super) async fn is_in_log(&self) -> Result<bool> {
+    pub async fn is_in_log(&self) -> Result<bool> {
         Ok(self.table.folder.head(&self.version.commit_path()).await? == self.commit_file)
     }
 
     /// Applies commits. `None` if they change the definition, which takes a full replay: the kernel
     /// must vet a new protocol, and untagged segments depend on the layout.
     fn after(&self, commits: Vec<Vec<Action>>) -> Result<Option<Self>> {
-        let mut next = self.clone();
+        let mut next = Self { read_from: None, ..self.clone() };
         next.recorded_time = OnceCell::from(commits.last().and_then(|last| log::recorded_time(last)));
         let mut changed: HashMap<FileKey, Option<Segment>> = HashMap::new();
         let newer: Vec<_> = commits.iter().flatten().filter_map(|action| action.txn.clone()).collect();
@@ -194,14 +197,39 @@ impl Snapshot {
 
     /// The unused segments and doomed files. A query on the table itself never needs them.
     pub async fn manifest(&self) -> Result<&Manifest> {
-        self.manifest
-            .get_or_try_init(|| async {
-                match &self.manifest_path {
-                    Some(path) => Manifest::read(&self.table, path, &self.definition).await,
-                    None => Ok(Manifest::default()),
-                }
-            })
-            .await
+        self.manifest.get_or_try_init(|| self.read_manifest()).await
+    }
+
+    async fn read_manifest(&self) -> Result<Manifest> {
+        let Some(path) = &self.manifest_path else { return Ok(Manifest::default()) };
+        match Manifest::read(&self.table, path, &self.definition).await? {
+            Some(manifest) => Ok(manifest),
+            // A later `VACUUM` or `ERASE` deletes the manifests that the table no longer needs.
+            None if self.is_overtaken().await? => {
+                let message =
+                    format!("files of {} have just been deleted; run the statement again", self.table);
+                Err(Error::new(ErrorKind::Conflict, message))
+            }
+            None => Err(Manifest::damage(&self.table, path, "is missing")),
+        }
+    }
+
+    /// Whether anything has been committed since this was read, or the table dropped.
+    async fn is_overtaken(&self) -> Result<bool> {
+        let next = self.read_from.unwrap_or(self.version).next();
+        Ok(self.table.folder.head(&next.commit_path()).await?.is_some() || !self.is_in_log().await?)
+    }
+
+    /// As [`Self::refresh`], and with the manifest read, so that no other writer can take that away.
+    pub async fn refresh_whole(self: &Arc<Self>) -> Result<Option<Arc<Self>>> {
+        loop {
+            let Some(latest) = self.refresh().await? else { return Ok(None) };
+            match latest.manifest().await {
+                Ok(_) => return Ok(Some(latest)),
+                Err(error) if error.kind() == ErrorKind::Conflict => {}
+                Err(error) => return Err(error),
+            }
+        }
     }
 
     pub async fn unfinished_redaction(&self) -> Result<Option<Marker>> {
@@ -300,7 +328,7 @@ impl Snapshot {
         if let Ok(Some(earlier)) = &replayed
             && self.missing_files(&earlier.segments).await?.is_empty()
         {
-            return Ok(earlier.clone());
+            return Ok(Arc::new(Self { read_from: Some(self.version), ..Self::clone(earlier) }));
         }
         let history = History::load(self).await?;
         match replayed {

@@ -21,6 +21,13 @@ pub async fn write(table: &Table, version: Version, seen: Version) -> Result<boo
     if withdraw_if_overtaken(table, version, seen).await? { Ok(false) } else { written.map(|()| true) }
 }
 
+/// As [`write`], for a version whose checkpoint a redaction deleted. The hint stays on a later one.
+pub async fn write_again(table: &Table, version: Version, seen: Version) -> Result<()> {
+    let bytes = kernel::encode_checkpoint(state_at(table, version).await?, version).await?;
+    table.folder.put(&version.checkpoint_path(), bytes).await?;
+    withdraw_if_overtaken(table, version, seen).await.map(drop)
+}
+
 /// Stores a checkpoint that the caller has made, and points the hint at it.
 pub async fn put(folder: &Folder, version: Version, bytes: Bytes) -> Result<()> {
     let size = ParquetMetaDataReader::new().parse_and_finish(&bytes)?.file_metadata().num_rows();

@@ -63,20 +63,26 @@ impl Finisher<'_> {
         if outcome.is_err() {
             outcome = self.carry_out_plan().await;
         }
-        // A failure does not matter once another run has finished.
-        match self.is_unfinished().await? {
-            true => outcome?,
-            false => self.withdraw_strays().await?,
+        let latest = self.latest().await?;
+        if self.is_unfinished_in(&latest).await? {
+            outcome?;
+            return self.close(latest).await;
         }
-        self.close().await
+        // A failure does not matter once another run has finished.
+        self.withdraw_strays().await?;
+        Ok(latest)
     }
 
     async fn latest(&self) -> Result<Arc<Snapshot>> {
-        self.seen.refresh().await?.ok_or_else(|| damaged!("the table was dropped"))
+        self.seen.refresh_whole().await?.ok_or_else(|| damaged!("the table was dropped"))
     }
 
     async fn is_unfinished(&self) -> Result<bool> {
-        Ok(self.latest().await?.unfinished_redaction().await? == Some(self.marker))
+        self.is_unfinished_in(&*self.latest().await?).await
+    }
+
+    async fn is_unfinished_in(&self, latest: &Snapshot) -> Result<bool> {
+        Ok(latest.unfinished_redaction().await? == Some(self.marker))
     }
 
     async fn carry_out_plan(&self) -> Result<()> {
@@ -148,19 +154,12 @@ impl Finisher<'_> {
             futures::stream::iter(commits).map(put_commit).buffer_unordered(16).try_collect::<()>().await?;
         }
         for version in &plan.checkpoints {
-            if let Err(cause) = self.checkpoint_again(*version).await {
+            if let Err(cause) = checkpoint::write_again(self.table, *version, self.marker.version).await {
                 self.job
                     .warn(format!("the checkpoint of version {version} of {} failed: {cause}", self.table));
             }
         }
         Ok(())
-    }
-
-    /// The hint stays on the redaction's own version, which is later.
-    async fn checkpoint_again(&self, version: Version) -> Result<()> {
-        let bytes = encode_checkpoint(checkpoint::state_at(self.table, version).await?, version).await?;
-        self.folder.put(&version.checkpoint_path(), bytes).await?;
-        checkpoint::withdraw_if_overtaken(self.table, version, self.marker.version).await.map(drop)
     }
 
     /// Moves a staged file into the log. If it is gone, another run must have moved it, and the file in
@@ -242,14 +241,10 @@ impl Finisher<'_> {
     }
 
     /// Commits the marker away, unless another run has.
-    async fn close(&self) -> Result<Arc<Snapshot>> {
+    async fn close(&self, mut latest: Arc<Snapshot>) -> Result<Arc<Snapshot>> {
         let Marker { id, purpose, .. } = self.marker;
         let mut lost_races = 0;
-        loop {
-            let latest = self.latest().await?;
-            if latest.unfinished_redaction().await? != Some(self.marker) {
-                return Ok(latest);
-            }
+        while self.is_unfinished_in(&latest).await? {
             match commit(self.table, Some(&latest), Step::Finish(id, purpose).change(), self.job).await {
                 Err(error) if error.kind() == ErrorKind::Conflict && lost_races < MAX_CLOSING_TRIES => {
                     back_off(lost_races).await;
@@ -258,6 +253,8 @@ impl Finisher<'_> {
                 Err(error) => return Err(error),
                 Ok(_) => {}
             }
+            latest = self.latest().await?;
         }
+        Ok(latest)
     }
 }

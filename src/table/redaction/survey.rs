@@ -176,9 +176,8 @@ impl Survey {
         let table = self.latest.table.clone();
         if let Some(path) = metadata.configuration.get(manifest::PROPERTY)
             && !self.manifests.contains_key(path)
-            && table.folder.head(path).await?.is_some()
+            && let Some(manifest) = Manifest::read(&table, path, &definition).await?
         {
-            let manifest = Manifest::read(&table, path, &definition).await?;
             for unused in &manifest.unused {
                 self.note_file(unused.segment.add.clone(), Some(self.eras.len() - 1), false);
             }

@@ -24,10 +24,10 @@ const NEWEST_KEPT: usize = 2;
 /// run only tells which versions would go.
 pub async fn thin_log(base: &Arc<Snapshot>, is_dry_run: bool, job: &Job) -> Result<()> {
     let thin = async {
-        let Some(latest) = base.refresh().await? else { return Ok(()) };
+        let Some(latest) = base.refresh_whole().await? else { return Ok(()) };
         match thin_at(&latest, is_dry_run, job).await {
             // An erasure took what this was reading, and has seen to the log itself.
-            Err(_) if latest.is_rewritten().await? || !latest.is_in_log().await? => Ok(()),
+            Err(error) if error.kind() == ErrorKind::Conflict => Ok(()),
             thinned => thinned,
         }
     };
@@ -64,11 +64,7 @@ async fn thin_at(latest: &Arc<Snapshot>, is_dry_run: bool, job: &Job) -> Result<
 /// `None` if no commit is to be dropped.
 async fn first_version_to_keep(latest: &Arc<Snapshot>) -> Result<Option<Version>> {
     let Some(period_start) = retention_start(latest) else { return Ok(None) };
-    let history = match History::load(latest).await {
-        // A redaction has just begun.
-        Err(error) if error.kind() == ErrorKind::Conflict => return Ok(None),
-        history => history?,
-    };
+    let history = History::load(latest).await?;
     // The start of the log is the only sign that an erasure was cut short.
     if history.find_unfinished_erasure().await?.is_some() {
         return Ok(None);

@@ -7,12 +7,14 @@ use lakesh::{ErrorKind, Session};
 
 use super::cases::{HIDE, INSERT, KEEP_HISTORY, LOAD, MERGE, NAME, TABLE, UPDATE, VECTORS};
 use super::lab::{inspect, prepare};
-use super::tap::{Fate, tapped, trace};
+use super::tap::{overtaken, trace};
 use super::{is_long, sum_over};
 use crate::erasure::witness;
 use crate::support::{Dice, Run, Scratch, Sql};
 
 const VACUUM: &str = "VACUUM t RETAIN 0 HOURS";
+const KILL: &str = "KILL t ALL";
+const ERASE: &str = "ERASE FROM t WHERE id = 0";
 
 const REPLACE: &str = "REPLACE INTO t OVERWRITE WHERE __time >= '1970-01-01' AND __time < '1970-01-02'
     SELECT TIMESTAMP '1970-01-01' AS __time, 0 AS id, 'only' AS who";
@@ -20,9 +22,9 @@ const KEYED: &str = "ALTER TABLE t SET TBLPROPERTIES ('cleanup.policy' = 'compac
 
 /// The lake, and two statements. Each takes its turn at being the one that is overtaken.
 const PAIRS: &[(&[&str], [&str; 2])] = &[
-    (&[TABLE, HIDE], ["MARK USED t ALL", "KILL t ALL"]),
+    (&[TABLE, HIDE], ["MARK USED t ALL", KILL]),
     (&[TABLE, UPDATE], ["RESTORE t TO VERSION AS OF 0", VACUUM]),
-    (&[TABLE, HIDE], ["RESTORE t TO VERSION AS OF 0", "KILL t ALL"]),
+    (&[TABLE, HIDE], ["RESTORE t TO VERSION AS OF 0", KILL]),
     (&[TABLE], [INSERT, VACUUM]),
     (&[TABLE], [HIDE, VACUUM]),
     (&[], [TABLE, "CREATE TABLE t AS SELECT 'other' AS name"]),
@@ -34,7 +36,11 @@ const PAIRS: &[(&[&str], [&str; 2])] = &[
     (&[TABLE, VECTORS, NAME], [UPDATE, KEEP_HISTORY]),
     (&[TABLE, NAME, UPDATE], ["RESTORE t TO VERSION AS OF 1", KEEP_HISTORY]),
     (&[TABLE, NAME, UPDATE], [VACUUM, KEEP_HISTORY]),
-    (&[TABLE, NAME], ["ERASE FROM t WHERE id = 0", KEEP_HISTORY]),
+    (&[TABLE, NAME], [ERASE, KEEP_HISTORY]),
+    (&[TABLE, NAME, HIDE], [KILL, KEEP_HISTORY]),
+    (&[TABLE], [ERASE, "ERASE FROM t WHERE id = 2"]),
+    (&[TABLE, HIDE], [ERASE, VACUUM]),
+    (&[TABLE, HIDE], [ERASE, KILL]),
     (&[TABLE], [INSERT, "DROP TABLE t"]),
     (&[TABLE], [MERGE, "INSERT INTO t VALUES (TIMESTAMP '1970-01-04', 9, 'first')"]),
     (&[TABLE], [MERGE, "DELETE FROM t WHERE id = 1"]),
@@ -85,16 +91,12 @@ pub fn overtake(scratch: fn() -> Scratch) {
             .collect();
         for &at in &chosen {
             scratch.restore(&before);
-            let (rival, fast_ok) = (scratch.session(), Arc::new(OnceLock::new()));
             let overtake = {
-                let (fast, fast_ok) = (fast.clone(), fast_ok.clone());
+                let (rival, fast, fast_ok) = (scratch.session(), fast.clone(), OnceLock::new());
                 Arc::new(move || *fast_ok.get_or_init(|| rival.cells(&fast).is_ok()))
             };
             let in_time = overtake.clone();
-            let surroundings = tapped(move |call| {
-                (call.number == at).then(|| tokio::task::block_in_place(|| in_time()));
-                Fate::Pass
-            });
+            let (surroundings, _) = overtaken(at, |_| true, move || in_time());
             let result = match scratch.session_in(surroundings).cells(&slow) {
                 // An erasure cannot confirm its commit once another has cut that off the log.
                 Err(error) if error.kind() == ErrorKind::OutcomeUnknown && are_erasures => {
@@ -116,7 +118,7 @@ pub fn overtake(scratch: fn() -> Scratch) {
                     "{how}\n{versions:#?}"
                 );
                 let gives_up_history =
-                    [&slow, &fast].iter().any(|sql| *sql == VACUUM || sql.ends_with("id = 0"));
+                    [&slow, &fast].iter().any(|sql| [VACUUM, KILL, ERASE].contains(&sql.as_str()));
                 assert!(
                     gives_up_history || versions.iter().all(|it| it.ours.is_some()),
                     "{how}\n{versions:#?}"

@@ -1,11 +1,10 @@
 //! `ERASE … KEEP HISTORY`, cut short or stalled at each of its storage calls, with other statements in between.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::cases::{HIDE, TABLE, VECTORS};
 use super::lab::{inspect, prepare};
-use super::tap::{Fate, tapped, trace};
+use super::tap::{Call, Fate, overtaken, tapped, trace};
 use super::{is_long, sum_over};
 use crate::erasure::witness::{self, Past, traces};
 use crate::support::{Image, Scratch, Sql};
@@ -111,20 +110,13 @@ pub fn stall(scratch: fn() -> Scratch) {
         let lake = Lake::new(scratch(), number);
         for &at in &lake.calls {
             lake.scratch.restore(&lake.before);
-            let (session, sql, has_run) = (lake.scratch.session(), *rival, Arc::new(AtomicBool::new(false)));
-            let ran = has_run.clone();
-            let surroundings = tapped(move |call| {
-                if call.number == at {
-                    tokio::task::block_in_place(|| session.rows(sql));
-                    ran.store(true, Relaxed);
-                }
-                Fate::Pass
-            });
+            let (session, sql) = (lake.scratch.session(), *rival);
+            let (surroundings, has_run) = overtaken(at, |_| true, move || session.rows(sql));
             let how = format!("stalled at call {at} for {rival}");
             if let Err(error) = lake.scratch.session_in(surroundings).cells(ERASE) {
                 panic!("{how}: {error}");
             }
-            if !has_run.load(Relaxed) {
+            if !has_run() {
                 lake.run(rival);
             }
             let gone: &[&str] =
@@ -152,18 +144,13 @@ fn two_runs_that_finish_one_erasure_mix_no_commits() {
             lake.scratch.session_in(tapped(|call| if call.is_commit { Fate::Fail } else { Fate::Pass }));
         let [commit, checkpoint] =
             ["json", "checkpoint.parquet"].map(|kind| log.join(format!("{:020}.{kind}", 7)));
-        let reads = Arc::new(AtomicUsize::new(0));
-        let counted = reads.clone();
-        let surroundings = tapped(move |call| {
-            let is_reading = commit.exists() && !checkpoint.exists() && call.path.contains("_delta_log/");
-            if is_reading && counted.fetch_add(1, Relaxed) == at {
-                tokio::task::block_in_place(|| rival.fails("VACUUM t", "cannot finish"));
-            }
-            Fate::Pass
-        });
+        let is_reading =
+            move |call: &Call| commit.exists() && !checkpoint.exists() && call.path.contains("_delta_log/");
+        let (surroundings, has_run) =
+            overtaken(at, is_reading, move || rival.fails("VACUUM t", "cannot finish"));
         lake.scratch.session_in(surroundings).rows(ERASE);
         lake.assert_finished(&["Zebulon"], true, &format!("stalled at read {at}"));
-        reads.load(Relaxed) > at
+        has_run()
     };
     let stalls = (0..).step_by(if is_long() { 1 } else { 7 }).take_while(|at| stalls_at(*at)).count();
     assert!(stalls > 2);
@@ -174,17 +161,16 @@ pub fn stall_writes(scratch: fn() -> Scratch) {
     let lake = Lake::new(scratch(), 1);
     for (at, sql) in (0..4).flat_map(|at| [(at, OTHER), (at, OTHER_PLAIN)]) {
         lake.scratch.restore(&lake.before);
-        let (rival, writes) = (lake.scratch.session(), Arc::new(AtomicUsize::new(0)));
-        let counted = writes.clone();
-        let surroundings = tapped(move |call| {
-            let is_in_log = call.path.contains("_delta_log/") && call.path.ends_with(".json");
-            if is_in_log && call.is_put && !call.is_commit && counted.fetch_add(1, Relaxed) == at {
-                tokio::task::block_in_place(|| rival.rows(sql));
-            }
-            Fate::Pass
-        });
+        let rival = lake.scratch.session();
+        let replaces_commit = |call: &Call| {
+            call.path.contains("_delta_log/")
+                && call.path.ends_with(".json")
+                && call.is_put
+                && !call.is_commit
+        };
+        let (surroundings, has_run) = overtaken(at, replaces_commit, move || rival.rows(sql));
         lake.scratch.session_in(surroundings).rows(ERASE);
-        assert!(writes.load(Relaxed) > at);
+        assert!(has_run());
         let how = format!("stalled at write {at} for {sql}");
         lake.assert_finished(&["Zebulon", "Yolanda"], sql == OTHER, &how);
     }
@@ -195,16 +181,11 @@ fn a_checkpoint_that_an_erasure_overtakes_is_taken_back() {
     let scratch = Scratch::new();
     prepare(&scratch, &scratch.session(), &[&[TABLE], &PAST[..4]].concat().join(";"));
     scratch.csv("DELETE FROM t WHERE id = 12");
-    let (rival, has_run) = (scratch.session(), AtomicBool::new(false));
-    let (commit, checkpoint) =
-        (scratch.path("lake/t/_delta_log/00000000000000000006.json"), "6.checkpoint.parquet");
+    let (rival, commit) = (scratch.session(), scratch.path("lake/t/_delta_log/00000000000000000006.json"));
     // The kernel has read the old log by the time that it starts to write.
-    let surroundings = tapped(move |call| {
-        if commit.exists() && call.is_put && call.path.ends_with(checkpoint) && !has_run.swap(true, Relaxed) {
-            tokio::task::block_in_place(|| rival.rows(ERASE));
-        }
-        Fate::Pass
-    });
+    let is_checkpoint =
+        move |call: &Call| commit.exists() && call.is_put && call.path.ends_with("6.checkpoint.parquet");
+    let (surroundings, _) = overtaken(0, is_checkpoint, move || rival.rows(ERASE));
     scratch.session_in(surroundings).rows("INSERT INTO t VALUES ('1970-01-03', 20, 'u20')");
     assert_eq!(witness::latest_version(&scratch), 8);
     assert_eq!(traces(&scratch, "Zebulon"), [""; 0]);
@@ -216,13 +197,9 @@ fn an_erasure_starts_again_if_the_log_is_cleaned_under_it() {
     let scratch = Scratch::new();
     let retention = "ALTER TABLE t SET TBLPROPERTIES ('lakesh.logRetentionDuration' = 'interval 0 seconds')";
     prepare(&scratch, &scratch.session(), &[&[TABLE], PAST, &[retention]].concat().join(";"));
-    let (rival, has_run) = (scratch.session(), AtomicBool::new(false));
-    let surroundings = tapped(move |call| {
-        if call.path.contains("redactions") && !has_run.swap(true, Relaxed) {
-            tokio::task::block_in_place(|| rival.rows("CLEAN t"));
-        }
-        Fate::Pass
-    });
+    let rival = scratch.session();
+    let (surroundings, _) =
+        overtaken(0, |call| call.path.contains("redactions"), move || rival.rows("CLEAN t"));
     scratch.session_in(surroundings).rows(ERASE);
     assert_eq!(scratch.csv("SELECT count(*) FROM t VERSION AS OF 7"), "4\n");
     assert_eq!(traces(&scratch, "Zebulon"), [""; 0]);
@@ -257,21 +234,48 @@ fn an_unfinished_erasure_is_in_a_format_that_older_releases_refuse() {
 }
 
 #[test]
-fn a_vacuum_whose_manifest_an_erasure_takes_reports_no_damage() {
-    let lake = Lake::new(Scratch::new(), 0);
-    let stalls_at = |at: usize| {
-        lake.scratch.restore(&lake.before);
-        let (rival, reads) = (lake.scratch.session(), Arc::new(AtomicUsize::new(0)));
-        let counted = reads.clone();
-        let surroundings = tapped(move |call| {
-            if call.path.contains("_lakesh/manifests/") && !call.is_put && counted.fetch_add(1, Relaxed) == at
-            {
-                tokio::task::block_in_place(|| rival.rows(ERASE));
-            }
-            Fate::Pass
-        });
-        lake.scratch.session_in(surroundings).rows("VACUUM t RETAIN 0 HOURS");
-        reads.load(Relaxed) > at
-    };
-    assert!((0..).take_while(|at| stalls_at(*at)).count() > 1);
+fn a_statement_whose_manifest_an_erasure_takes_reports_no_damage() {
+    let statements = ["VACUUM t RETAIN 0 HOURS", "KILL t ALL", "ERASE FROM t WHERE id = 1"];
+    let pairs: Vec<_> = statements.iter().flat_map(|sql| [(*sql, ERASE), (*sql, OTHER_PLAIN)]).collect();
+    sum_over(&pairs, |_, &(sql, erasure)| {
+        let lake = Lake::new(Scratch::new(), 0);
+        let stalls_at = |at: usize| {
+            lake.scratch.restore(&lake.before);
+            let rival = lake.scratch.session();
+            let reads_manifest = |call: &Call| call.path.contains("_lakesh/manifests/") && !call.is_put;
+            let (surroundings, has_run) = overtaken(at, reads_manifest, move || rival.rows(erasure));
+            let result = lake.scratch.session_in(surroundings).cells(sql);
+            assert!(result.is_ok(), "{sql}, overtaken at read {at} by {erasure}: {result:?}");
+            has_run()
+        };
+        let stalls = (0..).take_while(|at| stalls_at(*at)).count();
+        assert!(stalls > 0);
+        stalls
+    });
+}
+
+#[test]
+fn a_plain_erasure_whose_log_another_cuts_still_counts_its_rows() {
+    let scratch = Scratch::new();
+    prepare(&scratch, &scratch.session(), &[&[TABLE], PAST].concat().join(";"));
+    let (rival, commit) = (scratch.session(), scratch.path("lake/t/_delta_log/00000000000000000007.json"));
+    let is_after_commit = move |call: &Call| commit.exists() && call.path.ends_with("8.json");
+    let (surroundings, has_run) = overtaken(0, is_after_commit, move || rival.rows(OTHER_PLAIN));
+    scratch.session_in(surroundings).rows("ERASE FROM t WHERE who = 'Zebulon' REQUEST 'r'");
+    assert!(has_run());
+    let evidence = "SELECT status, num_erased_rows FROM sys.erasures WHERE request = 'r'";
+    assert_eq!(scratch.session().rows(evidence), ["erased 2"]);
+    assert_eq!([traces(&scratch, "Zebulon"), traces(&scratch, "Yolanda")].concat(), [""; 0]);
+    inspect(&scratch, "after both");
+}
+
+#[test]
+fn a_lost_manifest_is_not_blamed_on_an_erasure_that_is_over() {
+    let scratch = Scratch::new();
+    prepare(&scratch, &scratch.session(), &[TABLE, HIDE].join(";"));
+    let manifests = scratch.files("lake/t/_lakesh/manifests", ".json");
+    scratch.csv("MARK USED t ALL; INSERT INTO t VALUES ('1970-01-03', 10, 'Zebulon')");
+    scratch.csv(ERASE);
+    manifests.iter().for_each(|path| std::fs::remove_file(path).unwrap());
+    scratch.session().fails("RESTORE t TO VERSION AS OF 1", "is missing; restore it from a backup");
 }

@@ -57,6 +57,24 @@ pub fn trace(run: impl FnOnce(Surroundings)) -> Vec<bool> {
     calls.try_iter().collect()
 }
 
+/// Runs `rival` just before a call: the one numbered `at` among those that `is_counted` picks. The
+/// second result tells whether it has come to that.
+pub fn overtaken<T>(
+    at: usize,
+    is_counted: impl Fn(&Call) -> bool + Send + Sync + 'static,
+    rival: impl Fn() -> T + Send + Sync + 'static,
+) -> (Surroundings, impl Fn() -> bool) {
+    let count = Arc::new(AtomicUsize::new(0));
+    let counted = count.clone();
+    let surroundings = tapped(move |call| {
+        if is_counted(&call) && counted.fetch_add(1, Ordering::Relaxed) == at {
+            tokio::task::block_in_place(&rival);
+        }
+        Fate::Pass
+    });
+    (surroundings, move || count.load(Ordering::Relaxed) > at)
+}
+
 impl Tap {
     async fn call<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
         self.call_on(&Path::default(), None, call).await

@@ -10,7 +10,8 @@
 //! 6. **Verify**, by decoding every file that is left.
 //!
 //! So no row that was committed before the closing version matches. Every step can be repeated, and
-//! until step 5 ends the log shows that the work is unfinished.
+//! until step 5 ends the log shows that the work is unfinished. If another statement takes a file
+//! that a step needs, or cuts the log first, the steps start again from the latest version.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -22,7 +23,7 @@ use super::sweep::{Matches, Search, Sweep, doom_unneeded};
 use super::uncommitted;
 use super::unfinished::latest;
 use crate::engine::session::Context;
-use crate::error::{ErrorKind, Result, damaged, some_of};
+use crate::error::{Error, ErrorKind, Result, damaged, some_of};
 use crate::table::lifecycle::{check_erasable, delete_doomed};
 use crate::table::redaction::{self, ErasureId, Totals};
 use crate::table::upkeep::Inventory;
@@ -31,6 +32,9 @@ use crate::table::{Add, Change, Committed, Snapshot, commit};
 
 /// How often steps 3 and 4 are repeated. Other writers of lakesh's wait for them, so two are usual.
 const MAX_ROUNDS: usize = 20;
+
+/// How often all the steps are tried, once the first try has committed.
+const MAX_TRIES: usize = 5;
 
 /// A plain erasure that has searched the latest version.
 pub struct Cut {
@@ -50,13 +54,21 @@ impl Cut {
         condition: &Condition,
     ) -> Result<Self> {
         let search = Search { context: context.clone(), base: base.clone(), condition: condition.clone() };
-        let matches = Sweep::new(&search).find(base).await?;
-        let folder = &base.table.folder;
-        check_erasable(
-            &base.table,
-            matches.segments.iter().map(|(segment, ..)| folder.relative(segment.path())),
-        )?;
-        Ok(Self { id, search, matches, done: Outcome::untouched(base.version) })
+        let mut cut =
+            Self { id, search, matches: Matches::default(), done: Outcome::untouched(base.version) };
+        cut.find_matches().await?;
+        Ok(cut)
+    }
+
+    async fn find_matches(&mut self) -> Result<()> {
+        let base = &self.search.base;
+        self.matches = self.sweep().find(base).await?;
+        let segments = self.matches.segments.iter();
+        check_erasable(&base.table, segments.map(|(segment, ..)| base.table.folder.relative(segment.path())))
+    }
+
+    fn sweep(&self) -> Sweep {
+        Sweep::new(&self.search, self.done.erased_rows)
     }
 
     pub fn totals(&self) -> Totals {
@@ -67,12 +79,36 @@ impl Cut {
     /// Steps 2 to 6.
     pub async fn run(mut self, expected: Outcome) -> Result<Outcome> {
         self.done = Outcome { erased_rows: 0, rewritten_segments: 0, ..expected };
+        let mut tried = self.try_steps().await;
+        for _ in 1..MAX_TRIES {
+            match &tried {
+                Err(error) if self.was_overtaken(error).await => tried = self.start_again().await,
+                _ => break,
+            }
+        }
+        tried.map(|()| self.done)
+    }
+
+    async fn try_steps(&mut self) -> Result<()> {
         let closed = self.commit_and_close().await?;
-        Ok(Outcome {
-            version: closed.version,
-            verified_files: self.verify(&closed).await? as u64,
-            ..self.done
-        })
+        self.done.verified_files = self.verify(&closed).await? as u64;
+        Ok(())
+    }
+
+    /// Whether another writer may have caused `error`, after this had committed. Before that, the whole
+    /// statement starts again.
+    async fn was_overtaken(&self, error: &Error) -> bool {
+        self.search.context.job.has_committed()
+            && matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Storage)
+            && latest(&self.search.base).await.is_ok_and(|latest| latest.version != self.done.version)
+    }
+
+    async fn start_again(&mut self) -> Result<()> {
+        let job = self.search.context.job.clone();
+        job.discard_staged().await;
+        self.search.base = redaction::finish(&latest(&self.search.base).await?, &job).await?;
+        self.find_matches().await?;
+        self.try_steps().await
     }
 
     fn change(&self) -> Change {
@@ -85,6 +121,7 @@ impl Cut {
         let job = self.search.context.job.clone();
         let table = &base.table;
         let committed = self.commit_stand_ins().await?;
+        self.count(&committed);
         let mut sweep = self.delete_doomed_files(committed).await?;
 
         let mut round_started = Instant::now();
@@ -92,12 +129,14 @@ impl Cut {
             job.turn.claim_if_contested(round_started.elapsed()).await;
             round_started = Instant::now();
             let (committed, past) = match self.try_to_close(sweep.clone()).await {
-                Err(error) if error.kind() == ErrorKind::Conflict => {
+                // Once the log is cut, it no longer tells which files came and went.
+                Err(error) if error.kind() == ErrorKind::Conflict && base.is_in_log().await? => {
                     job.discard_staged().await;
                     continue;
                 }
                 tried => tried?,
             };
+            self.count(&committed);
             if committed.change.doom.is_empty() {
                 let closed = table.at(committed.version).await?;
                 let closed = closed.ok_or_else(|| damaged!("{table} was dropped during the erasure"))?;
@@ -119,7 +158,7 @@ impl Cut {
         let Search { context, base, .. } = &self.search;
         let job = &context.job;
         let mut change = Change { reads: context.reads_of(&base.table), ..self.change() };
-        let mut sweep = Sweep::new(&self.search);
+        let mut sweep = self.sweep();
         sweep.stage(base, &self.matches, &mut change).await?;
 
         // Listed afresh, because a write that died since the search may have left a copy of a row.
@@ -130,15 +169,17 @@ impl Cut {
         commit(&base.table, Some(base), change, job).await
     }
 
-    /// Step 3. Returns the sweep that goes on from this commit.
-    async fn delete_doomed_files(&mut self, committed: Committed) -> Result<Sweep> {
-        let sweep = Sweep::after(&self.search, &committed, self.done.erased_rows).await?;
-        let change = &committed.change;
-        delete_doomed(&self.search.base.table.folder, &change.doom).await?;
+    fn count(&mut self, Committed { version, change, .. }: &Committed) {
+        self.done.version = *version;
         self.done.erased_rows += change.rows.deleted;
         self.done.rewritten_segments += change.metrics.get(Sweep::REWRITTEN).unwrap_or(&0);
         self.done.deleted_files += change.doom.len() as u64;
-        Ok(sweep)
+    }
+
+    /// Step 3. Returns the sweep that goes on from this commit.
+    async fn delete_doomed_files(&self, committed: Committed) -> Result<Sweep> {
+        delete_doomed(&self.search.base.table.folder, &committed.change.doom).await?;
+        Sweep::after(&self.search, &committed, self.done.erased_rows).await
     }
 
     /// Step 4. The commit is the closing one if it dooms nothing.

@@ -53,9 +53,9 @@ impl Sweep {
     /// The metric that counts the segments which held a match.
     pub const REWRITTEN: &str = "numRewrittenSegments";
 
-    pub fn new(search: &Search) -> Self {
+    pub fn new(search: &Search, erased_before: u64) -> Self {
         let seen = search.base.version;
-        Self { search: search.clone(), searched: HashSet::new(), seen, erased_before: 0 }
+        Self { search: search.clone(), searched: HashSet::new(), seen, erased_before }
     }
 
     /// Goes on from a commit of the erasure, whose version holds no match.
@@ -66,7 +66,6 @@ impl Sweep {
         if let Some(parent) = parent {
             searched.extend(parent.used_and_unused().await?.map(|segment| segment.path().to_owned()));
         }
-        let erased_before = erased_before + change.rows.deleted;
         Ok(Self { search: search.clone(), searched, seen: *version, erased_before })
     }
 

@@ -26,10 +26,7 @@ pub async fn finish_first(
     is_dry_run: bool,
 ) -> Result<Arc<Snapshot>> {
     let job = &context.job;
-    // Another erasure may just have taken the manifest. The statement starts again if what it pinned is outdated.
-    while let Some(marker) =
-        latest.unfinished_redaction().await.inspect_err(|_| _ = context.pin(latest.clone()))?
-    {
+    while let Some(marker) = latest.unfinished_redaction().await? {
         let what =
             format!("the {} in version {} of {}", marker.purpose.operation(), marker.version, latest.table);
         if is_dry_run {
@@ -102,5 +99,7 @@ impl Interrupted {
 }
 
 pub async fn latest(base: &Arc<Snapshot>) -> Result<Arc<Snapshot>> {
-    base.refresh().await?.ok_or_else(|| damaged!("{} was dropped during the erasure", base.table))
+    let is_same_table = |latest: &Arc<Snapshot>| latest.definition.table_id() == base.definition.table_id();
+    let latest = base.refresh_whole().await?.filter(is_same_table);
+    latest.ok_or_else(|| damaged!("{} was dropped during the erasure", base.table))
 }
