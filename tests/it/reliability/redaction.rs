@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use lakesh::ErrorKind;
+
 use super::cases::{HIDE, TABLE, VECTORS};
 use super::lab::{inspect, prepare};
 use super::tap::{Call, Fate, overtaken, tapped, trace};
@@ -106,15 +108,20 @@ fn an_erasure_that_was_cut_short_is_finished_whatever_ran_in_between() {
 
 /// The rival finishes the stalled erasure, if that has committed, and then erases somebody else.
 pub fn stall(scratch: fn() -> Scratch) {
-    let stalls = sum_over(&[OTHER, OTHER, OTHER_PLAIN, "VACUUM t"], |number, rival| {
+    let stalls = sum_over(&[OTHER_PLAIN, "VACUUM t", OTHER, OTHER], |number, rival| {
         let lake = Lake::new(scratch(), number);
         for &at in &lake.calls {
             lake.scratch.restore(&lake.before);
             let (session, sql) = (lake.scratch.session(), *rival);
             let (surroundings, has_run) = overtaken(at, |_| true, move || session.rows(sql));
             let how = format!("stalled at call {at} for {rival}");
-            if let Err(error) = lake.scratch.session_in(surroundings).cells(ERASE) {
-                panic!("{how}: {error}");
+            match lake.scratch.session_in(surroundings).cells(ERASE) {
+                // An erasure cannot confirm its commit once another has cut that off the log.
+                Err(error) if error.kind() == ErrorKind::OutcomeUnknown && *rival == OTHER_PLAIN => {
+                    lake.run(ERASE)
+                }
+                Err(error) => panic!("{how}: {error}"),
+                Ok(_) => {}
             }
             if !has_run() {
                 lake.run(rival);
