@@ -76,11 +76,7 @@ impl Table {
 
     /// One version, whether or not its files are still there.
     pub async fn at(&self, version: Version) -> Result<Option<Arc<Snapshot>>> {
-        match self.replay(Some(version)).await {
-            // The checkpoint that it chose may just have been thinned out.
-            Err(_) => self.replay(Some(version)).await,
-            replayed => replayed,
-        }
+        self.replay(Some(version)).await
     }
 
     async fn replay(&self, version: Option<Version>) -> Result<Option<Arc<Snapshot>>> {
@@ -220,7 +216,7 @@ impl Snapshot {
         Ok(self.table.folder.head(&next.commit_path()).await?.is_some() || !self.is_in_log().await?)
     }
 
-    /// As [`Self::refresh`], and with the manifest read, so that no other writer can take that away.
+    /// As [`Self::refresh`], and with the manifest in memory, since another writer may delete its file.
     pub async fn refresh_whole(self: &Arc<Self>) -> Result<Option<Arc<Self>>> {
         loop {
             let Some(latest) = self.refresh().await? else { return Ok(None) };

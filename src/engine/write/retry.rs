@@ -28,6 +28,7 @@ pub async fn retry_on_conflict<T, E: Borrow<Error>, F: Future<Output = Result<T,
     let job = context.job.clone();
     let earlier_warnings = job.warning_count();
     let mut lost_races = 0;
+    let mut storage_errors = 0;
     loop {
         let started = Instant::now();
         let result = write(context.clone()).await;
@@ -38,7 +39,8 @@ pub async fn retry_on_conflict<T, E: Borrow<Error>, F: Future<Output = Result<T,
             Some(ErrorKind::Conflict) => true,
             // A later version's VACUUM, KILL or ERASE may have taken a file that it was reading.
             Some(ErrorKind::Storage) => {
-                lost_races < MAX_STORAGE_TRIES && !job.has_committed() && context.is_outdated().await
+                storage_errors += 1;
+                storage_errors <= MAX_STORAGE_TRIES && !job.has_committed() && context.is_outdated().await
             }
             _ => false,
         };

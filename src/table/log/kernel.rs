@@ -20,7 +20,7 @@ use object_store::prefix::PrefixStore;
 use roaring::RoaringBitmap;
 use url::Url;
 
-use super::{Action, Add, Metadata, Version, file_batch};
+use super::{Action, Add, Metadata, Version, file_batch, read_patiently};
 use crate::error::{Error, Result, damaged};
 use crate::storage::{Folder, Guard, Guarded};
 use crate::table::protocol::Protocol;
@@ -69,6 +69,10 @@ pub async fn replay(folder: &Folder, version: Option<Version>) -> Result<Option<
     if folder.is_absent() {
         return Ok(None);
     }
+    read_patiently(folder, || replay_once(folder, version)).await
+}
+
+async fn replay_once(folder: &Folder, version: Option<Version>) -> Result<Option<Replayed>> {
     let store = log_store(folder)?;
     let snapshot = match deltalake_core::kernel::Snapshot::try_new(&store, version.map(|v| v.0)).await {
         Err(DeltaTableError::NotATable(_)) => return Ok(None),
@@ -97,8 +101,16 @@ async fn with_engine<T: Send + 'static>(
     tokio::task::spawn_blocking(move || call(engine.as_ref(), &url)).await?
 }
 
+/// As [`with_engine`], for a call that reads the log.
+async fn with_log<T: Send + 'static>(
+    folder: &Folder,
+    call: impl FnOnce(&dyn delta_kernel::Engine, &Url) -> Result<T> + Copy + Send + 'static,
+) -> Result<T> {
+    read_patiently(folder, move || with_engine(folder, call)).await
+}
+
 pub async fn write_checkpoint(folder: &Folder, version: Version) -> Result<()> {
-    with_engine(folder, move |engine, url| checkpoint_with(engine, url, version)).await
+    with_log(folder, move |engine, url| checkpoint_with(engine, url, version)).await
 }
 
 fn checkpoint_with(engine: &dyn delta_kernel::Engine, table: &Url, version: Version) -> Result<()> {
@@ -138,7 +150,7 @@ pub async fn encode_checkpoint(state: Vec<Action>, version: Version) -> Result<B
 
 /// The `remove`, `txn` and `domainMetadata` actions that a replay of `version` meets, newest first.
 pub async fn other_actions(folder: &Folder, version: Version) -> Result<Vec<Action>> {
-    with_engine(folder, move |engine, url| {
+    with_log(folder, move |engine, url| {
         let snapshot = delta_kernel::Snapshot::builder_for(url).at_version(version.0).build(engine)?;
         let schema = get_commit_schema().project(&["remove", "txn", "domainMetadata"])?;
         let mut actions = Vec::new();
@@ -153,7 +165,7 @@ pub async fn other_actions(folder: &Folder, version: Version) -> Result<Vec<Acti
 
 /// The newest `txn` action of each application, as of `version`.
 pub async fn transactions(folder: &Folder, version: Version) -> Result<Transactions> {
-    with_engine(folder, move |engine, url| {
+    with_log(folder, move |engine, url| {
         let snapshot = delta_kernel::Snapshot::builder_for(url).at_version(version.0).build(engine)?;
         let mut found = Transactions::new();
         // The newest come first.

@@ -19,7 +19,7 @@ pub use history::{Commit, History};
 pub use path::LogPath;
 
 use super::{Change, Table};
-use crate::error::{Error, Result, damaged};
+use crate::error::{Error, ErrorKind, Result, damaged};
 use crate::storage::{FileInfo, Folder};
 use crate::time::Instant;
 
@@ -141,6 +141,27 @@ impl Erasing {
         }
         (info["operation"] == Change::ERASE).then_some(Self::GivesUpHistory)
     }
+}
+
+/// Runs `read`, and again for as long as it fails while the log changes. An erasure replaces checkpoints
+/// and deletes commits after its own commit, so no newer version tells a reader of that.
+pub async fn read_patiently<T, F: Future<Output = Result<T>>>(
+    folder: &Folder,
+    read: impl Fn() -> F,
+) -> Result<T> {
+    const MAX_TRIES: usize = 10;
+    let mut last_listing = None;
+    for _ in 1..MAX_TRIES {
+        let error = match read().await {
+            Err(error) if error.kind() != ErrorKind::Conflict => error,
+            result => return result,
+        };
+        match folder.list(FOLDER).await {
+            Ok(listing) if last_listing.as_ref() != Some(&listing) => last_listing = Some(listing),
+            _ => return Err(error),
+        }
+    }
+    read().await
 }
 
 /// Whether a redaction has started since `seen`, so that the commits up to then may have been replaced.

@@ -73,6 +73,10 @@ pub struct Survey {
 impl Survey {
     /// A plain `ERASE` that was cut short has given up the versions before it, so those are left out.
     pub async fn of(latest: &Arc<Snapshot>) -> Result<Self> {
+        log::read_patiently(&latest.table.folder, || Self::read(latest)).await
+    }
+
+    async fn read(latest: &Arc<Snapshot>) -> Result<Self> {
         let table = &latest.table;
         let history = History::load(latest).await?;
         let (log_listing, others): (Vec<_>, Vec<_>) =

@@ -78,7 +78,7 @@ pub async fn check(table: &Table, job: &Job) -> Result<Option<Vec<Finding>>> {
             .collect();
         match table.load().await {
             Ok(Some(latest)) => match check_version(&latest, &mut findings, job).await {
-                // An erasure has rewritten the history meanwhile.
+                // Another statement has rewritten the history meanwhile, or deleted the manifest.
                 Err(error) if error.kind() == ErrorKind::Conflict => continue,
                 checked => checked?,
             },

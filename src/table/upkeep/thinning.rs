@@ -26,7 +26,7 @@ pub async fn thin_log(base: &Arc<Snapshot>, is_dry_run: bool, job: &Job) -> Resu
     let thin = async {
         let Some(latest) = base.refresh_whole().await? else { return Ok(()) };
         match thin_at(&latest, is_dry_run, job).await {
-            // An erasure took what this was reading, and has seen to the log itself.
+            // An erasure has just rewritten the history, and has seen to the log itself.
             Err(error) if error.kind() == ErrorKind::Conflict => Ok(()),
             thinned => thinned,
         }

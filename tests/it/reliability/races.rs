@@ -291,3 +291,25 @@ fn racing_rewrites_lose_no_update() {
     runs.into_iter().for_each(|run| drop(run.success()));
     assert_eq!(scratch.csv("SELECT n FROM t"), "4\n");
 }
+
+#[test]
+fn racing_erasures_each_take_their_own_row_once() {
+    for round in 0..if is_long() { 40 } else { 2 } {
+        let scratch = Scratch::new();
+        scratch.csv("CREATE TABLE t AS SELECT value AS id, value % 6 AS who FROM range(18)");
+        // If one ran twice, its subquery would find another row.
+        let erase = |who: usize| {
+            let keep = if who < round % 2 * 2 { "KEEP HISTORY" } else { "" };
+            format!("ERASE FROM t WHERE id IN (SELECT min(id) FROM t WHERE who = {who}) {keep} REQUEST 'r'")
+        };
+        let runs = race(&scratch, (0..6).map(erase));
+        let is_certain = |run: &Run| !run.stderr.contains("the outcome is unknown");
+        for (who, run) in runs.into_iter().enumerate().filter(|(_, run)| is_certain(run)) {
+            assert!(run.success().starts_with("1,"), "round {round}");
+            let left = scratch.session().rows(&format!("SELECT id FROM t WHERE who = {who} ORDER BY id"));
+            assert_eq!(left, [who + 6, who + 12].map(|id| id.to_string()), "round {round}");
+        }
+        assert_eq!(scratch.csv("SELECT count(*) FROM sys.erasures WHERE status = 'failed'"), "0\n");
+        inspect(&scratch, &format!("round {round}"));
+    }
+}

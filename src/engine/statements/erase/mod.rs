@@ -8,7 +8,7 @@ use crate::engine::output::Output;
 use crate::engine::session::Context;
 use crate::engine::write::erase::{Condition, Erasure, FixedConditions, Outcome, finished_snapshot};
 use crate::engine::write::rows::Subject;
-use crate::error::{ErrorKind, Result, counted};
+use crate::error::{Error, ErrorKind, Result, counted};
 use crate::sql::{Aliased, Erase};
 use crate::table::Table;
 use crate::table::redaction::ErasureId;
@@ -52,8 +52,11 @@ async fn one_table(
     };
     let outcome: Result<Outcome> = erase.await;
     // A request that came to nothing is evidence too, but not a try that will be repeated or was called off.
-    let is_refused =
-        outcome.as_ref().is_err_and(|error| matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Storage));
+    let is_refused = match outcome.as_ref().map_err(Error::kind) {
+        Err(ErrorKind::Invalid) => true,
+        Err(ErrorKind::Storage) => !context.is_outdated().await,
+        _ => false,
+    };
     if is_refused && request.is_some() && !statement.dry_run && !job.has_committed() {
         let record = ErasureRecord::new(ErasureId::random(), request, table, ErasureStatus::Failed);
         context.catalog().record_erasure(&base, &record).await.ok();

@@ -15,7 +15,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::condition::Condition;
 use super::outcome::Outcome;
@@ -28,13 +28,10 @@ use crate::table::lifecycle::{check_erasable, delete_doomed};
 use crate::table::redaction::{self, ErasureId, Totals};
 use crate::table::upkeep::Inventory;
 use crate::table::upkeep::purge::Past;
-use crate::table::{Add, Change, Committed, Snapshot, commit};
+use crate::table::{Add, Change, Committed, Snapshot, back_off, commit};
 
-/// How often steps 3 and 4 are repeated. Other writers of lakesh's wait for them, so two are usual.
-const MAX_ROUNDS: usize = 20;
-
-/// How often all the steps are tried, once the first try has committed.
-const MAX_TRIES: usize = 5;
+/// How often steps are repeated in all. Other writers of lakesh's wait for them, so two rounds are usual.
+const MAX_ROUNDS: u32 = 50;
 
 /// A plain erasure that has searched the latest version.
 pub struct Cut {
@@ -43,6 +40,7 @@ pub struct Cut {
     matches: Matches,
     /// What has been committed.
     done: Outcome,
+    rounds: u32,
 }
 
 impl Cut {
@@ -54,8 +52,13 @@ impl Cut {
         condition: &Condition,
     ) -> Result<Self> {
         let search = Search { context: context.clone(), base: base.clone(), condition: condition.clone() };
-        let mut cut =
-            Self { id, search, matches: Matches::default(), done: Outcome::untouched(base.version) };
+        let mut cut = Self {
+            id,
+            search,
+            matches: Matches::default(),
+            done: Outcome::untouched(base.version),
+            rounds: 0,
+        };
         cut.find_matches().await?;
         Ok(cut)
     }
@@ -79,12 +82,15 @@ impl Cut {
     /// Steps 2 to 6.
     pub async fn run(mut self, expected: Outcome) -> Result<Outcome> {
         self.done = Outcome { erased_rows: 0, rewritten_segments: 0, ..expected };
+        let mut started = Instant::now();
         let mut tried = self.try_steps().await;
-        for _ in 1..MAX_TRIES {
-            match &tried {
-                Err(error) if self.was_overtaken(error).await => tried = self.start_again().await,
-                _ => break,
-            }
+        while let Err(error) = &tried
+            && self.rounds < MAX_ROUNDS
+            && self.was_overtaken(error).await
+        {
+            let took = started.elapsed();
+            started = Instant::now();
+            tried = self.start_again(took).await;
         }
         tried.map(|()| self.done)
     }
@@ -95,17 +101,22 @@ impl Cut {
         Ok(())
     }
 
-    /// Whether another writer may have caused `error`, after this had committed. Before that, the whole
-    /// statement starts again.
+    /// Whether another writer may have caused `error`, after this had committed. An earlier failure is
+    /// left to the caller, which can run the whole statement again.
     async fn was_overtaken(&self, error: &Error) -> bool {
         self.search.context.job.has_committed()
             && matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Storage)
             && latest(&self.search.base).await.is_ok_and(|latest| latest.version != self.done.version)
     }
 
-    async fn start_again(&mut self) -> Result<()> {
+    /// Steps 1 to 6, while other writers wait for about as long as the last try `took`.
+    async fn start_again(&mut self, took: Duration) -> Result<()> {
         let job = self.search.context.job.clone();
         job.discard_staged().await;
+        job.turn.release().await;
+        back_off(self.rounds).await;
+        self.rounds += 1;
+        job.turn.claim(&self.search.base.table.folder, took).await;
         self.search.base = redaction::finish(&latest(&self.search.base).await?, &job).await?;
         self.find_matches().await?;
         self.try_steps().await
@@ -125,11 +136,12 @@ impl Cut {
         let mut sweep = self.delete_doomed_files(committed).await?;
 
         let mut round_started = Instant::now();
-        for _ in 0..MAX_ROUNDS {
+        while self.rounds < MAX_ROUNDS {
+            self.rounds += 1;
             job.turn.claim_if_contested(round_started.elapsed()).await;
             round_started = Instant::now();
             let (committed, past) = match self.try_to_close(sweep.clone()).await {
-                // Once the log is cut, it no longer tells which files came and went.
+                // A log that was cut no longer tells which files came and went, so then all steps start again.
                 Err(error) if error.kind() == ErrorKind::Conflict && base.is_in_log().await? => {
                     job.discard_staged().await;
                     continue;

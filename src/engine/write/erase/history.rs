@@ -22,7 +22,7 @@ use crate::table::schema::column_position;
 use crate::table::{Add, NEXT_STEP, RowSet, Snapshot, Version};
 
 /// A `VACUUM` may take a file, or another erasure a commit, while the check reads them.
-const VERIFY_TRIES: usize = 5;
+const VERIFY_TRIES: usize = 20;
 
 pub struct HistorySearch {
     context: Context,

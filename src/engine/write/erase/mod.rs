@@ -183,7 +183,10 @@ impl Erasure {
             Ok(outcome) => outcome,
             Err(error) if error.kind() == ErrorKind::OutcomeUnknown => return Err(error),
             Err(error) if context.job.has_committed() => {
-                return Err(error.note("The erasure is not finished: run it again"));
+                // A conflict would start the statement again, and its subqueries could then find other rows.
+                let kind =
+                    if error.kind() == ErrorKind::Conflict { ErrorKind::Storage } else { error.kind() };
+                return Err(error.of_kind(kind).note("The erasure is not finished: run it again"));
             }
             Err(error) => {
                 if is_recorded {

@@ -19,7 +19,7 @@ use crate::table::{
 #[derive(Clone)]
 pub struct Search {
     pub context: Context,
-    /// The version that the statement began on.
+    /// The version that the search began on.
     pub base: Arc<Snapshot>,
     pub condition: Condition,
 }
