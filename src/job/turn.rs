@@ -76,6 +76,12 @@ impl Turn {
         }
     }
 
+    /// Whether a file of a table is the claim, or the temporary file from which one is made.
+    pub fn is_claim(path: &str) -> bool {
+        let is_temporary = |name: &str| name.ends_with(".tmp") && !name.contains('/');
+        path == Self::PATH || path.strip_prefix("_lakesh/").is_some_and(is_temporary)
+    }
+
     pub fn note_rival(&self, table: &Folder) {
         *self.contested.lock() = Some(table.clone());
     }

@@ -23,15 +23,16 @@ impl Inventory {
         let files = folder.list("").await?;
 
         let paths = latest.used_and_unused().await?.flat_map(|segment| all_paths(folder, segment));
-        let needed: HashSet<String> =
-            paths.chain(latest.manifest_path.clone()).chain([Turn::PATH.to_owned()]).collect();
+        let needed: HashSet<String> = paths.chain(latest.manifest_path.clone()).collect();
         let inner_tables: HashSet<String> = files
             .iter()
             .filter_map(|file| Some(format!("{}/", file.path.split_once("/_delta_log/")?.0)))
             .collect();
 
         let mut inventory = Self { spare: Vec::new(), foreign: Vec::new(), log: Vec::new() };
-        for file in files.into_iter().filter(|file| !needed.contains(&file.path)) {
+        for file in
+            files.into_iter().filter(|file| !needed.contains(&file.path) && !Turn::is_claim(&file.path))
+        {
             if file.path.starts_with(&format!("{}/", log::FOLDER)) {
                 inventory.log.push(file);
             } else if is_table_file(&file.path)

@@ -305,6 +305,7 @@ fn racing_erasures_each_take_their_own_row_once() {
         let runs = race(&scratch, (0..6).map(erase));
         let is_certain = |run: &Run| !run.stderr.contains("the outcome is unknown");
         for (who, run) in runs.into_iter().enumerate().filter(|(_, run)| is_certain(run)) {
+            assert!(!run.stderr.contains("not the table's own"), "{run:?}");
             assert!(run.success().starts_with("1,"), "round {round}");
             let left = scratch.session().rows(&format!("SELECT id FROM t WHERE who = {who} ORDER BY id"));
             assert_eq!(left, [who + 6, who + 12].map(|id| id.to_string()), "round {round}");
