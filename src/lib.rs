@@ -40,6 +40,8 @@ mod storage;
 
 mod time;
 
+mod variant;
+
 mod cpu;
 
 mod error;

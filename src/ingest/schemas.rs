@@ -9,6 +9,7 @@ use datafusion::logical_expr::type_coercion::binary::type_union_resolution;
 use crate::error::{Context, Result, bail, invalid};
 use crate::table::schema::{self, sql_type};
 use crate::time::timestamp_type;
+use crate::variant::{has_stored_shape, is_variant};
 
 /// The `known` columns of earlier files, together with those `found` in the file `name`.
 pub fn add_file(known: &Fields, found: &Fields, name: &str) -> Result<Fields> {
@@ -30,6 +31,7 @@ fn check_names(fields: &Fields) -> Result<()> {
 fn normal(field: &Field) -> Field {
     let data_type = match field.data_type() {
         DataType::Timestamp(..) => timestamp_type(),
+        variant if is_variant(variant) => variant.clone(),
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| normal(field)).collect()),
         DataType::List(element) => schema::list_of(normal(element).data_type().clone()),
         DataType::Map(entries, _) => match normal(entries).data_type() {
@@ -53,6 +55,8 @@ fn unite(known: &Fields, found: &Fields) -> Result<Fields> {
         };
         let data_type = match (known[at].data_type(), field.data_type()) {
             (a, b) if a == b => a.clone(),
+            (a, b) if is_variant(a) && has_stored_shape(b) => a.clone(),
+            (a, b) if is_variant(b) && has_stored_shape(a) => b.clone(),
             (DataType::Struct(a), DataType::Struct(b)) => DataType::Struct(unite(a, b)?),
             (a, b) => type_union_resolution(&[a.clone(), b.clone()])
                 .filter(|_| a.is_null() || b.is_null() || (a.is_numeric() && b.is_numeric()))

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::ops::Range;
 
 use arrow::array::timezone::Tz;
-use arrow::array::{Array, AsArray};
+use arrow::array::{Array, AsArray, StructArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{ArrowNativeType, DataType, TimeUnit};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -12,6 +12,7 @@ use chrono::{DateTime, SecondsFormat};
 
 use crate::error::{Result, invalid};
 use crate::time::parse_zone;
+use crate::variant::{self, JsonStyle, is_variant};
 
 /// The values of one array.
 pub struct Values<'a> {
@@ -28,6 +29,7 @@ enum Kind<'a> {
     List(Vec<Range<usize>>, Box<Values<'a>>),
     Struct(Vec<(&'a str, Values<'a>)>),
     Map(Vec<Range<usize>>, Box<[Values<'a>; 2]>),
+    Variant(&'a StructArray),
     Dictionary(Vec<usize>, Box<Values<'a>>),
 }
 
@@ -56,6 +58,7 @@ impl<'a> Values<'a> {
                 let offsets: Vec<i64> = (0..=array.len() as i64).map(|row| row * i64::from(*size)).collect();
                 Kind::List(ranges(&offsets), inner(array.as_fixed_size_list().values())?)
             }
+            own if is_variant(own) => Kind::Variant(array.as_struct()),
             DataType::Struct(fields) => {
                 let children = fields.iter().zip(array.as_struct().columns());
                 Kind::Struct(
@@ -96,7 +99,9 @@ impl<'a> Values<'a> {
             }
             Kind::Time(values, unit, zone) => write_time(values[row], *unit, *zone, out)?,
             Kind::Dictionary(keys, values) => values.write_text(keys[row], out)?,
-            Kind::List(..) | Kind::Struct(_) | Kind::Map(..) => self.write_json(row, out)?,
+            Kind::List(..) | Kind::Struct(_) | Kind::Map(..) | Kind::Variant(_) => {
+                self.write_json(row, out)?
+            }
         }
         Ok(())
     }
@@ -107,6 +112,7 @@ impl<'a> Values<'a> {
             _ if self.is_null(row) => out.push_str("null"),
             Kind::Bare(_) => self.write_text(row, out)?,
             Kind::Dictionary(keys, values) => values.write_json(keys[row], out)?,
+            Kind::Variant(values) => variant::write_json(&variant::value_at(values, row)?, JSON_STYLE, out)?,
             Kind::List(ranges, values) => {
                 enclose("[]", ranges[row].clone(), out, |at, out| values.write_json(at, out))?
             }
@@ -148,6 +154,9 @@ fn enclose<T>(
     out.push_str(&brackets[1..]);
     Ok(())
 }
+
+/// How a variant is shown.
+pub const JSON_STYLE: JsonStyle = JsonStyle { write_string: write_json_string, floats_as_decimals: false };
 
 /// Also escapes the control characters that JSON would let through to a terminal.
 pub fn write_json_string(text: &str, out: &mut String) {

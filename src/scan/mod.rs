@@ -48,7 +48,7 @@ pub use aggregate::{Fallback, ScanAggregateExec};
 pub use bands::Band;
 pub use estimate::ScanEstimate;
 pub use exec::SegmentScanExec;
-pub use filter::Predicate;
+pub use filter::{Predicate, columns_of};
 pub use inline::below_projections;
 pub use integers::{extremes, integers};
 pub use key_filter::{KeyFilter, KeySet, KeyTest};
@@ -155,6 +155,11 @@ impl SegmentTable {
             options,
             job,
         )
+    }
+
+    /// Reads other columns of the same files.
+    pub fn with_columns(self, columns: Arc<Columns>) -> Self {
+        Self { schema: columns.schema.clone(), columns, ..self }
     }
 
     pub fn with_row_ids(self) -> Self {

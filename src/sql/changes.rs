@@ -19,6 +19,11 @@ pub struct Assignment {
     pub value: Expr,
 }
 
+/// Whether a value is the word `DEFAULT`, which stands for the default of the column that it fills.
+pub fn is_default(value: &Expr) -> bool {
+    matches!(value, Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("DEFAULT"))
+}
+
 /// An `UPDATE`, or with no assignments a `DELETE`.
 #[derive(Clone, Debug)]
 pub struct Update {
@@ -98,6 +103,8 @@ pub struct ColumnChange {
     pub typed: Option<StructField>,
     pub is_nullable: Option<bool>,
     pub comment: Option<String>,
+    /// The text of the new default, or `Some(None)` to drop it.
+    pub default: Option<Option<String>>,
     pub position: Option<Position>,
 }
 

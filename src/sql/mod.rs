@@ -21,6 +21,7 @@ mod plan;
 mod prepare;
 mod qualifier;
 mod sources;
+pub mod spark;
 mod split;
 mod statement;
 mod types;

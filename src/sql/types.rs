@@ -74,8 +74,9 @@ fn delta_type(declared: &Sql) -> Result<DataType> {
             "LONG" => DataType::LONG,
             "SHORT" => DataType::SHORT,
             "BYTE" => DataType::BYTE,
+            "VARIANT" => DataType::unshredded_variant(),
             name => bail!(
-                "a table cannot store the type {name}; use STRING, BOOLEAN, INT, BIGINT, DOUBLE, DECIMAL, DATE, TIMESTAMP, BINARY, ARRAY, MAP or STRUCT"
+                "a table cannot store the type {name}; use STRING, BOOLEAN, INT, BIGINT, DOUBLE, DECIMAL, DATE, TIMESTAMP, BINARY, ARRAY, MAP, STRUCT or VARIANT"
             ),
         },
     })
@@ -109,7 +110,7 @@ pub fn unknown(declared: &Sql) -> Error {
     match delta_type(declared) {
         Err(error) if matches!(declared, Sql::Decimal(_) | Sql::Numeric(_) | Sql::Dec(_)) => error,
         _ => invalid!(
-            "there is no type {name}; use STRING, BOOLEAN, INT, BIGINT, DOUBLE, DECIMAL, DATE, TIMESTAMP, TIME, INTERVAL, BINARY, ARRAY, MAP or STRUCT"
+            "there is no type {name}; use STRING, BOOLEAN, INT, BIGINT, DOUBLE, DECIMAL, DATE, TIMESTAMP, TIME, INTERVAL, BINARY, ARRAY, MAP, STRUCT or VARIANT"
         )
         .about(&name),
     }

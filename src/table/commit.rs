@@ -59,6 +59,10 @@ pub async fn commit(
     let mut amender = change.amender.take();
     // The version that the change is right for.
     let mut seen = base.cloned();
+    if let Some(base) = base {
+        // Read once here, it is carried from version to version. If that fails, the draft tries again.
+        base.manifest().await.ok();
+    }
     let mut last_round = Duration::ZERO;
     let mut round = 0;
     loop {
@@ -112,7 +116,7 @@ pub async fn commit(
             let version = draft.version;
             if change.operation != Change::DROP_TABLE {
                 job.add_receipt(Receipt::new(&table.quoted, version.0, draft.undo(&change)));
-                draft.checkpoint_if_due(job).await;
+                draft.tidy_up(job).await;
             }
             return Ok(Committed { version, change, parent: latest });
         }

@@ -56,13 +56,22 @@ async fn cause_of_conflict(diff: &SnapshotDiff, change: &Change, job: &Job) -> R
     if before.definition != now.definition {
         return Ok(Some("altered it".into()));
     }
-    if before.manifest_path != now.manifest_path {
+    // The log may no longer tell the manifest of `before`.
+    if before.manifest_path().await.ok() != Some(now.manifest_path().await?) {
         if change.touches_manifest() || change.reads_unused || matches!(change.reads, Reads::Everything) {
             let operation = diff.manifest_writer().await?.unwrap_or_else(|| "a statement".into());
             return Ok(Some(format!("ran {operation}, which changed its unused or deleted segments")));
         }
         if has_lost_staged_files(now, job).await? {
             return Ok(Some(VACUUMED.into()));
+        }
+    }
+    // Another tool's `RESTORE` can bring back a file that this is about to delete, or to list as unused.
+    if let Some(unused) = &change.unused {
+        let was_unused = before.manifest().await?.unused.iter();
+        let listed: HashSet<&str> = was_unused.chain(unused).map(|each| each.segment.path()).collect();
+        if let Some(segment) = added.iter().find(|segment| listed.contains(segment.path())) {
+            return Ok(Some(format!("brought back the segment {}", now.id_of(segment))));
         }
     }
     let moved: HashSet<FileKey> = added.iter().chain(removed).map(|segment| segment.key()).collect();
@@ -82,5 +91,5 @@ async fn cause_of_conflict(diff: &SnapshotDiff, change: &Change, job: &Job) -> R
 
 /// A `VACUUM` or an `ERASE` cannot tell a staged file from an orphan.
 async fn has_lost_staged_files(latest: &Snapshot, job: &Job) -> Result<bool> {
-    Ok(latest.manifest_path.is_some() && !latest.missing_paths(job.staged_paths()).await?.is_empty())
+    Ok(latest.manifest_path().await?.is_some() && !latest.missing_paths(job.staged_paths()).await?.is_empty())
 }

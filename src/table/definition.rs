@@ -7,27 +7,53 @@ use arrow::datatypes::SchemaRef;
 use delta_kernel::schema::StructType;
 use serde_json::json;
 
+use super::features::clustering::{self, StoredPath};
+use super::features::column_rules::Identity;
+use super::features::{self, Protocol, commit_times, mapping, row_tracking};
 use super::log::Metadata;
-use super::protocol::Protocol;
-use super::schema::{self, StructField};
-use super::{Columns, Layout, manifest};
-use crate::error::{Context, Result};
+use super::schema::{self, StructField, column_position};
+use super::{Columns, Duration, Layout, Version, manifest};
+use crate::error::{Context, Result, bail, invalid};
 use crate::time::Instant;
 
 pub type Properties = BTreeMap<String, String>;
 
+pub fn is_on(properties: &Properties, key: &str) -> bool {
+    properties.get(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+}
+
+/// Another tool has dropped a feature, and the checkpoints before this version hide that from readers.
+const PROTECTED_BEFORE: &str = "delta.requireCheckpointProtectionBeforeVersion";
+
+/// The properties that writers keep up to date, and that no user sets. They tell of the log as a whole,
+/// so they outlive a `RESTORE` and a `CREATE OR REPLACE`.
+const BOOKKEEPING: [&str; 6] = [
+    mapping::MAX_ID,
+    commit_times::SINCE_VERSION,
+    commit_times::SINCE_TIME,
+    row_tracking::COLUMN_PROPERTIES[0],
+    row_tracking::COLUMN_PROPERTIES[1],
+    PROTECTED_BEFORE,
+];
+
 #[derive(Clone, Debug)]
 pub struct Definition {
-    /// Without the property that names the manifest, which belongs to the snapshot.
+    /// Without the [property](manifest::PROPERTY) of the manifest, which belongs to the snapshot.
     pub(super) metadata: Metadata,
     pub protocol: Protocol,
     pub fields: Vec<StructField>,
     pub layout: Layout,
     pub columns: Arc<Columns>,
+    /// The columns of rows that go from one file to another: with row tracking, two more.
+    pub copied_columns: Arc<Columns>,
+    /// The columns of Delta's liquid clustering.
+    pub clustering: Vec<StoredPath>,
 }
 
 impl Definition {
     pub const CONSTRAINT_PREFIX: &str = "delta.constraints.";
+    /// The same for a constraint that other tools could not evaluate.
+    pub const OWN_CONSTRAINT_PREFIX: &str = "lakesh.constraints.";
     /// The metrics that Druid specs have given the table: a JSON object of their types by name.
     pub const METRICS: &str = "lakesh.metrics";
     /// The columns that identify a row, and the one that says which of two is newer.
@@ -36,7 +62,12 @@ impl Definition {
     /// Set on a table that a stream created before any record had shown it the columns.
     pub const AWAITS_COLUMNS: &str = "lakesh.awaits.columns";
     pub const LOG_RETENTION: &str = "lakesh.logRetentionDuration";
+    pub const FILE_RETENTION: &str = "delta.deletedFileRetentionDuration";
+    pub const LABEL_RETENTION: &str = "delta.setTransactionRetentionDuration";
     pub const INDEX_COLUMNS: &str = "lakesh.index.columns";
+    /// The columns that get statistics in the log, or else how many of the first do.
+    pub const STATS_COLUMNS: &str = "delta.dataSkippingStatsColumns";
+    pub const STATS_COUNT: &str = "delta.dataSkippingNumIndexedCols";
 
     /// The definition of a new table.
     pub fn new(
@@ -60,7 +91,68 @@ impl Definition {
 
     /// The same table with other columns, layout or properties.
     pub fn altered(&self, fields: Vec<StructField>, layout: Layout, properties: Properties) -> Result<Self> {
-        Self::build(self.metadata.clone(), self.protocol.clone(), fields, layout, properties)
+        self.redefined(fields, layout, properties, self.clustering.clone())
+    }
+
+    /// The table after `CREATE OR REPLACE`. Column mapping and in-commit timestamps stay on, unless
+    /// `properties` say otherwise.
+    pub fn replaced(
+        &self,
+        fields: Vec<StructField>,
+        layout: Layout,
+        mut properties: Properties,
+    ) -> Result<Self> {
+        for key in [mapping::PROPERTY, commit_times::PROPERTY] {
+            if let Some(value) = self.property(key).filter(|_| !properties.contains_key(key)) {
+                properties.insert(key.into(), value.into());
+            }
+        }
+        self.redefined(fields, layout, properties, Vec::new())
+    }
+
+    /// The table after a `RESTORE` of `earlier`. In-commit timestamps stay as they are, since they may
+    /// have no gap, and no identity value is given out again.
+    pub fn restored(&self, earlier: &Self) -> Result<Self> {
+        let mut properties = earlier.properties().clone();
+        properties.remove(commit_times::PROPERTY);
+        properties.extend(
+            self.property(commit_times::PROPERTY).map(|on| (commit_times::PROPERTY.into(), on.into())),
+        );
+        let mut fields = earlier.fields.clone();
+        for field in &mut fields {
+            let now =
+                column_position(&self.fields, &field.name).ok().and_then(|at| Identity::of(&self.fields[at]));
+            if let Some((mut identity, mark)) =
+                Identity::of(field).zip(now.and_then(|now| now.high_water_mark))
+            {
+                identity.pass(mark);
+                identity.store_in(field);
+            }
+        }
+        self.redefined(fields, earlier.layout.clone(), properties, earlier.clustering.clone())
+    }
+
+    fn redefined(
+        &self,
+        fields: Vec<StructField>,
+        layout: Layout,
+        mut properties: Properties,
+        clustering: Vec<StoredPath>,
+    ) -> Result<Self> {
+        properties.retain(|key, _| !Self::is_bookkeeping(key));
+        properties.extend(self.properties().clone().into_iter().filter(|(key, _)| Self::is_bookkeeping(key)));
+        let definition =
+            Self::build(self.metadata.clone(), self.protocol.clone(), fields, layout, properties)?;
+        if self.protocol.supports(clustering::FEATURE) && !definition.layout.partition_columns.is_empty() {
+            bail!("a table with liquid clustering cannot have partition columns; make another table");
+        }
+        if !clustering.iter().all(|path| clustering::is_among(path, &definition.fields, definition.mapping()))
+        {
+            bail!(
+                "the table's liquid clustering needs that column; change its CLUSTER BY first, with the tool that set it"
+            );
+        }
+        Ok(Self { clustering, ..definition })
     }
 
     pub fn with_fields(&self, fields: Vec<StructField>) -> Result<Self> {
@@ -74,28 +166,63 @@ impl Definition {
     fn build(
         mut metadata: Metadata,
         protocol: Protocol,
-        fields: Vec<StructField>,
+        mut fields: Vec<StructField>,
         layout: Layout,
         mut properties: Properties,
     ) -> Result<Self> {
+        if mapping::Mode::of(&properties).is_some() {
+            mapping::assign(&mut fields, &mut properties, &metadata.id)?;
+        }
+        row_tracking::name_columns(&mut properties);
+        let protocol = features::needed_by(&fields, &properties).into_iter().fold(protocol, Protocol::with);
         metadata.schema_string = serde_json::to_string(&schema::struct_of(fields.clone())?)?;
         let layout = layout.bound_to(&fields)?;
         layout.write(&mut properties);
         metadata.partition_columns = layout.partition_columns;
         metadata.configuration = properties;
-        let mut definition = Self::from_log(metadata, protocol.clone())?;
-        definition.protocol = protocol.raised_for(&definition);
-        Ok(definition)
+        Self::from_log(metadata, protocol)
     }
 
     pub(super) fn from_log(mut metadata: Metadata, protocol: Protocol) -> Result<Self> {
         metadata.configuration.remove(manifest::PROPERTY);
+        // The property counts only under a protocol that has the feature.
+        if !protocol.supports(mapping::FEATURE) && mapping::Mode::of(&metadata.configuration).is_some() {
+            metadata.configuration.remove(mapping::PROPERTY);
+        }
         let parsed: StructType =
             serde_json::from_str(&metadata.schema_string).context(|| "its schema is malformed")?;
         let fields: Vec<StructField> = parsed.fields().cloned().collect();
         let layout = Layout::read(&metadata.configuration, &metadata.partition_columns, &fields);
-        let columns = Arc::new(Columns::of_table(&fields, &layout, mapping_mode(&metadata.configuration))?);
-        Ok(Self { metadata, protocol, fields, layout, columns })
+        let columns =
+            Arc::new(Columns::of_table(&fields, &layout, mapping::Mode::of(&metadata.configuration))?);
+        let copied_columns = copied_columns(&columns, &metadata.configuration);
+        Ok(Self { metadata, protocol, fields, layout, columns, copied_columns, clustering: Vec::new() })
+    }
+
+    /// The definition that an earlier commit gave this table. Column mapping may have been dropped since.
+    pub(super) fn as_of(&self, metadata: &Metadata) -> Result<Self> {
+        Self::from_log(metadata.clone(), self.protocol.clone().with(mapping::FEATURE))
+    }
+
+    /// The same columns, whose rows keep their ids if those of `other` do.
+    pub(super) fn tracking_rows_like(&self, other: &Self) -> Self {
+        let source = if other.tracks_rows() { other } else { self };
+        Self { copied_columns: copied_columns(&self.columns, source.properties()), ..self.clone() }
+    }
+
+    /// For files that have more columns than the table, which are never mapped, and that are laid out otherwise.
+    pub(super) fn with_unmapped(&self, added: Vec<StructField>, layout: Layout) -> Result<Self> {
+        let fields = [self.fields.clone(), added].concat();
+        schema::struct_of(fields.clone())?;
+        let columns = Arc::new(Columns::of_table(&fields, &layout, self.mapping())?);
+        Ok(Self {
+            fields,
+            layout,
+            copied_columns: columns.clone(),
+            columns,
+            clustering: Vec::new(),
+            ..self.clone()
+        })
     }
 
     /// The id that tells this table from an earlier one of the same name.
@@ -110,6 +237,10 @@ impl Definition {
     /// The columns as queries see them.
     pub fn schema(&self) -> &SchemaRef {
         &self.columns.schema
+    }
+
+    pub fn has_column(&self, name: &str) -> bool {
+        schema::find_field(self.schema().fields(), name).is_some()
     }
 
     pub fn properties(&self) -> &Properties {
@@ -129,24 +260,22 @@ impl Definition {
     }
 
     pub fn is_on(&self, key: &str) -> bool {
-        self.property(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+        is_on(self.properties(), key)
     }
 
-    /// Reads one of Delta's durations, such as `interval 7 days`.
-    pub fn duration_micros(text: &str) -> Option<i64> {
-        let lower = text.to_lowercase();
-        let (count, unit) = lower.trim().trim_start_matches("interval").trim().split_once(' ')?;
-        let micros = match unit.trim().trim_end_matches('s') {
-            "microsecond" => 1,
-            "millisecond" => 1000,
-            "second" => 1_000_000,
-            "minute" => 60_000_000,
-            "hour" => 3_600_000_000,
-            "day" => 86_400_000_000,
-            "week" => 604_800_000_000,
-            _ => return None,
+    pub fn is_bookkeeping(key: &str) -> bool {
+        BOOKKEEPING.contains(&key)
+    }
+
+    /// A property that holds a length of time. One that cannot be read is an error, since a default
+    /// in its place could be shorter.
+    pub fn duration(&self, key: &str) -> Result<Option<Duration>> {
+        let malformed = |text| {
+            invalid!(
+                "the property {key} is '{text}', which is not a duration such as 'interval 30 days'; set it to one"
+            )
         };
-        i64::from(count.parse::<u32>().ok()?).checked_mul(micros)
+        self.property(key).map(|text| Duration::parse(text).ok_or_else(|| malformed(text))).transpose()
     }
 
     /// A property that lists columns, separated by commas.
@@ -168,32 +297,58 @@ impl Definition {
         format!("{}{}", Self::CONSTRAINT_PREFIX, name.to_lowercase())
     }
 
-    /// The name and the SQL text of each `CHECK` constraint.
-    pub fn constraints(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.properties()
-            .iter()
-            .filter_map(|(key, text)| Some((key.strip_prefix(Self::CONSTRAINT_PREFIX)?, text.as_str())))
+    /// The one that holds it if only lakesh enforces it.
+    pub fn own_constraint_key(name: &str) -> String {
+        format!("{}{}", Self::OWN_CONSTRAINT_PREFIX, name.to_lowercase())
     }
 
-    pub(super) fn maps_columns(&self) -> bool {
-        mapping_mode(self.properties()).is_some()
+    /// The name and the SQL text of each `CHECK` constraint.
+    pub fn constraints(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.properties().iter().filter_map(|(key, text)| {
+            let name =
+                key.strip_prefix(Self::CONSTRAINT_PREFIX).or(key.strip_prefix(Self::OWN_CONSTRAINT_PREFIX));
+            Some((name?, text.as_str()))
+        })
+    }
+
+    /// `None` if files know the columns by their own names.
+    pub fn mapping(&self) -> Option<mapping::Mode> {
+        mapping::Mode::of(self.properties())
+    }
+
+    /// Whether its files may still hold the values of a column that was dropped.
+    pub fn may_hold_dropped_columns(&self) -> bool {
+        self.mapping().is_some() && mapping::has_dropped_any(&self.fields, self.properties())
+    }
+
+    /// Whether a row keeps its id when it is copied or updated.
+    pub fn tracks_rows(&self) -> bool {
+        self.copied_columns.schema.fields().len() > self.fields.len()
+    }
+
+    /// The first version whose checkpoint a writer may make, replace or delete by itself.
+    pub(super) fn first_unprotected_version(&self) -> Version {
+        Version(self.property(PROTECTED_BEFORE).and_then(|version| version.parse().ok()).unwrap_or(0))
     }
 
     /// Whether rows staged for `other` would be just as valid here, although it is another table.
     pub fn has_shape_of(&self, other: &Self) -> bool {
-        self.fields == other.fields && self.layout == other.layout && self.properties() == other.properties()
+        let is_laid_out_alike = self.layout == other.layout && self.clustering == other.clustering;
+        self.fields == other.fields && is_laid_out_alike && self.properties() == other.properties()
     }
 }
 
 impl PartialEq for Definition {
     fn eq(&self, other: &Self) -> bool {
-        self.metadata == other.metadata && self.protocol == other.protocol
+        self.metadata == other.metadata
+            && self.protocol == other.protocol
+            && self.clustering == other.clustering
     }
 }
 
-fn mapping_mode(properties: &Properties) -> Option<&str> {
-    properties
-        .get("delta.columnMapping.mode")
-        .map(String::as_str)
-        .filter(|mode| !mode.eq_ignore_ascii_case("none"))
+fn copied_columns(columns: &Arc<Columns>, properties: &Properties) -> Arc<Columns> {
+    match row_tracking::stored_names(properties) {
+        Some(names) => Arc::new(columns.with_row_tracking(names)),
+        None => columns.clone(),
+    }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::log::kernel::deletion_vector_path;
 use super::log::read_commit;
+use super::manifest::Pointer;
 use super::{Segment, Snapshot, Table, Version};
 use crate::error::{Error, ErrorKind, Result};
 use crate::index;
@@ -38,7 +39,7 @@ impl SnapshotDiff {
     pub async fn manifest_writer(&self) -> Result<Option<String>> {
         for version in (self.before.version.next().0..=self.now.version.0).rev().map(Version) {
             let actions = read_commit(&self.now.table, version).await?.unwrap_or_default();
-            if actions.iter().any(|action| action.meta_data.is_some()) {
+            if Pointer::in_actions(&actions).path().is_some() {
                 let info = actions.iter().find_map(|action| action.commit_info.as_ref());
                 return Ok(info.and_then(|info| info["operation"].as_str()).map(str::to_owned));
             }

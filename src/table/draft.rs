@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::log::{self, Action, Add, Cdc, Remove, checkpoint};
-use super::manifest::{self, KEPT_UNTIL, Manifest, Marker};
+use super::features::{self, clustering, commit_times, row_tracking};
+use super::log::{self, Action, Add, Cdc, Metadata, Remove, checkpoint};
+use super::manifest::{self, KEPT_UNTIL, Manifest, ManifestId, Marker, Mending, Pointer};
 use super::numbering::Numbering;
 use super::redaction::Step;
 use super::segment::FileKey;
-use super::transactions::label_action;
-use super::{Change, Definition, NewFile, Segment, Snapshot, Table, Unused, Version, protocol};
+use super::transactions::{date_offsets, label_action};
+use super::{Change, Definition, Duration, NewFile, Segment, Snapshot, Table, Unused, Version};
 use crate::error::{Error, ErrorKind, Result, bail, damaged};
 use crate::job::{Job, Undo};
 use crate::time::Instant;
@@ -25,11 +26,15 @@ pub struct Draft<'a> {
     definition: Arc<Definition>,
     pub version: Version,
     bytes: bytes::Bytes,
-    new_manifest: Option<String>,
+    new_manifest: Option<ManifestId>,
     /// The data files that only this commit adds.
     new_paths: HashSet<String>,
     /// Whether a redaction is unfinished in the version that it makes.
     is_redacting: bool,
+    /// Whether it is the first to name the guard.
+    needs_guard_file: bool,
+    /// How many unused segments it records from a manifest that was rebuilt.
+    rebuilt_segments: usize,
 }
 
 impl<'a> Draft<'a> {
@@ -41,77 +46,40 @@ impl<'a> Draft<'a> {
         job: &Job,
     ) -> Result<Self> {
         let existing = current.map(|current| &current.definition);
-        let joins_creator = |planned: &&Arc<Definition>| {
-            existing.is_some_and(|existing| existing.table_id() != planned.table_id())
-        };
-        let Some(definition) =
-            change.definition.as_ref().filter(|planned| !joins_creator(planned)).or(existing).cloned()
-        else {
-            bail!("there is no table {table}");
-        };
-        if let Some(existing) = existing.filter(|_| change.operation != Change::DROP_TABLE) {
-            protocol::check_writable(&table.name, existing)?;
-            if existing.is_on("delta.appendOnly") && !change.remove.is_empty() && !change.only_rearranges {
-                bail!(
-                    "cannot remove rows from {table}: it is append-only. Unset its property delta.appendOnly first"
-                );
-            }
-        }
-        let clock = table.clock.now();
-        // Recorded times rise with versions, so that one commit tells its time without those before it.
-        let previous = match current {
-            Some(current) => current.recorded_time().await?,
-            None => None,
-        };
-        let recorded = previous.map_or(clock, |previous| clock.max(previous.plus_micros(1000)));
-        let now = if definition.is_on("delta.enableInCommitTimestamps") { recorded } else { clock };
-        let no_manifest = Manifest::default();
-        let old = match current {
-            Some(current) => current.manifest().await?,
-            None => &no_manifest,
-        };
-
-        let used = current.iter().flat_map(|current| &current.segments).map(Arc::as_ref);
-        let mut numbering = Numbering::new(used, &old.unused, now);
-        let mut unused = change.unused.clone().unwrap_or_else(|| old.unused.clone());
-        let mut added = change.add.clone();
-        for file in &change.new_files {
-            let tags = Some(
-                numbering
-                    .next_id(file)
-                    .tags(file.is_indexed)
-                    .into_iter()
-                    .chain(file.add.tags.clone().unwrap_or_default())
-                    .collect(),
-            );
-            let segment = Arc::new(Segment::new(Add { tags, ..file.add.clone() }, &definition));
-            match file.mark {
-                Some(mark) => unused.push(Unused { segment, mark }),
-                None => added.push(segment),
-            }
-        }
-        let files = file_actions(change, &added, &old.unused, &unused, now);
-
+        let definition = definition_after(table, existing, change)?;
         let version = current.map_or(Version::FIRST, |current| current.version.next());
+        let clock = table.clock.now();
+        let recorded = commit_times::next(current, &definition, clock).await?;
+        let now = if definition.is_on(commit_times::PROPERTY) { recorded } else { clock };
+        let no_manifest = Manifest::default();
+        let (old, pointer) = match current {
+            Some(current) => (current.manifest().await?, current.manifest_pointer().await?),
+            None => (&no_manifest, Pointer::default()),
+        };
+
+        let (added, unused) = with_new_files(current, old, change, &definition, now);
+        let mut files = file_actions(change, &added, &old.unused, &unused, now);
+        let row_ids = row_tracking::assign_ids(table, current, &definition, version, &mut files).await?;
+
         let redaction = match change.redaction {
             Some(Step::Start(id, purpose)) => Some(Marker { id, purpose, version }),
             Some(Step::Finish(..)) => None,
             None => old.redaction,
         };
+        let mut manifest = Manifest { unused, redaction, ..Manifest::default() };
+        let is_altered = existing.is_none_or(|existing| existing.metadata != definition.metadata);
+        let is_format_1 = pointer.format_1_path().is_some();
+        let writes_manifest =
+            change.touches_manifest() || old.mending.is_some() || (is_format_1 && is_altered);
+        // A change of the properties fails other tools' running writes, so none is made that can wait.
+        let needs_guard = if is_format_1 { writes_manifest } else { manifest.needs_guard() };
+        let sets_guard = !pointer.is_guarded() && (needs_guard || is_altered);
         let mut new_manifest = None;
-        if change.touches_manifest() {
-            let mut doomed = change.doom.clone();
-            let listed: HashSet<&str> = change.doom.iter().map(|file| file.path.as_str()).collect();
-            // A path can hold an erased value, so a redaction lists these in its plan instead.
-            let inherited = if change.redaction.is_some() { &[][..] } else { &old.doomed };
-            for file in inherited.iter().filter(|file| !listed.contains(file.path.as_str())) {
-                if table.folder.head(&file.path).await?.is_some() {
-                    doomed.push(file.clone());
-                }
-            }
-            let mut compacted = change.compacted.clone().unwrap_or_else(|| old.compacted.clone());
-            compacted.keep_only(&used_after(current, change, &added));
-            new_manifest = Some(Manifest { unused, doomed, compacted, redaction }.write(table).await?);
+        if writes_manifest {
+            manifest.doomed = doomed_after(table, old, change).await?;
+            manifest.compacted = change.compacted.clone().unwrap_or_else(|| old.compacted.clone());
+            manifest.compacted.keep_only(&used_after(current, change, &added));
+            new_manifest = Some(manifest.write(table).await?);
         }
 
         let mut actions = vec![Action {
@@ -121,19 +89,15 @@ impl<'a> Draft<'a> {
         if existing.is_none_or(|existing| existing.protocol != definition.protocol) {
             actions.push(Action { protocol: Some(definition.protocol.clone()), ..Action::default() });
         }
-        if new_manifest.is_some() || existing.is_none_or(|existing| existing.metadata != definition.metadata)
-        {
-            let mut metadata = definition.metadata.clone();
-            let path = new_manifest.clone().or_else(|| current?.manifest_path.clone());
-            metadata.configuration.extend(path.map(|path| (manifest::PROPERTY.to_owned(), path)));
-            actions.push(Action { meta_data: Some(Box::new(metadata)), ..Action::default() });
+        if is_altered || sets_guard {
+            actions.push(Action::of_metadata(metadata(&definition, existing, version, recorded)));
         }
-
-        let new_paths = change.new_files.iter().map(|file| file.path().to_owned()).collect();
-        let transactions = (change.rewound.iter().cloned())
-            .chain(change.advance.iter().flat_map(|advance| advance.actions(now)))
-            .chain(change.label.iter().map(|label| label_action(label, version, now)));
-        actions.extend(transactions.map(|txn| Action { txn: Some(txn), ..Action::default() }));
+        if let Some(current) = current {
+            actions.extend(clustering::new_domain(current, &definition).await?.map(Action::of_domain));
+        }
+        actions.extend(row_ids.map(Action::of_domain));
+        actions.extend(new_manifest.map(ManifestId::action));
+        actions.extend(transaction_actions(current, change, version, now).await?);
         // Once the earlier commits name the stand-ins, this one must not name what they replaced.
         if let Some(Step::Start(id, _)) = change.redaction {
             job.stage(&table.folder, &id.own_commit_path())?;
@@ -141,6 +105,7 @@ impl<'a> Draft<'a> {
         }
         actions.extend(files);
         actions.extend(change.feed_files.iter().map(feed_action));
+        let is_rebuilt = old.mending == Some(Mending::Rebuilt);
         Ok(Self {
             table,
             current,
@@ -148,8 +113,11 @@ impl<'a> Draft<'a> {
             version,
             bytes: log::encode(actions)?,
             new_manifest,
-            new_paths,
+            new_paths: change.new_files.iter().map(|file| file.path().to_owned()).collect(),
             is_redacting: redaction.is_some(),
+            // A copy goes without, since its earlier versions' manifests must be rebuilt too.
+            needs_guard_file: sets_guard && !is_rebuilt,
+            rebuilt_segments: if is_rebuilt { old.unused.len() } else { 0 },
         })
     }
 
@@ -173,7 +141,7 @@ impl<'a> Draft<'a> {
             }
             lost => {
                 if let Some(manifest) = &self.new_manifest {
-                    folder.delete(manifest).await.ok();
+                    folder.delete(&manifest.path()).await.ok();
                 }
                 lost
             }
@@ -239,21 +207,136 @@ impl<'a> Draft<'a> {
         Error::new(ErrorKind::OutcomeUnknown, message)
     }
 
-    pub async fn checkpoint_if_due(&self, job: &Job) {
-        let interval =
-            self.definition.property("delta.checkpointInterval").and_then(|text| text.parse().ok());
-        // During a redaction, a checkpoint could inherit the tombstones of the replaced files.
-        if self.version != Version::FIRST
-            && !self.is_redacting
-            && self.version.0.is_multiple_of(interval.unwrap_or(DEFAULT_CHECKPOINT_INTERVAL))
-            && let Err(cause) = checkpoint::write(self.table, self.version, self.version).await
-        {
+    /// What follows a commit that has landed. None of it can fail the statement.
+    pub async fn tidy_up(&self, job: &Job) {
+        let table = self.table;
+        if self.needs_guard_file {
+            // Without the file, an older release refuses all the same, only in worse words.
+            table.folder.put(manifest::GUARD_PATH, manifest::GUARD_TEXT).await.ok();
+        }
+        if self.rebuilt_segments > 0 {
             job.warn(format!(
-                "version {} of {} is committed, but its checkpoint failed: {cause}",
-                self.version, self.table
+                "the list of the unused segments of {table} was missing, as in a copy, and was made again from its log. They now count as replaced, and MARK USED takes them only by id"
+            ));
+        }
+        if let Err(cause) = self.checkpoint_if_due().await {
+            job.warn(format!(
+                "version {} of {table} is committed, but its checkpoint failed: {cause}",
+                self.version
             ));
         }
     }
+
+    async fn checkpoint_if_due(&self) -> Result<()> {
+        let interval =
+            self.definition.property("delta.checkpointInterval").and_then(|text| text.parse().ok());
+        let is_due = self.version.0.is_multiple_of(interval.unwrap_or(DEFAULT_CHECKPOINT_INTERVAL));
+        // During a redaction, a checkpoint could inherit the tombstones of the replaced files.
+        if !is_due || self.version == Version::FIRST || self.is_redacting {
+            return Ok(());
+        }
+        for key in [Definition::FILE_RETENTION, Definition::LABEL_RETENTION] {
+            if let Some(duration) = self.definition.duration(key)?
+                && !self.definition.property(key).is_some_and(Duration::is_plain)
+            {
+                bail!("it would not keep to the property {key}, as that is spelt. Set it to '{duration}'");
+            }
+        }
+        checkpoint::write(self.table, self.version, self.version).await.map(drop)
+    }
+}
+
+/// The table's definition once `change` has landed. Refuses a change that the table forbids.
+fn definition_after(
+    table: &Table,
+    existing: Option<&Arc<Definition>>,
+    change: &Change,
+) -> Result<Arc<Definition>> {
+    let joins_creator = |planned: &&Arc<Definition>| {
+        existing.is_some_and(|existing| existing.table_id() != planned.table_id())
+    };
+    let Some(definition) = change.definition.as_ref().filter(|planned| !joins_creator(planned)).or(existing)
+    else {
+        bail!("there is no table {table}");
+    };
+    if let Some(existing) = existing.filter(|_| change.operation != Change::DROP_TABLE) {
+        features::check_writable(&table.name, existing)?;
+        if existing.is_on("delta.appendOnly") && !change.remove.is_empty() && !change.only_rearranges {
+            bail!(
+                "cannot remove rows from {table}: it is append-only. Unset its property delta.appendOnly first"
+            );
+        }
+    }
+    Ok(definition.clone())
+}
+
+/// The segments that `change` adds, and all that are unused after it. Its new files get their ids here.
+fn with_new_files(
+    current: Option<&Snapshot>,
+    old: &Manifest,
+    change: &Change,
+    definition: &Definition,
+    now: Instant,
+) -> (Vec<Arc<Segment>>, Vec<Unused>) {
+    let used = current.iter().flat_map(|current| &current.segments).map(Arc::as_ref);
+    let mut numbering = Numbering::new(used, &old.unused, now);
+    let mut added = change.add.clone();
+    let mut unused = change.unused.clone().unwrap_or_else(|| old.unused.clone());
+    for file in &change.new_files {
+        let mut tags = numbering.next_id(file).tags(file.is_indexed);
+        tags.extend(file.add.tags.clone().unwrap_or_default());
+        let segment = Arc::new(Segment::new(Add { tags: Some(tags), ..file.add.clone() }, definition));
+        match file.mark {
+            Some(mark) => unused.push(Unused { segment, mark }),
+            None => added.push(segment),
+        }
+    }
+    (added, unused)
+}
+
+/// The files that `change` dooms, and those that were doomed before and are still there.
+async fn doomed_after(table: &Table, old: &Manifest, change: &Change) -> Result<Vec<manifest::Doomed>> {
+    let mut doomed = change.doom.clone();
+    let listed: HashSet<&str> = change.doom.iter().map(|file| file.path.as_str()).collect();
+    // A path can hold an erased value, so a redaction lists these in its plan instead.
+    let inherited = if change.redaction.is_some() { &[][..] } else { &old.doomed };
+    for file in inherited.iter().filter(|file| !listed.contains(file.path.as_str())) {
+        if table.folder.head(&file.path).await?.is_some() {
+            doomed.push(file.clone());
+        }
+    }
+    Ok(doomed)
+}
+
+/// The `metaData` action of the commit that makes `version` at `time`.
+fn metadata(
+    definition: &Definition,
+    existing: Option<&Arc<Definition>>,
+    version: Version,
+    time: Instant,
+) -> Metadata {
+    let mut metadata = definition.metadata.clone();
+    metadata.configuration.insert(manifest::PROPERTY.into(), manifest::GUARD_PATH.into());
+    if let Some(existing) = existing {
+        commit_times::record_start(&mut metadata.configuration, existing.properties(), version, time);
+    }
+    metadata
+}
+
+/// The actions for labels and offsets.
+async fn transaction_actions(
+    current: Option<&Snapshot>,
+    change: &Change,
+    version: Version,
+    now: Instant,
+) -> Result<Vec<Action>> {
+    let mut transactions = change.rewound.clone();
+    transactions.extend(change.advance.iter().flat_map(|advance| advance.actions(now)));
+    transactions.extend(change.label.iter().map(|label| label_action(label, version, now)));
+    if let Some(current) = current {
+        date_offsets(&mut transactions, current.transactions().await?);
+    }
+    Ok(transactions.into_iter().map(Action::of_txn).collect())
 }
 
 /// The paths of the segments that are used once `change` has landed.
@@ -288,8 +371,11 @@ fn commit_info(
     if let Some(current) = current {
         info["readVersion"] = current.version.0.into();
     }
-    if definition.is_on("delta.enableInCommitTimestamps") {
+    if definition.is_on(commit_times::PROPERTY) {
         info["inCommitTimestamp"] = now.millis().into();
+    }
+    if definition.tracks_rows() {
+        info["tags"] = json!({row_tracking::PRESERVED: "true"});
     }
     info
 }
@@ -314,18 +400,18 @@ fn file_actions(
     let before = keys(was_unused);
     let after = keys(unused);
     let moved: HashSet<FileKey> = change.remove.iter().chain(added).map(|segment| segment.key()).collect();
-    let removed = change.remove.iter().map(|segment| (segment, !change.only_rearranges));
-    let restamped =
-        was_unused.iter().chain(unused).map(|each| (&each.segment, false)).filter(|(segment, _)| {
-            let key = segment.key();
-            before.contains(&key) != after.contains(&key) && !moved.contains(&key)
-        });
-    let removes = removed.chain(restamped).map(|(segment, data_change)| {
+    let tombstone = |segment: &Segment, data_change| {
         let deleted = if after.contains(&segment.key()) { KEPT_UNTIL } else { now };
-        let remove = Remove::of(segment.add.clone(), data_change, Some(deleted.millis()));
-        Action { remove: Some(Box::new(remove)), ..Action::default() }
-    });
+        Remove::of(segment.add.clone(), data_change, Some(deleted.millis()))
+    };
+    let removed = change.remove.iter().map(|segment| tombstone(segment, !change.only_rearranges));
+    let needs_restamping = |each: &&Unused| {
+        let key = each.segment.key();
+        before.contains(&key) != after.contains(&key) && !moved.contains(&key)
+    };
+    let restamped = was_unused.iter().chain(unused).filter(needs_restamping);
+    let removes = removed.chain(restamped.map(|each| tombstone(&each.segment, false).without_size()));
     let adds =
         added.iter().map(|segment| Add { data_change: !change.only_rearranges, ..segment.add.clone() });
-    removes.chain(adds.map(|add| Action { add: Some(Box::new(add)), ..Action::default() })).collect()
+    removes.map(Action::of_remove).chain(adds.map(Action::of_add)).collect()
 }

@@ -3,12 +3,21 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow::array::{RecordBatch, StringViewArray};
+use arrow::compute::filter_record_batch;
+use futures::TryStreamExt;
 use roaring::RoaringBitmap;
 
-use super::schema::{DataType, StructField, only_adds_to};
+use super::features::{mapping, widening};
+use super::overwrite::TimeRange;
+use super::schema::{DataType, StructField, column_position, inner_fields, same_name};
 use super::segment::file_key;
-use super::{Add, Definition, History, Layout, LogPath, Segment, Snapshot, Version};
+use super::{
+    Add, Chunker, Definition, History, Layout, LogPath, NewFile, Segment, SegmentWriter, Snapshot, Table,
+    Version,
+};
 use crate::error::{Result, bail, some_of};
+use crate::job::Job;
 
 pub const PROPERTY: &str = "delta.enableChangeDataFeed";
 pub const FOLDER: &str = "_change_data";
@@ -21,19 +30,86 @@ pub const COLUMNS: [&str; 3] = [CHANGE_TYPE, COMMIT_VERSION, COMMIT_TIMESTAMP];
 /// are the same throughout a file, and so are read as partition values.
 pub fn extended(definition: &Definition, count: usize, constant_from: usize) -> Result<Definition> {
     let added = COLUMNS.into_iter().zip([DataType::STRING, DataType::LONG, DataType::TIMESTAMP]).take(count);
-    let fields = definition
-        .fields
-        .iter()
-        .cloned()
-        .chain(added.map(|(name, data_type)| StructField::nullable(name, data_type)));
+    let added = added.map(|(name, data_type)| StructField::nullable(name, data_type));
     let constants = COLUMNS[constant_from..count].iter().map(|name| (*name).to_owned());
     let layout = Layout {
         partition_columns: definition.layout.partition_columns.iter().cloned().chain(constants).collect(),
         ..Layout::default()
     };
-    let mut properties = definition.properties().clone();
-    properties.insert(Definition::INDEX_COLUMNS.into(), String::new());
-    definition.altered(fields.collect(), layout, properties)
+    let mut extended = definition.with_unmapped(added.collect(), layout)?;
+    extended.metadata.configuration.insert(Definition::INDEX_COLUMNS.into(), String::new());
+    Ok(extended)
+}
+
+/// Writes out the changes of a commit, for one whose added and removed files also hold rows that did not change.
+/// It does nothing if the table has no feed.
+pub struct Recorder {
+    definition: Arc<Definition>,
+    /// The columns of its files, and their writer.
+    files: Option<(Arc<Definition>, SegmentWriter)>,
+}
+
+impl Recorder {
+    pub fn new(table: &Table, definition: &Arc<Definition>, job: &Job) -> Result<Self> {
+        let mut files = None;
+        if definition.is_on(PROPERTY) {
+            let columns = Arc::new(extended(definition, 1, 1)?);
+            let writer = SegmentWriter::new(table, &columns, Chunker::default(), job)?;
+            files = Some((columns, writer.inside(FOLDER)));
+        }
+        Ok(Self { definition: definition.clone(), files })
+    }
+
+    pub async fn record(&mut self, change_type: &str, rows: &RecordBatch) -> Result<()> {
+        let Some((columns, writer)) = &mut self.files else { return Ok(()) };
+        let change_types =
+            StringViewArray::from_iter_values(std::iter::repeat_n(change_type, rows.num_rows()));
+        let arrays = [&rows.columns()[..self.definition.fields.len()], &[Arc::new(change_types)]].concat();
+        writer.push(&RecordBatch::try_new(columns.schema().clone(), arrays)?).await
+    }
+
+    /// Records the rows of `segments`: those in `range`, or else all.
+    pub async fn record_files(
+        &mut self,
+        base: &Snapshot,
+        change_type: &str,
+        segments: &[Arc<Segment>],
+        range: Option<&TimeRange>,
+    ) -> Result<()> {
+        for segment in if self.files.is_some() { segments } else { &[] } {
+            let mut batches = base.rows_without(segment, &self.definition, &RoaringBitmap::new()).await?;
+            while let Some(mut rows) = batches.try_next().await? {
+                if let Some(range) = range {
+                    rows = filter_record_batch(&rows, &range.holds(&rows)?)?;
+                }
+                self.record(change_type, &rows).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn finish(self) -> Result<Vec<NewFile>> {
+        match self.files {
+            Some((_, writer)) => writer.finish().await,
+            None => Ok(Vec::new()),
+        }
+    }
+}
+
+/// Whether the files that were written under the definition `old` read the same under `new`.
+fn only_adds_to(old: &Definition, new: &Definition) -> bool {
+    fn keeps_all(old: &[StructField], new: &[StructField], modes: [Option<mapping::Mode>; 2]) -> bool {
+        old.iter().all(|field| {
+            let Ok(at) = column_position(new, &field.name) else { return false };
+            let now = &new[at];
+            let retyped = widening::retyped(std::slice::from_ref(field), std::slice::from_ref(now));
+            let is_widened = |(from, to): &_| widening::can_widen(from, to) && widening::was_widened(now);
+            same_name(&mapping::stored_name(field, modes[0]), &mapping::stored_name(now, modes[1]))
+                && retyped.iter().all(is_widened)
+                && keeps_all(&inner_fields(&field.data_type), &inner_fields(&now.data_type), modes)
+        })
+    }
+    keeps_all(&old.fields, &new.fields, [old.mapping(), new.mapping()])
 }
 
 /// Files whose rows are changes. A bitmap narrows a file to some of its rows.
@@ -67,9 +143,7 @@ pub async fn read(
             "the change feed of {table} was off in version {version}; set its property {PROPERTY}, or use table_diff, which needs no set-up"
         );
     }
-    if let Some(pair) =
-        definitions.windows(2).find(|pair| !only_adds_to(&pair[0].1.fields, &pair[1].1.fields))
-    {
+    if let Some(pair) = definitions.windows(2).find(|pair| !only_adds_to(&pair[0].1, &pair[1].1)) {
         bail!(
             "version {} of {table} dropped, renamed or retyped a column; read the changes before it and after it separately",
             pair[1].0

@@ -90,7 +90,7 @@ impl Layout {
         {
             for at in 0..names.len() {
                 let field = &fields[column_position(fields, &names[at]).context(|| clause)?];
-                if !matches!(field.data_type, DataType::Primitive(_)) || field.data_type == DataType::BINARY {
+                if !matches!(field.data_type, DataType::Primitive(_)) {
                     bail!(
                         "{clause} cannot use {}: it takes strings, numbers, booleans, dates and times",
                         field.name

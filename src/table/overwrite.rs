@@ -15,7 +15,9 @@ use futures::{StreamExt, TryStreamExt};
 use super::lifecycle::hide;
 use super::manifest::Mark;
 use super::read::cast_exactly;
-use super::{Amend, Change, Lineage, NewFile, Reason, Segment, Snapshot, SnapshotDiff, Unused};
+use super::{
+    Amend, Change, Definition, Lineage, NewFile, Reason, Segment, Snapshot, SnapshotDiff, Unused, feed,
+};
 use crate::error::Result;
 use crate::job::Job;
 use crate::time::{Instant, IntervalSet, timestamp_type};
@@ -76,8 +78,22 @@ pub(super) enum Side {
     Outside,
 }
 
-/// Adds to `change` what clears `range`, or the whole table.
-pub async fn clear(base: &Snapshot, range: Option<&TimeRange>, change: &mut Change, job: &Job) -> Result<()> {
+/// Adds to `change` what clears `range`, or the whole table. Its new files have the columns of `definition`.
+pub async fn clear(
+    base: &Snapshot,
+    range: Option<&TimeRange>,
+    definition: &Arc<Definition>,
+    change: &mut Change,
+    job: &Job,
+) -> Result<()> {
+    let mut clearing = Clearing {
+        range: range.cloned(),
+        definition: definition.clone(),
+        job: job.clone(),
+        has_cut: false,
+        inserted: change.new_files.iter().map(|file| Arc::new(Segment::of_file(file.add.clone()))).collect(),
+        deleted: Vec::new(),
+    };
     let mut unused = base.manifest().await?.unused.clone();
     let mut is_changed = false;
     for Unused { segment, mark } in unused.iter_mut().filter(|each| each.mark.reason != Reason::Replaced) {
@@ -86,7 +102,6 @@ pub async fn clear(base: &Snapshot, range: Option<&TimeRange>, change: &mut Chan
         }
     }
     change.unused = is_changed.then_some(unused);
-    let clearing = Clearing { range: range.cloned(), job: job.clone() };
     clearing.replace(base, &base.segments, change).await?;
     change.reads_unused = true;
     change.amender = Some(Box::new(clearing));
@@ -95,20 +110,47 @@ pub async fn clear(base: &Snapshot, range: Option<&TimeRange>, change: &mut Chan
 
 struct Clearing {
     range: Option<TimeRange>,
+    definition: Arc<Definition>,
     job: Job,
+    /// Whether it has copied rows of a used segment, which the change feed must not take for new ones.
+    has_cut: bool,
+    /// The files whose rows are not written out in the change feed yet.
+    inserted: Vec<Arc<Segment>>,
+    deleted: Vec<Arc<Segment>>,
 }
 
 impl Clearing {
     /// Clears the range in some of the used segments of `base`.
-    async fn replace(&self, base: &Snapshot, segments: &[Arc<Segment>], change: &mut Change) -> Result<()> {
+    async fn replace(
+        &mut self,
+        base: &Snapshot,
+        segments: &[Arc<Segment>],
+        change: &mut Change,
+    ) -> Result<()> {
         let mut replaced = Vec::new();
+        let files_before = change.new_files.len();
         for segment in segments {
             if let Some(rows) = cut_out(base, segment, None, self.range.as_ref(), change, &self.job).await? {
                 replaced.push(segment.clone());
                 change.rows.deleted += rows;
             }
         }
+        self.has_cut |= change.new_files.len() > files_before;
+        self.deleted.extend_from_slice(&replaced);
+        if self.has_cut {
+            self.record_changes(base, change).await?;
+        }
         hide(base, &replaced, Reason::Replaced, change, &self.job).await
+    }
+
+    async fn record_changes(&mut self, base: &Snapshot, change: &mut Change) -> Result<()> {
+        let mut recorder = feed::Recorder::new(&base.table, &self.definition, &self.job)?;
+        recorder
+            .record_files(base, "delete", &std::mem::take(&mut self.deleted), self.range.as_ref())
+            .await?;
+        recorder.record_files(base, "insert", &std::mem::take(&mut self.inserted), None).await?;
+        change.feed_files.extend(recorder.finish().await?);
+        Ok(())
     }
 }
 

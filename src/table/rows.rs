@@ -88,7 +88,7 @@ impl Snapshot {
     ) -> Result<impl futures::Stream<Item = Result<RecordBatch>> + Send + Unpin + use<>> {
         self.table.verify(segment).await?;
         let skipped = self.table.deleted_rows(segment).await?.as_ref() | removed;
-        Ok(SegmentReader::open(&self.table, &definition.columns, segment)
+        Ok(SegmentReader::open(&self.table, &definition.copied_columns, segment)
             .await?
             .rows_except(Arc::new(skipped)))
     }

@@ -1,7 +1,7 @@
 //! Delta's types, their Arrow counterparts, and their names in SQL.
 //!
 //! In Arrow every field is nullable and carries no metadata, so that two types of the same shape
-//! are equal. `NOT NULL` and comments stay on the Delta side.
+//! are equal. `NOT NULL` and comments stay on the Delta side. Only a [variant](crate::variant) has a mark.
 
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ pub use delta_kernel::schema::{DataType, StructField};
 
 use crate::error::{Context, Result, bail, did_you_mean, invalid};
 use crate::time::{is_local_time, timestamp_type};
+use crate::variant::{is_variant, variant_type};
 
 pub const MAX_COLUMNS: usize = 4096;
 
@@ -53,6 +54,45 @@ pub fn nested_fields(field: &StructField) -> Vec<&StructField> {
     [vec![field], inside(&field.data_type)].concat()
 }
 
+/// The fields of a struct, or of the struct that the elements of an array or the values of a map are.
+pub fn inner_fields(data_type: &DataType) -> Vec<StructField> {
+    match data_type {
+        DataType::Struct(fields) => fields.fields().cloned().collect(),
+        DataType::Array(array) => inner_fields(&array.element_type),
+        DataType::Map(map) => inner_fields(&map.value_type),
+        _ => Vec::new(),
+    }
+}
+
+/// Edits the fields of the outermost structs in a type.
+pub fn edit_inner_fields(
+    data_type: &mut DataType,
+    edit: &mut dyn FnMut(&mut [StructField]) -> Result<()>,
+) -> Result<()> {
+    match data_type {
+        DataType::Struct(own) => {
+            let mut fields: Vec<StructField> = own.fields().cloned().collect();
+            edit(&mut fields)?;
+            **own = StructType::try_new(fields)?;
+            Ok(())
+        }
+        DataType::Array(array) => edit_inner_fields(&mut array.element_type, edit),
+        DataType::Map(map) => {
+            edit_inner_fields(&mut map.key_type, edit)?;
+            edit_inner_fields(&mut map.value_type, edit)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Edits each of `fields`, and every field inside them.
+pub fn edit_nested_fields(fields: &mut [StructField], edit: &mut dyn FnMut(&mut StructField)) -> Result<()> {
+    fields.iter_mut().try_for_each(|field| {
+        edit(field);
+        edit_inner_fields(&mut field.data_type, &mut |inner| edit_nested_fields(inner, edit))
+    })
+}
+
 pub fn metadata_text(field: &StructField, key: &str) -> Option<String> {
     match field.metadata.get(key)? {
         MetadataValue::String(text) => Some(text.clone()),
@@ -60,8 +100,16 @@ pub fn metadata_text(field: &StructField, key: &str) -> Option<String> {
     }
 }
 
+pub fn metadata_number(field: &StructField, key: &str) -> Option<i64> {
+    metadata_text(field, key)?.parse().ok()
+}
+
+pub fn set_metadata(field: &mut StructField, key: &str, text: &str) {
+    field.metadata.insert(key.into(), MetadataValue::String(text.into()));
+}
+
 pub fn set_comment(field: &mut StructField, comment: &str) {
-    field.metadata.insert("comment".into(), MetadataValue::String(comment.into()));
+    set_metadata(field, "comment", comment);
 }
 
 /// Spark's way to record `VARCHAR(n)` on a string column.
@@ -76,24 +124,6 @@ pub fn set_type(field: &mut StructField, mut typed: StructField) {
     field.data_type = typed.data_type;
     field.metadata.remove(DECLARED_TYPE);
     field.metadata.extend(typed.metadata.remove_entry(DECLARED_TYPE));
-}
-
-/// Whether files written for the fields `old` read the same under `new`.
-pub fn only_adds_to(old: &[StructField], new: &[StructField]) -> bool {
-    fn extends(old: &DataType, new: &DataType) -> bool {
-        let list = |fields: &StructType| fields.fields().cloned().collect::<Vec<_>>();
-        match (old, new) {
-            (DataType::Struct(old), DataType::Struct(new)) => only_adds_to(&list(old), &list(new)),
-            (DataType::Array(old), DataType::Array(new)) => extends(&old.element_type, &new.element_type),
-            (DataType::Map(old), DataType::Map(new)) => {
-                old.key_type == new.key_type && extends(&old.value_type, &new.value_type)
-            }
-            _ => old == new,
-        }
-    }
-    old.iter().all(|field| {
-        column_position(new, &field.name).is_ok_and(|at| extends(&field.data_type, &new[at].data_type))
-    })
 }
 
 pub fn max_length(field: &StructField) -> Option<usize> {
@@ -138,7 +168,8 @@ pub fn arrow_column(field: &StructField, decorate: &impl Fn(&StructField, Field)
 fn arrow_type(data_type: &DataType, decorate: &impl Fn(&StructField, Field) -> Field) -> Result<Arrow> {
     let convert = |inner| arrow_type(inner, decorate);
     Ok(match data_type {
-        DataType::Struct(fields) | DataType::Variant(fields) => {
+        DataType::Variant(_) => variant_type(),
+        DataType::Struct(fields) => {
             let field = |field: &StructField| {
                 Ok(decorate(field, Field::new(&field.name, arrow_type(&field.data_type, decorate)?, true)))
             };
@@ -200,6 +231,7 @@ pub fn delta_type(data_type: &Arrow) -> Result<DataType> {
         Arrow::List(element) | Arrow::LargeList(element) | Arrow::FixedSizeList(element, _) => {
             ArrayType::new(delta_type(element.data_type())?, true).into()
         }
+        variant if is_variant(variant) => DataType::unshredded_variant(),
         Arrow::Struct(fields) => {
             struct_of(fields.iter().map(|field| delta_field(field)).collect::<Result<_>>()?)?.into()
         }
@@ -244,6 +276,7 @@ pub fn sql_type(data_type: &Arrow) -> String {
         Arrow::List(element) | Arrow::LargeList(element) | Arrow::FixedSizeList(element, _) => {
             &format!("ARRAY<{}>", sql_type(element.data_type()))
         }
+        variant if is_variant(variant) => "VARIANT",
         Arrow::Struct(fields) => {
             let field =
                 |field: &FieldRef| format!("{} {}", quote_name(field.name()), sql_type(field.data_type()));

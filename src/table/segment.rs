@@ -191,7 +191,9 @@ impl Segment {
             return columns.partition_value(&self.add, column).map_or(Bounds::UNKNOWN, Bounds::exactly);
         }
         let stats = self.stats.get_or_init(|| FileStats::parse(self.add.stats.as_deref()));
-        stats.bounds(columns.stored_name(column), columns.schema.field(column).data_type(), self.is_tagged)
+        let is_ours = self.is_tagged && !columns.was_float(column);
+        let data_type = columns.schema.field(column).data_type();
+        stats.bounds(columns.stored_name(column), data_type, is_ours)
     }
 
     /// Whether its rows are stored with a column ascending.

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::OnceCell;
 
-use super::log::{self, Action, Erasing, Metadata, checkpoint, kernel};
-use super::manifest::{self, Manifest, Marker};
+use super::features::{self, clustering};
+use super::ledger::Ledger;
+use super::log::{self, Action, Erasing, checkpoint, kernel};
+use super::manifest::{self, Manifest, Marker, Pointer};
 use super::redaction::Plan;
 use super::segment::{FileKey, file_key, required_paths};
-use super::transactions::Transactions;
 use super::{Definition, History, Reads, Segment, Table, Version, dropping};
 use crate::error::{Context, Error, ErrorKind, Result, bail, damaged};
 use crate::storage::FileInfo;
@@ -23,9 +24,9 @@ pub struct Snapshot {
     pub definition: Arc<Definition>,
     /// The used segments, in the order of their ids, which is by time.
     pub segments: Vec<Arc<Segment>>,
-    pub(super) manifest_path: Option<String>,
+    pub(super) manifest_property: Option<String>,
     manifest: Arc<OnceCell<Manifest>>,
-    pub(super) transactions: Arc<OnceCell<Transactions>>,
+    pub(super) ledger: Arc<OnceCell<Ledger>>,
     /// The commit file as it was when read. If it differs later, the table was dropped or replaced.
     pub(super) commit_file: Option<FileInfo>,
     recorded_time: OnceCell<Option<Instant>>,
@@ -81,28 +82,31 @@ impl Table {
 
     async fn replay(&self, version: Option<Version>) -> Result<Option<Arc<Snapshot>>> {
         let Some(replayed) = kernel::replay(&self.folder, version).await? else { return Ok(None) };
-        let manifest_path = manifest_path(&replayed.metadata);
+        let manifest_property = manifest::property_in(&replayed.metadata);
         let definition = Arc::new(Definition::from_log(replayed.metadata, replayed.protocol)?);
         let mut segments: Vec<_> =
             replayed.files.into_iter().map(|add| Arc::new(Segment::new(add, &definition))).collect();
         segments.sort_by_key(|segment| segment.id);
-        Ok(Some(Arc::new(Snapshot {
+        let mut snapshot = Snapshot {
             table: self.clone(),
             version: replayed.version,
             definition,
             segments,
-            manifest_path,
+            manifest_property,
             manifest: Arc::default(),
-            transactions: Arc::default(),
+            ledger: Arc::default(),
             recorded_time: OnceCell::new(),
             read_from: None,
             commit_file: self.folder.head(&replayed.version.commit_path()).await?,
-        })))
+        };
+        if snapshot.definition.protocol.supports(clustering::FEATURE)
+            && let Some(configuration) = snapshot.domain(clustering::DOMAIN).await?
+        {
+            let columns = clustering::columns_in(configuration)?;
+            Arc::make_mut(&mut snapshot.definition).clustering = columns;
+        }
+        Ok(Some(Arc::new(snapshot)))
     }
-}
-
-fn manifest_path(metadata: &Metadata) -> Option<String> {
-    metadata.configuration.get(manifest::PROPERTY).cloned()
 }
 
 impl Snapshot {
@@ -157,26 +161,27 @@ impl Snapshot {
         let mut next = Self { read_from: None, ..self.clone() };
         next.recorded_time = OnceCell::from(commits.last().and_then(|last| log::recorded_time(last)));
         let mut changed: HashMap<FileKey, Option<Segment>> = HashMap::new();
-        let newer: Vec<_> = commits.iter().flatten().filter_map(|action| action.txn.clone()).collect();
-        if !newer.is_empty() {
-            let mut known = self.transactions.get().cloned();
-            known
-                .iter_mut()
-                .for_each(|known| known.extend(newer.iter().map(|txn| (txn.app_id.clone(), txn.clone()))));
-            next.transactions = Arc::new(OnceCell::new_with(known));
+        if commits.iter().flatten().any(Ledger::takes) {
+            let mut known = self.ledger.get().cloned();
+            known.iter_mut().for_each(|known| known.apply(commits.iter().flatten()));
+            next.ledger = Arc::new(OnceCell::new_with(known));
+        }
+        if !self.keeps_manifest_after(&commits) {
+            next.manifest = Arc::default();
         }
         for actions in commits {
             for remove in actions.iter().filter_map(|action| action.remove.as_ref()) {
                 changed.insert(file_key(&remove.path, &remove.deletion_vector), None);
             }
             for action in actions {
-                if action.protocol.is_some() {
+                let reclusters = action.domain_metadata.is_some_and(|each| each.domain == clustering::DOMAIN);
+                if action.protocol.is_some() || reclusters {
                     return Ok(None);
                 }
                 if let Some(metadata) = action.meta_data {
-                    (next.manifest_path, next.manifest) = (manifest_path(&metadata), Arc::default());
-                    if Definition::from_log(*metadata, self.definition.protocol.clone())? != *self.definition
-                    {
+                    next.manifest_property = manifest::property_in(&metadata);
+                    let definition = Definition::from_log(*metadata, self.definition.protocol.clone())?;
+                    if definition.metadata != self.definition.metadata {
                         return Ok(None);
                     }
                 }
@@ -191,29 +196,35 @@ impl Snapshot {
         Ok(Some(next))
     }
 
+    /// Whether the manifest is in memory, and is still right once `commits` have been applied.
+    fn keeps_manifest_after(&self, commits: &[Vec<Action>]) -> bool {
+        let Some(manifest) = self.manifest.get().filter(|manifest| manifest.mending.is_none()) else {
+            return false;
+        };
+        let actions = || commits.iter().flatten();
+        let added: HashSet<&str> =
+            actions().filter_map(|action| Some(action.add.as_ref()?.path.decoded())).collect();
+        let unused = manifest.unused.iter().map(|each| each.segment.path());
+        let mut listed = unused.chain(manifest.doomed.iter().map(|file| file.path.as_str()));
+        !listed.any(|path| added.contains(path))
+            && actions().all(|action| action.meta_data.is_none())
+            && commits.iter().all(|actions| Pointer::in_actions(actions).id.is_none())
+    }
+
     /// The unused segments and doomed files. A query on the table itself never needs them.
     pub async fn manifest(&self) -> Result<&Manifest> {
         self.manifest.get_or_try_init(|| self.read_manifest()).await
     }
 
-    async fn read_manifest(&self) -> Result<Manifest> {
-        let Some(path) = &self.manifest_path else { return Ok(Manifest::default()) };
-        match Manifest::read(&self.table, path, &self.definition).await? {
-            Some(manifest) => Ok(manifest),
-            // A later `VACUUM` or `ERASE` deletes the manifests that the table no longer needs.
-            None if self.is_overtaken().await? => {
-                let message =
-                    format!("files of {} have just been deleted; run the statement again", self.table);
-                Err(Error::new(ErrorKind::Conflict, message))
-            }
-            None => Err(Manifest::damage(&self.table, path, "is missing")),
-        }
-    }
-
-    /// Whether anything has been committed since this was read, or the table dropped.
-    async fn is_overtaken(&self) -> Result<bool> {
+    /// For a file of this version that could not be read. It is a conflict, and not damage, if anything
+    /// has been committed since this was read, or the table dropped.
+    pub(super) async fn check_not_overtaken(&self) -> Result<()> {
         let next = self.read_from.unwrap_or(self.version).next();
-        Ok(self.table.folder.head(&next.commit_path()).await?.is_some() || !self.is_in_log().await?)
+        if self.table.folder.head(&next.commit_path()).await?.is_some() || !self.is_in_log().await? {
+            let message = format!("files of {} have just been deleted; run the statement again", self.table);
+            return Err(Error::new(ErrorKind::Conflict, message));
+        }
+        Ok(())
     }
 
     /// As [`Self::refresh`], and with the manifest in memory, since another writer may delete its file.
@@ -274,7 +285,7 @@ impl Snapshot {
 
     /// The same version, as if it had only these used segments.
     pub fn with_segments(&self, segments: Vec<Arc<Segment>>) -> Arc<Self> {
-        Arc::new(Self { segments, ..self.clone() })
+        Arc::new(Self { segments, manifest: Arc::default(), ..self.clone() })
     }
 
     /// The used segments that another version lacks.
@@ -301,7 +312,7 @@ impl Snapshot {
 
     /// Refuses a table that has a feature which a write would break.
     pub fn check_writable(&self) -> Result<()> {
-        super::protocol::check_writable(&self.table.name, &self.definition)
+        features::check_writable(&self.table.name, &self.definition)
     }
 
     /// Druid's id for one of this table's segments.

@@ -66,7 +66,7 @@ impl FileStats {
         json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
     }
 
-    /// `is_ours` says that lakesh wrote them.
+    /// `is_ours` says that lakesh wrote them, for a column whose floats had this type.
     pub fn bounds(&self, column: &str, data_type: &DataType, is_ours: bool) -> Bounds {
         let believable = match data_type {
             // Other writers leave NaN out, and NaN is greater than every number.
@@ -120,9 +120,10 @@ fn widen_max(max: ScalarValue) -> ScalarValue {
     }
 }
 
-/// The statistics of one column of a file being written.
+/// The statistics of one column of a file being written, or of a struct's field.
 #[derive(Debug)]
 pub struct ColumnStats {
+    path: Vec<String>,
     min: Option<Box<RawValue>>,
     max: Option<Box<RawValue>>,
     nulls: usize,
@@ -130,7 +131,8 @@ pub struct ColumnStats {
 
 impl ColumnStats {
     /// `None` for a type that has no statistics. If there are `extremes`, the least and greatest text are among them.
-    pub fn of(parts: &[ArrayRef], extremes: &[&str], data_type: &DataType) -> Result<Option<Self>> {
+    pub fn of(path: &[String], parts: &[ArrayRef], extremes: &[&str]) -> Result<Option<Self>> {
+        let data_type = parts.first().map_or(&DataType::Null, |part| part.data_type());
         if data_type.is_nested() || matches!(data_type, DataType::Binary | DataType::Null) {
             return Ok(None);
         }
@@ -144,7 +146,7 @@ impl ColumnStats {
         }
         // Readers take a missing bound in different ways, so a column has both or neither.
         let (min, max) = json_bound(&min.evaluate()?, false).zip(json_bound(&max.evaluate()?, true)).unzip();
-        Ok(Some(Self { min, max, nulls: parts.iter().map(Array::null_count).sum() }))
+        Ok(Some(Self { path: path.to_vec(), min, max, nulls: parts.iter().map(Array::null_count).sum() }))
     }
 }
 
@@ -179,20 +181,47 @@ pub fn cut(text: &str, is_max: bool) -> String {
     if kept.is_empty() { text.to_owned() } else { kept.into_iter().collect() }
 }
 
+/// One statistic of each column, in objects as deep as the columns' structs.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Tree<'a, T> {
+    Leaf(T),
+    Struct(BTreeMap<&'a str, Self>),
+}
+
+impl<'a, T> Tree<'a, T> {
+    fn of(columns: &[&'a ColumnStats], statistic: impl Fn(&'a ColumnStats) -> Option<T>) -> Self {
+        let mut tree = Self::Struct(BTreeMap::new());
+        for column in columns {
+            statistic(column).into_iter().for_each(|value| tree.insert(&column.path, value));
+        }
+        tree
+    }
+
+    fn insert(&mut self, path: &'a [String], value: T) {
+        match (self, path) {
+            (Self::Struct(fields), [name, rest @ ..]) => {
+                fields.entry(name).or_insert(Self::Struct(BTreeMap::new())).insert(rest, value)
+            }
+            (leaf, _) => *leaf = Self::Leaf(value),
+        }
+    }
+}
+
 /// The `stats` text of a file's `add` action.
-pub fn to_json(rows: usize, columns: &[(&str, &ColumnStats)]) -> Result<String> {
+pub fn to_json(rows: usize, columns: &[&ColumnStats]) -> Result<String> {
     #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]
     struct Json<'a> {
         num_records: usize,
-        min_values: BTreeMap<&'a str, &'a RawValue>,
-        max_values: BTreeMap<&'a str, &'a RawValue>,
-        null_count: BTreeMap<&'a str, usize>,
+        min_values: Tree<'a, &'a RawValue>,
+        max_values: Tree<'a, &'a RawValue>,
+        null_count: Tree<'a, usize>,
     }
     Ok(serde_json::to_string(&Json {
         num_records: rows,
-        min_values: columns.iter().filter_map(|(name, stats)| Some((*name, stats.min.as_deref()?))).collect(),
-        max_values: columns.iter().filter_map(|(name, stats)| Some((*name, stats.max.as_deref()?))).collect(),
-        null_count: columns.iter().map(|(name, stats)| (*name, stats.nulls)).collect(),
+        min_values: Tree::of(columns, |column| column.min.as_deref()),
+        max_values: Tree::of(columns, |column| column.max.as_deref()),
+        null_count: Tree::of(columns, |column| Some(column.nulls)),
     })?)
 }

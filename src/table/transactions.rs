@@ -2,21 +2,19 @@
 //!
 //! Delta cannot remove such an action, so one is freed by writing a version that means absent.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use deltalake_core::kernel::Transaction;
 
-use super::log::kernel;
+use super::ledger::Transactions;
+use super::manifest::KEPT_UNTIL;
 use super::{Definition, Snapshot, Version};
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::time::Instant;
 
 const LABEL_PREFIX: &str = "lakesh.label/";
 const OFFSET_PREFIX: &str = "lakesh.offset/";
 const ABSENT: i64 = -1;
-
-/// The newest `txn` action of each application.
-pub type Transactions = HashMap<String, Transaction>;
 
 pub fn label_action(label: &str, version: Version, now: Instant) -> Transaction {
     Transaction::new_with_last_update(format!("{LABEL_PREFIX}{label}"), version.into(), Some(now.millis()))
@@ -24,6 +22,24 @@ pub fn label_action(label: &str, version: Version, now: Instant) -> Transaction 
 
 fn freeing_action(id: &str, now: Instant) -> Transaction {
     Transaction::new_with_last_update(id, ABSENT, Some(now.millis()))
+}
+
+/// Its time is far ahead, so that it never expires. Spark would drop one that has no time.
+fn offset_action(id: &str, offset: i64) -> Transaction {
+    Transaction::new_with_last_update(id, offset, Some(KEPT_UNTIL.millis()))
+}
+
+/// Adds to the `txn` actions of a commit what gives a time to each offset of format 1, which has none.
+pub fn date_offsets(actions: &mut Vec<Transaction>, stored: &Transactions) {
+    let is_undated = |txn: &Transaction| txn.last_updated.is_none() && txn.app_id.starts_with(OFFSET_PREFIX);
+    for txn in stored.values().filter(|txn| is_undated(txn)) {
+        if actions.iter().all(|own| own.app_id != txn.app_id) {
+            actions.push(txn.clone());
+        }
+    }
+    for txn in actions.iter_mut().filter(|txn| is_undated(txn)) {
+        *txn = offset_action(&txn.app_id, txn.version);
+    }
 }
 
 /// A position in a partition of a topic.
@@ -77,30 +93,24 @@ pub struct Advance {
 }
 
 impl Advance {
-    /// An offset's action has no time, so that it never expires.
     pub(super) fn actions(&self, now: Instant) -> Vec<Transaction> {
         let from = self.from.by_id(&self.stream);
         let to = self.to.by_id(&self.stream);
         let freed = from.keys().filter(|id| !to.contains_key(*id)).map(|id| freeing_action(id, now));
         let moved = to.iter().filter(|(id, offset)| from.get(*id) != Some(offset));
-        freed.chain(moved.map(|(id, offset)| Transaction::new_with_last_update(id, offset.0, None))).collect()
+        freed.chain(moved.map(|(id, offset)| offset_action(id, offset.0))).collect()
     }
 }
 
 impl Snapshot {
-    async fn transactions(&self) -> Result<&Transactions> {
-        self.transactions.get_or_try_init(|| kernel::transactions(&self.table.folder, self.version)).await
-    }
-
     /// The version that committed a label, unless it has been freed or has expired.
     pub async fn version_of_label(&self, label: &str) -> Result<Option<Version>> {
-        let lifetime = self
-            .definition
-            .property("delta.setTransactionRetentionDuration")
-            .and_then(Definition::duration_micros);
+        let lifetime = self.definition.duration(Definition::LABEL_RETENTION);
+        let lifetime =
+            lifetime.context(|| format!("cannot tell which labels of {} have expired", self.table))?;
         let has_expired = |action: &Transaction| {
             action.last_updated.zip(lifetime).is_some_and(|(millis, lifetime)| {
-                Instant::from_millis(millis).plus_micros(lifetime) <= self.table.clock.now()
+                Instant::from_millis(millis).plus_micros(lifetime.micros) <= self.table.clock.now()
             })
         };
         let action = self

@@ -17,10 +17,12 @@ use arrow::datatypes::{
 use arrow::util::display::array_value_to_string;
 
 use super::converter::{Converter, Fractions, Misfit, misfit};
+use super::variants;
 use crate::error::{Error, Result, bail};
 use crate::table::cast_exactly;
 use crate::table::schema::{self, sql_type};
 use crate::time::{Instant, is_local_time, parse_times};
+use crate::variant::is_variant;
 
 impl Converter<'_> {
     /// `array` as a column of type `wanted`. A value that does not fit is an error.
@@ -53,6 +55,18 @@ impl Converter<'_> {
         }
         if let DataType::RunEndEncoded(_, values) = array.data_type() {
             return self.leniently(&cast(array, values.data_type())?, wanted, column);
+        }
+        if is_variant(wanted) {
+            // Text is JSON, as it is for a struct, since that is what `parse_json` gives.
+            let is_json = array.data_type().is_string();
+            return if is_json {
+                variants::of_json(array)
+            } else {
+                Ok((variants::of_values(array)?, Vec::new()))
+            };
+        }
+        if is_variant(array.data_type()) {
+            bail!("a VARIANT does not fit the column {column} ({}); CAST it first", sql_type(wanted));
         }
         if wanted.is_nested() {
             return Ok((self.nested(array, wanted, column)?, Vec::new()));

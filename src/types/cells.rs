@@ -15,13 +15,17 @@ use arrow::datatypes::{
     UInt64Type,
 };
 
+use parquet_variant_compute::VariantArrayBuilder;
+
 use super::cell::{Cell, Column, elements, entries};
 use super::converter::{Converter, Misfit};
 use super::scalars::{Scalar, boolean};
 use super::spelling::Spelling;
+use super::variants;
 use crate::error::{Error, Result, bail, excerpt, invalid};
 use crate::table::schema::{find_field, sql_type};
 use crate::time::Instant;
+use crate::variant::{self, is_variant};
 
 const DAY_MICROS: i64 = 86_400_000_000;
 
@@ -103,6 +107,7 @@ impl<'c> ColumnBuilder<'c, '_> {
             DataType::Date32 => self.primitives::<Date32Type>(data_type, |_, text| {
                 Ok(converter.time(text, false)?.and_then(whole_days))
             })?,
+            variant if is_variant(variant) => self.variants()?,
             DataType::Struct(fields) => self.structs(fields)?,
             DataType::List(element) => self.lists(element)?,
             DataType::Map(entries, _) => self.maps(entries)?,
@@ -196,6 +201,24 @@ impl<'c> ColumnBuilder<'c, '_> {
             .zip(&columns)
             .map(|(field, cells)| self.inner(cells, self.rows, field.data_type(), |row| row));
         Ok(Arc::new(StructArray::try_new(fields.clone(), children.collect::<Result<_>>()?, Some(nulls))?))
+    }
+
+    fn variants(&mut self) -> Result<ArrayRef> {
+        let mut builder = VariantArrayBuilder::new(self.rows);
+        let mut next_row = 0;
+        let is_blank = |cell: &Cell<'_>| *cell == Cell::Null || *cell == Cell::Field("".into());
+        for (row, cell) in self.cells.iter().filter(|(_, cell)| !is_blank(cell)) {
+            let row = *row as usize;
+            // Of two cells under one key, the first stands.
+            let Some(skipped) = row.checked_sub(next_row) else { continue };
+            builder.append_nulls(skipped);
+            next_row = row + 1;
+            if !variants::append_cell(cell, &mut builder) {
+                self.misfits.push(Misfit { row, value: cell.text().unwrap_or_default().to_owned() });
+            }
+        }
+        builder.append_nulls(self.rows - next_row);
+        variant::built(builder)
     }
 
     fn lists(&mut self, element: &FieldRef) -> Result<ArrayRef> {

@@ -5,6 +5,7 @@ use arrow::datatypes::{DataType, Field};
 use super::spelling::Spelling;
 use crate::error::{Error, excerpt, invalid};
 use crate::table::schema::sql_type;
+use crate::variant::is_variant;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Converter<'a> {
@@ -67,5 +68,6 @@ impl Misfit {
 }
 
 pub fn misfit(value: &str, wanted: &DataType, column: &str) -> Error {
-    invalid!("the value '{}' does not fit the column {column} ({})", excerpt(value), sql_type(wanted))
+    let advice = if is_variant(wanted) { "; text must be JSON, or be CAST to VARIANT" } else { "" };
+    invalid!("the value '{}' does not fit the column {column} ({}){advice}", excerpt(value), sql_type(wanted))
 }

@@ -24,6 +24,7 @@ pub mod number;
 mod scalars;
 pub mod serial;
 mod spelling;
+pub mod variants;
 
 pub use arrays::{child_of, trimmed};
 pub use cell::{Cell, Column, elements, entries};

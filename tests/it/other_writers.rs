@@ -1,9 +1,8 @@
-//! Row changes beside other writers: delta-rs, tables with features of other tools, and other processes.
+//! Row changes beside other writers: delta-rs and other processes.
 
 use std::process::Stdio;
 
 use deltalake_core::operations::vacuum::VacuumMode;
-use serde_json::{Value, json};
 
 use crate::delta_rs::{self, wait};
 use crate::support::{Run, Scratch, Sql};
@@ -43,50 +42,6 @@ fn lakesh_goes_on_after_delta_rs_appends_deletes_compacts_and_vacuums() {
     assert_ids("1 2 13 22");
     session.rows("ERASE FROM t WHERE who = 'b'");
     assert_ids("1 13");
-}
-
-/// Adds version 2 to a table of two versions: its metadata with `column` on the first column, and a protocol.
-fn upgrade(scratch: &Scratch, feature: &str, column: Value) {
-    let log = std::fs::read_to_string(scratch.path("lake/t/_delta_log/00000000000000000000.json")).unwrap();
-    let mut metadata: Value =
-        log.lines().find(|line| line.contains("\"metaData\"")).unwrap().parse().unwrap();
-    let mut schema: Value = metadata["metaData"]["schemaString"].as_str().unwrap().parse().unwrap();
-    schema["fields"][0]["metadata"] = column;
-    metadata["metaData"]["schemaString"] = schema.to_string().into();
-    let protocol =
-        json!({"protocol": {"minReaderVersion": 1, "minWriterVersion": 7, "writerFeatures": [feature]}});
-    scratch.write("lake/t/_delta_log/00000000000000000002.json", format!("{protocol}\n{metadata}\n"));
-}
-
-#[test]
-fn a_feature_that_is_not_honoured_is_refused_by_name() {
-    for (feature, column) in [
-        ("generatedColumns", json!({"delta.generationExpression": "n + 1"})),
-        ("identityColumns", json!({"delta.identity.start": 1, "delta.identity.step": 1})),
-        ("invariants", json!({"delta.invariants": r#"{"expression":{"expression":"id > 0"}}"#})),
-        ("icebergCompatV9", json!({})),
-    ] {
-        let scratch = Scratch::new();
-        let session = scratch.session();
-        session.rows("CREATE TABLE t (id BIGINT, n INT)");
-        session.rows("INSERT INTO t VALUES (2, 1), (3, 2)");
-        upgrade(&scratch, feature, column);
-        let before = scratch.files("lake", "");
-        for sql in [
-            "INSERT INTO t VALUES (1, 1)",
-            "UPDATE t SET n = 5",
-            "DELETE FROM t WHERE n = 1",
-            "MERGE INTO t USING (SELECT 2 AS id) s ON t.id = s.id WHEN MATCHED THEN DELETE",
-            "ALTER TABLE t DROP COLUMN id",
-            "RESTORE t TO VERSION AS OF 0",
-            "ERASE FROM t WHERE n = 1",
-        ] {
-            let error = session.cells(sql).expect_err(sql).to_string();
-            assert!(error.contains(feature), "{sql}: {error}");
-        }
-        assert_eq!(scratch.files("lake", ""), before);
-        assert_eq!(session.rows("SELECT sum(id) FROM t"), ["5"]);
-    }
 }
 
 #[test]

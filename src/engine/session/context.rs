@@ -18,6 +18,7 @@ use crate::error::{Result, bail, invalid, some_of};
 use crate::job::{Job, Turn};
 use crate::scan::{ReadLog, SegmentTable};
 use crate::sql::{Conventions, TableRef, Variables};
+use crate::table::manifest::GUARD_PATH;
 use crate::table::{Reads, Snapshot, Table, dropping};
 use crate::time::parse_zone;
 
@@ -213,7 +214,7 @@ impl Target {
         }
         let is_ours = |path: &str| {
             let name = path.rsplit('/').next().unwrap_or(path);
-            ["_delta_log/", "_lakesh/index/", "_lakesh/manifests/", "_change_data/", Turn::PATH]
+            ["_delta_log/", "_lakesh/index/", "_lakesh/manifests/", "_change_data/", Turn::PATH, GUARD_PATH]
                 .iter()
                 .any(|folder| path.starts_with(folder))
                 || name

@@ -55,6 +55,8 @@ pub struct Switches {
     pub scan: ScanOptions,
     pub use_optimizer: bool,
     pub auto_merge: bool,
+    /// Whether auto-merge also widens types.
+    pub widen_types: bool,
     pub escape_formulas: bool,
     pub integer_division: bool,
     pub warn_of_fractions: bool,
@@ -68,6 +70,7 @@ impl Default for Switches {
             scan: ScanOptions::default(),
             use_optimizer: true,
             auto_merge: false,
+            widen_types: false,
             escape_formulas: false,
             integer_division: true,
             warn_of_fractions: false,
@@ -77,13 +80,14 @@ impl Default for Switches {
 }
 
 impl Switches {
-    fn all(&mut self) -> [(&'static str, &mut bool); 8] {
+    fn all(&mut self) -> [(&'static str, &mut bool); 9] {
         [
             ("lakesh.use_index", &mut self.scan.use_index),
             ("lakesh.use_cache", &mut self.scan.use_cache),
             ("lakesh.use_optimizer", &mut self.use_optimizer),
             ("lakesh.use_shortcuts", &mut self.scan.use_shortcuts),
             ("schema.auto_merge", &mut self.auto_merge),
+            ("schema.widen_types", &mut self.widen_types),
             (ESCAPE_FORMULAS, &mut self.escape_formulas),
             (INTEGER_DIVISION, &mut self.integer_division),
             (WARN_OF_FRACTIONS, &mut self.warn_of_fractions),

@@ -190,14 +190,15 @@ async fn store(
     let layout = create.layout.unwrap_or_default();
     let properties = properties::checked(create.properties)?;
     let definition = match &target.base {
-        Some(base) => base.definition.altered(fields, layout, properties),
+        Some(base) => base.definition.replaced(fields, layout, properties),
         None => Definition::new(fields, layout, properties, context.catalog().clock.now()),
     };
-    let definition = Arc::new(definition.context(|| format!("cannot create {}", target.table))?);
-    properties::check(context, None, &definition)?;
+    let typed = definition.context(|| format!("cannot create {}", target.table))?;
+    let definition = Arc::new(properties::settled(context, None, &typed)?);
     let has_query = rows.is_some();
     let mut writer =
-        TableWriter::new(context, target, WriteSchema::defining(definition.clone()), WriteMode::Recreate)?;
+        TableWriter::new(context, target, WriteSchema::defining(definition.clone()), WriteMode::Recreate)
+            .await?;
     if let Some(rows) = rows {
         writer.push_all(rows, &ColumnMapping::identity(&definition)).await?;
     }

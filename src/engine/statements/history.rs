@@ -63,7 +63,7 @@ pub async fn detail(context: &Context, table: &TableRef) -> Result<Output> {
 pub async fn restore(context: &Context, table: &TableRef, when: When) -> Result<Output> {
     let base = finished_snapshot(context, table, false).await?;
     let earlier = context.travel(&base, when).await.context(|| format!("cannot restore {}", base.table))?;
-    let mut change = restore::plan(&base, &earlier).await?;
+    let mut change = restore::plan(&base, &earlier, &context.job).await?;
     change.rows.inserted = earlier.count_rows(&change.add).await?;
     change.rows.deleted = base.count_rows(&change.remove).await?;
     commit(context, &base, change).await?.try_into()

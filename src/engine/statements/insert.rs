@@ -4,13 +4,14 @@ use arrow::datatypes::Schema;
 
 use crate::engine::output::Output;
 use crate::engine::session::{Context, Target};
-use crate::engine::write::evolve::with_columns_of;
+use crate::engine::write::evolve::{Widening, with_columns_of};
 use crate::engine::write::{
     ColumnMapping, Overwrite, TableWriter, WriteMode, WriteSchema, commit_to, fields_of, time_range, values,
 };
-use crate::error::{Context as _, Result, bail};
+use crate::error::{Context as _, Result, bail, invalid};
 use crate::sql::{Insert, InsertMode, Matching};
 use crate::table::Definition;
+use crate::table::features::column_rules::{Identity, is_generated};
 use crate::table::schema::{column_position, find_field};
 
 pub async fn run(context: &Context, insert: Insert) -> Result<Output> {
@@ -29,12 +30,12 @@ pub async fn run(context: &Context, insert: Insert) -> Result<Output> {
     let replaces_all = matches!(mode, InsertMode::Overwrite(None));
     let schema = match &target.base {
         Some(base) => {
-            let evolves =
-                context.switches.auto_merge && matches!(matching, Matching::ByName | Matching::Listed(_));
-            let fields = if evolves {
-                with_columns_of(&base.definition.fields, &source)?
-            } else {
-                base.definition.fields.clone()
+            let own = &base.definition;
+            let widening = Widening::of(context, own, !matches!(mode, InsertMode::Append));
+            let fields = match &matching {
+                _ if !context.switches.auto_merge => own.fields.clone(),
+                Matching::ByName | Matching::Listed(_) => with_columns_of(&own.fields, &source, widening)?,
+                _ => with_columns_of(&own.fields, &flat_columns_by_position(own, &source), widening)?,
             };
             WriteSchema::of_existing(base, fields, layout, replaces_all).await?
         }
@@ -50,7 +51,7 @@ pub async fn run(context: &Context, insert: Insert) -> Result<Output> {
             WriteMode::Overwrite(Overwrite::Range(time_range::range(context, *test, &schema.written)?))
         }
     };
-    let mut writer = TableWriter::new(context, &target, schema, mode)?;
+    let mut writer = TableWriter::new(context, &target, schema, mode).await?;
     writer.push_all(rows, &mapping).await?;
     commit_to(context, &target, writer.finish().await?).await?.try_into()
 }
@@ -105,12 +106,34 @@ fn mapping(definition: &Definition, source: &Schema, matching: &Matching) -> Res
         }
         return Ok(ColumnMapping(sources));
     }
-    if given.len() != columns.len() {
-        bail!(
+    by_position(definition, given.len()).ok_or_else(|| {
+        invalid!(
             "it has {} columns, and the rows have {}; list the columns to fill, or add BY NAME",
             columns.len(),
             given.len()
-        );
+        )
+    })
+}
+
+/// Rows of `width` values fill every column, or all but the generated and identity ones.
+fn by_position(definition: &Definition, width: usize) -> Option<ColumnMapping> {
+    if width == definition.fields.len() {
+        return Some(ColumnMapping::identity(definition));
     }
-    Ok(ColumnMapping::identity(definition))
+    let mut positions = 0..;
+    let source =
+        |field| if is_generated(field) || Identity::of(field).is_some() { None } else { positions.next() };
+    let sources: Vec<Option<usize>> = definition.fields.iter().map(source).collect();
+    (sources.iter().flatten().count() == width).then_some(ColumnMapping(sources))
+}
+
+/// The source's columns under the names of those that they fill. Matched so, they can widen a type but add no field.
+fn flat_columns_by_position(definition: &Definition, source: &Schema) -> Schema {
+    let sources = by_position(definition, source.fields().len()).map_or(Vec::new(), |mapping| mapping.0);
+    let named = definition
+        .fields
+        .iter()
+        .zip(sources)
+        .filter_map(|(column, at)| Some(source.field(at?).clone().with_name(&column.name)));
+    Schema::new(Vec::from_iter(named.filter(|field| !field.data_type().is_nested())))
 }

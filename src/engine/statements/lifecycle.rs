@@ -37,7 +37,8 @@ pub async fn run(context: &Context, statement: Lifecycle) -> Result<Output> {
         }
         Step::MarkUsed => {
             let plan = Revival::plan(&base, &scope, job).await?;
-            RowValidator::new(context, &base.definition)?.enforce_on(&base, &plan.segments).await?;
+            let validator = RowValidator::new(context, Some(&base), &base.definition).await?;
+            validator.enforce_on(&base, &plan.segments).await?;
             (plan.segments.len(), Some(plan.change).filter(|_| !statement.dry_run))
         }
         Step::MarkUnused => {

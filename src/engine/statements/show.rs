@@ -5,10 +5,13 @@ use crate::engine::catalog::system::{self, ColumnInfo, SegmentInfo};
 use crate::engine::listing::Listing;
 use crate::engine::output::Output;
 use crate::engine::session::Context;
+use crate::engine::write::expression_of;
 use crate::error::{Result, bail, did_you_mean};
 use crate::sql::TOP_LEVEL;
+use crate::sql::spark::{self, Dialect};
 use crate::sql::{Show, Source, TableRef};
-use crate::table::schema::{max_length, quote_name, sql_type};
+use crate::table::features::column_rules::{Identity, is_generated};
+use crate::table::schema::{StructField, max_length, quote_name, sql_type};
 use crate::table::{Definition, Layout, Reason, Snapshot};
 
 pub async fn run(context: &Context, what: Show) -> Result<Output> {
@@ -116,6 +119,18 @@ fn string(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
+/// The clause that gives a column its default, its generated values or its identity, if it has any.
+fn column_rule(definition: &Definition, field: &StructField) -> String {
+    if let Some(Identity { start, step, allows_explicit, .. }) = Identity::of(field) {
+        let when = if allows_explicit { "BY DEFAULT" } else { "ALWAYS" };
+        return format!(" GENERATED {when} AS IDENTITY (START WITH {start} INCREMENT BY {step})");
+    }
+    let Some((_, stored)) = expression_of(field) else { return String::new() };
+    let parsed = spark::parse_stored(&stored, Dialect::Spark, |name| definition.has_column(name));
+    let text = parsed.map_or(stored, |expr| spark::in_own_terms(expr).to_string());
+    if is_generated(field) { format!(" GENERATED ALWAYS AS ({text})") } else { format!(" DEFAULT {text}") }
+}
+
 /// A statement that would make an empty table like this one.
 fn create_table(name: &str, snapshot: &Snapshot, is_external: bool) -> String {
     let definition = &snapshot.definition;
@@ -125,8 +140,9 @@ fn create_table(name: &str, snapshot: &Snapshot, is_external: bool) -> String {
                 .map_or_else(|| sql_type(&column.data_type), |length| format!("VARCHAR({length})"));
             let comment =
                 column.comment.map(|comment| format!(" COMMENT {}", string(&comment))).unwrap_or_default();
+            let rule = column_rule(definition, field);
             format!(
-                "{} {data_type}{}{comment}",
+                "{} {data_type}{}{rule}{comment}",
                 quote_name(&column.name),
                 if column.is_nullable { "" } else { " NOT NULL" }
             )
@@ -142,8 +158,9 @@ fn create_table(name: &str, snapshot: &Snapshot, is_external: bool) -> String {
     if is_external {
         statement += &format!(" LOCATION {}", string(&snapshot.table.folder.to_string()));
     }
-    let shown =
-        definition.user_properties().filter(|(key, _)| !key.starts_with(Definition::CONSTRAINT_PREFIX));
+    let is_setting =
+        |key: &str| !key.starts_with(Definition::CONSTRAINT_PREFIX) && !Definition::is_bookkeeping(key);
+    let shown = definition.user_properties().filter(|(key, _)| is_setting(key));
     let properties: Vec<String> =
         shown.map(|(key, value)| format!("{} = {}", string(key), string(value))).collect();
     if !properties.is_empty() {

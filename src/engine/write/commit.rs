@@ -5,25 +5,63 @@ use std::sync::Arc;
 use indicatif::HumanBytes;
 
 use crate::engine::session::{Context, Target};
-use crate::error::{ErrorKind, Result};
+use crate::error::{ErrorKind, Result, some_of};
 use crate::index;
+use crate::table::features::mapping;
 use crate::table::lifecycle::{self, Kill};
+use crate::table::schema::{nested_fields, quote_name};
 use crate::table::upkeep::{make_room, room_for_commit};
-use crate::table::{self, Change, Committed, Snapshot};
+use crate::table::{self, Change, Committed, Definition, Snapshot, Table};
 
 /// Commits a change to an existing table. One that changes nothing leaves it at the version of `base`.
 pub async fn commit(context: &Context, base: &Arc<Snapshot>, change: Change) -> Result<Committed> {
     if change.is_empty() {
         return Ok(Committed::nothing(base, change));
     }
-    table::commit(&base.table, Some(base), change, &context.job).await
+    commit_to_log(context, &base.table, Some(base), change).await
 }
 
 /// As [`commit`], for a table that the change may create.
 pub async fn commit_to(context: &Context, target: &Target, change: Change) -> Result<Committed> {
     match &target.base {
         Some(base) => commit(context, base, change).await,
-        None => table::commit(&target.table, None, change, &context.job).await,
+        None => commit_to_log(context, &target.table, None, change).await,
+    }
+}
+
+async fn commit_to_log(
+    context: &Context,
+    table: &Table,
+    base: Option<&Arc<Snapshot>>,
+    change: Change,
+) -> Result<Committed> {
+    let committed = table::commit(table, base, change, &context.job).await?;
+    if let Some(definition) = &committed.change.definition
+        && !context.catalog().temporary_tables.lock().holds(&table.folder)
+    {
+        warn_of_names(context, table, base.map(|base| base.definition.as_ref()), definition);
+    }
+    Ok(committed)
+}
+
+/// Tells of new columns whose names Spark takes only in a table with column mapping.
+fn warn_of_names(context: &Context, table: &Table, before: Option<&Definition>, definition: &Definition) {
+    let awkward_names = |definition: &Definition| -> Vec<String> {
+        let fields =
+            definition.fields.iter().flat_map(nested_fields).filter(|_| definition.mapping().is_none());
+        let names =
+            fields.map(|field| &field.name).filter(|name| name.contains(|c| " ,;{}()\n\t=".contains(c)));
+        names.map(|name| quote_name(name)).collect()
+    };
+    let known = before.map(awkward_names).unwrap_or_default();
+    let mut names = awkward_names(definition);
+    names.retain(|name| !known.contains(name));
+    if !names.is_empty() {
+        context.job.warn(format!(
+            "Spark cannot alter {table} while it has a column named {}. If Spark is to write it, rename that, or set the property {} to 'name'",
+            some_of(names),
+            mapping::PROPERTY
+        ));
     }
 }
 

@@ -5,7 +5,8 @@
 //! From there every write takes the same steps:
 //!
 //! 1. [`WriteSchema`] settles the columns and layout, and [`ColumnMapping`] converts the rows to them.
-//! 2. [`TableWriter`] has each row pass the [`RowValidator`], and stages it in a new segment.
+//! 2. [`TableWriter`] [fills](fill) in the values that are left to the table, has each row pass the
+//!    [`RowValidator`], and stages it in a new segment.
 //! 3. By its [`WriteMode`], the writer finds the rows that give way, and builds the `Change`.
 //! 4. [`commit`] hands that to the log, which has it amended for what other writers did
 //!    meanwhile. Where it cannot be, [`retry_on_conflict`] starts again.
@@ -17,7 +18,10 @@ mod commit;
 pub mod compaction;
 pub mod erase;
 pub mod evolve;
+mod expressions;
+mod fill;
 pub mod load;
+mod migration;
 pub mod properties;
 mod retry;
 pub mod rows;
@@ -30,6 +34,7 @@ mod writer;
 mod zone;
 
 pub use commit::{commit, commit_deletion, commit_to, kill};
+pub use expressions::expression_of;
 pub use retry::retry_on_conflict;
 pub use schema::{ColumnMapping, WriteSchema, fields_of};
 pub use validate::RowValidator;

@@ -1,21 +1,29 @@
-//! RowValidator table properties as they are set, so that a mistake shows then and not on a later day.
+//! Checks table properties as they are set, so that a mistake shows then and not on a later day.
 
 use super::compaction;
+use super::expressions::Expressions;
 use crate::engine::session::Context;
 use crate::error::{Result, bail, did_you_mean};
 use crate::index;
 use crate::table::cleaning::{self, Policy};
+use crate::table::features::{commit_times, mapping, row_tracking, widening};
 use crate::table::schema::column_position;
-use crate::table::{Definition, Properties, feed};
+use crate::table::{Definition, Duration, Properties, feed};
 
 #[derive(Clone, Copy)]
 enum Kind {
     Boolean,
     Positive,
+    /// A whole number from 0, or -1 for all.
+    Count,
+    OneOf(&'static [&'static str]),
     /// Delta's `interval 7 days`.
     Duration,
     Any,
 }
+
+/// Statements written for Spark give these beside a feature. They are checked, and not stored.
+const VERSIONS: [&str; 2] = ["delta.minReaderVersion", "delta.minWriterVersion"];
 
 /// The `delta.` and `lakesh.` properties that can be set. Any other prefix is the user's own.
 const KNOWN: &[(&str, Kind)] = &[
@@ -23,11 +31,19 @@ const KNOWN: &[(&str, Kind)] = &[
     ("delta.enableChangeDataFeed", Kind::Boolean),
     ("delta.enableDeletionVectors", Kind::Boolean),
     ("delta.enableExpiredLogCleanup", Kind::Boolean),
+    (commit_times::PROPERTY, Kind::Boolean),
+    (row_tracking::PROPERTY, Kind::Boolean),
+    (widening::PROPERTY, Kind::Boolean),
+    (mapping::PROPERTY, Kind::OneOf(&["none", "name", "id"])),
+    (VERSIONS[0], Kind::Positive),
+    (VERSIONS[1], Kind::Positive),
+    (Definition::STATS_COLUMNS, Kind::Any),
+    (Definition::STATS_COUNT, Kind::Count),
     ("delta.checkpointInterval", Kind::Positive),
     ("delta.targetFileSize", Kind::Positive),
-    ("delta.deletedFileRetentionDuration", Kind::Duration),
+    (Definition::FILE_RETENTION, Kind::Duration),
     ("delta.logRetentionDuration", Kind::Duration),
-    ("delta.setTransactionRetentionDuration", Kind::Duration),
+    (Definition::LABEL_RETENTION, Kind::Duration),
     (Definition::LOG_RETENTION, Kind::Duration),
     (Definition::INDEX_COLUMNS, Kind::Any),
 ];
@@ -66,12 +82,15 @@ pub fn checked(given: Properties) -> Result<Properties> {
             Kind::Positive if !lower.parse::<i32>().is_ok_and(|number| number > 0) => {
                 "a whole number above 0"
             }
-            Kind::Duration if Definition::duration_micros(&lower).is_none() => {
-                "a duration such as 'interval 7 days'"
+            Kind::Count if !lower.parse::<i32>().is_ok_and(|number| number >= -1) => {
+                "a whole number, or -1 for all"
             }
-            Kind::Duration if !lower.starts_with("interval") => {
-                return Ok((key, format!("interval {lower}")));
-            }
+            Kind::OneOf(words) if !words.contains(&lower.as_str()) => &format!("one of {}", words.join(", ")),
+            Kind::Duration => match Duration::parse(&lower) {
+                None => "a duration such as 'interval 7 days'",
+                Some(duration) if !Duration::is_plain(&lower) => return Ok((key, duration.to_string())),
+                Some(_) => return Ok((key, lower)),
+            },
             _ => return Ok((key, lower)),
         };
         bail!("the property {key} must be {wanted}, not '{value}'")
@@ -79,11 +98,41 @@ pub fn checked(given: Properties) -> Result<Properties> {
     given.into_iter().map(check).collect()
 }
 
-/// RowValidator a table's properties against each other and against its columns. `before` is the table as
-/// it was.
-pub fn check(context: &Context, before: Option<&Definition>, definition: &Definition) -> Result<()> {
+/// A definition as a statement has `typed` it, checked and in the form that the log keeps. `before` is
+/// the table as it was.
+pub fn settled(context: &Context, before: Option<&Definition>, typed: &Definition) -> Result<Definition> {
+    if before.is_some_and(|before| typed.has_shape_of(before)) {
+        return Ok(typed.clone());
+    }
+    check(context, before, typed)?;
+    let definition = Expressions::of(context, typed).stored(before)?;
+    let protocol = &definition.protocol;
+    let mut properties = definition.properties().clone();
+    for (key, needed) in VERSIONS.into_iter().zip([protocol.min_reader_version, protocol.min_writer_version])
+    {
+        if properties.remove(key).and_then(|asked| asked.parse().ok()) > Some(needed) {
+            bail!(
+                "the table needs only {key} = {needed}, and gets the lowest that serves; leave the property out"
+            );
+        }
+    }
+    definition.altered(definition.fields.clone(), definition.layout.clone(), properties)
+}
+
+/// Checks a table's properties against each other and against its columns.
+fn check(context: &Context, before: Option<&Definition>, definition: &Definition) -> Result<()> {
     check_columns(definition)?;
     let is_new = |key: &str| before.and_then(|before| before.property(key)) != definition.property(key);
+    if definition.is_on(row_tracking::PROPERTY) && definition.is_on(row_tracking::SUSPENDED) {
+        bail!("row tracking cannot be turned on while another tool has set {}", row_tracking::SUSPENDED);
+    }
+    for path in definition.column_list(Definition::STATS_COLUMNS).into_iter().flatten() {
+        if is_new(Definition::STATS_COLUMNS) && column_position(&definition.fields, path).is_err() {
+            let column = path.split('.').next().unwrap_or(path).trim_matches('`');
+            column_position(&definition.fields, column)
+                .map_err(|error| error.context(format!("the property {}", Definition::STATS_COLUMNS)))?;
+        }
+    }
     for key in definition
         .properties()
         .keys()

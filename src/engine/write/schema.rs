@@ -6,6 +6,9 @@ use arrow::array::timezone::Tz;
 use arrow::array::{RecordBatch, new_null_array};
 use arrow::datatypes::Schema;
 
+use super::evolve::evolved;
+use super::fill::Origin;
+use super::values::is_left_to_default;
 use super::zone::in_zone;
 use crate::engine::session::{Context, Target};
 use crate::error::{Context as _, Result, bail};
@@ -43,7 +46,7 @@ impl WriteSchema {
         Ok(Self::defining(Arc::new(definition.context(|| format!("cannot create {}", target.table))?)))
     }
 
-    /// `fields` are the table's columns, with any that the write adds. A layout becomes the table's
+    /// `fields` are the table's columns, with any that the write adds or widens. A layout becomes the table's
     /// own if the write replaces every row, or if the table has neither a layout nor a segment yet.
     pub async fn of_existing(
         base: &Snapshot,
@@ -61,12 +64,13 @@ impl WriteSchema {
                 "{table} is {own}, and cannot take a write that is {layout}; leave the layout out, or use CREATE OR REPLACE"
             );
         }
-        let define = |layout: &Layout| match fields == base.definition.fields && layout == own {
-            true => Ok(base.definition.clone()),
-            false => base
-                .definition
-                .altered(fields.clone(), layout.clone(), base.definition.properties().clone())
-                .map(Arc::new),
+        let definition = match fields == base.definition.fields {
+            true => base.definition.clone(),
+            false => Arc::new(evolved(&base.definition, fields)?),
+        };
+        let define = |layout: &Layout| match layout == own {
+            true => Ok(definition.clone()),
+            false => definition.with_layout(layout.clone()).map(Arc::new),
         };
         let committed = define(if replaces_all || is_blank { &layout } else { own })?;
         Ok(Self {
@@ -109,6 +113,15 @@ impl ColumnMapping {
 
     pub fn by_name(definition: &Definition, source: &Schema) -> Self {
         Self(definition.fields.iter().map(|field| find_field(source.fields(), &field.name)).collect())
+    }
+
+    /// Which of the table's columns a batch of the source gives values for.
+    pub fn origins(&self, source: &Schema) -> Vec<Origin> {
+        let is_given = |at: usize| !is_left_to_default(source.field(at));
+        self.0
+            .iter()
+            .map(|at| if at.is_some_and(is_given) { Origin::Given } else { Origin::Missing })
+            .collect()
     }
 
     /// A source's rows with the table's columns and types. A column with no source is NULL.

@@ -7,7 +7,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{cast, ident, lit};
 
 use super::commit::commit_to;
-use super::evolve::with_columns_of;
+use super::evolve::{Widening, with_columns_of};
 use super::schema::{ColumnMapping, WriteSchema};
 use super::writer::{Overwrite, TableWriter, WriteMode};
 use crate::engine::session::{Context, Target};
@@ -83,7 +83,11 @@ pub async fn ingest(
     let layout =
         Some(Layout { grain, partition_columns: Vec::new(), clustered_by: task.clustered_by.clone() });
     // As in Druid, a spec may bring columns that the table has not had.
-    let fields = with_columns_of(base.map_or(&[], |base| &base.definition.fields), &rows.schema())?;
+    let widening = match base.filter(|_| context.switches.auto_merge) {
+        Some(base) => Widening::of(context, &base.definition, task.mode != Mode::Append),
+        None => Widening::Off,
+    };
+    let fields = with_columns_of(base.map_or(&[], |base| &base.definition.fields), &rows.schema(), widening)?;
     let mut schema = match base {
         Some(base) => WriteSchema::of_existing(base, fields, layout, false).await?,
         None => WriteSchema::of_new(context, target, fields, layout).await?,
@@ -105,7 +109,7 @@ pub async fn ingest(
         Mode::Append => WriteMode::Append,
         _ => WriteMode::Overwrite(Overwrite::Chunks { intervals, keeps_chunks }),
     };
-    let mut writer = TableWriter::new(context, target, schema, mode)?;
+    let mut writer = TableWriter::new(context, target, schema, mode).await?;
     if let Some(rows) = task.max_rows {
         writer = writer.with_max_rows(rows as usize);
     }

@@ -1,16 +1,20 @@
-//! What a row must satisfy to be stored: `NOT NULL`, the length of a `VARCHAR`, a time, and the
-//! table's `CHECK` constraints.
+//! What a row must satisfy to be stored: `NOT NULL`, the length of a `VARCHAR`, a time, the
+//! table's `CHECK` constraints and invariants, and the expressions of its generated columns.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StructArray};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StructArray, make_comparator};
+use arrow::compute::SortOptions;
 use futures::TryStreamExt;
 
+use super::expressions::Expressions;
+use super::fill::ComputedColumn;
 use crate::engine::session::Context;
 use crate::error::{Context as _, Error, Result, excerpt, invalid};
 use crate::render::Values;
 use crate::scan::Predicate;
-use crate::sql;
+use crate::sql::spark::Dialect;
+use crate::table::features::column_rules;
 use crate::table::schema::{self, max_length};
 use crate::table::{Definition, Segment, Snapshot};
 use crate::types::{child_of, trimmed};
@@ -29,35 +33,71 @@ pub struct RowValidator {
     /// The positions of the columns that it checks.
     columns: Vec<usize>,
     constraints: Vec<Constraint>,
+    generated: Vec<ComputedColumn>,
 }
 
 impl RowValidator {
-    pub fn new(context: &Context, definition: &Arc<Definition>) -> Result<Self> {
+    /// `base` is the table as it is, if there is one.
+    pub async fn new(
+        context: &Context,
+        base: Option<&Arc<Snapshot>>,
+        definition: &Arc<Definition>,
+    ) -> Result<Self> {
+        let expressions = Expressions::of(context, definition).with_base(base);
         let mut validator = Self::of_columns(definition, 0..definition.fields.len());
-        for (name, text) in definition.constraints() {
-            let label = format!("the constraint {name} ({text})");
-            let test = sql::parse_expr(text)
-                .and_then(|expr| context.for_stored().predicate(expr, definition.schema()));
-            validator.constraints.push(Constraint { test: test.context(|| &label)?, label });
+        let mut add = |label: String, text: &str, dialect| {
+            let test = expressions.condition(text, dialect).context(|| &label)?;
+            validator.constraints.push(Constraint { test, label });
+            Ok::<_, Error>(())
+        };
+        for (name, text) in Vec::from_iter(definition.constraints()) {
+            add(format!("the constraint {name} ({text})"), text, expressions.dialect_of(name, text).await?)?;
         }
+        for field in &definition.fields {
+            for text in column_rules::invariants(field)? {
+                add(format!("the invariant of the column {} ({text})", field.name), &text, Dialect::Spark)?;
+            }
+        }
+        validator.generated = ComputedColumn::all_of(context, definition);
+        validator.generated.retain(|computed| computed.is_generated);
         Ok(validator)
+    }
+
+    /// For rows whose values for some `columns` are still to come.
+    pub fn without(mut self, columns: &[usize]) -> Self {
+        self.columns.retain(|column| !columns.contains(column));
+        self.constraints.retain(|each| !each.test.columns().iter().any(|column| columns.contains(column)));
+        self
     }
 
     /// Checks only these columns, and no constraint.
     pub fn of_columns(definition: &Arc<Definition>, columns: impl Iterator<Item = usize>) -> Self {
-        Self { definition: definition.clone(), columns: columns.collect(), constraints: Vec::new() }
+        Self {
+            definition: definition.clone(),
+            columns: columns.collect(),
+            constraints: Vec::new(),
+            generated: Vec::new(),
+        }
     }
 
     /// Refuses a batch that has any violation. A NULL time is left to the segment writer, which has no chunk for it.
     pub fn enforce(&self, rows: &RecordBatch) -> Result<()> {
-        let violations = [self.broken_constraints(rows)?, self.missing_values(rows)?, self.long_texts(rows)];
+        let violations = [
+            self.broken_constraints(rows)?,
+            self.missing_values(rows)?,
+            self.long_texts(rows),
+            self.wrong_generated_values(rows)?,
+        ];
         violations.into_iter().flatten().next().map_or(Ok(()), |(_, reason)| Err(reason))
     }
 
     /// Checks rows that are stored already.
     pub async fn enforce_on(&self, base: &Snapshot, segments: &[Arc<Segment>]) -> Result<()> {
         let takes_any_value = |field: &schema::StructField| field.nullable && max_length(field).is_none();
-        if self.constraints.is_empty() && self.definition.fields.iter().all(takes_any_value) {
+        if self.constraints.is_empty()
+            && self.generated.is_empty()
+            && self.definition.fields.iter().all(takes_any_value)
+        {
             return Ok(());
         }
         let base = base.with_definition(self.definition.clone());
@@ -92,6 +132,7 @@ impl RowValidator {
             violations.extend(null_rows(rows.column(time)).map(|row| (row, reason())));
         }
         violations.extend(self.broken_constraints(rows)?);
+        violations.extend(self.wrong_generated_values(rows)?);
         Ok(violations)
     }
 
@@ -113,6 +154,25 @@ impl RowValidator {
             }
         }
         violations
+    }
+
+    fn wrong_generated_values(&self, rows: &RecordBatch) -> Result<Vec<Violation>> {
+        let mut violations = Vec::new();
+        for generated in &self.generated {
+            let compare = make_comparator(
+                rows.column(generated.column),
+                &generated.values(rows)?,
+                SortOptions::default(),
+            )?;
+            for row in (0..rows.num_rows()).filter(|row| compare(*row, *row).is_ne()) {
+                let value = describe_row(rows, &[generated.column], row);
+                violations.push((
+                    row,
+                    invalid!("a row has {value}, and the column is generated as another value; leave it out"),
+                ));
+            }
+        }
+        Ok(violations)
     }
 
     /// As in Delta, a constraint that gives NULL is broken too.

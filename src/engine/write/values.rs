@@ -13,9 +13,20 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use sqlparser::ast::{Expr, Query, SetExpr, Value};
 
+use super::evolve::wider;
 use crate::engine::session::Context;
 use crate::error::{Result, bail};
-use crate::sql::take_sources;
+use crate::sql::{is_default, take_sources};
+
+/// Marks the field of a batch whose rows all say `DEFAULT` for it.
+const DEFAULT_MARK: &str = "DEFAULT";
+
+/// The values of a row. `None` is `DEFAULT`.
+type Row = Vec<Option<ScalarValue>>;
+
+pub fn is_left_to_default(field: &Field) -> bool {
+    field.metadata().contains_key(DEFAULT_MARK)
+}
 
 /// The rows of a query that fills columns whose types are known. The types of its batches may
 /// differ from each other, and from its schema's.
@@ -36,7 +47,7 @@ pub async fn rows_for(context: &Context, query: Box<Query>) -> Result<SendableRe
         }
         let mut scalars = Vec::new();
         for expr in row.iter() {
-            scalars.push(evaluate(context, expr).await?);
+            scalars.push(if is_default(expr) { None } else { Some(evaluate(context, expr).await?) });
         }
         rows.push(scalars);
     }
@@ -47,7 +58,11 @@ pub async fn rows_for(context: &Context, query: Box<Query>) -> Result<SendableRe
         batches.push(batch_of(&rest[..length], &types)?);
         rest = &rest[length..];
     }
-    let schema = batches.first().map_or_else(|| Arc::new(Schema::empty()), RecordBatch::schema);
+    let widest = |at: usize| {
+        let types = batches.iter().map(|batch| batch.column(at).data_type());
+        column(at, types.fold(DataType::Null, wider))
+    };
+    let schema = Arc::new(Schema::new(Vec::from_iter((0..width).map(widest))));
     Ok(Box::pin(RecordBatchStreamAdapter::new(schema, futures::stream::iter(batches.into_iter().map(Ok)))))
 }
 
@@ -69,18 +84,18 @@ async fn evaluate(context: &Context, expr: &Expr) -> Result<ScalarValue> {
     Ok(ScalarValue::try_from_array(&context.constant(expr.clone()).await?, 0)?)
 }
 
-/// How many leading rows agree on their types, NULL agreeing with any; and those types.
-fn leading_run(rows: &[Vec<ScalarValue>], width: usize) -> (Vec<DataType>, usize) {
+/// How many leading rows agree on where they say `DEFAULT` and on their types, NULL agreeing with any; and those types.
+fn leading_run(rows: &[Row], width: usize) -> (Vec<DataType>, usize) {
     let mut types = vec![DataType::Null; width];
+    let type_of =
+        |value: &Option<ScalarValue>| value.as_ref().filter(|it| !it.is_null()).map(ScalarValue::data_type);
     let agreeing = rows.iter().take_while(|row| {
-        let agrees = row
-            .iter()
-            .zip(&types)
-            .all(|(value, known)| value.is_null() || known.is_null() || value.data_type() == *known);
-        for (value, known) in
-            row.iter().zip(&mut types).filter(|(value, known)| agrees && !value.is_null() && known.is_null())
-        {
-            *known = value.data_type();
+        let agrees = (0..width).all(|at| {
+            row[at].is_some() == rows[0][at].is_some()
+                && type_of(&row[at]).is_none_or(|own| types[at].is_null() || own == types[at])
+        });
+        for (value, known) in row.iter().zip(&mut types).filter(|(_, known)| agrees && known.is_null()) {
+            *known = type_of(value).unwrap_or(DataType::Null);
         }
         agrees
     });
@@ -88,20 +103,24 @@ fn leading_run(rows: &[Vec<ScalarValue>], width: usize) -> (Vec<DataType>, usize
     (types, length)
 }
 
-fn batch_of(rows: &[Vec<ScalarValue>], types: &[DataType]) -> Result<RecordBatch> {
-    let column = |(at, data_type): (usize, &DataType)| {
-        if data_type.is_null() {
-            return Ok(new_null_array(data_type, rows.len()));
-        }
+fn batch_of(rows: &[Row], types: &[DataType]) -> Result<RecordBatch> {
+    let mut fields = Vec::new();
+    let mut arrays = Vec::new();
+    for (at, data_type) in types.iter().enumerate() {
         let null = ScalarValue::try_from(data_type)?;
-        ScalarValue::iter_to_array(
-            rows.iter().map(|row| if row[at].is_null() { null.clone() } else { row[at].clone() }),
-        )
-    };
-    let arrays = types.iter().enumerate().map(column).collect::<Result<Vec<_>, _>>()?;
-    let fields: Vec<Field> = (1..)
-        .zip(&arrays)
-        .map(|(n, array)| Field::new(format!("column{n}"), array.data_type().clone(), true))
-        .collect();
+        let value =
+            |row: &Row| row[at].clone().filter(|value| !value.is_null()).unwrap_or_else(|| null.clone());
+        let array = match data_type {
+            DataType::Null => new_null_array(data_type, rows.len()),
+            _ => ScalarValue::iter_to_array(rows.iter().map(value))?,
+        };
+        let mark = rows[0][at].is_none().then(|| (DEFAULT_MARK.to_owned(), String::new()));
+        fields.push(column(at, array.data_type().clone()).with_metadata(mark.into_iter().collect()));
+        arrays.push(array);
+    }
     Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?)
+}
+
+fn column(at: usize, data_type: DataType) -> Field {
+    Field::new(format!("column{}", at + 1), data_type, true)
 }

@@ -3,19 +3,23 @@
 use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
-use arrow::array::{RecordBatch, StringViewArray};
+use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::datatypes::DataType;
 use async_trait::async_trait;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 
+use super::evolve::needs_rewrite;
+use super::fill::{Origin, RowFiller};
+use super::migration::{Migration, check_widening_is_exact};
 use super::schema::{ColumnMapping, WriteSchema};
 use super::validate::{RowValidator, describe_row};
 use crate::engine::session::{Context, Target};
 use crate::error::{Result, bail};
 use crate::table::overwrite::{self, TimeRange};
 use crate::table::{
-    Amend, Change, Chunker, Definition, Lineage, NewFile, RowSet, SegmentWriter, Snapshot, SnapshotDiff,
-    feed, remove_rows,
+    Amend, Change, Chunker, Definition, Lineage, NewFile, Reads, RowSet, SegmentWriter, Snapshot,
+    SnapshotDiff, feed, remove_rows,
 };
 use crate::time::IntervalSet;
 
@@ -47,18 +51,21 @@ pub struct TableWriter<'a> {
     base: Option<&'a Arc<Snapshot>>,
     schema: WriteSchema,
     mode: WriteMode,
+    filler: RowFiller,
     validator: RowValidator,
     /// The session's, in which a time with no offset is read.
     pub zone: Option<Tz>,
     segments: SegmentWriter,
-    /// The columns and the writer of the change data feed, if the write must spell that out.
-    feed: Option<(Arc<Definition>, SegmentWriter)>,
+    /// Set if the table has a change data feed, and the write must spell that out.
+    feed: Option<feed::Recorder>,
+    /// Whether it widens a column in a way that the table's files must follow.
+    rewrites_table: bool,
     is_rolled_up: bool,
     change: Change,
 }
 
 impl<'a> TableWriter<'a> {
-    pub fn new(
+    pub async fn new(
         context: &'a Context,
         target: &'a Target,
         schema: WriteSchema,
@@ -73,23 +80,30 @@ impl<'a> TableWriter<'a> {
         };
         let chunker = base.filter(|_| keeps_chunks).map(|base| Chunker::continuing(base)).unwrap_or_default();
         let segments = SegmentWriter::new(&target.table, definition, chunker, &context.job)?;
-        let mut feed = None;
-        if matches!(mode, WriteMode::ChangeRows) && definition.is_on(feed::PROPERTY) {
-            let columns = Arc::new(feed::extended(definition, 1, 1)?);
-            let writer = SegmentWriter::new(&target.table, &columns, Chunker::default(), &context.job)?;
-            feed = Some((columns, writer.inside(feed::FOLDER)));
+        let has_feed = matches!(mode, WriteMode::ChangeRows) && definition.is_on(feed::PROPERTY);
+        let feed =
+            has_feed.then(|| feed::Recorder::new(&target.table, definition, &context.job)).transpose()?;
+        let to_rewrite = base.filter(|base| {
+            let own = &base.definition;
+            !matches!(mode, WriteMode::Recreate) && needs_rewrite(own, &own.fields, &definition.fields)
+        });
+        if let Some(base) = to_rewrite {
+            check_widening_is_exact(base, definition).await?;
         }
         let change = Change { reads: context.reads_of(&target.table), ..Change::new("WRITE") };
-        let validator = RowValidator::new(context, definition)?;
+        let validator = RowValidator::new(context, base, definition).await?;
+        let filler = RowFiller::new(context, definition);
         Ok(Self {
             context,
             base,
             schema,
             mode,
+            filler,
             validator,
             zone: context.zone(),
             segments,
             feed,
+            rewrites_table: to_rewrite.is_some(),
             is_rolled_up: false,
             change,
         })
@@ -109,13 +123,36 @@ impl<'a> TableWriter<'a> {
         &self.schema.written
     }
 
-    /// Adds rows that have the table's columns and types. One that is not valid fails the write.
-    pub async fn push(&mut self, rows: &RecordBatch) -> Result<()> {
-        if let WriteMode::Overwrite(Overwrite::Range(range)) = &self.mode {
-            check_inside(range, rows)?;
+    /// Adds rows that have the table's columns and types, and returns them with the values that `origins`
+    /// leave to the table. One that is not valid fails the write.
+    pub async fn push(&mut self, rows: RecordBatch, origins: &[Origin]) -> Result<RecordBatch> {
+        let rows = self.complete(rows, origins)?;
+        self.segments.push(&rows).await.map(|()| rows)
+    }
+
+    /// As [`Self::push`], for the new forms of rows. They keep their `stable_ids`, if the table tracks rows.
+    pub async fn push_updated(
+        &mut self,
+        rows: RecordBatch,
+        origins: &[Origin],
+        stable_ids: &ArrayRef,
+    ) -> Result<RecordBatch> {
+        if !self.definition().tracks_rows() {
+            return self.push(rows, origins).await;
         }
-        self.validator.enforce(rows)?;
-        self.segments.push(rows).await
+        let rows = self.complete(rows, origins)?;
+        let this_version = new_null_array(&DataType::Int64, rows.num_rows());
+        let arrays = [rows.columns(), &[stable_ids.clone(), this_version]].concat();
+        let tracked = RecordBatch::try_new(self.definition().copied_columns.schema.clone(), arrays)?;
+        self.segments.push(&tracked).await.map(|()| rows)
+    }
+
+    fn complete(&mut self, rows: RecordBatch, origins: &[Origin]) -> Result<RecordBatch> {
+        let rows = self.filler.fill(rows, origins)?;
+        if let WriteMode::Overwrite(Overwrite::Range(range)) = &self.mode {
+            check_inside(range, &rows)?;
+        }
+        self.validator.enforce(&rows).map(|()| rows)
     }
 
     /// Adds all the rows of a query.
@@ -125,18 +162,16 @@ impl<'a> TableWriter<'a> {
         mapping: &ColumnMapping,
     ) -> Result<()> {
         while let Some(batch) = rows.try_next().await? {
-            self.push(&mapping.convert(&batch, self.definition(), self.zone)?).await?;
+            let converted = mapping.convert(&batch, self.definition(), self.zone)?;
+            self.push(converted, &mapping.origins(batch.schema_ref())).await?;
         }
         Ok(())
     }
 
     /// Records rows in the change data feed, if the table has one.
     pub async fn record(&mut self, change_type: &str, rows: &RecordBatch) -> Result<()> {
-        let Some((columns, writer)) = &mut self.feed else { return Ok(()) };
-        let change_types =
-            StringViewArray::from_iter_values(std::iter::repeat_n(change_type, rows.num_rows()));
-        let arrays = [rows.columns(), &[Arc::new(change_types)]].concat();
-        writer.push(&RecordBatch::try_new(columns.schema().clone(), arrays)?).await
+        let Some(feed) = &mut self.feed else { return Ok(()) };
+        feed.record(change_type, rows).await
     }
 
     /// Takes rows out of the used segments of `scanned`, which numbers them. Those in `updated` have a new form.
@@ -151,8 +186,8 @@ impl<'a> TableWriter<'a> {
         let files = segments.finish().await?;
         change.new_files =
             if is_rolled_up { files.into_iter().map(NewFile::rolled_up).collect() } else { files };
-        if let Some((_, writer)) = feed {
-            change.feed_files = writer.finish().await?;
+        if let Some(feed) = feed {
+            change.feed_files = feed.finish().await?;
         }
         let is_recreated = matches!(mode, WriteMode::Recreate);
         if let (Some(base), WriteMode::Overwrite(_) | WriteMode::Recreate) = (base, &mode) {
@@ -173,7 +208,8 @@ impl<'a> TableWriter<'a> {
                 change.parameters.insert("mode", "Overwrite".into());
                 if let Some(base) = base {
                     let range = extent.range(base, &change.new_files);
-                    overwrite::clear(base, range.as_ref(), &mut change, &context.job).await?;
+                    overwrite::clear(base, range.as_ref(), &schema.written, &mut change, &context.job)
+                        .await?;
                 }
             }
             WriteMode::Recreate => {
@@ -185,8 +221,22 @@ impl<'a> TableWriter<'a> {
             }
         }
         // A write of no rows does not alter a table that exists.
-        if base.is_none() || is_recreated || !change.is_empty() {
-            change.definition = schema.committed;
+        if base.is_some() && !is_recreated && change.is_empty() {
+            return Ok(change);
+        }
+        let table =
+            schema.committed.as_ref().or(base.map(|base| &base.definition)).unwrap_or(&schema.written);
+        change.definition = self.filler.advanced(table)?.or(schema.committed);
+        if let Some(base) = base.filter(|_| self.rewrites_table) {
+            let migration = Migration {
+                definition: schema.written,
+                validator: self.validator,
+                moves: Vec::new(),
+                rewrites: true,
+                job: context.job.clone(),
+            };
+            migration.stage(base, &mut change).await?;
+            change.reads = Reads::Everything;
         }
         Ok(change)
     }

@@ -202,6 +202,9 @@ impl Binder<'_> {
         let Some(first) = args.first().map(|arg| arg.data_type.clone()) else {
             return self.accumulate(name, args, modifiers);
         };
+        if matches!(name, "min" | "max") {
+            typing::check_has_order(&args[0])?;
+        }
         let digits = Digits::of(&first).filter(|_| first.is_decimal() && args.len() == 1);
         let compares_values = modifiers.is_distinct || name.contains("median") || name.contains("percentile");
         if (compares_values || name == "approx_distinct") && (name == "count" || !typing::is_span(&first)) {

@@ -13,6 +13,7 @@ use crate::error::{Error, Result, did_you_mean, excerpt, invalid};
 use crate::sql::plan::Col;
 use crate::sql::typing::{self, Typed};
 use crate::table::schema::{find_field, sql_type};
+use crate::variant::is_variant;
 
 impl Binder<'_> {
     /// An error points at the innermost expression that has it.
@@ -69,7 +70,8 @@ impl Binder<'_> {
             Form::Cast { kind, expr: operand, data_type, array: false, format: None } => {
                 let value = self.expr(operand)?;
                 let to = self.data_type(data_type)?;
-                let is_object = matches!(value.data_type, DataType::Struct(_) | DataType::Map(..));
+                let is_object = matches!(value.data_type, DataType::Struct(_) | DataType::Map(..))
+                    && !is_variant(&value.data_type);
                 let cast = match kind {
                     _ if is_object && to.is_string() => {
                         typing::cast(self.call_named("_to_json", vec![value])?, &to)?
@@ -174,9 +176,10 @@ impl Binder<'_> {
             .try_fold(column, |outer, name| self.field(outer.value, &name.value))
     }
 
-    /// A struct's field, or a map's value for a key.
+    /// A struct's field, or the value for a key in a map or a variant.
     pub(super) fn field(&mut self, value: Typed, name: &str) -> Result<Selected> {
         let name = match &value.data_type {
+            variant if is_variant(variant) => name.to_owned(),
             DataType::Struct(fields) => match find_field(fields, name) {
                 Some(at) => fields[at].name().clone(),
                 None => {

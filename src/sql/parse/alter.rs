@@ -4,8 +4,9 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 use super::Cursor;
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::sql::{Alteration, ColumnChange, NewColumn, Position, Statement, types};
+use crate::table::features::column_rules;
 use crate::table::schema;
 
 impl Cursor<'_> {
@@ -51,6 +52,13 @@ impl Cursor<'_> {
     fn new_column(&mut self) -> Result<NewColumn> {
         let mut parent = self.path()?;
         let field = self.column_named(parent.pop().unwrap_or_default())?;
+        if column_rules::fills_itself(&field) {
+            bail!(
+                "Delta cannot add the column {} with DEFAULT or GENERATED, since the rows there now would stay NULL. \
+                 For a default, add it first, and then use ALTER COLUMN … SET DEFAULT",
+                field.name
+            );
+        }
         Ok(NewColumn { parent, field, position: self.position()? })
     }
 
@@ -76,6 +84,9 @@ impl Cursor<'_> {
         {
             let name = self.name()?;
             let field = self.column_named(name)?;
+            if column_rules::fills_itself(&field) {
+                bail!("CHANGE cannot give a column DEFAULT or GENERATED; use ALTER COLUMN … SET DEFAULT");
+            }
             change.comment = schema::metadata_text(&field, "comment");
             (change.name, change.is_nullable, change.typed) =
                 (Some(field.name.clone()), (!field.nullable).then_some(false), Some(field));
@@ -85,6 +96,10 @@ impl Cursor<'_> {
             change.is_nullable = Some(false);
         } else if self.eat("DROP NOT NULL") {
             change.is_nullable = Some(true);
+        } else if self.eat("SET DEFAULT") {
+            change.default = Some(Some(self.default_text()?));
+        } else if self.eat("DROP DEFAULT") {
+            change.default = Some(None);
         }
         if self.eat("COMMENT") {
             change.comment = Some(self.string("a comment")?);

@@ -41,7 +41,16 @@ impl<'a> Cursor<'a> {
             );
         }
         let tokens = Tokenizer::new(&LakeshDialect, text).tokenize_with_location();
-        let mut tokens = bind(tokens.map_err(|cause| syntax_error(text, &cause.message, cause.location))?)?;
+        let tokens = bind(tokens.map_err(|cause| syntax_error(text, &cause.message, cause.location))?)?;
+        Self::of_tokens(text, tokens, parse)
+    }
+
+    /// The same, from the tokens of `text`.
+    pub fn of_tokens<T>(
+        text: &'a str,
+        mut tokens: Vec<TokenWithSpan>,
+        parse: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         limits::check_tokens(&tokens)?;
         tokens::adjust(&mut tokens);
         let words = tokens.iter().filter(|each| !matches!(each.token, Token::Whitespace(_)));

@@ -2,6 +2,7 @@
 
 mod alter;
 mod changes;
+mod columns;
 mod copy;
 mod cursor;
 mod load;
@@ -119,6 +120,11 @@ pub fn parse_json_shape(text: &str) -> Result<StructField> {
 /// A type that a table can store, as a nameless column.
 pub fn parse_stored_type(text: &str) -> Result<StructField> {
     Cursor::whole(text, |cursor| cursor.column_named(String::new()))
+}
+
+/// An expression whose text has been cut into `tokens` by another dialect's rules.
+pub fn parse_expr_tokens(text: &str, tokens: Vec<TokenWithSpan>) -> Result<Expr> {
+    Cursor::of_tokens(text, tokens, Cursor::expr)
 }
 
 pub fn parse_expr(text: &str) -> Result<Expr> {

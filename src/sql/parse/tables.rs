@@ -1,15 +1,13 @@
 //! The statements that make, fill and drop tables.
 
-use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 use super::Cursor;
 use crate::error::{Result, bail};
 use crate::sql::{
     CreateTable, CreateView, IfExists, Insert, InsertMode, Matching, ObjectKind, Statement, TableRef, build,
-    types,
 };
-use crate::table::schema::{self, StructField};
+use crate::table::schema::StructField;
 use crate::table::{Definition, Grain, Layout, Properties};
 
 impl Cursor<'_> {
@@ -98,41 +96,6 @@ impl Cursor<'_> {
             }
         }
         Ok(())
-    }
-
-    /// The text of the condition in `CHECK (…)`.
-    pub(super) fn check(&mut self) -> Result<String> {
-        self.expect("CHECK")?;
-        self.expect_token(&Token::LParen)?;
-        let (_, text) = self.with_text(Self::expr)?;
-        self.expect_token(&Token::RParen).map(|()| text)
-    }
-
-    /// `name type [NOT NULL] [COMMENT '…']`.
-    pub(super) fn column(&mut self) -> Result<StructField> {
-        let name = self.name()?;
-        self.column_named(name)
-    }
-
-    pub(super) fn column_named(&mut self, name: String) -> Result<StructField> {
-        let mut field = types::field(name, &self.lift(Parser::parse_data_type)?)?;
-        loop {
-            if self.eat("NOT NULL") {
-                field.nullable = false;
-            } else if self.eat("COMMENT") {
-                schema::set_comment(&mut field, &self.string("a comment")?);
-            } else if let Some(option) = ["DEFAULT", "GENERATED", "PRIMARY", "UNIQUE", "REFERENCES"]
-                .into_iter()
-                .find(|word| self.at(word))
-            {
-                bail!(
-                    "the column {} has {option}, which is not supported; a column takes NOT NULL, COMMENT and CHECK",
-                    field.name
-                );
-            } else if !self.eat("NULL") {
-                return Ok(field);
-            }
-        }
     }
 
     fn at_layout(&self) -> bool {

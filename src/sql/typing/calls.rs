@@ -8,6 +8,7 @@ use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{self as df, Expr, Operator, ScalarUDF};
 
+use super::comparison::as_json;
 use super::decimal::Digits;
 use super::time::{is_instant, is_point, is_span, series_bounds, zoneless_type};
 use super::{
@@ -17,6 +18,7 @@ use super::{
 use crate::error::{Error, Result, invalid};
 use crate::sql::functions::{buckets, kernels};
 use crate::time::{is_local_time, local_time_type, timestamp_type};
+use crate::variant::is_variant;
 
 /// DataFusion cannot run these. It replaces each with what it stands for.
 const REPLACED: &[&str] = &[
@@ -95,6 +97,14 @@ pub fn call(
         }
         ("nullif", _) => nested::with_empty_nulls(plain(unify(args, Text::IsParsed, name)?)?),
         ("make_array", _) => plain(unify(args, Text::IsParsed, name)?)?,
+        ("get_field", [value, _]) if is_variant(&value.data_type) => {
+            Typed::of_kernel(&kernels::VARIANT_FIELD, args)
+        }
+        // The other functions of JSON take any value.
+        ("from_json" | "json_contains" | "json_merge_patch" | "json_pretty", _) => {
+            let as_text = |arg: Typed| if is_variant(&arg.data_type) { as_json(arg) } else { arg };
+            plain(args.into_iter().map(as_text).collect())?
+        }
         // DataFusion's gives whatever lies beneath a NULL struct.
         ("get_field", [value @ Typed { data_type: DataType::Struct(fields), .. }, field])
             if let Some((position, _)) = field.constant_text().and_then(|name| fields.find(&name)) =>

@@ -8,11 +8,13 @@ use super::{Text, Typed, cast, cast_as_written, common_type, nested, unify};
 use crate::error::{Result, bail};
 use crate::sql::functions::kernels;
 use crate::table::schema::sql_type;
+use crate::variant::is_variant;
 
 /// The form in which a value is compared, sorted, grouped and joined.
 ///
 /// Arrow orders floats by their bits, so that -0 is less than 0 and a NaN with a sign is the least
-/// of all. It orders intervals field by field, so that a thousand hours are less than a day.
+/// of all. It orders intervals field by field, so that a thousand hours are less than a day. A variant has
+/// many encodings, so two are equal if their JSON is.
 pub fn comparable(value: Typed) -> Result<Typed> {
     let is_literal = value.expr.as_literal().is_some();
     let result = match &value.data_type {
@@ -20,6 +22,7 @@ pub fn comparable(value: Typed) -> Result<Typed> {
             let interval = cast(value, &DataType::Interval(IntervalUnit::MonthDayNano))?;
             Typed::of_kernel(&kernels::INTERVAL_LENGTH, vec![interval])
         }
+        variant if is_variant(variant) => Typed::of_kernel(&kernels::VARIANT_KEY, vec![value]),
         other if kernels::has_floats(other) => Typed::of_kernel(&kernels::CANONICAL, vec![value]),
         _ => return Ok(value),
     };
@@ -29,7 +32,20 @@ pub fn comparable(value: Typed) -> Result<Typed> {
 /// The form in which values are put in order. Arrow's comparisons take a NULL inside an array or a
 /// struct for the least value, and its sorts take it as they do any other NULL.
 pub fn sortable(value: Typed) -> Result<Typed> {
+    check_has_order(&value)?;
     Ok(with_inner_nulls_greatest(comparable(value)?))
+}
+
+pub fn check_has_order(value: &Typed) -> Result<()> {
+    if is_variant(&value.data_type) {
+        bail!("values of type VARIANT have no order; CAST them to a number, a time or STRING");
+    }
+    Ok(())
+}
+
+/// A variant as JSON text.
+pub fn as_json(variant: Typed) -> Typed {
+    Typed::of_kernel(&kernels::VARIANT_TO_JSON, vec![variant])
 }
 
 fn with_inner_nulls_greatest(value: Typed) -> Typed {
@@ -47,6 +63,7 @@ pub fn extreme(values: Vec<Typed>, choose: impl FnOnce(Vec<Typed>) -> Result<Typ
     let mut keys = Vec::new();
     let mut types = Vec::new();
     for value in values {
+        check_has_order(&value)?;
         let parts = vec![comparable(value.repeated()?)?, value];
         types = parts.iter().map(|part| Typed::null(&part.data_type)).collect::<Result<_>>()?;
         keys.push(Typed::of_kernel(&kernels::SORT_KEY, parts));
@@ -75,8 +92,12 @@ pub fn unify_compared(values: Vec<Typed>) -> Result<Vec<Typed>> {
 }
 
 pub fn compare(left: Typed, op: Operator, right: Typed) -> Result<Expr> {
+    let is_ordering = matches!(op, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq);
+    if is_ordering {
+        check_has_order(&left)?;
+    }
     let mut operands = unify_compared(vec![left, right])?;
-    if matches!(op, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq) {
+    if is_ordering {
         operands = operands.into_iter().map(with_inner_nulls_greatest).collect();
     }
     let right = operands.remove(1).expr;

@@ -9,9 +9,10 @@ use super::decimal::{self, Digits};
 use super::time::{is_instant, is_point, is_span, zoneless_type};
 use super::{Typed, case, evaluate, nested};
 use crate::error::{Error, Result, bail, invalid};
-use crate::sql::functions::kernels;
+use crate::sql::functions::{is_json, kernels};
 use crate::table::schema::sql_type;
 use crate::time::{is_local_time, local_time_type, timestamp_type};
+use crate::variant::is_variant;
 
 /// What happens where text meets a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +77,9 @@ fn rezoned(value: &Typed, to: &DataType, is_lenient: bool) -> Result<Option<Type
             vec![cast(value.clone(), operand)?, Typed::literal(zone.as_ref())],
         ))
     };
+    if is_variant(from) || is_variant(to) {
+        return Ok(None);
+    }
     if from.is_nested() && to.is_nested() {
         // Arrow converts by the zone that a type is marked with.
         let (marked_from, marked_to) = (nested::marked(from, zone), nested::marked(to, zone));
@@ -111,6 +115,18 @@ fn from_json(text: Typed, to: &DataType, is_lenient: bool) -> Result<Typed> {
     case(vec![(is_array, parsed)], Some(Typed::new(function(text.expr, to.clone()), to.clone())))
 }
 
+/// As in Spark, a text becomes a string in a variant, unless it is known to be JSON. A variant becomes
+/// anything else by way of its text.
+fn convert_variant(value: Typed, to: &DataType, is_lenient: bool) -> Result<Typed> {
+    Ok(match is_variant(to) {
+        true if is_json(&value.expr) => {
+            Typed::of_kernel(&kernels::JSON_TO_VARIANT, vec![value, Typed::literal(is_lenient)])
+        }
+        true => Typed::of_kernel(&kernels::TO_VARIANT, vec![value]),
+        false => convert(Typed::of_kernel(&kernels::VARIANT_TO_TEXT, vec![value]), to, is_lenient)?,
+    })
+}
+
 fn convert(mut value: Typed, to: &DataType, is_lenient: bool) -> Result<Typed> {
     let step = |value: Typed, to: &DataType| {
         if value.data_type == *to {
@@ -121,6 +137,9 @@ fn convert(mut value: Typed, to: &DataType, is_lenient: bool) -> Result<Typed> {
     };
     let from = value.data_type.clone();
     let is_time = |data_type: &DataType| matches!(data_type, DataType::Timestamp(..));
+    if from != *to && !from.is_null() && (is_variant(&from) || is_variant(to)) {
+        return convert_variant(value, to, is_lenient);
+    }
     if from.is_string() && to.is_nested() {
         return from_json(value, to, is_lenient);
     }
@@ -188,6 +207,9 @@ fn wider(a: &DataType, b: &DataType, text: Text) -> Option<DataType> {
     }
     if a.is_null() {
         return Some(b.clone());
+    }
+    if either(is_variant) {
+        return None;
     }
     if either(|it| matches!(it, DataType::Timestamp(..))) {
         // DataFusion would choose nanoseconds, which hold only the years 1678 to 2262.

@@ -26,8 +26,8 @@ use datafusion::physical_expr::{PhysicalExprRef, create_physical_expr};
 pub use arithmetic::{arithmetic, negative, shift};
 pub use calls::{call, in_own_types};
 pub use comparison::{
-    all_of, any_of, case, comparable, compare, compare_rows, condition, extreme, in_list, is_keyed, sortable,
-    unify_compared,
+    all_of, any_of, case, check_has_order, comparable, compare, compare_rows, condition, extreme, in_list,
+    is_keyed, sortable, unify_compared,
 };
 pub use conversion::{Text, cast, cast_as_written, common_type, for_text, try_cast, unify};
 pub use decimal::{Digits, parse as parse_decimal};

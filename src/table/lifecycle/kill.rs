@@ -12,7 +12,7 @@ use crate::job::Job;
 use crate::storage::Folder;
 use crate::table::manifest::Doomed;
 use crate::table::segment::all_paths;
-use crate::table::{Change, History, Segment, Snapshot, Table, Unused};
+use crate::table::{Change, History, Reads, Segment, Snapshot, Table, Unused};
 use crate::time::IntervalSet;
 
 /// The plan of a `KILL`.
@@ -116,6 +116,9 @@ impl Kill {
                 plan.files.push(file);
             }
         }
+        // Another tool's `RESTORE` may bring back one of the superseded files.
+        let paths: HashSet<String> = plan.files.iter().map(|file| file.path.clone()).collect();
+        plan.change.reads = Reads::Segments(Arc::new(move |segment| paths.contains(segment.path())));
         plan.change.metrics.extend([("numKilledSegments", victims.len() as u64), ("bytesFreed", plan.bytes)]);
         Ok(plan)
     }

@@ -4,14 +4,16 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use roaring::RoaringBitmap;
+
 use super::{Scope, warnings};
-use crate::error::{Result, damaged, some_of};
+use crate::error::{Result, bail, damaged, some_of};
 use crate::job::Job;
 use crate::table::cleaning::may_hold;
 use crate::table::manifest::Mark;
 use crate::table::overwrite::{Side, TimeRange};
 use crate::table::segment::required_paths;
-use crate::table::{Change, Lineage, NewFile, Reads, Reason, Segment, Snapshot, Unused};
+use crate::table::{Change, Definition, Lineage, NewFile, Reads, Reason, Segment, Snapshot, Unused, feed};
 
 /// The used segments in `scope`.
 pub async fn used_in(base: &Snapshot, scope: &Scope, job: &Job) -> Result<Vec<Arc<Segment>>> {
@@ -74,6 +76,12 @@ pub async fn expire_rows(
     job: &Job,
 ) -> Result<()> {
     let mark = Mark { reason: Reason::Expired, since: base.table.clock.now(), after: base.version };
+    if !mixed.is_empty() {
+        let mut recorder = feed::Recorder::new(&base.table, &base.definition, job)?;
+        recorder.record_files(base, "delete", &change.remove, None).await?;
+        recorder.record_files(base, "delete", mixed, Some(expired)).await?;
+        change.feed_files = recorder.finish().await?;
+    }
     for segment in mixed {
         let old = expired.copy(base, segment, Side::Inside, job).await?.into_iter();
         let old = old.map(|file| NewFile {
@@ -92,9 +100,6 @@ pub async fn expire_rows(
 }
 
 /// Adds to `change` that used segments become unused.
-///
-/// One with a deletion vector is rewritten first: a tombstone would keep other tools' `VACUUM` off
-/// its data file, but not off its vector. One that has lost a file cannot be, and can only be killed.
 pub async fn hide(
     base: &Snapshot,
     segments: &[Arc<Segment>],
@@ -107,15 +112,37 @@ pub async fn hide(
     }
     let mark = Mark { reason, since: base.table.clock.now(), after: base.version };
     let were_unused = &base.manifest().await?.unused;
-    let unused = change.unused.get_or_insert_with(|| were_unused.clone());
-    for segment in segments {
-        change.remove.push(segment.clone());
+    change.unused.get_or_insert_with(|| were_unused.clone());
+    change.remove.extend_from_slice(segments);
+    let hidden = segments.iter().map(|segment| Unused { segment: segment.clone(), mark });
+    list_as_unused(base, &base.definition, hidden.collect(), change, job).await
+}
+
+/// Adds segments that have the columns of `definition` to those that `change` lists as unused.
+///
+/// A tombstone keeps other tools' `VACUUM` off a data file, but not off its deletion vector, and not if
+/// the file has an older tombstone too. Such a segment is rewritten first. One that has lost a file
+/// cannot be, and can only be killed.
+pub async fn list_as_unused(
+    base: &Snapshot,
+    definition: &Arc<Definition>,
+    segments: Vec<Unused>,
+    change: &mut Change,
+    job: &Job,
+) -> Result<()> {
+    let once_superseded = base.once_superseded_paths().await?;
+    for Unused { segment, mark } in segments {
+        let is_safe = segment.add.deletion_vector.is_none() && !once_superseded.contains(segment.path());
         let files = || required_paths(&base.table.folder, &segment.add).collect();
-        if segment.add.deletion_vector.is_none() || !base.missing_paths(files()).await?.is_empty() {
-            unused.push(Unused { segment: segment.clone(), mark });
-        } else {
-            let files = base.stand_in(segment, &base.definition, base.rows_of(segment).await?, job).await?;
-            change.new_files.extend(files.into_iter().map(|file| file.marked(Some(mark))));
+        if is_safe || !base.missing_paths(files()).await?.is_empty() {
+            change.unused.get_or_insert_default().push(Unused { segment, mark });
+            continue;
+        }
+        let rows = base.rows_without(&segment, definition, &RoaringBitmap::new()).await?;
+        for file in base.stand_in(&segment, definition, rows, job).await? {
+            change
+                .new_files
+                .push(if segment.is_rolled_up() { file.rolled_up() } else { file }.marked(Some(mark)));
         }
     }
     Ok(())
@@ -171,6 +198,14 @@ impl Revival {
                     "cannot mark segments of {} used: the file {path} is gone. KILL its segment, or restore it from a backup",
                     base.table
                 ));
+            }
+            for segment in &segments {
+                if let Some(misfit) = base.misfit_of(segment).await? {
+                    bail!(
+                        "cannot mark the segment {} used: {misfit}. RESTORE a version that it fits, or KILL it",
+                        base.id_of(segment)
+                    );
+                }
             }
             warnings::of_revival(base, &chosen, job).await?;
             let revived: HashSet<&str> = segments.iter().map(|segment| segment.path()).collect();

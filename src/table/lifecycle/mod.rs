@@ -22,7 +22,7 @@ use std::fmt;
 
 pub use kill::{Kill, check_erasable, delete_doomed, warn_of_versioning};
 pub(super) use mark::hide;
-pub use mark::{Revival, expire, expire_rows, mark_unused, partly_expired, used_in};
+pub use mark::{Revival, expire, expire_rows, list_as_unused, mark_unused, partly_expired, used_in};
 
 use super::{Segment, Snapshot};
 use crate::error::{Result, invalid, some_of};

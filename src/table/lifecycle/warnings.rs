@@ -64,8 +64,12 @@ pub async fn of_revival(base: &Snapshot, revived: &[&Unused], job: &Job) -> Resu
         let adds =
             commit.actions.iter().filter_map(|action| action.add.as_deref()).filter(|add| add.data_change);
         let mut written = adds.map(|add| Segment::new(add.clone(), &base.definition));
+        // Another tool's `RESTORE` leaves the unused segments as they are, and may bring back their originals.
+        let operation = commit.operation().unwrap_or_default();
+        let only_copies =
+            ONLY_COPY.contains(&operation) && (operation != "RESTORE" || commit.is_by("lakesh"));
         if last_write.is_none()
-            && !ONLY_COPY.contains(&commit.operation().unwrap_or_default())
+            && !only_copies
             && written.any(|new| {
                 crowded.iter().any(|each| each.mark.after < version && shares_chunk(&new, &each.segment))
             })

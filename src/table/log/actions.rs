@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::LogPath;
-use crate::table::protocol::Protocol;
+use crate::table::features::Protocol;
 
 /// One line. Exactly one field is set, or none for an action that lakesh has no use for.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -28,7 +28,45 @@ pub struct Action {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cdc: Option<Box<Cdc>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub domain_metadata: Option<Value>,
+    pub domain_metadata: Option<Domain>,
+}
+
+impl Action {
+    pub fn of_add(add: Add) -> Self {
+        Self { add: Some(Box::new(add)), ..Self::default() }
+    }
+
+    pub fn of_remove(remove: Remove) -> Self {
+        Self { remove: Some(Box::new(remove)), ..Self::default() }
+    }
+
+    pub fn of_txn(txn: Transaction) -> Self {
+        Self { txn: Some(txn), ..Self::default() }
+    }
+
+    pub fn of_domain(domain: Domain) -> Self {
+        Self { domain_metadata: Some(domain), ..Self::default() }
+    }
+
+    pub fn of_metadata(metadata: Metadata) -> Self {
+        Self { meta_data: Some(Box::new(metadata)), ..Self::default() }
+    }
+}
+
+/// Sets or removes the configuration that a feature or a tool keeps under a name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Domain {
+    pub domain: String,
+    #[serde(default)]
+    pub configuration: String,
+    #[serde(default)]
+    pub removed: bool,
+}
+
+impl Domain {
+    pub fn new(name: &str, configuration: Value) -> Self {
+        Self { domain: name.into(), configuration: configuration.to_string(), removed: false }
+    }
 }
 
 /// Makes a data file, with one deletion vector, part of the table.
@@ -67,6 +105,10 @@ pub struct Remove {
     pub tags: Option<HashMap<String, Option<String>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_vector: Option<DeletionVectorDescriptor>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base_row_id: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default_row_commit_version: Option<i64>,
 }
 
 impl Remove {
@@ -81,7 +123,15 @@ impl Remove {
             size: Some(add.size),
             tags: add.tags,
             deletion_vector: add.deletion_vector,
+            base_row_id: add.base_row_id,
+            default_row_commit_version: add.default_row_commit_version,
         }
+    }
+
+    /// For a tombstone of a file that is not in the table. Some readers subtract each tombstone from a
+    /// running total of the table's files, and count afresh only where one has no size.
+    pub fn without_size(self) -> Self {
+        Self { size: None, extended_file_metadata: Some(false), ..self }
     }
 
     /// As much of the cancelled action as a tombstone tells.
@@ -92,6 +142,8 @@ impl Remove {
             size: self.size.unwrap_or_default(),
             tags: self.tags.clone(),
             deletion_vector: self.deletion_vector.clone(),
+            base_row_id: self.base_row_id,
+            default_row_commit_version: self.default_row_commit_version,
             ..Add::default()
         }
     }

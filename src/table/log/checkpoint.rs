@@ -62,18 +62,16 @@ pub async fn state_at(table: &Table, version: Version) -> Result<Vec<Action>> {
     let is_newest = |action: &Action| match action {
         Action { remove: Some(remove), .. } => files.insert(file_key(&remove.path, &remove.deletion_vector)),
         Action { txn: Some(txn), .. } => applications.insert(txn.app_id.clone()),
-        Action { domain_metadata: Some(domain), .. } => domains.insert(domain["domain"].to_string()),
+        Action { domain_metadata: Some(domain), .. } => domains.insert(domain.domain.clone()),
         _ => false,
     };
-    let others = kernel::other_actions(&table.folder, version).await?.into_iter().filter(is_newest);
+    let others = kernel::actions_of(&table.folder, version, &["remove", "txn", "domainMetadata"]).await?;
 
     let mut state = vec![
         Action { protocol: Some(replayed.protocol), ..Action::default() },
-        Action { meta_data: Some(Box::new(replayed.metadata)), ..Action::default() },
+        Action::of_metadata(replayed.metadata),
     ];
-    state.extend(others);
-    state.extend(
-        replayed.files.into_iter().map(|add| Action { add: Some(Box::new(add)), ..Action::default() }),
-    );
+    state.extend(others.into_iter().filter(is_newest));
+    state.extend(replayed.files.into_iter().map(Action::of_add));
     Ok(state)
 }

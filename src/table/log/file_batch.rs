@@ -8,9 +8,8 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StructArray};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Int32Type, Int64Type};
 use delta_kernel::engine::arrow_expression::evaluate_expression::to_json;
 use deltalake_core::kernel::{DeletionVectorDescriptor, Transaction};
-use serde_json::json;
 
-use super::{Action, Add, LogPath, Remove};
+use super::{Action, Add, Domain, LogPath, Remove};
 use crate::error::{Result, damaged};
 
 /// The action in each row of a batch that has the kernel's scan row schema.
@@ -37,7 +36,7 @@ fn add(file: Row<'_>) -> Result<Add> {
     })
 }
 
-/// The `remove`, `txn` and `domainMetadata` actions in a batch that has a column for each.
+/// The `remove`, `txn` and `domainMetadata` actions in a batch, as far as it has columns for them.
 pub fn others(batch: &RecordBatch) -> Result<Vec<Action>> {
     let rows = StructArray::from(batch.clone());
     let action = |row: Row<'_>| {
@@ -48,7 +47,8 @@ pub fn others(batch: &RecordBatch) -> Result<Vec<Action>> {
             ..Action::default()
         })
     };
-    (0..rows.len()).map(|row| action(Row { array: &rows, row })).collect()
+    let has_action = |row: &usize| rows.columns().iter().any(|kind| kind.is_valid(*row));
+    (0..rows.len()).filter(has_action).map(|row| action(Row { array: &rows, row })).collect()
 }
 
 fn remove(file: Row<'_>) -> Result<Option<Remove>> {
@@ -62,6 +62,8 @@ fn remove(file: Row<'_>) -> Result<Option<Remove>> {
         size: file.number::<Int64Type>("size"),
         tags: file.map("tags"),
         deletion_vector: file.child("deletionVector").map(deletion_vector).transpose()?.flatten(),
+        base_row_id: file.number::<Int64Type>("baseRowId"),
+        default_row_commit_version: file.number::<Int64Type>("defaultRowCommitVersion"),
     }))
 }
 
@@ -70,12 +72,12 @@ fn transaction(txn: Row<'_>) -> Option<Transaction> {
     Some(Transaction::new_with_last_update(txn.text("appId")?, txn.number::<Int64Type>("version")?, updated))
 }
 
-fn domain(row: Row<'_>) -> Option<serde_json::Value> {
-    Some(json!({
-        "domain": row.text("domain")?,
-        "configuration": row.text("configuration")?,
-        "removed": row.flag("removed")?,
-    }))
+fn domain(row: Row<'_>) -> Option<Domain> {
+    Some(Domain {
+        domain: row.text("domain")?,
+        configuration: row.text("configuration")?,
+        removed: row.flag("removed")?,
+    })
 }
 
 /// Some checkpoints hold a struct of NULLs for a file that has no deletion vector.

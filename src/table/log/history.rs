@@ -10,9 +10,9 @@ use serde_json::Value;
 use super::{Action, Add, Cdc, Erasing, Remove, Version, barrier, damaged_commit, read_commit_file};
 use crate::error::{Error, Result, bail, damaged, invalid};
 use crate::storage::FileInfo;
-use crate::table::manifest::Marker;
+use crate::table::manifest::{Marker, Pointer};
 use crate::table::segment::{file_key, required_paths};
-use crate::table::{Definition, Segment, Snapshot, Table, manifest};
+use crate::table::{Definition, Segment, Snapshot, Table};
 use crate::time::Instant;
 
 /// The operations that delete files which earlier versions read.
@@ -48,6 +48,13 @@ impl Commit {
 
     pub fn operation(&self) -> Option<&str> {
         self.info("operation")?.as_str()
+    }
+
+    /// Whether it names `tool` as its writer, such as `lakesh` or `delta-rs`.
+    pub fn is_by(&self, tool: &str) -> bool {
+        let mut names =
+            ["engineInfo", "clientVersion"].into_iter().filter_map(|key| self.info(key)?.as_str());
+        names.any(|name| name.starts_with(tool))
     }
 }
 
@@ -206,27 +213,38 @@ impl History {
         let mut definitions = vec![(from, Definition::clone(&first.definition))];
         for commit in self.commits.iter().filter(|commit| from < commit.version && commit.version <= to) {
             if let Some(metadata) = commit.actions.iter().find_map(|action| action.meta_data.as_deref()) {
-                definitions.push((
-                    commit.version,
-                    Definition::from_log(metadata.clone(), self.latest.definition.protocol.clone())?,
-                ));
+                definitions.push((commit.version, self.latest.definition.as_of(metadata)?));
             }
         }
         Ok(definitions)
+    }
+
+    /// The commit that gave a property the value which it has now, if the log still tells.
+    pub fn commit_that_set(&self, key: &str) -> Option<&Commit> {
+        let value = self.latest.definition.properties().get(key);
+        let mut setter = None;
+        for commit in self.commits.iter().rev() {
+            match commit.actions.iter().find_map(|action| action.meta_data.as_deref()) {
+                Some(metadata) if metadata.configuration.get(key) == value => setter = Some(commit),
+                Some(_) => return setter,
+                None => {}
+            }
+        }
+        setter.filter(|commit| self.base.is_none() || commit.operation() == Some("ADD CONSTRAINT"))
     }
 
     /// The manifests of the versions that can still be restored.
     pub async fn manifests_in_use(&self) -> Result<HashSet<String>> {
         let readable = self.readable().await?;
         let earliest = self.earliest();
-        let mut path = self.latest.table.at(earliest).await?.and_then(|first| first.manifest_path.clone());
-        let mut paths: HashSet<String> =
-            path.iter().filter(|_| readable.contains(&earliest)).cloned().collect();
+        let mut pointer = match self.latest.table.at(earliest).await? {
+            Some(first) => first.manifest_pointer().await?,
+            None => Pointer::default(),
+        };
+        let mut paths = HashSet::from_iter(pointer.path().filter(|_| readable.contains(&earliest)));
         for commit in self.commits.iter().filter(|commit| commit.version > earliest) {
-            if let Some(metadata) = commit.actions.iter().find_map(|action| action.meta_data.as_deref()) {
-                path = metadata.configuration.get(manifest::PROPERTY).cloned();
-            }
-            paths.extend(path.clone().filter(|_| readable.binary_search(&commit.version).is_ok()));
+            pointer.apply(&commit.actions);
+            paths.extend(pointer.path().filter(|_| readable.binary_search(&commit.version).is_ok()));
         }
         Ok(paths)
     }

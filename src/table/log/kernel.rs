@@ -3,14 +3,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray};
-use arrow::datatypes::Int64Type;
 use bytes::Bytes;
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor as KernelVector;
 use delta_kernel::actions::get_commit_schema;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
 use deltalake_core::DeltaTableError;
-use deltalake_core::kernel::{DeletionVectorDescriptor, StorageType, Transaction};
+use deltalake_core::kernel::{DeletionVectorDescriptor, StorageType};
 use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
@@ -23,8 +21,7 @@ use url::Url;
 use super::{Action, Add, Metadata, Version, file_batch, read_patiently};
 use crate::error::{Error, Result, damaged};
 use crate::storage::{Folder, Guard, Guarded};
-use crate::table::protocol::Protocol;
-use crate::table::transactions::Transactions;
+use crate::table::features::{self, Protocol};
 
 /// One version of a table, as its log gives it.
 pub struct Replayed {
@@ -69,7 +66,7 @@ pub async fn replay(folder: &Folder, version: Option<Version>) -> Result<Option<
     if folder.is_absent() {
         return Ok(None);
     }
-    read_patiently(folder, || replay_once(folder, version)).await
+    read_patiently(folder, || replay_once(folder, version)).await.map_err(features::reworded)
 }
 
 async fn replay_once(folder: &Folder, version: Option<Version>) -> Result<Option<Replayed>> {
@@ -148,40 +145,22 @@ pub async fn encode_checkpoint(state: Vec<Action>, version: Version) -> Result<B
     checkpoint(version, Bytes::from_static(b"{\"commitInfo\":{}}\n")).await
 }
 
-/// The `remove`, `txn` and `domainMetadata` actions that a replay of `version` meets, newest first.
-pub async fn other_actions(folder: &Folder, version: Version) -> Result<Vec<Action>> {
+/// The actions of some `kinds` that a replay of `version` meets, newest first. The kinds are among
+/// `remove`, `txn` and `domainMetadata`.
+pub async fn actions_of(
+    folder: &Folder,
+    version: Version,
+    kinds: &'static [&'static str],
+) -> Result<Vec<Action>> {
     with_log(folder, move |engine, url| {
         let snapshot = delta_kernel::Snapshot::builder_for(url).at_version(version.0).build(engine)?;
-        let schema = get_commit_schema().project(&["remove", "txn", "domainMetadata"])?;
+        let schema = get_commit_schema().project(kinds)?;
         let mut actions = Vec::new();
         for batch in snapshot.log_segment().read_actions(engine, schema)? {
             let data = ArrowEngineData::try_from_engine_data(batch?.actions)?;
             actions.extend(file_batch::others(data.record_batch())?);
         }
         Ok(actions)
-    })
-    .await
-}
-
-/// The newest `txn` action of each application, as of `version`.
-pub async fn transactions(folder: &Folder, version: Version) -> Result<Transactions> {
-    with_log(folder, move |engine, url| {
-        let snapshot = delta_kernel::Snapshot::builder_for(url).at_version(version.0).build(engine)?;
-        let mut found = Transactions::new();
-        // The newest come first.
-        for batch in snapshot.log_segment().read_actions(engine, get_commit_schema().project(&["txn"])?)? {
-            let data = ArrowEngineData::try_from_engine_data(batch?.actions)?;
-            let actions = data.record_batch().column(0).as_struct();
-            let ids = actions.column(0).as_string::<i32>();
-            let numbers = |at: usize| actions.column(at).as_primitive::<Int64Type>();
-            for row in (0..actions.len()).filter(|row| actions.is_valid(*row)) {
-                let updated = numbers(2).is_valid(row).then(|| numbers(2).value(row));
-                let action =
-                    || Transaction::new_with_last_update(ids.value(row), numbers(1).value(row), updated);
-                found.entry(ids.value(row).to_owned()).or_insert_with(action);
-            }
-        }
-        Ok(found)
     })
     .await
 }

@@ -14,7 +14,7 @@ use std::fmt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-pub use actions::{Action, Add, Cdc, Metadata, Remove};
+pub use actions::{Action, Add, Cdc, Domain, Metadata, Remove};
 pub use history::{Commit, History};
 pub use path::LogPath;
 

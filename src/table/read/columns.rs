@@ -3,7 +3,6 @@
 //! A file may lack a column or a struct field that came later, hold it in a narrower type, keep it
 //! under a mapped name or id, or leave it to the log as a partition value.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, make_array, new_null_array};
@@ -13,10 +12,15 @@ use datafusion::common::ScalarValue;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY as FIELD_ID;
 
 use crate::error::{Context, Result, damaged};
+use crate::table::features::mapping::{self, Mode};
+use crate::table::features::{row_tracking, widening};
 use crate::table::schema::{self, StructField};
 use crate::table::{Add, Layout};
+use crate::variant::{self, is_variant};
 
-const STORED_NAME: &str = "delta.columnMapping.physicalName";
+/// Keys of the metadata of a stored field.
+const STORED_NAME: &str = "name in files";
+const WAS_FLOAT: &str = "was FLOAT";
 
 /// No file has a column of this name.
 const NO_NAME: &str = "";
@@ -36,16 +40,17 @@ impl Columns {
     pub(in crate::table) fn of_table(
         fields: &[StructField],
         layout: &Layout,
-        mapping: Option<&str>,
+        mode: Option<Mode>,
     ) -> Result<Self> {
         let with_mapping = |delta: &StructField, field: Field| {
-            let name = mapping.and(schema::metadata_text(delta, STORED_NAME));
-            let id = mapping
-                .filter(|mode| *mode == "id")
-                .and(schema::metadata_text(delta, "delta.columnMapping.id"));
-            let entries = [(STORED_NAME, name), (FIELD_ID, id)].into_iter();
+            let id = mapping::id_of(delta).filter(|_| mode == Some(Mode::Id));
+            let entries = [
+                (STORED_NAME, mode.map(|_| mapping::stored_name(delta, mode))),
+                (FIELD_ID, id.map(|id| id.to_string())),
+                (WAS_FLOAT, widening::was_float(delta).then(String::new)),
+            ];
             field.with_metadata(
-                entries.filter_map(|(key, value)| Some((key.to_owned(), value?))).collect::<HashMap<_, _>>(),
+                entries.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect(),
             )
         };
         let plain: Fields = fields
@@ -73,6 +78,33 @@ impl Columns {
         Self { schema: Arc::new(Schema::new(fields.clone())), time: None, stored: fields, partitions }
     }
 
+    /// With the two materialized columns of row tracking after these. Files know them by `stored_names`.
+    pub(in crate::table) fn with_row_tracking(&self, stored_names: [&str; 2]) -> Self {
+        let added = row_tracking::MATERIALIZED.map(|name| Arc::new(Field::new(name, DataType::Int64, true)));
+        let stored = added.iter().zip(stored_names).map(|(field, name)| {
+            Arc::new(Field::clone(field).with_metadata([(STORED_NAME.into(), name.into())].into()))
+        });
+        self.with_stored(stored.collect())
+    }
+
+    /// With more columns of the same files after these. None of them may be a partition column.
+    pub fn followed_by(&self, more: &Self) -> Self {
+        self.with_stored(more.stored.to_vec())
+    }
+
+    fn with_stored(&self, added: Vec<FieldRef>) -> Self {
+        let queried =
+            added.iter().map(|field| Arc::new(Field::new(field.name(), plain(field.data_type()), true)));
+        Self {
+            schema: Arc::new(Schema::new(Fields::from_iter(
+                self.schema.fields().iter().cloned().chain(queried),
+            ))),
+            time: self.time,
+            stored: self.stored.iter().chain(&added).cloned().collect(),
+            partitions: self.partitions.clone(),
+        }
+    }
+
     /// The same files under other columns. Each of `wanted` comes with the position of the column
     /// here that holds its values, or else is NULL.
     pub fn viewed_as(&self, wanted: &[(FieldRef, Option<usize>)]) -> Self {
@@ -83,9 +115,8 @@ impl Columns {
             let own = &self.stored[source];
             let mut metadata = own.metadata().clone();
             metadata.insert(STORED_NAME.into(), stored_name(own).into());
-            let is_same_type = self.schema.field(source).data_type() == field.data_type();
-            let data_type = if is_same_type { own.data_type() } else { field.data_type() };
-            Field::new(field.name(), data_type.clone(), true).with_metadata(metadata)
+            Field::new(field.name(), stored_like(own.data_type(), field.data_type()), true)
+                .with_metadata(metadata)
         };
         let is_partition = |at: &usize| wanted[*at].1.is_some_and(|source| self.is_partition(source));
         Self {
@@ -99,6 +130,11 @@ impl Columns {
     /// The name under which files, statistics and indexes know a column.
     pub fn stored_name(&self, column: usize) -> &str {
         stored_name(&self.stored[column])
+    }
+
+    /// Whether older files hold this `DOUBLE` column as `FLOAT`.
+    pub fn was_float(&self, column: usize) -> bool {
+        self.stored[column].metadata().contains_key(WAS_FLOAT)
     }
 
     pub fn partitions(&self) -> &[usize] {
@@ -124,10 +160,18 @@ impl Columns {
         find(file, &self.stored[column])
     }
 
+    /// Each field of a file, at any depth, with the type that it is read as. `None` if no column takes it.
+    pub(super) fn readings<'a>(&'a self, file: &'a Fields) -> Vec<(&'a Field, Option<&'a DataType>)> {
+        let mut found = Vec::new();
+        pair_fields(file, &self.stored, &mut found);
+        found
+    }
+
     /// A column as a file holds it, turned into the column as queries see it.
     pub(super) fn adapt(&self, array: &ArrayRef, column: usize) -> Result<ArrayRef> {
         let wanted = &self.stored[column];
-        if array.data_type() == self.schema.field(column).data_type() && wanted.metadata().is_empty() {
+        let is_mapped_inside = wanted.data_type().is_nested() && !wanted.metadata().is_empty();
+        if array.data_type() == self.schema.field(column).data_type() && !is_mapped_inside {
             return Ok(array.clone());
         }
         adapt(array, wanted.data_type()).context(|| format!("its column {}", wanted.name()))
@@ -147,13 +191,62 @@ fn find(file: &Fields, wanted: &Field) -> Option<usize> {
     }
 }
 
+/// Lists the fields of `file` that have no fields of their own to pair.
+fn pair_fields<'a>(file: &'a Fields, stored: &'a Fields, found: &mut Vec<(&'a Field, Option<&'a DataType>)>) {
+    let mut taken = vec![None; file.len()];
+    for field in stored {
+        find(file, field).into_iter().for_each(|at| taken[at] = Some(field.data_type()));
+    }
+    file.iter().zip(taken).for_each(|(field, wanted)| pair(field, wanted, found));
+}
+
+fn pair<'a>(
+    field: &'a Field,
+    wanted: Option<&'a DataType>,
+    found: &mut Vec<(&'a Field, Option<&'a DataType>)>,
+) {
+    match (field.data_type(), wanted) {
+        (_, Some(whole)) if is_variant(whole) => found.push((field, wanted)),
+        (DataType::Struct(own), Some(DataType::Struct(fields))) => pair_fields(own, fields, found),
+        (DataType::List(own), Some(DataType::List(element))) => pair(own, Some(element.data_type()), found),
+        (DataType::Map(own, _), Some(DataType::Map(entries, _)))
+            if let (DataType::Struct(own), DataType::Struct(parts)) =
+                (own.data_type(), entries.data_type()) =>
+        {
+            own.iter().zip(parts).for_each(|(own, part)| pair(own, Some(part.data_type()), found));
+        }
+        _ => found.push((field, wanted)),
+    }
+}
+
+/// `wanted`, whose fields are found in files as those of the same names in `stored` are.
+fn stored_like(stored: &DataType, wanted: &DataType) -> DataType {
+    let like = |own: &Field, field: &FieldRef| {
+        let data_type = stored_like(own.data_type(), field.data_type());
+        Arc::new(Field::clone(field).with_data_type(data_type).with_metadata(own.metadata().clone()))
+    };
+    match (stored, wanted) {
+        (DataType::Struct(own), DataType::Struct(fields)) => {
+            let by_name = |field| schema::find_field(own, Field::name(field)).map(|at| own[at].as_ref());
+            let inner =
+                fields.iter().map(|field| by_name(field).map_or(field.clone(), |own| like(own, field)));
+            DataType::Struct(inner.collect())
+        }
+        (DataType::List(own), DataType::List(element)) => DataType::List(like(own, element)),
+        (DataType::Map(own, _), DataType::Map(entries, sorted)) => DataType::Map(like(own, entries), *sorted),
+        _ => wanted.clone(),
+    }
+}
+
 /// `data_type` without the metadata of its nested fields.
 fn plain(data_type: &DataType) -> DataType {
     let field = |field: &Arc<Field>| {
         Arc::new(Field::new(field.name(), plain(field.data_type()), field.is_nullable()))
     };
     match data_type {
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(field).collect()),
+        DataType::Struct(fields) if !is_variant(data_type) => {
+            DataType::Struct(fields.iter().map(field).collect())
+        }
         DataType::List(element) => DataType::List(field(element)),
         DataType::Map(entries, sorted) => DataType::Map(field(entries), *sorted),
         other => other.clone(),
@@ -163,6 +256,7 @@ fn plain(data_type: &DataType) -> DataType {
 fn adapt(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {
     Ok(match (array.data_type(), wanted, plain(wanted)) {
         (DataType::Null, _, result) => new_null_array(&result, array.len()),
+        (_, whole, _) if is_variant(whole) => variant::from_stored(array)?,
         (DataType::Struct(found), DataType::Struct(fields), DataType::Struct(result)) => {
             let child = |field: &Arc<Field>| match find(found, field) {
                 Some(at) => adapt(array.as_struct().column(at), field.data_type()),

@@ -5,6 +5,7 @@ mod coded;
 mod columns;
 mod decode;
 mod fetch;
+mod fit;
 mod narrow;
 mod pages;
 mod picking;
@@ -13,21 +14,24 @@ mod stripe;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::ScalarValue;
 use futures::{Stream, StreamExt};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::basic::LogicalType;
 use roaring::RoaringBitmap;
 
 pub use columns::{Columns, cast_exactly};
 pub use stripe::{STRIPE_ROWS, Stripe};
 
 use self::fetch::{Fetcher, Footer};
+use super::features::row_tracking;
 use super::log::kernel;
 use super::{Bounds, Segment, Table};
 use crate::error::{Error, ErrorKind, Result, counted, damaged};
 use crate::index::Index;
 use crate::storage::CacheKey;
+use crate::variant::variant_type;
 
 /// What to do about a data file that cannot be read.
 pub const NEXT_STEP: &str = "If it was killed or vacuumed just now, run the statement again; otherwise CHECK TABLE says how to mend it";
@@ -119,7 +123,15 @@ impl SegmentReader {
     /// The columns of a Parquet file that belongs to no table.
     pub async fn file_schema(table: &Table, segment: &Segment) -> Result<arrow::datatypes::SchemaRef> {
         let footer = Fetcher::new(table, segment).footer().await;
-        Ok(footer.map_err(|cause| unreadable(table, segment, cause))?.arrow.schema().clone())
+        let footer = footer.map_err(|cause| unreadable(table, segment, cause))?;
+        let groups = footer.arrow.parquet_schema().root_schema().get_fields();
+        let fields = footer.arrow.schema().fields().iter().zip(groups).map(|(field, group)| {
+            match group.get_basic_info().logical_type_ref() {
+                Some(LogicalType::Variant { .. }) => Field::clone(field).with_data_type(variant_type()),
+                _ => Field::clone(field),
+            }
+        });
+        Ok(Arc::new(Schema::new(Vec::from_iter(fields))))
     }
 
     /// The rows in the file, deleted or not.
@@ -246,7 +258,15 @@ impl SegmentReader {
             }
             None => Ok(new_null_array(self.columns.schema.field(column).data_type(), count)),
         };
-        columns.iter().map(array).collect()
+        let position =
+            |row: usize| stripe.rows.start + offsets.map_or(row as u32, |offsets| offsets.value(row));
+        let completed = |column: &usize| match self.columns.schema.field(*column).name().as_str() {
+            name if row_tracking::MATERIALIZED.contains(&name) => {
+                Ok(row_tracking::completed(name, &array(column)?, &self.segment.add, position))
+            }
+            _ => array(column),
+        };
+        columns.iter().map(completed).collect()
     }
 
     /// Every column of the rows that are not in `skipped`, a stripe at a time.

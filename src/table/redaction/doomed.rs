@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::index;
 use crate::storage::FileInfo;
 use crate::table::log::kernel::deletion_vector_path;
+use crate::table::manifest::ManifestId;
 use crate::table::segment::required_paths;
 use crate::table::upkeep::Inventory;
 use crate::table::{RowSet, Snapshot, manifest};
@@ -20,7 +21,7 @@ const RETENTION_SPARES_MICROS: i64 = 3_600_000_000;
 pub struct Replaced<'a> {
     pub matches: &'a RowSet,
     pub substitutes: &'a Substitutes,
-    pub manifests: &'a HashMap<String, String>,
+    pub manifests: &'a HashMap<String, ManifestId>,
 }
 
 /// The files that the latest version does not need, and that are old enough to go.

@@ -11,7 +11,7 @@ use super::substitutes::Substitutes;
 use super::survey::Survey;
 use crate::error::Result;
 use crate::table::log::{self, Action, Cdc, Commit, Remove};
-use crate::table::manifest::{self, Manifest};
+use crate::table::manifest::{self, Manifest, ManifestId};
 use crate::table::segment::{FileKey, file_key};
 use crate::table::{Add, Segment, Unused};
 
@@ -35,8 +35,8 @@ const STANDARD_FIELDS: [&str; 7] = [
 pub struct Rewriter<'a> {
     pub survey: &'a Survey,
     pub substitutes: &'a Substitutes,
-    /// The path of each manifest's clean copy.
-    pub manifests: &'a HashMap<String, String>,
+    /// The clean copy of each manifest, by its path.
+    pub manifests: &'a HashMap<String, ManifestId>,
     /// Whether every recorded condition goes, and not just one that `is_suspect`.
     pub clears_conditions: bool,
     pub is_suspect: &'a (dyn Fn(&str) -> bool + Sync),
@@ -133,13 +133,12 @@ impl Rewriter<'_> {
             Some(self.substitutes.of(original)?.iter().cloned().map(make).collect())
         };
         match action {
-            Action { add: Some(old), .. } => each_substitute(old, &|add| Action {
-                add: Some(Box::new(Add { data_change: old.data_change, ..add })),
-                ..Action::default()
-            }),
+            Action { add: Some(old), .. } => {
+                each_substitute(old, &|add| Action::of_add(Add { data_change: old.data_change, ..add }))
+            }
             Action { remove: Some(old), .. } => each_substitute(&old.as_add(), &|add| {
                 let remove = Remove::of(add, old.data_change, old.deletion_timestamp);
-                Action { remove: Some(Box::new(remove)), ..Action::default() }
+                Action::of_remove(if old.size.is_some() { remove } else { remove.without_size() })
             }),
             Action { cdc: Some(old), .. } => each_substitute(&old.as_add(), &|add| Action {
                 cdc: Some(Box::new(Cdc::of(add))),
@@ -148,8 +147,11 @@ impl Rewriter<'_> {
             Action { meta_data: Some(metadata), .. } => {
                 let copy = self.manifests.get(metadata.configuration.get(manifest::PROPERTY)?)?;
                 let mut metadata = metadata.clone();
-                metadata.configuration.insert(manifest::PROPERTY.into(), copy.clone());
-                Some(vec![Action { meta_data: Some(metadata), ..Action::default() }])
+                metadata.configuration.insert(manifest::PROPERTY.into(), copy.path());
+                Some(vec![Action::of_metadata(*metadata)])
+            }
+            Action { txn: Some(txn), .. } => {
+                Some(vec![self.manifests.get(&ManifestId::named_by(txn)?.path())?.action()])
             }
             Action { commit_info: Some(info), .. } => {
                 Some(vec![Action { commit_info: Some(self.commit_info(info)?), ..Action::default() }])

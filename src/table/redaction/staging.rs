@@ -13,11 +13,12 @@ use super::plan::{ErasureId, Plan, Purpose, Step};
 use super::rewriter::Rewriter;
 use super::substitutes::{Substitutes, is_gone_but_described};
 use super::survey::Survey;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, bail};
 use crate::job::Job;
 use crate::table::diff::conflict;
 use crate::table::log::kernel::encode_checkpoint;
 use crate::table::log::{self, barrier};
+use crate::table::manifest::ManifestId;
 use crate::table::{
     Amend, Change, Committed, Reads, RowSet, Segment, SnapshotDiff, Version, commit, lifecycle,
 };
@@ -71,8 +72,8 @@ pub struct Redaction {
 #[derive(Default)]
 struct Staged {
     substitutes: Substitutes,
-    /// The path of each manifest's clean copy.
-    manifests: HashMap<String, String>,
+    /// The clean copy of each manifest, by its path.
+    manifests: HashMap<String, ManifestId>,
     /// The CRC-32 of each clean copy.
     commits: BTreeMap<Version, u32>,
     root: Option<u32>,
@@ -133,6 +134,13 @@ impl Redaction {
     pub async fn start(mut self, reads: Reads) -> Result<Committed> {
         let base = self.survey.latest.clone();
         let job = self.job.clone();
+        let first_free = base.definition.first_unprotected_version();
+        if self.survey.versions_of(0).0 < first_free {
+            bail!(
+                "cannot rewrite the history of {}: its versions before {first_free} are under the Delta feature checkpointProtection. Use a plain ERASE, which gives them up",
+                base.table
+            );
+        }
         let mut change = Change { reads, ..Step::Start(self.id, self.purpose).change() };
         self.stage_copies(0).await?;
         // Listed afresh, because a write that died since the search may have left a copy of a row.
@@ -181,7 +189,7 @@ impl Redaction {
                 && let Some(clean) = self.rewriter().manifest(manifest)
             {
                 let copy = clean.write(&table).await?;
-                self.job.stage(&table.folder, &copy)?;
+                self.job.stage(&table.folder, &copy.path())?;
                 self.staged.manifests.insert(path.clone(), copy);
             }
         }

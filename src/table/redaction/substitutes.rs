@@ -115,24 +115,32 @@ fn placeholder(file: &LoggedFile) -> Add {
 async fn stand_in(survey: &Survey, file: &LoggedFile, erased: &RoaringBitmap, job: &Job) -> Result<Vec<Add>> {
     let table = &survey.latest.table;
     let original = &file.segment;
-    let mut definition =
-        file.era.map_or(&survey.latest.definition, |era| &survey.eras[era].definition).clone();
-    if file.is_feed {
-        definition = Arc::new(feed::extended(&definition, 1, 1)?);
-    }
+    let latest = &survey.latest.definition;
+    let own = file.era.map_or(latest, |era| &survey.eras[era].definition);
+    // Its rows may have been given ids after it was written.
+    let definition =
+        Arc::new(if file.is_feed { feed::extended(own, 1, 1)? } else { own.tracking_rows_like(latest) });
     table.verify(original).await?;
-    let reader = SegmentReader::open(table, &definition.columns, original).await?;
+    let reader = SegmentReader::open(table, &definition.copied_columns, original).await?;
     let mut writer = SegmentWriter::copying(table, &definition, original, job)?;
     if erased.len() < u64::from(reader.rows()) {
         writer.push_all(reader.rows_except(Arc::new(erased.clone()))).await?;
     }
     let files = writer.finish().await?;
     job.progress.rows.advance(original.rows().unwrap_or(0));
-    Ok(files.into_iter().enumerate().map(|(at, file)| describe(file, original, at == 0)).collect())
+    let mut rows_before = 0;
+    let describe_next = |file: NewFile| {
+        let first_row = rows_before;
+        rows_before += file.rows as i64;
+        describe(file, original, first_row)
+    };
+    Ok(files.into_iter().map(describe_next).collect())
 }
 
-/// The first file of a stand-in takes the id of its original.
-fn describe(file: NewFile, original: &Segment, is_first: bool) -> Add {
+/// The first file of a stand-in takes the id of its original. All share the original's range of row ids,
+/// since every version that has them must stay within the ids that it had given out.
+fn describe(file: NewFile, original: &Segment, first_row: i64) -> Add {
+    let is_first = first_row == 0;
     let own_number = SegmentId::partition_for(file.path());
     let id =
         SegmentId { partition: if is_first { original.id.partition } else { own_number }, ..original.id };
@@ -140,7 +148,14 @@ fn describe(file: NewFile, original: &Segment, is_first: bool) -> Add {
     tags.remove(CHECKSUM_TAG);
     tags.extend(file.add.tags.clone().unwrap_or_default());
     tags.extend(id.tags(file.is_indexed));
-    Add { tags: Some(tags), modification_time: original.add.modification_time, ..file.add }
+    Add {
+        tags: Some(tags),
+        modification_time: original.add.modification_time,
+        base_row_id: original.add.base_row_id.map(|base| base.saturating_add(first_row)),
+        default_row_commit_version: original.add.default_row_commit_version,
+        clustering_provider: original.add.clustering_provider.clone(),
+        ..file.add
+    }
 }
 
 /// The rows that a reference hides. `None` if its file or its deletion vector is gone.

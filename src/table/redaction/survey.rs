@@ -10,7 +10,7 @@ use crate::error::{Error, Result, damaged};
 use crate::storage::FileInfo;
 use crate::table::diff::conflict;
 use crate::table::log::{self, Action, Commit, Metadata, checkpoint};
-use crate::table::manifest::{self, Manifest};
+use crate::table::manifest::{Manifest, Pointer};
 use crate::table::segment::{FileKey, file_key};
 use crate::table::{Add, Definition, History, Segment, Snapshot, Version};
 
@@ -40,6 +40,14 @@ impl LoggedFile {
     /// If not, no version that names it can be read, and nobody can tell which rows it had.
     pub fn is_searchable(&self) -> bool {
         self.exists && self.era.is_some()
+    }
+
+    /// A tombstone need not tell the size of its file.
+    fn found(&mut self, size: u64) {
+        self.exists = true;
+        if self.segment.size() == 0 {
+            self.segment = Arc::new(Segment::of_file(Add { size: size as i64, ..self.segment.add.clone() }));
+        }
     }
 }
 
@@ -108,7 +116,9 @@ impl Survey {
         for commit in commits {
             survey.note_commit(commit).await?;
         }
-        survey.find_existing(0, others.into_iter().map(|file| file.path).collect()).await?;
+        // A manifest that was rebuilt has no file.
+        survey.note_unused(latest.manifest().await?);
+        survey.find_existing(0, others.into_iter().map(|file| (file.path, file.size)).collect()).await?;
         Ok(survey)
     }
 
@@ -120,7 +130,7 @@ impl Survey {
             self.note_commit(commit.ok_or_else(|| conflict(&now.table, "cut its log"))?).await?;
         }
         self.latest = now.clone();
-        self.find_existing(known_files, HashSet::new()).await
+        self.find_existing(known_files, HashMap::new()).await
     }
 
     /// The first and the last version of an era.
@@ -142,8 +152,9 @@ impl Survey {
 
     async fn note_root(&mut self, state: &[Action]) -> Result<()> {
         for metadata in state.iter().filter_map(|action| action.meta_data.as_deref()) {
-            self.note_metadata(metadata, None).await?;
+            self.note_metadata(metadata, None)?;
         }
+        self.note_manifests(state).await?;
         self.note_data_files(state, None);
         Ok(())
     }
@@ -153,8 +164,9 @@ impl Survey {
         let metadata = commit.actions.iter().find_map(|action| action.meta_data.as_deref());
         let is_root = self.root.as_ref().is_some_and(|(root, _)| *root == commit.version);
         if let Some(metadata) = metadata.filter(|_| !is_root) {
-            self.note_metadata(metadata, Some(&commit)).await?;
+            self.note_metadata(metadata, Some(&commit))?;
         }
+        self.note_manifests(&commit.actions).await?;
         let era = self.eras.len().checked_sub(1);
         // What the root's own commit removes has the columns of the version before, which it may have changed.
         self.note_data_files(&commit.actions, era.filter(|_| !is_root || metadata.is_none()));
@@ -165,29 +177,36 @@ impl Survey {
         Ok(())
     }
 
-    async fn note_metadata(&mut self, metadata: &Metadata, by: Option<&Commit>) -> Result<()> {
-        let definition =
-            Arc::new(Definition::from_log(metadata.clone(), self.latest.definition.protocol.clone())?);
+    fn note_metadata(&mut self, metadata: &Metadata, by: Option<&Commit>) -> Result<()> {
+        let definition = Arc::new(self.latest.definition.as_of(metadata)?);
         let is_same = |era: &Era| {
             era.definition.fields == definition.fields && era.definition.layout == definition.layout
         };
         if !self.eras.last().is_some_and(is_same) {
             let operation = by.and_then(Commit::operation).unwrap_or_default().to_owned();
             let restored = by.filter(|_| operation == "RESTORE").and_then(restored_version);
-            self.eras.push(Era { since: self.reading, definition: definition.clone(), operation, restored });
-        }
-
-        let table = self.latest.table.clone();
-        if let Some(path) = metadata.configuration.get(manifest::PROPERTY)
-            && !self.manifests.contains_key(path)
-            && let Some(manifest) = Manifest::read(&table, path, &definition).await?
-        {
-            for unused in &manifest.unused {
-                self.note_file(unused.segment.add.clone(), Some(self.eras.len() - 1), false);
-            }
-            self.manifests.insert(path.clone(), manifest);
+            self.eras.push(Era { since: self.reading, definition, operation, restored });
         }
         Ok(())
+    }
+
+    async fn note_manifests(&mut self, actions: &[Action]) -> Result<()> {
+        let latest = self.latest.clone();
+        for path in Pointer::in_actions(actions).paths() {
+            if !self.manifests.contains_key(&path)
+                && let Some(manifest) = Manifest::read(&latest.table, &path, &latest.definition).await?
+            {
+                self.note_unused(&manifest);
+                self.manifests.insert(path, manifest);
+            }
+        }
+        Ok(())
+    }
+
+    fn note_unused(&mut self, manifest: &Manifest) {
+        for unused in &manifest.unused {
+            self.note_file(unused.segment.add.clone(), self.eras.len().checked_sub(1), false);
+        }
     }
 
     /// `removed_in` is the era of a file that only a tombstone has named so far.
@@ -212,9 +231,11 @@ impl Survey {
             let segment = self.segment_of(add, era);
             return self.files.push(LoggedFile { segment, era, is_feed, since: self.reading, exists: false });
         };
-        // A tombstone has no time of writing, and tells less than an add. So a later add takes its place.
+        // A tombstone has no time of writing, and tells less than an add. So a later add takes its place,
+        // as does one that gives its rows ids.
         let is_tombstone = |add: &Add| add.modification_time == 0;
-        if known.era.is_none() || (is_tombstone(&known.segment.add) && !is_tombstone(&add)) {
+        let gives_ids = known.segment.add.base_row_id.is_none() && add.base_row_id.is_some();
+        if known.era.is_none() || ((is_tombstone(&known.segment.add) || gives_ids) && !is_tombstone(&add)) {
             let era = known.era.or(era);
             self.files[position] = LoggedFile { segment: self.segment_of(add, era), era, ..*known };
         }
@@ -227,8 +248,8 @@ impl Survey {
         })
     }
 
-    /// Finds out which of the files from position `from` on exist. Those in `listed` need no request.
-    async fn find_existing(&mut self, from: usize, listed: HashSet<String>) -> Result<()> {
+    /// Finds out which of the files from position `from` on exist. Those in `listed`, by their sizes, need no request.
+    async fn find_existing(&mut self, from: usize, listed: HashMap<String, u64>) -> Result<()> {
         let latest = self.latest.clone();
         let folder = &latest.table.folder;
         let doomed: HashSet<&str> =
@@ -237,18 +258,19 @@ impl Survey {
         let needed: HashSet<&str> = latest.used_and_unused().await?.map(|segment| segment.path()).collect();
         let mut unsure = Vec::new();
         for (position, file) in self.files.iter_mut().enumerate().skip(from) {
-            let path = folder.relative(file.segment.path());
-            file.exists =
-                needed.contains(file.segment.path()) || (listed.contains(path) && !doomed.contains(path));
-            if !file.exists && !doomed.contains(path) && !path.starts_with(GONE) {
+            let path = &folder.relative(file.segment.path()).to_owned();
+            file.exists = needed.contains(file.segment.path());
+            if let Some(size) = listed.get(path).filter(|_| !doomed.contains(path.as_str())) {
+                file.found(*size);
+            }
+            if !file.exists && !doomed.contains(path.as_str()) && !path.starts_with(GONE) {
                 unsure.push((position, path.to_owned()));
             }
         }
-        let looks = futures::stream::iter(unsure).map(|(position, path)| async move {
-            Ok::<_, Error>((position, folder.head(&path).await?.is_some()))
-        });
-        for (position, exists) in looks.buffered(32).try_collect::<Vec<_>>().await? {
-            self.files[position].exists = exists;
+        let looks = futures::stream::iter(unsure)
+            .map(|(position, path)| async move { Ok::<_, Error>((position, folder.head(&path).await?)) });
+        for (position, info) in looks.buffered(32).try_collect::<Vec<_>>().await? {
+            info.into_iter().for_each(|info| self.files[position].found(info.size));
         }
         Ok(())
     }

@@ -109,7 +109,7 @@ async fn check_version(latest: &Arc<Snapshot>, findings: &mut Vec<Finding>, job:
     match latest.manifest().await {
         Ok(manifest) => segments.extend(manifest.unused.iter().map(|each| (each.segment.clone(), false))),
         Err(cause) if cause.kind() == ErrorKind::Storage => {
-            let path = latest.manifest_path.as_deref().unwrap_or_default();
+            let path = &latest.manifest_path().await?.unwrap_or_default();
             findings.push(Finding::new(
                 Status::Damaged,
                 "manifest",
@@ -237,8 +237,7 @@ async fn leftovers(latest: &Arc<Snapshot>) -> Result<Vec<Finding>> {
     named.extend(history.manifests_in_use().await?);
     for commit in &history.commits {
         named.extend(commit.feed_files().map(|file| table.folder.relative(file.path.decoded()).to_owned()));
-        let metadata = commit.actions.iter().filter_map(|action| action.meta_data.as_deref());
-        named.extend(metadata.filter_map(|metadata| metadata.configuration.get(manifest::PROPERTY).cloned()));
+        named.extend(manifest::Pointer::in_actions(&commit.actions).paths());
     }
     let doomed: HashSet<&str> =
         latest.manifest().await?.doomed.iter().map(|file| file.path.as_str()).collect();

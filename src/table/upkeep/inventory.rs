@@ -23,7 +23,8 @@ impl Inventory {
         let files = folder.list("").await?;
 
         let paths = latest.used_and_unused().await?.flat_map(|segment| all_paths(folder, segment));
-        let needed: HashSet<String> = paths.chain(latest.manifest_path.clone()).collect();
+        let own_files = latest.manifest_path().await?.into_iter().chain([manifest::GUARD_PATH.to_owned()]);
+        let needed: HashSet<String> = paths.chain(own_files).collect();
         let inner_tables: HashSet<String> = files
             .iter()
             .filter_map(|file| Some(format!("{}/", file.path.split_once("/_delta_log/")?.0)))

@@ -1,7 +1,7 @@
-//! `OPTIMIZE`: merges small segments, applies deletion vectors, recuts segments that do not follow
-//! the layout, and builds missing indexes. The rows stay the same.
+//! `OPTIMIZE`: merges small segments, applies deletion vectors, leaves out dropped columns, recuts and
+//! sorts segments that do not follow the layout, and builds missing indexes. The rows stay the same.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -32,13 +32,19 @@ pub async fn rewrite(
     let wanted = &definition.layout;
     let reorders =
         own.partition_columns != wanted.partition_columns || own.sort_columns().ne(wanted.sort_columns());
+    let with_dropped = base.holding_dropped_columns(segments.to_vec()).await?;
+    let with_dropped: HashSet<&str> = with_dropped.iter().map(|segment| segment.path()).collect();
+    // What another tool has clustered is left to that tool.
+    let is_clustered = |segment: &Segment| segment.add.clustering_provider.is_some();
     let must_rewrite = |segment: &Segment| {
+        let is_unsorted = !definition.clustering.is_empty() && !segment.is_tagged && !is_clustered(segment);
         let interval = segment.id.interval;
         let chunk =
             wanted.grain.as_ref().map_or(Interval::ALL, |grain| grain.granularity.bucket(interval.start()));
         let is_miscut = (layout.is_some() || !segment.is_tagged)
             && (interval != chunk || (wanted.grain.is_some() && interval == Interval::ALL));
-        reorders || is_miscut || segment.add.deletion_vector.is_some()
+        let has_dead_values = segment.add.deletion_vector.is_some() || with_dropped.contains(segment.path());
+        reorders || is_miscut || is_unsorted || has_dead_values
     };
     let small_bytes = definition
         .property("delta.targetFileSize")
@@ -46,7 +52,8 @@ pub async fn rewrite(
         .unwrap_or(SMALL_BYTES);
     let (forced, others): (Vec<_>, Vec<_>) = segments.iter().partition(|segment| must_rewrite(segment));
     let mut groups: BTreeMap<_, Vec<&Arc<Segment>>> = BTreeMap::new();
-    for segment in others.into_iter().filter(|segment| segment.size() < small_bytes) {
+    for segment in others.into_iter().filter(|segment| segment.size() < small_bytes && !is_clustered(segment))
+    {
         groups
             .entry((segment.id.interval, BTreeMap::from_iter(&segment.add.partition_values)))
             .or_default()

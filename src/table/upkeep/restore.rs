@@ -7,19 +7,19 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::error::Result;
+use crate::job::Job;
+use crate::table::lifecycle::list_as_unused;
 use crate::table::{Change, Reads, Segment, Snapshot, Unused};
 
 /// `earlier` must come from [`Snapshot::at_version`] on `base`, which checks that its files exist.
-pub async fn plan(base: &Snapshot, earlier: &Snapshot) -> Result<Change> {
+pub async fn plan(base: &Snapshot, earlier: &Snapshot, job: &Job) -> Result<Change> {
     let mut change =
         Change { reads: Reads::Everything, ..Change::new("RESTORE").parameter("version", earlier.version) };
     (change.remove, change.add) = (base.segments_not_in(earlier), earlier.segments_not_in(base));
     change.rewound = base.transactions_back_to(Some(earlier)).await?;
-    let old = &earlier.definition;
-    let definition =
-        base.definition.altered(old.fields.clone(), old.layout.clone(), old.properties().clone())?;
+    let definition = Arc::new(base.definition.restored(&earlier.definition)?);
     if !definition.has_shape_of(&base.definition) {
-        change.definition = Some(Arc::new(definition));
+        change.definition = Some(definition.clone());
     }
 
     let mut unused = earlier.manifest().await?.unused.clone();
@@ -32,8 +32,12 @@ pub async fn plan(base: &Snapshot, earlier: &Snapshot) -> Result<Change> {
     let summary = |unused: &[Unused]| {
         unused.iter().map(|each| (each.segment.key(), each.mark.reason.name())).collect::<HashSet<_>>()
     };
-    if summary(&unused) != summary(&base.manifest().await?.unused) {
-        change.unused = Some(unused);
+    let unused_now = &base.manifest().await?.unused;
+    if summary(&unused) != summary(unused_now) {
+        let keys_now: HashSet<_> = unused_now.iter().map(|each| each.segment.key()).collect();
+        let (kept, returning) = unused.into_iter().partition(|each| keys_now.contains(&each.segment.key()));
+        change.unused = Some(kept);
+        list_as_unused(base, &definition, returning, &mut change, job).await?;
     }
     let compacted = &earlier.manifest().await?.compacted;
     change.compacted = (*compacted != base.manifest().await?.compacted).then(|| compacted.clone());

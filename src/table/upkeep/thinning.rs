@@ -63,7 +63,7 @@ async fn thin_at(latest: &Arc<Snapshot>, is_dry_run: bool, job: &Job) -> Result<
 
 /// `None` if no commit is to be dropped.
 async fn first_version_to_keep(latest: &Arc<Snapshot>) -> Result<Option<Version>> {
-    let Some(period_start) = retention_start(latest) else { return Ok(None) };
+    let Some(period_start) = retention_start(latest)? else { return Ok(None) };
     let history = History::load(latest).await?;
     // The start of the log is the only sign that an erasure was cut short.
     if history.find_unfinished_erasure().await?.is_some() {
@@ -71,13 +71,16 @@ async fn first_version_to_keep(latest: &Arc<Snapshot>) -> Result<Option<Version>
     }
     // The version that was current when the period began can still be read.
     let oldest_kept = history.commits.iter().rfind(|commit| commit.timestamp <= period_start);
-    Ok(oldest_kept.map(|commit| commit.version).filter(|version| *version > history.earliest()))
+    let can_cut_at = |version: &Version| {
+        *version > history.earliest() && *version >= latest.definition.first_unprotected_version()
+    };
+    Ok(oldest_kept.map(|commit| commit.version).filter(can_cut_at))
 }
 
 /// The time before which commits may be dropped, if the table allows that.
-fn retention_start(latest: &Snapshot) -> Option<Instant> {
-    let retention = Definition::duration_micros(latest.definition.property(Definition::LOG_RETENTION)?)?;
-    Some(latest.table.clock.now().plus_micros(-retention))
+fn retention_start(latest: &Snapshot) -> Result<Option<Instant>> {
+    let retention = latest.definition.duration(Definition::LOG_RETENTION)?;
+    Ok(retention.map(|retention| latest.table.clock.now().plus_micros(-retention.micros)))
 }
 
 /// Keeps the first checkpoint after each power of two, and the newest. Together they are a few times
@@ -88,6 +91,7 @@ pub async fn thin_checkpoints(latest: &Snapshot) -> Result<usize> {
     let commits: HashSet<Version> = log::commits_in(&listing).collect();
     let mut checkpoints: Vec<Version> = log::checkpoints_in(&listing).collect();
     checkpoints.truncate(checkpoints.len().saturating_sub(NEWEST_KEPT));
+    checkpoints.retain(|version| *version >= latest.definition.first_unprotected_version());
 
     let mut spare = Vec::new();
     let mut last_kept: Option<Version> = None;
@@ -111,7 +115,7 @@ pub async fn thin_checkpoints(latest: &Snapshot) -> Result<usize> {
 async fn may_be_cut_at(latest: &Snapshot, version: Version) -> Result<bool> {
     let actions = log::read_commit(&latest.table, version).await?.unwrap_or_default();
     let is_erasure = actions.is_empty() || Erasing::of(&actions) == Some(Erasing::GivesUpHistory);
-    let is_old = retention_start(latest).is_some_and(|start| {
+    let is_old = retention_start(latest)?.is_some_and(|start| {
         log::recorded_time(&actions).is_none_or(|time| time <= start.plus_micros(CLOCK_SLACK_MICROS))
     });
     Ok(is_erasure || is_old)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::Inventory;
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::index;
 use crate::table::log::kernel::deletion_vector_path;
 use crate::table::manifest::Doomed;
@@ -57,12 +57,14 @@ impl Amend for Vacuum {
 
 /// Takes the files that have been spare for longer than `retain_hours`, or the table's own setting.
 pub async fn plan(base: &Arc<Snapshot>, retain_hours: Option<f64>) -> Result<(Vacuum, Change)> {
-    let configured =
-        base.definition.property("delta.deletedFileRetentionDuration").and_then(Definition::duration_micros);
-    let retention = retain_hours
-        .map(|hours| (hours * HOUR_MICROS as f64) as i64)
-        .or(configured)
-        .unwrap_or(DEFAULT_RETENTION_MICROS);
+    let retention = match retain_hours {
+        Some(hours) => (hours * HOUR_MICROS as f64) as i64,
+        None => {
+            let configured = base.definition.duration(Definition::FILE_RETENTION);
+            let configured = configured.context(|| format!("cannot vacuum {}", base.table))?;
+            configured.map_or(DEFAULT_RETENTION_MICROS, |retention| retention.micros)
+        }
+    };
     let now = base.table.clock.now();
     let history = History::load(base).await?;
     let removed = removal_times(base, &history);

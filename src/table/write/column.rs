@@ -15,6 +15,7 @@ use parquet::schema::types::ColumnDescPtr;
 
 use super::coded::CodedChunk;
 use super::encodings::column_properties;
+use super::stored::Leaf;
 use crate::error::Result;
 use crate::index::{BuiltColumn, Inversion};
 use crate::job::Job;
@@ -30,13 +31,14 @@ pub struct Column<'a> {
     /// Whether it gets sorted dictionaries, as far as they pay.
     pub is_coded: bool,
     pub is_indexed: bool,
-    pub has_stats: bool,
+    /// It, or the fields in it, if they get statistics.
+    pub measured: Vec<&'a Leaf>,
 }
 
 pub struct EncodedColumn {
     /// One for each row group.
     pub chunks: Vec<Chunks>,
-    pub stats: Option<ColumnStats>,
+    pub stats: Vec<ColumnStats>,
     pub index: Option<BuiltColumn>,
 }
 
@@ -87,8 +89,12 @@ impl Column<'_> {
                 None => Chunks::OfLeaves(self.write_leaves(arrays)?),
             });
         }
-        let stats = || ColumnStats::of(&all, &sorted.extremes, self.field.data_type());
-        Ok(EncodedColumn { chunks, stats: if self.has_stats { stats()? } else { None }, index: sorted.index })
+        let mut stats = Vec::new();
+        for leaf in &self.measured {
+            let parts: Vec<ArrayRef> = all.iter().map(|part| leaf.values(part)).collect::<Result<_>>()?;
+            stats.extend(ColumnStats::of(&leaf.path, &parts, &sorted.extremes)?);
+        }
+        Ok(EncodedColumn { chunks, stats, index: sorted.index })
     }
 
     /// `inversion` is of the next one or more row groups.

@@ -4,11 +4,9 @@
 //! sorted order, and each is let go of once it is encoded. So encoding needs little memory beyond
 //! the rows themselves.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::compute::{LexicographicalComparator, SortColumn, cast};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::{LexicographicalComparator, SortColumn};
+use arrow::datatypes::FieldRef;
 use arrow::row::{RowConverter, SortField};
 use parking_lot::Mutex;
 use parquet::schema::types::SchemaDescriptor;
@@ -17,15 +15,13 @@ use super::buffer::{Position, Rows};
 use super::column::{Column, EncodedColumn, parquet_file};
 use super::encodings::{file_properties, wants_sorted_dictionaries};
 use super::gather::{RowGroup, gather};
+use super::policies::{self, IndexPolicy};
+use super::stored::{FileSchema, Leaf};
 use crate::error::Result;
 use crate::index::{self, DataFile};
 use crate::job::{Job, run_on_threads};
-use crate::memory::without_views;
 use crate::table::read::STRIPE_ROWS;
-use crate::table::{Definition, schema, stats};
-
-/// Delta's default for how many leading columns get statistics in the log.
-const STATS_COLUMNS: usize = 32;
+use crate::table::{Definition, stats};
 
 pub struct Encoded {
     pub data: Vec<u8>,
@@ -37,93 +33,50 @@ pub struct Encoded {
     pub sorted_by: Option<String>,
 }
 
-/// Which columns get an index: those that `lakesh.index.columns` lists, else all but free text.
-pub struct IndexPolicy(Option<Vec<String>>);
-
-impl IndexPolicy {
-    pub fn of(definition: &Definition) -> Self {
-        Self(
-            definition
-                .column_list(Definition::INDEX_COLUMNS)
-                .map(|names| names.into_iter().map(str::to_owned).collect()),
-        )
-    }
-
-    /// Whether the table names its indexed columns.
-    pub fn is_listed(&self) -> bool {
-        self.0.is_some()
-    }
-
-    /// Whether a column is worth reading in order to ask [`Self::wants`].
-    pub fn may_index(&self, field: &Field) -> bool {
-        let is_listed = |names: &Vec<String>| names.iter().any(|name| schema::same_name(name, field.name()));
-        index::can_index(field.data_type()) && self.0.as_ref().is_none_or(is_listed)
-    }
-
-    /// Whether a column, given as its consecutive parts, gets an index.
-    pub fn wants(&self, field: &Field, parts: &[ArrayRef]) -> bool {
-        self.may_index(field) && (self.0.is_some() || !index::is_free_text(parts))
-    }
-}
-
 pub struct Encoder {
-    /// The table's columns less its partition columns, with plain strings: unlike views, those do
-    /// not keep the buffers of their source alive.
-    schema: SchemaRef,
-    sources: Vec<usize>,
-    sort_columns: Vec<usize>,
-    sorts: bool,
-    time_column: Option<String>,
+    file: FileSchema,
+    /// The file's columns as queries see them. `None` for one that is in the file only for other tools.
+    queried: Vec<Option<FieldRef>>,
+    sort_keys: Vec<Leaf>,
+    measured: Vec<Leaf>,
+    /// Its position in the file.
+    time_column: Option<usize>,
     policy: IndexPolicy,
     job: Job,
 }
 
 impl Encoder {
-    pub fn new(definition: &Definition, job: &Job) -> Self {
-        let sources: Vec<usize> =
-            (0..definition.fields.len()).filter(|column| !definition.columns.is_partition(*column)).collect();
-        let stored = |field: &Field| match field.data_type() {
-            DataType::Utf8View => field.clone().with_data_type(DataType::Utf8),
-            _ => field.clone(),
+    pub fn new(definition: &Definition, job: &Job) -> Result<Self> {
+        let file = FileSchema::of(definition)?;
+        let columns = &definition.columns;
+        let queried = |column: &usize| {
+            columns.schema.fields().get(*column).filter(|_| !columns.is_partition(*column)).cloned()
         };
-        let schema = Arc::new(Schema::new(
-            sources.iter().map(|column| stored(definition.schema().field(*column))).collect::<Vec<_>>(),
-        ));
-        Self {
-            sort_columns: definition
-                .layout
-                .sort_columns()
-                .filter_map(|name| schema.index_of(name).ok())
-                .collect(),
-            schema,
-            sources,
-            sorts: true,
-            time_column: definition.layout.grain.as_ref().map(|grain| grain.column.clone()),
+        Ok(Self {
+            queried: file.sources.iter().map(queried).collect(),
+            sort_keys: policies::sort_keys(definition, &file),
+            measured: policies::measured_leaves(definition, &file),
+            time_column: file.sources.iter().position(|column| Some(*column) == columns.time),
+            file,
             policy: IndexPolicy::of(definition),
             job: job.clone(),
-        }
+        })
     }
 
     /// Leaves the rows in the order in which they come.
     pub fn unsorted(self) -> Self {
-        Self { sorts: false, ..self }
+        Self { sort_keys: Vec::new(), ..self }
     }
 
     /// A batch of the table's columns, in the form that [`Self::encode`] takes.
     pub fn stored_form(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let arrays = self.sources.iter().zip(self.schema.fields()).map(|(column, field)| {
-            match batch.column(*column).as_string_view_opt() {
-                Some(views) => Ok(Arc::new(without_views(views)?) as ArrayRef),
-                None => Ok(cast(batch.column(*column), field.data_type())?),
-            }
-        });
-        Ok(RecordBatch::try_new(self.schema.clone(), arrays.collect::<Result<_>>()?)?)
+        self.file.convert(batch)
     }
 
     pub fn encode(&self, rows: Rows, path: String) -> Result<Encoded> {
         // Room that is never written to costs nothing, whereas growing would copy the file.
         let data = Vec::with_capacity(rows.bytes / 2);
-        let (mut file, _) = parquet_file(data, self.schema.clone(), file_properties().build())?;
+        let (mut file, _) = parquet_file(data, self.file.schema.clone(), file_properties().build())?;
         let (rows, mut columns) = self.encode_columns(rows, file.schema_descr())?;
 
         let mut chunks: Vec<_> = columns.iter_mut().map(|column| column.chunks.drain(..)).collect();
@@ -134,22 +87,14 @@ impl Encoder {
         }
         drop(chunks);
         let data = file.into_inner()?;
-        let names = || self.schema.fields().iter().map(|field| field.name());
-        let stats: Vec<_> = names()
-            .zip(&columns)
-            .filter_map(|(name, column)| Some((name.as_str(), column.stats.as_ref()?)))
-            .collect();
-        let stats = stats::to_json(rows, &stats)?;
+        let names = || self.file.schema.fields().iter().map(|field| field.name());
+        let stats = stats::to_json(rows, &Vec::from_iter(columns.iter().flat_map(|column| &column.stats)))?;
         let indexed: Vec<_> =
             names().zip(columns).filter_map(|(name, column)| Some((name.clone(), column.index?))).collect();
         let described = DataFile { path, size: data.len() as u64 };
         let index =
             (!indexed.is_empty()).then(|| index::assemble(described, rows as u32, indexed)).transpose()?;
-        let sorted_by = self
-            .sort_columns
-            .first()
-            .filter(|_| self.sorts)
-            .map(|column| self.schema.field(*column).name().clone());
+        let sorted_by = self.sort_keys.first().filter(|key| key.is_column()).map(|key| key.path[0].clone());
         Ok(Encoded { checksum: crc32fast::hash(&data), data, index, stats, rows, sorted_by })
     }
 
@@ -158,7 +103,7 @@ impl Encoder {
         let bytes = rows.bytes;
         let (batches, rows) = rows.load()?;
         let arrays_of = |column| Vec::from_iter(batches.iter().map(|batch| batch.column(column).clone()));
-        let arrays = Vec::from_iter((0..self.schema.fields().len()).map(arrays_of));
+        let arrays = Vec::from_iter((0..self.file.schema.fields().len()).map(arrays_of));
         drop(batches);
         let rows = self.sorted(&arrays, rows)?;
         let row_groups: Vec<RowGroup> = rows.chunks(STRIPE_ROWS).map(RowGroup::of).collect();
@@ -168,16 +113,18 @@ impl Encoder {
 
         let threads = if row_groups.len() > 1 { self.job.budget.threads } else { 1 };
         let columns = in_parallel(arrays, threads, |at, arrays| {
-            let field = &self.schema.fields()[at];
+            let field = &self.file.schema.fields()[at];
             let groups: Vec<_> = row_groups.iter().map(|rows| rows.values(&arrays)).collect::<Result<_>>()?;
             drop(arrays);
             let column = Column {
                 field,
-                is_time: self.time_column.as_ref() == Some(field.name()),
+                is_time: self.time_column == Some(at),
                 leaf: layout.column(first_leaves[at]),
                 is_coded: wants_sorted_dictionaries(&groups, group_bytes),
-                is_indexed: self.policy.wants(field, &groups.concat()),
-                has_stats: at < STATS_COLUMNS || self.sort_columns.contains(&at),
+                is_indexed: self.queried[at]
+                    .as_ref()
+                    .is_some_and(|it| self.policy.wants(it, &groups.concat())),
+                measured: self.measured.iter().filter(|leaf| leaf.column == at).collect(),
                 groups,
             };
             column.encode(&self.job)
@@ -187,11 +134,11 @@ impl Encoder {
 
     /// A stable sort, so rows that tie keep the order in which they came.
     fn sorted(&self, arrays: &[Vec<ArrayRef>], rows: Vec<Position>) -> Result<Vec<Position>> {
-        if !self.sorts || self.sort_columns.is_empty() {
+        if self.sort_keys.is_empty() {
             return Ok(rows);
         }
-        let keys: Vec<ArrayRef> =
-            self.sort_columns.iter().map(|column| gather(&arrays[*column], &rows)).collect::<Result<_>>()?;
+        let values_of = |key: &Leaf| key.values(&gather(&arrays[key.column], &rows)?);
+        let keys: Vec<ArrayRef> = self.sort_keys.iter().map(values_of).collect::<Result<_>>()?;
         let columns: Vec<_> =
             keys.iter().map(|key| SortColumn { values: key.clone(), options: None }).collect();
         let comparator = LexicographicalComparator::try_new(&columns)?;

@@ -11,6 +11,8 @@ mod encode;
 mod encodings;
 mod gather;
 mod partition;
+mod policies;
+mod stored;
 
 use std::sync::Arc;
 
@@ -23,10 +25,10 @@ use roaring::RoaringBitmap;
 
 use self::buffer::{Buffer, Rows};
 use self::encode::Encoder;
-pub(super) use self::encode::IndexPolicy;
 use self::partition::{Destination, Partitioner};
+pub(super) use self::policies::IndexPolicy;
 use super::segment::{CHECKSUM_TAG, SORTED_TAG};
-use super::{Add, Chunker, Definition, Lineage, LogPath, NewFile, Segment, Snapshot, Table, protocol};
+use super::{Add, Chunker, Definition, Lineage, LogPath, NewFile, Segment, Snapshot, Table, features};
 use crate::error::Result;
 use crate::index;
 use crate::job::Job;
@@ -61,12 +63,12 @@ pub struct SegmentWriter {
 
 impl SegmentWriter {
     pub fn new(table: &Table, definition: &Arc<Definition>, chunker: Chunker, job: &Job) -> Result<Self> {
-        protocol::check_writable(&table.name, definition)?;
+        features::check_writable(&table.name, definition)?;
         let max_bytes = MAX_SEGMENT_BYTES.min(job.budget.write_buffer / 2);
         Ok(Self {
             table: table.clone(),
             job: job.clone(),
-            encoder: Arc::new(Encoder::new(definition, job)),
+            encoder: Arc::new(Encoder::new(definition, job)?),
             partitioner: Partitioner::new(definition, chunker)?,
             buffer: Buffer::new(MAX_SEGMENT_ROWS, max_bytes),
             reservation: job.budget.memory.spillable("rows to write"),
@@ -86,7 +88,7 @@ impl SegmentWriter {
         let interval = original.id.interval;
         let mut writer =
             Self::new(table, definition, Chunker::only(interval), job)?.with_max_rows(usize::MAX);
-        writer.encoder = Arc::new(Encoder::new(definition, job).unsorted());
+        writer.encoder = Arc::new(Encoder::new(definition, job)?.unsorted());
         let path = table.folder.relative(original.path());
         writer.partitioner.send_all_to(Destination {
             interval,
@@ -107,7 +109,8 @@ impl SegmentWriter {
         self
     }
 
-    /// Adds rows that have the table's columns and types, and that are valid for it.
+    /// Adds rows that have the table's columns and types, and that are valid for it. Rows that it has
+    /// had before come with their [copied columns](Definition::copied_columns).
     pub async fn push(&mut self, batch: &RecordBatch) -> Result<()> {
         let row_bytes = batch.columns().iter().map(own_bytes).sum::<usize>() / batch.num_rows().max(1);
         let step = (self.job.budget.batch_bytes / row_bytes.max(1)).clamp(1, MAX_STEP_ROWS);
@@ -219,7 +222,7 @@ async fn store(
 }
 
 impl Snapshot {
-    /// The rows of one of the table's segments that queries see.
+    /// The rows of one of the table's segments that queries see, with their copied columns.
     pub async fn rows_of(
         &self,
         segment: &Arc<Segment>,

@@ -5,12 +5,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::{DataType, TimestampMicrosecondType};
+use arrow::datatypes::TimestampMicrosecondType;
 use arrow::row::{RowConverter, SortField};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, invalid};
 use crate::table::read::cast_exactly;
 use crate::table::{Chunker, Definition};
 use crate::time::{Instant, Interval, timestamp_type};
@@ -133,7 +133,10 @@ impl Partitioner {
             destination.folder =
                 format!("{}/", interval.start().to_string().replace(".000", "").replace(':', "-"));
         }
-        for (name, values) in self.definition.layout.partition_columns.iter().zip(partitions) {
+        let columns = &self.definition.columns;
+        for (column, values) in columns.partitions().iter().zip(partitions) {
+            let name = columns.schema.field(*column).name();
+            let stored_name = columns.stored_name(*column);
             let value = partition_text(values, row)?;
             if value.as_deref() == Some("") {
                 bail!(
@@ -148,10 +151,10 @@ impl Partitioner {
             };
             destination.folder += &format!(
                 "{}={}/",
-                escape(name),
+                escape(stored_name),
                 value.as_deref().map_or("__HIVE_DEFAULT_PARTITION__".into(), escape)
             );
-            destination.partition_values.insert(name.clone(), value);
+            destination.partition_values.insert(stored_name.to_owned(), value);
         }
         self.destinations.push(destination);
         Ok(ChunkNumber(self.destinations.len() - 1))
@@ -163,8 +166,10 @@ fn partition_text(values: &ArrayRef, row: usize) -> Result<Option<String>> {
     if values.is_null(row) {
         return Ok(None);
     }
-    if *values.data_type() == DataType::Binary {
-        bail!("lakesh cannot write a table that is partitioned by a BINARY column");
+    // As Spark does, the log holds bytes as the text that they spell.
+    if let Some(bytes) = values.as_binary_opt::<i32>() {
+        let text = String::from_utf8(bytes.value(row).to_vec());
+        return text.map(Some).map_err(|_| invalid!("a partition value of type BINARY must be valid UTF-8"));
     }
     let time = Some("%Y-%m-%d %H:%M:%S%.6f");
     let options = FormatOptions::new()

@@ -96,14 +96,9 @@ impl Game {
     /// The unused segments of an earlier version, from its manifest. They have only reasons, paths and rows.
     fn unused_in(&self, version: usize) -> Vec<Segment> {
         let folder = self.scratch.path("lake/t");
-        let url = url::Url::from_directory_path(&folder).unwrap();
-        let table = delta_rs::wait(deltalake_core::open_table_with_version(url, version as u64)).unwrap();
-        let Some(manifest) = table.snapshot().unwrap().metadata().configuration().get("lakesh.manifest")
-        else {
+        let Some(manifest) = crate::kernel::manifest(&folder, Some(version as u64)) else {
             return Vec::new();
         };
-        let manifest: serde_json::Value =
-            serde_json::from_slice(&std::fs::read(folder.join(manifest)).unwrap()).unwrap();
         let segment = |unused: &serde_json::Value| {
             let path = folder.join(unused["add"]["path"].as_str().unwrap());
             let reason = unused["mark"]["reason"].as_str().unwrap().to_owned();

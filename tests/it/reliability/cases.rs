@@ -22,6 +22,8 @@ pub const UPDATE: &str = "UPDATE t SET who = 'x' WHERE id IN (0, 1)";
 pub const NAME: &str = "UPDATE t SET who = 'Zebulon' WHERE id IN (2, 3)";
 pub const KEEP_HISTORY: &str = "ERASE FROM t WHERE who = 'Zebulon' KEEP HISTORY";
 pub const VECTORS: &str = "ALTER TABLE t SET TBLPROPERTIES ('delta.enableDeletionVectors' = true, 'delta.enableChangeDataFeed' = true)";
+const FEATURES: &str =
+    "ALTER TABLE t SET TBLPROPERTIES ('delta.columnMapping.mode' = 'name', 'delta.enableRowTracking' = true)";
 pub const MERGE: &str = "MERGE WITH SCHEMA EVOLUTION INTO t USING (SELECT *, 1 AS extra FROM '$SCRATCH/rows.csv') s ON t.id = s.id
     WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *";
 
@@ -97,6 +99,14 @@ pub fn all() -> Vec<Case> {
         Case::new(&[TABLE, VECTORS], MERGE),
         Case::new(&[TABLE], "ALTER TABLE t ADD COLUMNS (extra INT)"),
         Case::new(&[TABLE, HIDE], "ALTER TABLE t RENAME COLUMN who TO name"),
+        Case::new(&[TABLE, HIDE], FEATURES),
+        Case::new(&[TABLE, FEATURES], MERGE),
+        Case::new(&[TABLE, FEATURES, NAME, "ALTER TABLE t RENAME COLUMN id TO n"], KEEP_HISTORY)
+            .redacts("Zebulon"),
+        Case::new(
+            &[TABLE, &set("'delta.enableTypeWidening' = true, 'schema.auto_merge' = true")],
+            "INSERT INTO t BY NAME SELECT TIMESTAMP '1970-01-01' AS __time, CAST(0.5 AS DOUBLE) AS id",
+        ),
         Case::new(&[TABLE, VECTORS, "DELETE FROM t WHERE id = 2"], HIDE),
         Case::new(&[TABLE, HIDE], "MARK USED t ALL"),
         Case::new(&[TABLE, UPDATE, HIDE], "KILL t ALL").repeats(),

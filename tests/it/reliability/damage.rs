@@ -106,7 +106,8 @@ fn check_names_each_damaged_file_and_so_does_a_query() {
     );
     assert!(scratch.csv("CHECK TABLE t").starts_with("ok,table,"));
     let image = scratch.image();
-    for (path, bytes) in &image.0 {
+    // Nothing reads what the format's marker holds.
+    for (path, bytes) in image.0.iter().filter(|(path, _)| !path.ends_with("format.json")) {
         let (name, last_line) = (
             path.rsplit('/').next().unwrap(),
             bytes[..bytes.len() - 1].iter().rposition(|byte| *byte == b'\n'),

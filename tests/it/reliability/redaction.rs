@@ -223,12 +223,7 @@ fn an_unfinished_erasure_is_in_a_format_that_older_releases_refuse() {
             move |call| if has_committed.fetch_or(call.is_commit, Relaxed) { Fate::Fail } else { Fate::Pass },
         );
     scratch.session_in(surroundings).fails(ERASE, "run it again");
-    let format = || {
-        let table = crate::delta_rs::open(&scratch.path("lake/t"));
-        let path = table.snapshot().unwrap().metadata().configuration()["lakesh.manifest"].clone();
-        let manifest = std::fs::read(scratch.path("lake/t").join(path)).unwrap();
-        serde_json::from_slice::<serde_json::Value>(&manifest).unwrap()["format"].clone()
-    };
+    let format = || crate::kernel::manifest(&scratch.path("lake/t"), None).unwrap()["format"].clone();
     assert_eq!(format(), 2);
     let session = scratch.session();
     session.fails("SELECT * FROM t VERSION AS OF 1", "cannot be read until ERASE has finished");

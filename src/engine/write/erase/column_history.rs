@@ -1,7 +1,8 @@
 //! Follows a column through a table's history, across renames, drops, new types and restores.
 //!
-//! The log does not give columns an identity, so each is numbered here when it first appears. It keeps
-//! its number under its name, through a `RENAME COLUMN`, and through a `RESTORE` of a version that had it.
+//! Without column mapping the log gives columns no identity, so each is numbered here when it first appears.
+//! It keeps its number under its name in files, through a `RENAME COLUMN`, and through a `RESTORE` of a
+//! version that had it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use crate::error::{Error, Result, invalid};
 use crate::table::Columns;
 use crate::table::redaction::{Era, Survey};
-use crate::table::schema::{find_field, nested_fields, same_name, sql_type};
+use crate::table::schema::{find_field, nested_fields, position_of, same_name, sql_type};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct ColumnNumber(usize);
@@ -51,8 +52,12 @@ impl<'a> ColumnHistory<'a> {
             eras[era].restored.and_then(|version| eras[..era].iter().rposition(|each| each.since <= version));
         let Some(parent) = restored.or(era.checked_sub(1)) else { return vec![None; fields.len()] };
         let own = &self.numbers[parent];
-        let by_name = |field: &FieldRef| find_field(self.fields(parent), field.name()).map(|at| own[at]);
-        let mut numbers: Vec<Option<ColumnNumber>> = fields.iter().map(by_name).collect();
+        let [before, now] = [parent, era].map(|era| &eras[era].definition.columns);
+        let by_stored_name = |column: usize| {
+            position_of((0..own.len()).map(|at| before.stored_name(at)), now.stored_name(column))
+                .map(|at| own[at])
+        };
+        let mut numbers: Vec<Option<ColumnNumber>> = (0..fields.len()).map(by_stored_name).collect();
 
         let vanished: Vec<_> = own.iter().filter(|number| !numbers.contains(&Some(**number))).collect();
         let appeared: Vec<usize> = (0..fields.len()).filter(|at| numbers[*at].is_none()).collect();
@@ -87,6 +92,17 @@ impl<'a> ColumnHistory<'a> {
             return Some((field.clone(), None));
         };
         Some((Arc::new(Field::clone(now).with_name(field.name())), Some(now.name().clone())))
+    }
+
+    /// The columns that last had a dropped one, and its position among them, if dropping it left the files as they were.
+    pub fn left_in_files(&self, name: &str) -> Option<(Arc<Columns>, usize)> {
+        let (era, at) = self.last_named(name)?;
+        let number = self.numbers[era][at];
+        let (last, at) =
+            (era..self.numbers.len()).rev().find_map(|era| Some((era, self.position_in(era, number)?)))?;
+        let definition = &self.survey.eras[last].definition;
+        (last + 1 < self.numbers.len() && definition.mapping().is_some())
+            .then(|| (definition.columns.clone(), at))
     }
 
     /// Refuses the name of a struct's field that was dropped or renamed. Fields are not followed.

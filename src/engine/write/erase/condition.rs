@@ -1,5 +1,6 @@
 //! The condition of an `ERASE`, bound to one table, and the search for its rows by decoding files.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, Fields};
@@ -16,7 +17,17 @@ use crate::scan::{ScanOptions, SegmentTable};
 use crate::sql::{Qualifier, build};
 use crate::table::redaction::Survey;
 use crate::table::schema::{find_field, same_name};
-use crate::table::{Add, Columns, RowSet, Segment, Snapshot};
+use crate::table::{Add, Columns, RowSet, Segment, SegmentReader, Snapshot};
+
+/// A column by a name that only earlier versions have.
+#[derive(Clone)]
+pub(super) struct FormerColumn {
+    pub field: FieldRef,
+    /// `None` if it was dropped.
+    name_now: Option<String>,
+    /// If it was dropped in the log alone: the columns that last had it, and its position among them.
+    left_in_files: Option<(Arc<Columns>, usize)>,
+}
 
 #[derive(Clone)]
 pub struct Condition {
@@ -24,8 +35,8 @@ pub struct Condition {
     pub(super) expr: Expr,
     /// What its subqueries read in place of tables, which must not change as rows go.
     pub(super) kept: Vec<Arc<dyn TableProvider>>,
-    /// The columns that it names and only earlier versions have, each with the name that it has now, if any.
-    pub(super) former: Vec<(FieldRef, Option<String>)>,
+    /// The columns that it names and only earlier versions have.
+    pub(super) former: Vec<FormerColumn>,
     pub clues: Clues,
 }
 
@@ -37,7 +48,7 @@ impl Condition {
         conditions: &mut FixedConditions,
     ) -> Result<Self> {
         let base = &subject.base;
-        let mut former: Vec<(FieldRef, Option<String>)> = Vec::new();
+        let mut former: Vec<FormerColumn> = Vec::new();
         let mut survey = None;
         loop {
             let error = match Self::bind_with(context, subject, conditions, &former).await {
@@ -48,23 +59,24 @@ impl Condition {
                 ColumnHistory::of(&Survey::of(base).await?).refuse_former_field(name)?;
             }
             let is_new =
-                |name: &&str| former.iter().all(|(field, _)| !field.name().eq_ignore_ascii_case(name));
+                |name: &&str| former.iter().all(|each| !each.field.name().eq_ignore_ascii_case(name));
             let Some(name) = error.unknown_column().filter(is_new) else { return Err(error) };
             let survey = match &mut survey {
                 Some(survey) => survey,
                 unread => unread.insert(Survey::of(base).await?),
             };
-            let Some((field, name_now)) = ColumnHistory::of(survey).former_column(name) else {
-                return Err(error);
-            };
+            let history = ColumnHistory::of(survey);
+            let Some((field, name_now)) = history.former_column(name) else { return Err(error) };
+            let left_in_files = history.left_in_files(name);
             context.job.warn(match &name_now {
                 Some(now) => format!("the column {name} of {} is now called {now}, and is searched under both names", base.table),
                 None => format!(
-                    "the column {name} of {} was dropped, so it finds rows only in the versions that have it. KEEP HISTORY BY (…) also finds their later forms",
-                    base.table
+                    "the column {name} of {} was dropped, so it finds rows only in the {} it. KEEP HISTORY BY (…) also finds their later forms",
+                    base.table,
+                    if left_in_files.is_some() { "files that still hold" } else { "versions that have" }
                 ),
             });
-            former.push((field, name_now));
+            former.push(FormerColumn { field, name_now, left_in_files });
         }
     }
 
@@ -72,7 +84,7 @@ impl Condition {
         context: &Context,
         subject: &Subject,
         conditions: &mut FixedConditions,
-        former: &[(FieldRef, Option<String>)],
+        former: &[FormerColumn],
     ) -> Result<Self> {
         let columns = Arc::new(with_former(&subject.base, former));
         let fixed = conditions.fix(context, &subject.called, &columns.schema).await?;
@@ -99,12 +111,31 @@ impl Condition {
         files: Vec<&Add>,
     ) -> Result<RowSet> {
         let columns = Arc::new(with_former(snapshot, &self.former));
-        self.find_without(&Vec::from_iter(self.dropped()), context, snapshot, columns, files).await
+        // The positions of the files, by the dropped columns that they lack.
+        let mut groups: BTreeMap<Vec<&str>, Vec<usize>> = BTreeMap::new();
+        for (number, file) in files.iter().enumerate() {
+            let mut absent = Vec::from_iter(self.dropped());
+            if self.former.iter().any(|each| each.left_in_files.is_some()) {
+                let segment = Arc::new(Segment::of_file(Add::clone(file)));
+                let reader = SegmentReader::open(&snapshot.table, &columns, &segment).await?;
+                absent.retain(|name| {
+                    !find_field(columns.schema.fields(), name).is_some_and(|at| reader.holds(at))
+                });
+            }
+            groups.entry(absent).or_default().push(number);
+        }
+        let mut found = RowSet::default();
+        for (absent, numbers) in groups {
+            let group = numbers.iter().map(|number| files[*number]).collect();
+            let rows = self.find_without(&absent, context, snapshot, columns.clone(), group).await?;
+            found.0.extend(rows.0.into_iter().map(|(at, rows)| (numbers[at], rows)));
+        }
+        Ok(found)
     }
 
     /// The columns that it names and that the table no longer has.
     pub(super) fn dropped(&self) -> impl Iterator<Item = &str> {
-        self.former.iter().filter(|(_, name_now)| name_now.is_none()).map(|(field, _)| field.name().as_str())
+        self.former.iter().filter(|each| each.name_now.is_none()).map(|each| each.field.name().as_str())
     }
 
     /// Searches files that lack the dropped columns `absent`. A row matches if the rest of the condition
@@ -181,11 +212,15 @@ pub(super) fn plain_scan(
 }
 
 /// The columns of a version, and after them the `former` ones.
-fn with_former(snapshot: &Snapshot, former: &[(FieldRef, Option<String>)]) -> Columns {
+fn with_former(snapshot: &Snapshot, former: &[FormerColumn]) -> Columns {
     let fields = snapshot.definition.schema().fields();
     let own = fields.iter().enumerate().map(|(at, field)| (field.clone(), Some(at)));
-    let former = former
-        .iter()
-        .map(|(field, now)| (field.clone(), now.as_ref().and_then(|now| find_field(fields, now))));
-    snapshot.definition.columns.viewed_as(&own.chain(former).collect::<Vec<_>>())
+    let source = |each: &FormerColumn| each.name_now.as_ref().and_then(|now| find_field(fields, now));
+    let others = former.iter().filter(|each| each.left_in_files.is_none());
+    let wanted = Vec::from_iter(own.chain(others.map(|each| (each.field.clone(), source(each)))));
+    let left_in_files = former.iter().filter_map(|each| {
+        let (columns, at) = each.left_in_files.as_ref()?;
+        Some(columns.viewed_as(&[(each.field.clone(), Some(*at))]))
+    });
+    left_in_files.fold(snapshot.definition.columns.viewed_as(&wanted), |all, more| all.followed_by(&more))
 }

@@ -130,7 +130,7 @@ impl HistorySearch {
     async fn matches(&self, condition: &Condition, survey: &Survey, files: &[usize]) -> Result<RowSet> {
         let column_history = ColumnHistory::of(survey);
         let latest = &survey.latest;
-        let former = condition.former.iter().map(|(field, _)| field);
+        let former = condition.former.iter().map(|each| &each.field);
         let wanted: Fields = latest.definition.schema().fields().iter().chain(former).cloned().collect();
 
         let mut found = RowSet::default();

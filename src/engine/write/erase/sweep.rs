@@ -1,6 +1,6 @@
 //! Builds one commit of a plain erasure, and remembers which files are known to hold no match.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -36,6 +36,9 @@ pub struct Matches {
     pub segments: Vec<(Arc<Segment>, Option<Mark>, RoaringBitmap)>,
     /// How many of those rows no deletion vector hides.
     pub visible_rows: u64,
+    /// The other segments whose files hold a dropped column. That is history too, and once the log is
+    /// cut no condition could name it.
+    with_dropped_columns: Vec<(Arc<Segment>, Option<Mark>, RoaringBitmap)>,
 }
 
 #[derive(Clone)]
@@ -84,7 +87,19 @@ impl Sweep {
         let threads = self.search.context.job.budget.threads;
         futures::stream::iter(checks).buffer_unordered(threads).try_collect::<()>().await?;
         let files: Vec<_> = fresh.iter().map(|(segment, _)| &segment.add).collect();
-        for (number, rows) in self.search.in_files(now, files).await?.0 {
+        let found = self.search.in_files(now, files).await?.0;
+        let folder = &now.table.folder;
+        let others = fresh.iter().enumerate().filter(|(number, _)| !found.contains_key(number));
+        let marks: HashMap<&str, Option<Mark>> =
+            others.clone().map(|(_, (it, mark))| (it.path(), *mark)).collect();
+        let others = others.map(|(_, (segment, _))| Arc::clone(segment)).collect();
+        for segment in now.holding_dropped_columns(others).await? {
+            if folder.can_delete(folder.relative(segment.path())) {
+                let mark = marks[segment.path()];
+                matches.with_dropped_columns.push((segment, mark, RoaringBitmap::new()));
+            }
+        }
+        for (number, rows) in found {
             let (segment, mark) = fresh[number];
             matches.visible_rows += rows.difference_len(&*now.table.deleted_rows(segment).await?);
             matches.segments.push((segment.clone(), mark, rows));
@@ -108,8 +123,9 @@ impl Sweep {
         // Set even if none changes, so that the manifest is rewritten without the doomed files that are gone.
         let were_unused = &now.manifest().await?.unused;
         let unused = change.unused.get_or_insert_with(|| were_unused.clone());
-        job.progress.rows.expect(matches.segments.iter().filter_map(|(segment, ..)| segment.rows()).sum());
-        for (segment, mark, rows) in &matches.segments {
+        let to_rewrite = Vec::from_iter(matches.segments.iter().chain(&matches.with_dropped_columns));
+        job.progress.rows.expect(to_rewrite.iter().filter_map(|(segment, ..)| segment.rows()).sum());
+        for (segment, mark, rows) in to_rewrite {
             match mark {
                 Some(_) => unused.retain(|each| each.segment.path() != segment.path()),
                 None => change.remove.push(segment.clone()),

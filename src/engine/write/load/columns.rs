@@ -10,7 +10,6 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::DFSchema;
-use datafusion::physical_expr::PhysicalExpr;
 use sqlparser::ast::{
     self, BinaryOperator, CastKind, ExactNumberInfo, Expr, FunctionArg, FunctionArgExpr, FunctionArguments,
     visit_expressions_mut,
@@ -18,6 +17,7 @@ use sqlparser::ast::{
 
 use super::options::LoadOptions;
 use crate::engine::session::Context;
+use crate::engine::write::expressions::Derived;
 use crate::engine::write::rows::names_in;
 use crate::error::{Context as _, Result};
 use crate::sql::build;
@@ -44,17 +44,12 @@ const TEXT_FUNCTIONS: &[&str] = &[
     "regexp_replace",
 ];
 
-pub struct Derived {
-    pub field: Field,
-    /// Runs on the stage's columns before this one.
-    pub expr: Arc<dyn PhysicalExpr>,
-}
-
 pub struct Stage {
     /// The input fields to read, each under its own name and in the type wanted.
     pub inputs: Vec<Field>,
     /// How many of them are columns of the table. They come first.
     pub direct: usize,
+    /// Each runs on the stage's columns before it.
     pub derived: Vec<Derived>,
     pub schema: SchemaRef,
 }

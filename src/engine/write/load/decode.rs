@@ -7,16 +7,19 @@ use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, RecordBatchOption
 use arrow::compute::{cast, concat, filter_record_batch};
 use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
 
-use super::columns::{Derived, Stage};
+use super::columns::Stage;
 use super::options::LoadOptions;
 use super::tally::Tally;
 use crate::engine::session::Context;
+use crate::engine::write::expressions::Derived;
+use crate::engine::write::fill::{ComputedColumn, Origin, with_column};
 use crate::engine::write::validate::RowValidator;
 use crate::error::{Context as _, Error, Result, invalid};
 use crate::ingest::{RawRows, Reject};
 use crate::scan::Predicate;
-use crate::table::Definition;
+use crate::table::features::column_rules::{Identity, fills_itself};
 use crate::table::schema::find_field;
+use crate::table::{Definition, Snapshot};
 use crate::types::Converter;
 
 /// The loaded rows of one block.
@@ -54,6 +57,8 @@ pub struct RowDecoder {
     definition: Arc<Definition>,
     /// For each of the table's columns, its position in the stage.
     sources: Vec<Option<usize>>,
+    /// The defaults and generated values that it computes, each with the position of its column.
+    computed: Vec<(usize, Derived)>,
     /// The stage, then the table's columns that it lacks: what conditions see.
     visible: SchemaRef,
     condition: Option<Predicate>,
@@ -64,8 +69,9 @@ pub struct RowDecoder {
 }
 
 impl RowDecoder {
-    pub fn new(
+    pub async fn new(
         context: &Context,
+        base: Option<&Arc<Snapshot>>,
         stage: Stage,
         definition: &Arc<Definition>,
         options: &LoadOptions,
@@ -78,9 +84,12 @@ impl RowDecoder {
         let visible =
             Arc::new(Schema::new(stage.schema.fields().iter().chain(unfilled).cloned().collect::<Vec<_>>()));
         // A record has a time even if its value gives none.
-        if let Some(time) =
-            definition.columns.time.filter(|_| options.envelope.is_some() && !options.leaves_other_columns())
-        {
+        let takes_record_time = |time: &usize| {
+            options.envelope.is_some()
+                && !options.leaves_other_columns()
+                && !fills_itself(&definition.fields[*time])
+        };
+        if let Some(time) = definition.columns.time.filter(takes_record_time) {
             sources[time] = find_field(visible.fields(), columns[time].name());
         }
         let compile = |expr: &Option<sqlparser::ast::Expr>, what: &str| {
@@ -90,8 +99,18 @@ impl RowDecoder {
             true => {
                 RowValidator::of_columns(definition, (0..columns.len()).filter(|at| sources[*at].is_some()))
             }
-            false => RowValidator::new(context, definition)?,
+            false => RowValidator::new(context, base, definition).await?,
         };
+        let mut computed = Vec::new();
+        for each in ComputedColumn::all_of(context, definition) {
+            if sources[each.column].is_none() && !options.leaves_other_columns() {
+                computed.push((each.column, each.expression?));
+            }
+        }
+        // The writer numbers the rows that are left.
+        let is_numbered =
+            |at: &usize| sources[*at].is_none() && Identity::of(&definition.fields[*at]).is_some();
+        let validator = validator.without(&Vec::from_iter((0..columns.len()).filter(is_numbered)));
         Ok(Self {
             condition: compile(&options.condition, "WHERE")?,
             delete: compile(&options.delete, "the option delete")?,
@@ -99,6 +118,7 @@ impl RowDecoder {
             stage,
             definition: definition.clone(),
             sources,
+            computed,
             visible,
             is_strict: options.is_strict,
             zone: options.zone.clone(),
@@ -108,6 +128,14 @@ impl RowDecoder {
     /// Whether the load gives values for one of the table's columns.
     pub fn fills(&self, column: usize) -> bool {
         self.sources[column].is_some()
+    }
+
+    /// Which of the columns of its rows have their values.
+    pub fn origins(&self) -> Vec<Origin> {
+        let has_values = |column| self.fills(column) || self.computed.iter().any(|(at, _)| *at == column);
+        (0..self.sources.len())
+            .map(|column| if has_values(column) { Origin::Given } else { Origin::Missing })
+            .collect()
     }
 
     pub fn decode(&self, raw: &RawRows<'_>) -> Result<Decoded> {
@@ -143,7 +171,12 @@ impl RowDecoder {
             arrays[at] = envelopes.timed(&arrays[at])?;
         }
         let visible = self.batch(&arrays, count)?;
-        let rows = self.table_rows(&arrays, count)?;
+        let mut rows = self.table_rows(&arrays, count)?;
+        for (column, derived) in &self.computed {
+            let (values, failures) = self.derive(derived, &rows)?;
+            rows = with_column(&rows, *column, values)?;
+            fates.filter(failures);
+        }
 
         fates.filter(self.validator.missing_values(&rows)?);
         if let Some(condition) = &self.condition {

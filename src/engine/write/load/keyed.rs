@@ -19,6 +19,7 @@ use crate::engine::session::Context;
 use crate::engine::write::rows::{MergeSource, Subject, merge};
 use crate::error::{Result, bail};
 use crate::sql::{Action, Assignment, Clause, Qualifier, Side, build};
+use crate::table::features::column_rules::{Identity, is_generated};
 use crate::table::schema::column_position;
 use crate::table::{Change, Definition, Snapshot};
 
@@ -66,8 +67,11 @@ impl Keyed {
             Some([_, _, ..]) => bail!("a load can follow only a {} of one column", Definition::ORDER),
             _ => position("_offset").ok().or(definition.columns.time),
         };
+        // The merge computes generated values itself, and numbers only the rows that it inserts.
+        let is_reset =
+            |field| !options.leaves_other_columns() && !is_generated(field) && Identity::of(field).is_none();
         let columns: Vec<usize> = (0..definition.fields.len())
-            .filter(|column| decoder.fills(*column) || !options.leaves_other_columns())
+            .filter(|column| decoder.fills(*column) || is_reset(&definition.fields[*column]))
             .collect();
         let extra =
             [Field::new(DELETES, DataType::Boolean, true), Field::new(SEQUENCE, DataType::Int64, true)];

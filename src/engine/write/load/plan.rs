@@ -9,11 +9,12 @@ use super::decode::RowDecoder;
 use super::options::LoadOptions;
 
 use crate::engine::session::{Context, Target};
-use crate::engine::write::evolve::with_columns_of;
+use crate::engine::write::evolve::{Widening, with_columns_of};
 use crate::engine::write::rows::names_in;
 use crate::engine::write::schema::WriteSchema;
 use crate::error::{Result, bail, some_of};
 use crate::ingest::Reader;
+use crate::table::features::column_rules::fills_itself;
 use crate::table::schema::{column_position, find_field, same_name};
 use crate::table::{Definition, Layout};
 use crate::time::timestamp_type;
@@ -119,12 +120,14 @@ async fn plan_fields(
         let schema = WriteSchema::of_new(
             context,
             target,
-            with_columns_of(&[], &Schema::new(stage.outputs().cloned().collect::<Vec<_>>()))?,
+            with_columns_of(&[], &Schema::new(stage.outputs().cloned().collect::<Vec<_>>()), Widening::Off)?,
             layout,
         )
         .await?;
         let stage = Stage::plan(context, &given, schema.written.schema().fields(), false, options)?;
-        return RowDecoder::new(context, stage, &schema.written, options).map(|decoder| (schema, decoder));
+        return RowDecoder::new(context, None, stage, &schema.written, options)
+            .await
+            .map(|decoder| (schema, decoder));
     };
 
     let own = &base.definition;
@@ -164,6 +167,7 @@ async fn plan_fields(
                 .cloned()
                 .collect::<Vec<_>>(),
         ),
+        if context.switches.auto_merge { Widening::of(context, own, false) } else { Widening::Off },
     );
     if !context.switches.auto_merge && evolved.as_ref().is_ok_and(|evolved| *evolved != own.fields) {
         context.job.warn(format!("the input has struct fields that {} lacks, and the load leaves them out; to add them, SET schema.auto_merge = true", base.table));
@@ -177,16 +181,19 @@ async fn plan_fields(
     .await?;
     let decoder = RowDecoder::new(
         context,
+        Some(base),
         Stage::plan(context, &given, schema.written.schema().fields(), false, options)?,
         &schema.written,
         options,
-    )?;
+    )
+    .await?;
 
     let unfilled: Vec<_> = own
         .fields
         .iter()
         .enumerate()
-        .filter(|(column, _)| !decoder.fills(*column) && !options.leaves_other_columns() && is_complete)
+        .filter(|(column, field)| !decoder.fills(*column) && !fills_itself(field))
+        .filter(|_| !options.leaves_other_columns() && is_complete)
         .collect();
     if let Some((_, required)) =
         unfilled.iter().find(|(column, field)| !field.nullable || own.columns.time == Some(*column))

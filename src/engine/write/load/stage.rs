@@ -87,6 +87,7 @@ async fn stage_rows(
         .merge_type
         .map(|merge_type| Keyed::new(&schema.written, &decoder, merge_type, options))
         .transpose()?;
+    let origins = decoder.origins();
     report.end(Phase::Plan);
 
     let in_order = context.with_options(|options| options.execution.target_partitions = 1);
@@ -109,10 +110,10 @@ async fn stage_rows(
         report.tally.lock().check_ratio(options.max_filter_ratio)?;
         keyed.merge(context, base, &rows).await?
     } else {
-        let mut writer = TableWriter::new(context, target, schema, WriteMode::Append)?;
+        let mut writer = TableWriter::new(context, target, schema, WriteMode::Append).await?;
         while let Some(decoded) = blocks.try_next().await? {
             report.end(Phase::Read);
-            writer.push(&decoded.rows).await?;
+            writer.push(decoded.rows, &origins).await?;
             report.end(Phase::Write);
         }
         report.tally.lock().check_ratio(options.max_filter_ratio)?;

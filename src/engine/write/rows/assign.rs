@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::table::Definition;
 use crate::table::schema::find_field;
 use crate::types::{Converter, child_of};
+use crate::variant::is_variant;
 
 /// The rows as they were, from the last columns of the query. Columns that were not read are NULL.
 pub fn old_rows(batch: &RecordBatch, columns: &[usize], definition: &Definition) -> Result<RecordBatch> {
@@ -44,6 +45,9 @@ fn assign(
     keeps_fields: bool,
     zone: Option<Tz>,
 ) -> Result<ArrayRef> {
+    if is_variant(old.data_type()) || (path.is_empty() && is_variant(value.data_type())) {
+        return Converter::SQL.exactly(value, old.data_type(), label);
+    }
     let DataType::Struct(fields) = old.data_type() else {
         return Converter::SQL.exactly(&in_zone(value, old.data_type(), zone)?, old.data_type(), label);
     };

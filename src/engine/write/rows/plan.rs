@@ -1,20 +1,22 @@
 //! Builds the query that gives a statement's changes.
 //!
-//! Its columns are the row id, the number of the rule that applies, the number of the source row, each
-//! rule's values in their own types, and then those of the row's old values that are needed.
+//! Its columns are the row id, the number of the rule that applies, the number of the source row, the
+//! row's stable id where the table tracks rows, each rule's values in their own types, and then those of the row's old values that are needed.
 
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use sqlparser::ast::{BinaryOperator, CaseWhen, Expr, Query, SelectItem, TableWithJoins};
+use sqlparser::ast::{BinaryOperator, CaseWhen, Expr, Query, SelectItem, TableWithJoins, Value};
 
 use super::subject::Subject;
 use crate::engine::session::Context;
+use crate::engine::write::fill::Origin;
 use crate::error::{Result, bail};
 use crate::scan::{ROW_ID, SegmentTable};
-use crate::sql::{Assignment, Purpose, QueryPlan, build};
-use crate::table::feed;
+use crate::sql::{Assignment, Purpose, QueryPlan, build, is_default};
+use crate::table::features::row_tracking;
 use crate::table::schema::{column_position, same_name};
+use crate::table::{Definition, feed};
 
 /// The column that holds the number of the rule. No table can have one of this name.
 const RULE: &str = "\u{1}rule";
@@ -31,6 +33,8 @@ pub enum Effect {
 pub struct Rule {
     pub effect: Effect,
     pub assignments: Vec<Assignment>,
+    /// The columns that are set to `DEFAULT`. Their assignments give NULL.
+    pub defaulted: Vec<String>,
     /// Whether a struct keeps its old value for the fields that the new one lacks, as under `SET *`.
     pub keeps_fields: bool,
     /// The table that its rows have no row of, as in a `NOT MATCHED` clause.
@@ -56,7 +60,24 @@ impl Rule {
                 bail!("{} is assigned twice", later.path.join("."));
             }
         }
-        Ok(Self { effect, assignments, keeps_fields: false, hidden_table: None })
+        let mut defaulted = Vec::new();
+        let can_say_default = column_position(fields, "default").is_err();
+        for assignment in assignments.iter_mut().filter(|each| can_say_default && is_default(&each.value)) {
+            assignment.value = Expr::value(Value::Null);
+            defaulted.push(assignment.path.join("."));
+        }
+        Ok(Self { effect, assignments, defaulted, keeps_fields: false, hidden_table: None })
+    }
+
+    /// Where each value of its new rows comes from.
+    pub fn origins(&self, definition: &Definition) -> Vec<Origin> {
+        let origin = |name: &str| match self.assignments.iter().any(|each| same_name(&each.path[0], name)) {
+            true if self.defaulted.iter().any(|each| same_name(each, name)) => Origin::Missing,
+            true => Origin::Given,
+            false if self.effect == Effect::Insert => Origin::Missing,
+            false => Origin::Kept,
+        };
+        definition.fields.iter().map(|field| origin(&field.name)).collect()
     }
 
     /// `expr`, with only the columns in sight that this rule's rows have.
@@ -87,7 +108,8 @@ impl Plan {
     pub const ROW_ID: usize = 0;
     pub const RULE_NUMBER: usize = 1;
     pub const SOURCE_ROW: usize = 2;
-    pub const FIRST_VALUE: usize = 3;
+    pub const STABLE_ID: usize = 3;
+    pub const FIRST_VALUE: usize = 4;
 
     /// A plan with no rule yet.
     pub fn on(subject: &Subject) -> Self {
@@ -128,11 +150,19 @@ impl Plan {
         &self,
         context: &Context,
         from: Vec<TableWithJoins>,
-        scan: SegmentTable,
+        mut scan: SegmentTable,
         others: &[Arc<dyn TableProvider>],
     ) -> Result<QueryPlan> {
+        if self.needs_stable_ids() {
+            scan = scan.with_columns(self.subject.base.definition.copied_columns.clone());
+        }
         let tables = [&[Arc::new(scan.with_row_ids()) as _], others].concat();
         context.plan_within(self.query(from), tables, Purpose::RowChanges).await
+    }
+
+    fn needs_stable_ids(&self) -> bool {
+        self.subject.base.definition.tracks_rows()
+            && self.rules.iter().any(|rule| rule.effect == Effect::Update)
     }
 
     fn query(&self, mut from: Vec<TableWithJoins>) -> Box<Query> {
@@ -147,7 +177,12 @@ impl Plan {
             condition = condition.into_iter().chain([applies]).reduce(build::and);
         }
         let source_row = self.source_row.clone().unwrap_or(build::number(0));
-        let mut exprs = vec![self.subject.column(ROW_ID), rule_number.clone(), source_row];
+        let stable_id = if self.needs_stable_ids() {
+            self.subject.column(row_tracking::STABLE_ID)
+        } else {
+            build::number(0)
+        };
+        let mut exprs = vec![self.subject.column(ROW_ID), rule_number.clone(), source_row, stable_id];
         for (number, rule) in (0..).zip(&self.rules) {
             // A value is computed only for its own rule's rows: in the others it might fail.
             let applies = build::binary(rule_number.clone(), BinaryOperator::Eq, build::number(number));

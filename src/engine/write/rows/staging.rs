@@ -12,7 +12,7 @@ use roaring::RoaringTreemap;
 use super::assign::old_rows;
 use super::plan::{Effect, Plan};
 use crate::engine::session::{Context, Target};
-use crate::engine::write::evolve::{edit_at, merge_field, wider};
+use crate::engine::write::evolve::{Widening, edit_at, evolved, merge_field, wider};
 use crate::engine::write::schema::WriteSchema;
 use crate::engine::write::validate::describe_row;
 use crate::engine::write::writer::{TableWriter, WriteMode};
@@ -31,11 +31,11 @@ pub struct Staged {
 pub async fn stage(context: &Context, plan: &Plan, query: &QueryPlan) -> Result<Staged> {
     let mut rows = context.run(query).await?;
     let base = &plan.subject.base;
-    let written = plan.definition(&rows.schema())?;
+    let written = plan.definition(context, &rows.schema())?;
     let committed = (written != base.definition).then(|| written.clone());
     let target = Target::of(base);
     let writer =
-        TableWriter::new(context, &target, WriteSchema { written, committed }, WriteMode::ChangeRows)?;
+        TableWriter::new(context, &target, WriteSchema { written, committed }, WriteMode::ChangeRows).await?;
     let mut staging = Staging {
         plan,
         writer,
@@ -90,18 +90,18 @@ impl Staging<'_> {
             let old = old_rows(&rows, known, self.writer.definition())?;
             let zone = self.writer.zone;
             let new = || rule.new_rows(&old, &rows.columns()[values], zone);
+            let origins = rule.origins(self.writer.definition());
             let count = rows.num_rows() as u64;
             match rule.effect {
                 Effect::Insert => {
-                    let new = new()?;
-                    self.writer.push(&new).await?;
+                    let new = self.writer.push(new()?, &origins).await?;
                     self.writer.record("insert", &new).await?;
                     self.counts.inserted += count;
                     self.inserted.extend(rows.column(Plan::SOURCE_ROW).as_primitive::<UInt64Type>().values());
                 }
                 Effect::Update => {
-                    let new = new()?;
-                    self.writer.push(&new).await?;
+                    let new =
+                        self.writer.push_updated(new()?, &origins, rows.column(Plan::STABLE_ID)).await?;
                     self.writer.record("update_preimage", &old).await?;
                     self.writer.record("update_postimage", &new).await?;
                     self.counts.updated += count;
@@ -138,9 +138,10 @@ impl Staging<'_> {
 
 impl Plan {
     /// The table's definition, with the columns and fields that the assignments bring if it evolves.
-    fn definition(&self, rows: &Schema) -> Result<Arc<Definition>> {
+    fn definition(&self, context: &Context, rows: &Schema) -> Result<Arc<Definition>> {
         let own = &self.subject.base.definition;
         let mut fields = own.fields.clone();
+        let widening = Widening::of(context, own, false);
         let assignments = self.rules.iter().flat_map(|rule| &rule.assignments);
         let typed: Vec<_> = assignments.zip(&rows.fields()[Self::FIRST_VALUE..]).collect();
         for (assignment, value) in &typed {
@@ -154,13 +155,13 @@ impl Plan {
                 others.fold(value.data_type().clone(), |own, (_, other)| wider(own, other.data_type()));
             let Some((name, parents)) = assignment.path.split_last() else { continue };
             edit_at(&mut fields, parents, |siblings| match self.evolves {
-                true => merge_field(siblings, &Field::new(name, data_type, true)),
+                true => merge_field(siblings, &Field::new(name, data_type, true), widening),
                 false => column_position(siblings, name)
                     .map(drop)
                     .map_err(|error| error.note("To add it, SET schema.auto_merge = true")),
             })?;
         }
-        if fields == own.fields { Ok(own.clone()) } else { own.with_fields(fields).map(Arc::new) }
+        if fields == own.fields { Ok(own.clone()) } else { evolved(own, fields).map(Arc::new) }
     }
 
     /// The error for a row that two source rows would change.

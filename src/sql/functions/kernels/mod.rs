@@ -9,6 +9,7 @@ mod nested;
 mod numbers;
 mod patterns;
 mod times;
+mod variants;
 
 use arrow::array::{ArrayRef, AsArray, new_null_array};
 use arrow::compute::kernels::concat_elements::concat_elements_dyn;
@@ -25,6 +26,7 @@ pub use nested::*;
 pub use numbers::*;
 pub use patterns::*;
 pub use times::*;
+pub use variants::*;
 
 use super::scalar::Arguments;
 use crate::error::{Result, bail};
@@ -128,6 +130,12 @@ impl Kernel {
             &TEXT_TO_INTERVAL,
             &TRY_TEXT_TO_INTERVAL,
             &JSON_TO_NESTED,
+            &TO_VARIANT,
+            &JSON_TO_VARIANT,
+            &VARIANT_TO_JSON,
+            &VARIANT_KEY,
+            &VARIANT_TO_TEXT,
+            &VARIANT_FIELD,
             &RAISE,
             &QUOTIENT,
             &super::events::CONDITION_BITS,

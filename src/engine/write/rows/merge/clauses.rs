@@ -9,6 +9,7 @@ use crate::engine::write::rows::subject::Subject;
 use crate::error::{Result, bail, some_of};
 use crate::scan::ROW_ID;
 use crate::sql::{Action, Assignment, Clause, Side, build};
+use crate::table::features::column_rules::fills_itself;
 use crate::table::schema::{column_position, find_field, same_name};
 
 /// A rule for each clause, and the expression that gives a joined row the number of the first that applies.
@@ -80,6 +81,7 @@ fn rule(
             }
             let missing: Vec<&String> = fields
                 .iter()
+                .filter(|field| !fills_itself(field))
                 .map(|field| &field.name)
                 .filter(is_wanted)
                 .filter(|name| find_field(&source.fields, name).is_none())

@@ -2,12 +2,17 @@
 //! segments that key compaction has seen.
 //!
 //! The log cannot hold it: tombstones expire and lose their tags. So it is an immutable file under
-//! `_lakesh/`, named by a table property that is set in the same commit.
+//! `_lakesh/`, which the same commit [names](pointer).
+
+mod loading;
+mod pointer;
 
 use std::sync::Arc;
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
+
+pub use self::pointer::{GUARD_PATH, GUARD_TEXT, ManifestId, PROPERTY, Pointer, property_in};
 
 use super::cleaning::Compacted;
 use super::redaction::{ErasureId, Purpose};
@@ -15,7 +20,6 @@ use super::{Add, Definition, Segment, Table, Version};
 use crate::error::{Error, Result, bail, damaged};
 use crate::time::Instant;
 
-pub const PROPERTY: &str = "lakesh.manifest";
 pub const FOLDER: &str = "_lakesh/manifests";
 const FORMAT: u32 = 1;
 /// The format of a manifest that has a [`Marker`]. A release that would delete a redaction's files
@@ -81,17 +85,30 @@ pub struct Marker {
     pub version: Version,
 }
 
+/// How a manifest in memory differs from its file. The next commit stores it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mending {
+    /// It has lost the files that are used again.
+    Trimmed,
+    /// Its file is missing, so it was made from the log.
+    Rebuilt,
+}
+
 #[derive(Debug, Default)]
 pub struct Manifest {
     pub unused: Vec<Unused>,
     pub doomed: Vec<Doomed>,
     pub compacted: Compacted,
     pub redaction: Option<Marker>,
+    pub mending: Option<Mending>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
     format: u32,
+    /// Makes the checksum, and so the whole name, random.
+    #[serde(default)]
+    id: uuid::Uuid,
     unused: Vec<StoredUnused>,
     doomed: Vec<Doomed>,
     #[serde(default, skip_serializing_if = "Compacted::is_empty")]
@@ -138,6 +155,7 @@ impl Manifest {
             doomed: stored.doomed,
             compacted: stored.compacted,
             redaction: stored.redaction,
+            mending: None,
         }))
     }
 
@@ -148,20 +166,25 @@ impl Manifest {
         )
     }
 
-    /// Writes it under a new name, and returns that path.
-    pub(super) async fn write(&self, table: &Table) -> Result<String> {
+    /// Whether a release of format 1, which would not find it, could lose rows by that.
+    pub(super) fn needs_guard(&self) -> bool {
+        !self.unused.is_empty() || self.redaction.is_some()
+    }
+
+    /// Writes it under a new name.
+    pub(super) async fn write(&self, table: &Table) -> Result<ManifestId> {
         let unused =
             self.unused.iter().map(|each| StoredUnused { add: each.segment.add.clone(), mark: each.mark });
         let stored = Stored {
             format: if self.redaction.is_some() { FORMAT_WITH_MARKER } else { FORMAT },
+            id: uuid::Uuid::new_v4(),
             unused: unused.collect(),
             doomed: self.doomed.clone(),
             compacted: self.compacted.clone(),
             redaction: self.redaction,
         };
         let bytes = serde_json::to_vec(&stored)?;
-        let path = format!("{FOLDER}/{}.{:08x}.json", uuid::Uuid::new_v4(), crc32fast::hash(&bytes));
-        table.folder.put(&path, bytes).await?;
-        Ok(path)
+        let id = ManifestId::random_for(&bytes);
+        table.folder.put(&id.path(), bytes).await.map(|()| id)
     }
 }

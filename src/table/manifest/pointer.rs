@@ -1,0 +1,89 @@
+//! How a version names its manifest.
+//!
+//! A `txn` action does, because a change of a table's properties would fail the appends that other
+//! tools have under way. Format 1 used the property `lakesh.manifest`. That now names the *guard*: a
+//! file that tells an older release to refuse the table, since it would take the unused segments for orphans.
+
+use deltalake_core::kernel::Transaction;
+
+use super::{FOLDER, KEPT_UNTIL};
+use crate::table::log::{Action, Metadata};
+
+pub const PROPERTY: &str = "lakesh.manifest";
+pub const GUARD_PATH: &str = "_lakesh/format.json";
+pub const GUARD_TEXT: &str = r#"{"format":2}"#;
+
+/// The `appId` of the `txn` action.
+pub const APPLICATION: &str = "lakesh.manifest";
+
+/// The `version` of that action: 31 random bits, and then the CRC-32 of the manifest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ManifestId(i64);
+
+impl ManifestId {
+    pub(super) fn random_for(bytes: &[u8]) -> Self {
+        let random = uuid::Uuid::new_v4().as_fields().0 >> 1;
+        Self(i64::from(random) << 32 | i64::from(crc32fast::hash(bytes)))
+    }
+
+    pub fn named_by(txn: &Transaction) -> Option<Self> {
+        (txn.app_id == APPLICATION).then_some(Self(txn.version))
+    }
+
+    pub fn path(self) -> String {
+        format!("{FOLDER}/{:08x}.{:08x}.json", self.0 >> 32, self.0 as u32)
+    }
+
+    /// Its time is far ahead, so that no checkpoint drops it as expired.
+    pub fn action(self) -> Action {
+        Action::of_txn(Transaction::new_with_last_update(APPLICATION, self.0, Some(KEPT_UNTIL.millis())))
+    }
+}
+
+/// The two places in a version that can name a manifest.
+#[derive(Clone, Debug, Default)]
+pub struct Pointer {
+    pub property: Option<String>,
+    pub id: Option<ManifestId>,
+}
+
+impl Pointer {
+    /// What the actions of one commit or checkpoint say, with no regard to those before.
+    pub fn in_actions(actions: &[Action]) -> Self {
+        let mut pointer = Self::default();
+        pointer.apply(actions);
+        pointer
+    }
+
+    pub fn apply(&mut self, actions: &[Action]) {
+        for action in actions {
+            if let Some(metadata) = &action.meta_data {
+                self.property = property_in(metadata);
+            }
+            self.id = action.txn.as_ref().and_then(ManifestId::named_by).or(self.id);
+        }
+    }
+
+    /// The property wins where it names a manifest: an older release has written since, or another
+    /// tool has restored a version of format 1.
+    pub fn path(&self) -> Option<String> {
+        self.format_1_path().or(self.id.map(ManifestId::path))
+    }
+
+    /// Every manifest that it names, also one that does not count.
+    pub fn paths(&self) -> impl Iterator<Item = String> + use<> {
+        self.format_1_path().into_iter().chain(self.id.map(ManifestId::path))
+    }
+
+    pub fn format_1_path(&self) -> Option<String> {
+        self.property.clone().filter(|_| !self.is_guarded())
+    }
+
+    pub fn is_guarded(&self) -> bool {
+        self.property.as_deref() == Some(GUARD_PATH)
+    }
+}
+
+pub fn property_in(metadata: &Metadata) -> Option<String> {
+    metadata.configuration.get(PROPERTY).cloned()
+}
