@@ -1,18 +1,45 @@
 //! The promise that a lake opens in every later release.
 //!
-//! `tests/data/format-1` was written by `format-1.sql` beside it, and must never be written again.
+//! Each `tests/data/format-N` was written by the script beside it, and must never be written again.
 
 use std::path::Path;
 
+use serde_json::{Value, json};
+
 use super::lab::inspect;
+use crate::delta_rs::{self, wait};
 use crate::erasure::witness::Past;
 use crate::support::{DATA, Image, Scratch, Sql};
 
-fn copy() -> Scratch {
+fn copy_of(fixture: &str) -> Scratch {
     let scratch = Scratch::new();
-    scratch.restore(&Image::of_folder(&Path::new(DATA).join("format-1")));
+    scratch.restore(&Image::of_folder(&Path::new(DATA).join(fixture)));
     scratch
 }
+
+fn copy() -> Scratch {
+    copy_of("format-1")
+}
+
+/// The actions of one kind in a table's log, the newest last.
+fn actions(scratch: &Scratch, table: &str, kind: &str) -> Vec<Value> {
+    let mut commits = scratch.files(&format!("lake/{table}/_delta_log"), ".json");
+    commits.sort();
+    let log: String = commits.iter().map(|path| std::fs::read_to_string(path).unwrap() + "\n").collect();
+    let lines = log.lines().filter(|line| !line.is_empty());
+    lines.filter_map(|line| serde_json::from_str::<Value>(line).unwrap().get(kind).cloned()).collect()
+}
+
+/// The format of the file that a release of format 1 takes for the manifest. It refuses any but 1.
+fn format_for_older_releases(scratch: &Scratch, table: &str) -> Value {
+    let metadata = actions(scratch, table, "metaData").pop().unwrap();
+    let path = metadata["configuration"]["lakesh.manifest"].as_str().unwrap();
+    let file = std::fs::read(scratch.path(&format!("lake/{table}/{path}"))).unwrap();
+    serde_json::from_slice::<Value>(&file).unwrap()["format"].take()
+}
+
+const UNUSED: &str =
+    "SELECT unused_reason, num_rows FROM sys.segments WHERE datasource = 't' AND NOT is_used ORDER BY 1";
 
 #[test]
 fn a_lake_of_format_1_opens_whole() {
@@ -55,10 +82,81 @@ fn a_lake_of_format_1_opens_whole() {
 }
 
 #[test]
+fn a_table_of_format_1_migrates_with_its_next_manifest() {
+    let scratch = copy();
+    let session = scratch.session();
+    session.rows(super::cases::INSERT);
+    assert_eq!(format_for_older_releases(&scratch, "t"), 1);
+
+    session.rows("MARK UNUSED t INTERVAL '1970-01-04/P1D'");
+    assert_eq!(format_for_older_releases(&scratch, "t"), 2);
+    assert_eq!(scratch.session().rows(UNUSED), ["marked 3", "marked 1", "replaced 1"]);
+    let changes_of_metadata = actions(&scratch, "t", "metaData").len();
+    session.rows("MARK USED t INTERVAL '1970-01-01/P1D'");
+    session.rows("VACUUM t RETAIN 0 HOURS");
+    assert_eq!(actions(&scratch, "t", "metaData").len(), changes_of_metadata);
+    assert_eq!(scratch.session().rows(UNUSED), ["marked 1", "replaced 1"]);
+    inspect(&scratch, "format 1, migrated");
+}
+
+#[test]
+fn a_restore_to_before_the_migration_brings_back_the_manifest_of_that_version() {
+    for is_by_lakesh in [true, false] {
+        let scratch = copy();
+        scratch.session().rows("MARK UNUSED t ALL");
+        if is_by_lakesh {
+            scratch.session().rows("RESTORE t TO VERSION AS OF 5");
+        } else {
+            wait(delta_rs::open(&scratch.path("lake/t")).restore().with_version_to_restore(5)).unwrap();
+        }
+        let session = scratch.session();
+        assert_eq!(session.rows(UNUSED), ["marked 3", "replaced 1"]);
+        session.rows("VACUUM t RETAIN 0 HOURS");
+        session.rows("MARK USED t INTERVAL '1970-01-01/P1D'");
+        assert_eq!(session.rows("SELECT count(*) FROM t"), ["7"]);
+        assert_eq!(format_for_older_releases(&scratch, "t"), 2);
+        inspect(&scratch, "format 1, restored");
+    }
+}
+
+#[test]
+fn an_offset_of_format_1_gets_a_time_that_never_expires() {
+    let scratch = copy();
+    scratch.session().rows("DELETE FROM prices WHERE item = 'tea'");
+    let is_offset = |txn: &Value| txn["appId"].as_str().unwrap().starts_with("lakesh.offset/");
+    let offset = actions(&scratch, "prices", "txn").into_iter().rfind(is_offset).unwrap();
+    assert_eq!((&offset["version"], &offset["lastUpdated"]), (&json!(3), &json!(253_370_764_800_000_i64)));
+}
+
+#[test]
+fn a_lake_of_format_2_opens_whole() {
+    let scratch = copy_of("format-2");
+    inspect(&scratch, "format 2");
+    let session = scratch.session();
+    assert_eq!(format_for_older_releases(&scratch, "t"), 2);
+    assert_eq!(session.rows("SELECT id, who FROM t ORDER BY id"), ["1 ann", "5 eve", "7 gus"]);
+    assert_eq!(session.rows(UNUSED), ["marked 3", "replaced 1"]);
+    session.fails("INSERT INTO t VALUES (TIMESTAMP '1970-01-01', 8, 'flo')", "not_flo");
+    session.rows("MARK USED t INTERVAL '1970-01-01/P1D'");
+    assert_eq!(session.rows("SELECT count(*) FROM t"), ["6"]);
+
+    session.rows("INSERT INTO people (name) VALUES ('cy')");
+    assert_eq!(
+        session.rows("SELECT id, name, born_in, visits, notes ->> 'likes' FROM people ORDER BY id"),
+        ["1 ann 1990 3 tea", "2 bo 1990 0 NULL", "3 cy 1990 0 NULL"]
+    );
+    assert_eq!(
+        session.rows("SELECT who, mail FROM people VERSION AS OF 1 WHERE id = 2"),
+        ["bo bo@example.com"]
+    );
+    inspect(&scratch, "format 2, changed");
+}
+
+#[test]
 fn a_newer_format_is_refused() {
     let scratch = copy();
     for path in scratch.files("lake/t/_lakesh/manifests", ".json") {
-        std::fs::write(path, r#"{"format": 2, "anything": []}"#).unwrap();
+        std::fs::write(path, r#"{"format": 3, "anything": []}"#).unwrap();
     }
     let before = scratch.image();
     for sql in [
