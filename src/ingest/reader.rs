@@ -24,6 +24,7 @@ use crate::scan::SegmentTable;
 use crate::table::Table;
 use crate::table::schema::same_name;
 use crate::types::Spelling;
+use crate::types::needs::NeedsByField;
 
 /// How many blocks, of about a megabyte each, make a sample.
 const SAMPLE_BLOCKS: usize = 8;
@@ -31,6 +32,7 @@ const SAMPLE_BLOCKS: usize = 8;
 pub struct Reader {
     /// The columns that the files have, with the types that their values suggest.
     in_files: Fields,
+    needs: NeedsByField,
     partitions: Arc<Partitions>,
     kind: Kind,
     job: Job,
@@ -76,7 +78,10 @@ impl Reader {
         if let Feed::Files(inputs) = feed
             && let Some((in_files, kind)) = Kind::of_typed(inputs, &options, host, job).await?
         {
+            let mut needs = NeedsByField::default();
+            needs.note_types(in_files.iter().map(AsRef::as_ref));
             return Ok(Self {
+                needs,
                 partitions: Arc::new(Partitions::of(inputs, &in_files, &options, job)?),
                 in_files,
                 kind,
@@ -109,6 +114,7 @@ impl Reader {
         };
         Ok(Self {
             in_files: fields,
+            needs: survey.needs(&options),
             partitions: Arc::new(partitions),
             rest: (!is_whole).then(Arc::default),
             kind: Kind::Text(feed.clone(), options, Arc::new(spellings)),
@@ -119,6 +125,11 @@ impl Reader {
     /// The columns of the files and of their Hive partitions.
     pub fn fields(&self) -> Fields {
         self.partitions.added_to(&self.in_files)
+    }
+
+    /// What the files' numbers need, by the rows that were surveyed or else by their types.
+    pub fn needs(&self) -> &NeedsByField {
+        &self.needs
     }
 
     /// Whether a column comes from the files' folders.

@@ -10,7 +10,7 @@ use std::io::Write;
 use arrow::array::RecordBatch;
 
 pub use delimited::Delimited;
-pub use value::{JSON_STYLE, Values, write_json_string};
+pub use value::{Values, write_json_string};
 
 use crate::error::Result;
 

@@ -12,7 +12,7 @@ use chrono::{DateTime, SecondsFormat};
 
 use crate::error::{Result, invalid};
 use crate::time::parse_zone;
-use crate::variant::{self, JsonStyle, is_variant};
+use crate::variant::{self, is_variant};
 
 /// The values of one array.
 pub struct Values<'a> {
@@ -112,7 +112,9 @@ impl<'a> Values<'a> {
             _ if self.is_null(row) => out.push_str("null"),
             Kind::Bare(_) => self.write_text(row, out)?,
             Kind::Dictionary(keys, values) => values.write_json(keys[row], out)?,
-            Kind::Variant(values) => variant::write_json(&variant::value_at(values, row)?, JSON_STYLE, out)?,
+            Kind::Variant(values) => {
+                variant::write_json(&variant::value_at(values, row)?, write_json_string, out)?
+            }
             Kind::List(ranges, values) => {
                 enclose("[]", ranges[row].clone(), out, |at, out| values.write_json(at, out))?
             }
@@ -154,9 +156,6 @@ fn enclose<T>(
     out.push_str(&brackets[1..]);
     Ok(())
 }
-
-/// How a variant is shown.
-pub const JSON_STYLE: JsonStyle = JsonStyle { write_string: write_json_string, floats_as_decimals: false };
 
 /// Also escapes the control characters that JSON would let through to a terminal.
 pub fn write_json_string(text: &str, out: &mut String) {

@@ -82,7 +82,7 @@ pub async fn commit(
             Some(seen) => seen.refresh().await?,
             None => table.load().await?,
         };
-        conflict::check_identity(table, seen.as_deref(), latest.as_deref(), &change, job).await?;
+        conflict::check_same_table(table, seen.as_deref(), latest.as_deref(), &change, job).await?;
 
         if let (Some(before), Some(now)) = (&seen, &latest)
             && before.version != now.version

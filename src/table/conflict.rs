@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::job::Job;
 
 /// Checks that the table is still the one that `change` was planned on, and its label and offsets still free.
-pub async fn check_identity(
+pub async fn check_same_table(
     table: &Table,
     seen: Option<&Snapshot>,
     latest: Option<&Snapshot>,

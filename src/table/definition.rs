@@ -11,7 +11,7 @@ use super::features::clustering::{self, StoredPath};
 use super::features::column_rules::Identity;
 use super::features::{self, Protocol, commit_times, mapping, row_tracking};
 use super::log::Metadata;
-use super::schema::{self, StructField, column_position};
+use super::schema::{self, StructField};
 use super::{Columns, Duration, Layout, Version, manifest};
 use crate::error::{Context, Result, bail, invalid};
 use crate::time::Instant;
@@ -61,6 +61,7 @@ impl Definition {
     pub const ORDER: &str = "compaction.order";
     /// Set on a table that a stream created before any record had shown it the columns.
     pub const AWAITS_COLUMNS: &str = "lakesh.awaits.columns";
+    pub const APPEND_ONLY: &str = "delta.appendOnly";
     pub const LOG_RETENTION: &str = "lakesh.logRetentionDuration";
     pub const FILE_RETENTION: &str = "delta.deletedFileRetentionDuration";
     pub const LABEL_RETENTION: &str = "delta.setTransactionRetentionDuration";
@@ -120,12 +121,12 @@ impl Definition {
         );
         let mut fields = earlier.fields.clone();
         for field in &mut fields {
-            let now =
-                column_position(&self.fields, &field.name).ok().and_then(|at| Identity::of(&self.fields[at]));
-            if let Some((mut identity, mark)) =
-                Identity::of(field).zip(now.and_then(|now| now.high_water_mark))
-            {
-                identity.pass(mark);
+            let Some(mut identity) = Identity::of(field) else { continue };
+            // By its sequence, since the column may have another name now.
+            let is_same = |now: &Identity| (now.start, now.step) == (identity.start, identity.step);
+            let sequences = Vec::from_iter(self.fields.iter().filter_map(Identity::of).filter(is_same));
+            sequences.iter().filter_map(|now| now.high_water_mark).for_each(|mark| identity.go_beyond(mark));
+            if Identity::of(field) != Some(identity) {
                 identity.store_in(field);
             }
         }
@@ -318,7 +319,7 @@ impl Definition {
 
     /// Whether its files may still hold the values of a column that was dropped.
     pub fn may_hold_dropped_columns(&self) -> bool {
-        self.mapping().is_some() && mapping::has_dropped_any(&self.fields, self.properties())
+        self.mapping().is_some() && mapping::has_ids_beyond(&self.fields, self.properties())
     }
 
     /// Whether a row keeps its id when it is copied or updated.

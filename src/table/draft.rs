@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::features::{self, clustering, commit_times, row_tracking};
 use super::log::{self, Action, Add, Cdc, Metadata, Remove, checkpoint};
-use super::manifest::{self, KEPT_UNTIL, Manifest, ManifestId, Marker, Mending, Pointer};
+use super::manifest::{self, KEPT_UNTIL, Manifest, ManifestId, Marker, Mending, Pointer, Update};
 use super::numbering::Numbering;
 use super::redaction::Step;
 use super::segment::FileKey;
@@ -31,7 +31,7 @@ pub struct Draft<'a> {
     new_paths: HashSet<String>,
     /// Whether a redaction is unfinished in the version that it makes.
     is_redacting: bool,
-    /// Whether it is the first to name the guard.
+    /// Whether the guard's file may not be there yet.
     needs_guard_file: bool,
     /// How many unused segments it records from a manifest that was rebuilt.
     rebuilt_segments: usize,
@@ -49,6 +49,8 @@ impl<'a> Draft<'a> {
         let definition = definition_after(table, existing, change)?;
         let version = current.map_or(Version::FIRST, |current| current.version.next());
         let clock = table.clock.now();
+        // The commit records a time that is later than its parent's. Its actions use the clock, unless
+        // the table has in-commit timestamps.
         let recorded = commit_times::next(current, &definition, clock).await?;
         let now = if definition.is_on(commit_times::PROPERTY) { recorded } else { clock };
         let no_manifest = Manifest::default();
@@ -68,12 +70,9 @@ impl<'a> Draft<'a> {
         };
         let mut manifest = Manifest { unused, redaction, ..Manifest::default() };
         let is_altered = existing.is_none_or(|existing| existing.metadata != definition.metadata);
-        let is_format_1 = pointer.format_1_path().is_some();
-        let writes_manifest =
-            change.touches_manifest() || old.mending.is_some() || (is_format_1 && is_altered);
-        // A change of the properties fails other tools' running writes, so none is made that can wait.
-        let needs_guard = if is_format_1 { writes_manifest } else { manifest.needs_guard() };
-        let sets_guard = !pointer.is_guarded() && (needs_guard || is_altered);
+        let is_changed = change.touches_manifest() || old.mending.is_some();
+        let Update { writes_manifest, sets_guard } =
+            pointer.update(is_changed, manifest.needs_guard(), is_altered);
         let mut new_manifest = None;
         if writes_manifest {
             manifest.doomed = doomed_after(table, old, change).await?;
@@ -105,6 +104,7 @@ impl<'a> Draft<'a> {
         }
         actions.extend(files);
         actions.extend(change.feed_files.iter().map(feed_action));
+        let is_first_manifest = writes_manifest && pointer.id.is_none();
         let is_rebuilt = old.mending == Some(Mending::Rebuilt);
         Ok(Self {
             table,
@@ -115,8 +115,8 @@ impl<'a> Draft<'a> {
             new_manifest,
             new_paths: change.new_files.iter().map(|file| file.path().to_owned()).collect(),
             is_redacting: redaction.is_some(),
-            // A copy goes without, since its earlier versions' manifests must be rebuilt too.
-            needs_guard_file: sets_guard && !is_rebuilt,
+            // With the file, a copy's earlier versions, whose manifests are missing too, would count as damaged.
+            needs_guard_file: (sets_guard || is_first_manifest) && !is_rebuilt,
             rebuilt_segments: if is_rebuilt { old.unused.len() } else { 0 },
         })
     }
@@ -193,7 +193,7 @@ impl<'a> Draft<'a> {
     pub fn undo(&self, change: &Change) -> Undo {
         if !change.doom.is_empty() || change.operation == Change::ERASE || change.redaction.is_some() {
             Undo::Never
-        } else if self.current.is_some() && self.definition.is_on("delta.appendOnly") {
+        } else if self.current.is_some() && self.definition.is_on(Definition::APPEND_ONLY) {
             Undo::Unknown
         } else {
             Undo::Restore
@@ -261,7 +261,7 @@ fn definition_after(
     };
     if let Some(existing) = existing.filter(|_| change.operation != Change::DROP_TABLE) {
         features::check_writable(&table.name, existing)?;
-        if existing.is_on("delta.appendOnly") && !change.remove.is_empty() && !change.only_rearranges {
+        if existing.is_on(Definition::APPEND_ONLY) && !change.remove.is_empty() && !change.only_rearranges {
             bail!(
                 "cannot remove rows from {table}: it is append-only. Unset its property delta.appendOnly first"
             );

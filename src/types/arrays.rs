@@ -66,7 +66,10 @@ impl Converter<'_> {
             };
         }
         if is_variant(array.data_type()) {
-            bail!("a VARIANT does not fit the column {column} ({}); CAST it first", sql_type(wanted));
+            bail!(
+                "a VARIANT does not fit the column {column} ({}); give a CAST of it, or its to_json",
+                sql_type(wanted)
+            );
         }
         if wanted.is_nested() {
             return Ok((self.nested(array, wanted, column)?, Vec::new()));

@@ -20,6 +20,7 @@ mod converter;
 pub mod date;
 mod date_formats;
 pub mod flat_json;
+pub mod needs;
 pub mod number;
 mod scalars;
 pub mod serial;

@@ -49,6 +49,8 @@ fn plain(text: &str, decimal: char, thousands: char) -> Option<Cow<'_, str>> {
     Some(format!("{sign}{}{point}{fraction}{exponent}", whole.replace(is_grouping, "")).into())
 }
 
+const FLOAT_DIGITS: usize = 7;
+
 /// What a number in plain notation needs of a type.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Needs {
@@ -56,6 +58,8 @@ pub struct Needs {
     pub scale: usize,
     pub has_fraction: bool,
     pub exceeds_bigint: bool,
+    /// It has more digits than a float keeps.
+    pub exceeds_float: bool,
     /// A double would give back other digits.
     pub exceeds_double: bool,
 }
@@ -67,6 +71,7 @@ impl Needs {
         if plain.len() <= 15 && is_plain_integer(plain) {
             return Self {
                 whole_digits: plain.len() - usize::from(plain.starts_with('-')),
+                exceeds_float: plain.len() > FLOAT_DIGITS,
                 ..Self::default()
             };
         }
@@ -97,6 +102,7 @@ impl Needs {
             scale: fraction.len().saturating_add_signed(-shift),
             has_fraction,
             exceeds_bigint: !has_fraction && whole.len() > 18 && plain.parse::<i64>().is_err(),
+            exceeds_float: whole.len() + fraction.len() > FLOAT_DIGITS || shift.abs() > 30,
             exceeds_double: (whole.len() + fraction.len() > 15 || shift.abs() > 290) && !survives_double(),
         }
     }
@@ -106,6 +112,7 @@ impl Needs {
         self.scale = self.scale.max(other.scale);
         self.has_fraction |= other.has_fraction;
         self.exceeds_bigint |= other.exceeds_bigint;
+        self.exceeds_float |= other.exceeds_float;
         self.exceeds_double |= other.exceeds_double;
     }
 }

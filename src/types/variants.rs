@@ -7,11 +7,12 @@ use parquet_variant::{
     ObjectFieldBuilder, Variant, VariantBuilderExt, VariantDecimal4, VariantDecimal8, VariantDecimal16,
 };
 use parquet_variant_compute::{VariantArrayBuilder, cast_to_variant};
+use parquet_variant_json::VariantToJson;
 
 use super::cell::{Cell, elements, entries};
 use crate::error::{Result, bail};
 use crate::table::schema::sql_type;
-use crate::variant::{self, is_variant};
+use crate::variant::{self, holds_variant, is_variant};
 
 /// As deep as a JSON row may be.
 const MAX_DEPTH: usize = 100;
@@ -102,12 +103,47 @@ pub fn of_values(values: &ArrayRef) -> Result<ArrayRef> {
     }
 }
 
-fn holds_variant(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::Struct(fields) => {
-            is_variant(data_type) || fields.iter().any(|field| holds_variant(field.data_type()))
+/// The variants in the one encoding that all their equals get: keys in order, and each number in its narrowest type.
+pub fn canonical(values: &ArrayRef) -> Result<ArrayRef> {
+    let mut builder = VariantArrayBuilder::new(values.len());
+    for row in 0..values.len() {
+        match values.is_valid(row) {
+            true => append_canonical(variant::value_at(values.as_struct(), row)?, &mut builder)?,
+            false => builder.append_null(),
         }
-        DataType::List(inner) | DataType::Map(inner, _) => holds_variant(inner.data_type()),
-        _ => false,
     }
+    variant::built(builder)
+}
+
+fn append_canonical(value: Variant<'_, '_>, builder: &mut impl VariantBuilderExt) -> Result<()> {
+    let by_digits = |digits: String| {
+        number(&digits).unwrap_or_else(|| Variant::Double(digits.parse().unwrap_or(f64::NAN)))
+    };
+    match value {
+        Variant::Object(entries) => {
+            let mut object = builder.try_new_object()?;
+            for (key, value) in entries.iter() {
+                append_canonical(value, &mut ObjectFieldBuilder::new(key, &mut object))?;
+            }
+            object.finish();
+        }
+        Variant::List(elements) => {
+            let mut list = builder.try_new_list()?;
+            elements.iter().try_for_each(|element| append_canonical(element, &mut list))?;
+            list.finish();
+        }
+        Variant::String(text) => builder.append_value(text),
+        Variant::Float(float) => builder.append_value(by_digits(float.to_string())),
+        Variant::Double(double) => builder.append_value(by_digits(double.to_string())),
+        Variant::Int16(_)
+        | Variant::Int32(_)
+        | Variant::Int64(_)
+        | Variant::Decimal4(_)
+        | Variant::Decimal8(_)
+        | Variant::Decimal16(_) => {
+            builder.append_value(by_digits(value.to_json_string()?));
+        }
+        other => builder.append_value(other),
+    }
+    Ok(())
 }

@@ -15,7 +15,7 @@ use arrow::datatypes::{DataType, Field, Fields};
 use parquet_variant::{EMPTY_VARIANT_METADATA_BYTES, Variant};
 use parquet_variant_compute::{VariantArray, VariantArrayBuilder, unshred_variant};
 
-pub use json::{JsonStyle, write_json};
+pub use json::write_json;
 
 use crate::error::{Result, damaged};
 
@@ -39,6 +39,22 @@ pub fn variant_type() -> DataType {
 
 pub fn is_variant(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Struct(fields) if *fields == *FIELDS)
+}
+
+/// Whether a type is `VARIANT`, or has one inside.
+pub fn holds_variant(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Struct(fields) => {
+            is_variant(data_type) || fields.iter().any(|field| holds_variant(field.data_type()))
+        }
+        DataType::List(inner) | DataType::Map(inner, _) => holds_variant(inner.data_type()),
+        _ => false,
+    }
+}
+
+/// Whether a type is a struct as users know one.
+pub fn is_plain_struct(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Struct(_)) && !is_variant(data_type)
 }
 
 /// The type of one in a file that lakesh writes, where both fields are required.

@@ -12,7 +12,7 @@ use crate::engine::output::Output;
 use crate::engine::query::Spool;
 use crate::engine::session::{Context, Target};
 use crate::engine::write::{
-    ColumnMapping, TableWriter, WriteMode, WriteSchema, commit_to, fields_of, properties, values,
+    ColumnSources, TableWriter, WriteMode, WriteSchema, commit_to, fields_of, properties, values,
 };
 use crate::error::{Context as _, Error, ErrorKind, Result, bail, invalid};
 use crate::sql::{CreateTable, CreateView, IfExists, ObjectKind, TableRef};
@@ -200,7 +200,7 @@ async fn store(
         TableWriter::new(context, target, WriteSchema::defining(definition.clone()), WriteMode::Recreate)
             .await?;
     if let Some(rows) = rows {
-        writer.push_all(rows, &ColumnMapping::identity(&definition)).await?;
+        writer.push_all(rows, &ColumnSources::identity(&definition)).await?;
     }
     let mut change = writer.finish().await?.parameter("layout", &definition.layout);
     change.operation = match (target.base.is_some(), has_query) {

@@ -4,15 +4,17 @@ use arrow::datatypes::Schema;
 
 use crate::engine::output::Output;
 use crate::engine::session::{Context, Target};
-use crate::engine::write::evolve::{Widening, with_columns_of};
+use crate::engine::write::evolve::with_columns_of;
+use crate::engine::write::widen::{self, Widening};
 use crate::engine::write::{
-    ColumnMapping, Overwrite, TableWriter, WriteMode, WriteSchema, commit_to, fields_of, time_range, values,
+    ColumnSources, Overwrite, TableWriter, WriteMode, WriteSchema, commit_to, fields_of, time_range, values,
 };
 use crate::error::{Context as _, Result, bail, invalid};
 use crate::sql::{Insert, InsertMode, Matching};
 use crate::table::Definition;
 use crate::table::features::column_rules::{Identity, is_generated};
 use crate::table::schema::{column_position, find_field};
+use crate::types::needs::FieldPath;
 
 pub async fn run(context: &Context, insert: Insert) -> Result<Output> {
     let Insert { table, mode, matching, query, layout } = insert;
@@ -20,7 +22,7 @@ pub async fn run(context: &Context, insert: Insert) -> Result<Output> {
     if target.base.is_none() && layout.is_none() {
         return Err(context.not_found(&table).await.note("To create it here, end the statement with a layout, such as PARTITIONED BY DAY or PARTITIONED BY ALL"));
     }
-    let rows = if target.base.is_some() {
+    let mut rows = if target.base.is_some() {
         values::rows_for(context, query).await?
     } else {
         context.query(query).await?
@@ -31,12 +33,19 @@ pub async fn run(context: &Context, insert: Insert) -> Result<Output> {
     let schema = match &target.base {
         Some(base) => {
             let own = &base.definition;
-            let widening = Widening::of(context, own, !matches!(mode, InsertMode::Append));
-            let fields = match &matching {
-                _ if !context.switches.auto_merge => own.fields.clone(),
-                Matching::ByName | Matching::Listed(_) => with_columns_of(&own.fields, &source, widening)?,
-                _ => with_columns_of(&own.fields, &flat_columns_by_position(own, &source), widening)?,
+            let merges = context.switches.auto_merge;
+            let is_by_name = matches!(matching, Matching::ByName | Matching::Listed(_));
+            let mut fields = if merges && is_by_name {
+                with_columns_of(&own.fields, &source)?
+            } else {
+                own.fields.clone()
             };
+            let overwrites = !matches!(mode, InsertMode::Append);
+            if let Some(widening) = Widening::of(context, own, overwrites).filter(|_| merges) {
+                let needs;
+                (rows, needs) = widen::measure(context, rows, &targets(own, &source, is_by_name)).await?;
+                widening.apply(own, &mut fields, &needs)?;
+            }
             WriteSchema::of_existing(base, fields, layout, replaces_all).await?
         }
         None => WriteSchema::of_new(context, &target, fields_of(&source)?, layout).await?,
@@ -91,7 +100,7 @@ fn settled(context: &Context, matching: Matching, target: &Target, source: &Sche
     }
 }
 
-fn mapping(definition: &Definition, source: &Schema, matching: &Matching) -> Result<ColumnMapping> {
+fn mapping(definition: &Definition, source: &Schema, matching: &Matching) -> Result<ColumnSources> {
     let columns = definition.schema().fields();
     let given = source.fields();
 
@@ -104,7 +113,7 @@ fn mapping(definition: &Definition, source: &Schema, matching: &Matching) -> Res
                 bail!("the column {} is given twice", field.name());
             }
         }
-        return Ok(ColumnMapping(sources));
+        return Ok(ColumnSources(sources));
     }
     by_position(definition, given.len()).ok_or_else(|| {
         invalid!(
@@ -116,24 +125,26 @@ fn mapping(definition: &Definition, source: &Schema, matching: &Matching) -> Res
 }
 
 /// Rows of `width` values fill every column, or all but the generated and identity ones.
-fn by_position(definition: &Definition, width: usize) -> Option<ColumnMapping> {
+fn by_position(definition: &Definition, width: usize) -> Option<ColumnSources> {
     if width == definition.fields.len() {
-        return Some(ColumnMapping::identity(definition));
+        return Some(ColumnSources::identity(definition));
     }
     let mut positions = 0..;
     let source =
         |field| if is_generated(field) || Identity::of(field).is_some() { None } else { positions.next() };
     let sources: Vec<Option<usize>> = definition.fields.iter().map(source).collect();
-    (sources.iter().flatten().count() == width).then_some(ColumnMapping(sources))
+    (sources.iter().flatten().count() == width).then_some(ColumnSources(sources))
 }
 
-/// The source's columns under the names of those that they fill. Matched so, they can widen a type but add no field.
-fn flat_columns_by_position(definition: &Definition, source: &Schema) -> Schema {
-    let sources = by_position(definition, source.fields().len()).map_or(Vec::new(), |mapping| mapping.0);
-    let named = definition
-        .fields
-        .iter()
-        .zip(sources)
-        .filter_map(|(column, at)| Some(source.field(at?).clone().with_name(&column.name)));
-    Schema::new(Vec::from_iter(named.filter(|field| !field.data_type().is_nested())))
+/// The position of each source column that fills one of the table's, with that one's name.
+fn targets(definition: &Definition, source: &Schema, is_by_name: bool) -> Vec<(usize, FieldPath)> {
+    let mapping = match is_by_name {
+        true => Some(ColumnSources::by_name(definition, source)),
+        false => by_position(definition, source.fields().len()),
+    };
+    let sources = mapping.into_iter().flat_map(|mapping| mapping.0);
+    sources
+        .zip(&definition.fields)
+        .filter_map(|(at, column)| Some((at?, vec![column.name.clone()])))
+        .collect()
 }

@@ -1,57 +1,14 @@
-//! Schema auto-merge: adds the columns and struct fields that new values bring, and if asked,
-//! widens the types of those that are too narrow for them.
+//! Schema auto-merge: adds the columns and struct fields that new values bring.
 
 use arrow::datatypes::{DataType as Arrow, Field, Schema};
 use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
 use delta_kernel::schema::{ArrayType, MapType};
 
-use crate::engine::session::Context;
 use crate::error::{Result, bail};
 use crate::table::Definition;
-use crate::table::features::column_rules::{Identity, is_generated};
-use crate::table::features::widening::{self, can_widen, decimal_digits};
-use crate::table::schema::{DataType, StructField, column_position, delta_field, delta_type, struct_of};
-use crate::time::is_local_time;
+use crate::table::features::widening::{self, can_widen};
+use crate::table::schema::{DataType, StructField, column_position, delta_field, struct_of};
 use crate::variant::is_variant;
-
-/// Which types auto-merge may widen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Widening {
-    Off,
-    /// Those that Delta lets a table widen in its log alone.
-    InLog,
-    /// Also those for which the write must rewrite the table, such as `BIGINT` to `DOUBLE`.
-    Any,
-}
-
-impl Widening {
-    /// An overwrite keeps what it replaces as it is, and so cannot rewrite the table.
-    pub fn of(context: &Context, table: &Definition, overwrites: bool) -> Self {
-        match table.is_on(widening::PROPERTY) {
-            true if overwrites => Self::InLog,
-            is_on if !overwrites && (is_on || context.switches.widen_types) => Self::Any,
-            _ => Self::Off,
-        }
-    }
-
-    /// The type that holds the values of both, if `own` does not and this allows it.
-    fn wider_type(self, own: &DataType, source: &Arrow) -> Option<DataType> {
-        let wanted = match (own, delta_type(source).ok()?) {
-            _ if source.is_floating() && *own != DataType::FLOAT => DataType::DOUBLE,
-            _ if is_local_time(source) || matches!(source, Arrow::Timestamp(_, None)) => {
-                DataType::TIMESTAMP_NTZ
-            }
-            (DataType::Primitive(own), DataType::Primitive(brought)) if source.is_decimal() => {
-                let (own, brought) = decimal_digits(own).zip(decimal_digits(&brought))?;
-                let scale = own.1.max(brought.1);
-                DataType::decimal(own.0.max(brought.0) + scale, scale).ok()?
-            }
-            (_, brought) => brought,
-        };
-        let takes_fractions = self == Self::Any && *own == DataType::LONG && wanted == DataType::DOUBLE;
-        (self != Self::Off && (can_widen(own, &wanted) || takes_fractions)).then_some(wanted)
-    }
-}
 
 /// Whether the files of `table` must be rewritten for some of its `old` fields to become the `new` ones.
 pub fn needs_rewrite(table: &Definition, old: &[StructField], new: &[StructField]) -> bool {
@@ -60,14 +17,8 @@ pub fn needs_rewrite(table: &Definition, old: &[StructField], new: &[StructField
     !widening::retyped(old, new).iter().all(is_in_log)
 }
 
-/// The definition that `table` has with the `fields` that auto-merge has made of its own. Partition
-/// columns and generated ones keep their types.
+/// The definition that `table` has with the `fields` that auto-merge has made of its own.
 pub fn evolved(table: &Definition, mut fields: Vec<StructField>) -> Result<Definition> {
-    for (column, own) in table.fields.iter().enumerate() {
-        if table.columns.is_partition(column) || is_generated(own) || Identity::of(own).is_some() {
-            fields[column] = own.clone();
-        }
-    }
     if !needs_rewrite(table, &table.fields, &fields) {
         widening::record(&table.fields, &mut fields)?;
     }
@@ -75,19 +26,15 @@ pub fn evolved(table: &Definition, mut fields: Vec<StructField>) -> Result<Defin
 }
 
 /// `fields` with whatever `source` has and they lack.
-pub fn with_columns_of(
-    fields: &[StructField],
-    source: &Schema,
-    widening: Widening,
-) -> Result<Vec<StructField>> {
+pub fn with_columns_of(fields: &[StructField], source: &Schema) -> Result<Vec<StructField>> {
     let mut fields = fields.to_vec();
-    source.fields().iter().try_for_each(|field| merge_field(&mut fields, field, widening))?;
+    source.fields().iter().try_for_each(|field| merge_field(&mut fields, field))?;
     Ok(fields)
 }
 
-pub fn merge_field(fields: &mut Vec<StructField>, source: &Field, widening: Widening) -> Result<()> {
+pub fn merge_field(fields: &mut Vec<StructField>, source: &Field) -> Result<()> {
     match column_position(fields, source.name()) {
-        Ok(at) => fields[at].data_type = merged(&fields[at].data_type, source.data_type(), widening)?,
+        Ok(at) => fields[at].data_type = merged(&fields[at].data_type, source.data_type())?,
         Err(_) => fields.push(delta_field(source)?),
     }
     Ok(())
@@ -102,7 +49,7 @@ pub fn wider(own: Arrow, other: &Arrow) -> Arrow {
     }
 }
 
-fn merged(own: &DataType, source: &Arrow, widening: Widening) -> Result<DataType> {
+fn merged(own: &DataType, source: &Arrow) -> Result<DataType> {
     Ok(match (own, source) {
         (DataType::Struct(own), Arrow::Struct(brought))
             if brought.first().is_some_and(|first| first.name() != "c0") && !is_variant(source) =>
@@ -110,23 +57,21 @@ fn merged(own: &DataType, source: &Arrow, widening: Widening) -> Result<DataType
             struct_of(with_columns_of(
                 &own.fields().cloned().collect::<Vec<_>>(),
                 &Schema::new(brought.clone()),
-                widening,
             )?)?
             .into()
         }
         (DataType::Array(own), Arrow::List(element)) => {
-            ArrayType::new(merged(&own.element_type, element.data_type(), widening)?, own.contains_null)
-                .into()
+            ArrayType::new(merged(&own.element_type, element.data_type())?, own.contains_null).into()
         }
         (DataType::Map(own), Arrow::Map(entries, _)) if let Arrow::Struct(pair) = entries.data_type() => {
             MapType::new(
                 own.key_type.clone(),
-                merged(&own.value_type, pair[1].data_type(), widening)?,
+                merged(&own.value_type, pair[1].data_type())?,
                 own.value_contains_null,
             )
             .into()
         }
-        _ => widening.wider_type(own, source).unwrap_or_else(|| own.clone()),
+        _ => own.clone(),
     })
 }
 

@@ -12,7 +12,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use sqlparser::ast::Expr;
 
 use crate::engine::session::Context;
-use crate::error::{Context as _, Result, bail};
+use crate::error::{Context as _, Error, Result, bail, invalid};
 use crate::scan::{Predicate, columns_of};
 use crate::sql::spark::{self, Dialect};
 use crate::sql::{build, parse_expr};
@@ -43,11 +43,19 @@ impl Derived {
     }
 }
 
+/// Whether other tools can be given a constraint.
+enum Sharing {
+    /// Its text in Spark's SQL.
+    As(String),
+    /// The part that they might compute otherwise.
+    StoppedBy(String),
+}
+
 /// Reads and writes the expressions of one definition.
 pub struct Expressions<'a> {
     context: &'a Context,
     definition: &'a Definition,
-    /// The table as it is, if there is one. A column that is being dropped must not turn into a text.
+    /// The table before the statement. A word in double quotes is a name if either has such a column.
     base: Option<&'a Arc<Snapshot>>,
 }
 
@@ -61,27 +69,32 @@ impl<'a> Expressions<'a> {
     }
 
     pub fn condition(&self, text: &str, dialect: Dialect) -> Result<Predicate> {
-        self.context_for(dialect).predicate(self.meaning(text, dialect)?, self.definition.schema())
+        let test =
+            self.context_for(dialect).predicate(self.meaning(text, dialect)?, self.definition.schema())?;
+        let unshared = self.first_unshared(&self.parse(text, dialect)?, dialect);
+        match unshared.filter(|_| dialect == Dialect::Spark) {
+            Some(cast @ Expr::Cast { .. }) => return Err(not_as_in_spark(&cast)),
+            Some(part) => self.context.job.warn(format!("lakesh may not compute {part} as Spark does")),
+            None => {}
+        }
+        Ok(test)
     }
 
-    /// Whose SQL a constraint is in. Few texts could be read in two ways, and for those the log
-    /// tells who wrote them: lakesh's format 1 and delta-rs both store a constraint as it was typed.
+    /// Whose SQL a constraint is in. Most texts mean the same in both, and for the others the log tells.
     pub async fn dialect_of(&self, name: &str, text: &str) -> Result<Dialect> {
         let key = format!("{}{name}", Definition::CONSTRAINT_PREFIX);
         let [ours, theirs] =
             [Dialect::Lakesh, Dialect::Spark].map(|dialect| self.meaning(text, dialect).ok());
-        let is_ambiguous = ours != theirs || text.contains('/');
+        let is_shared = |expr: &Expr| self.first_unshared(expr, Dialect::Lakesh).is_none();
+        let is_ambiguous = ours != theirs || !ours.as_ref().is_some_and(is_shared);
         let Some(base) =
             self.base.filter(|base| is_ambiguous && base.definition.property(&key) == Some(text))
         else {
             return Ok(Dialect::Lakesh);
         };
         let look_up = async {
-            let is_typed = match History::load(base).await?.commit_that_set(&key) {
-                Some(commit) => commit.is_by("lakesh") || commit.is_by("delta-rs"),
-                None => !base.segments.is_empty() && base.segments.iter().all(|segment| segment.is_tagged),
-            };
-            Ok((if is_typed && ours.is_some() { Dialect::Lakesh } else { Dialect::Spark }, text.len()))
+            let is_ours = ours.is_some() && History::load(base).await?.stores_as_typed(&key);
+            Ok((if is_ours { Dialect::Lakesh } else { Dialect::Spark }, text.len()))
         };
         let file = format!("{}#{}#{key}={text}", base.table.folder.url(), base.definition.table_id()).into();
         Ok(*base.table.cache.get_or_load(CacheKey { file, kind: "dialect", part: (0, 0) }, look_up).await?)
@@ -95,9 +108,7 @@ impl<'a> Expressions<'a> {
             let written = self.parse(&text, Dialect::Spark)?;
             let planned = self.plan(spark::in_own_terms(written.clone()), Dialect::Spark)?;
             if let Some(part) = self.first_unshared(&written, Dialect::Spark) {
-                bail!(
-                    "lakesh may not compute {part} as Spark does; write these rows with the tool that made the table"
-                );
+                return Err(not_as_in_spark(&part));
             }
             let columns = DFSchema::try_from(self.definition.schema().clone())?;
             let expr = Session::create_physical_expr(self.context.state.as_ref(), planned, &columns)?;
@@ -112,11 +123,12 @@ impl<'a> Expressions<'a> {
     pub fn stored(&self, before: Option<&Definition>) -> Result<Definition> {
         let definition = self.definition;
         let mut fields = definition.fields.clone();
-        let known: Vec<_> =
-            before.iter().flat_map(|before| &before.fields).filter_map(expression_of).collect();
         for (column, field) in fields.iter_mut().enumerate() {
-            if let Some((key, typed)) = expression_of(field).filter(|expression| !known.contains(expression))
-            {
+            let Some((key, typed)) = expression_of(field) else { continue };
+            let is_kept = |old: &StructField| {
+                old.data_type == field.data_type && expression_of(old) == expression_of(field)
+            };
+            if !before.is_some_and(|before| before.fields.iter().any(is_kept)) {
                 let text = self.column_text(column, &typed).context(|| describe(key, field, &typed))?;
                 set_metadata(field, key, &text);
             }
@@ -130,8 +142,8 @@ impl<'a> Expressions<'a> {
             }
             properties.remove(&Definition::own_constraint_key(name));
             match self.constraint_text(typed).context(|| format!("the constraint {name} ({typed})"))? {
-                Ok(text) => properties.insert(key.clone(), text),
-                Err(part) => {
+                Sharing::As(text) => properties.insert(key.clone(), text),
+                Sharing::StoppedBy(part) => {
                     self.context.job.warn(format!(
                         "only lakesh enforces the constraint {name}: Spark could not be trusted with {part}"
                     ));
@@ -143,16 +155,18 @@ impl<'a> Expressions<'a> {
         definition.altered(fields, definition.layout.clone(), properties)
     }
 
-    /// The text for other tools, or else the part of it that they would not share.
-    fn constraint_text(&self, typed: &str) -> Result<Result<String, String>> {
+    fn constraint_text(&self, typed: &str) -> Result<Sharing> {
         let expr = parse_expr(typed)?;
         self.context_for(Dialect::Lakesh).predicate(expr.clone(), self.definition.schema())?;
         if let Some(part) = self.first_unshared(&expr, Dialect::Lakesh) {
-            return Ok(Err(part));
+            return Ok(Sharing::StoppedBy(part.to_string()));
         }
         // delta-rs evaluates constraints too, and has no escapes.
         let text = spark::text_of(expr, typed, &|part| self.type_of(part, Dialect::Lakesh));
-        Ok(if text.contains('\\') { Err("its text with a quote or a backslash".into()) } else { Ok(text) })
+        Ok(match text.contains('\\') {
+            true => Sharing::StoppedBy("its text with a quote or a backslash".into()),
+            false => Sharing::As(text),
+        })
     }
 
     fn column_text(&self, column: usize, typed: &str) -> Result<String> {
@@ -188,7 +202,8 @@ impl<'a> Expressions<'a> {
         if let Some(part) = self.first_unshared(&expr, Dialect::Lakesh) {
             bail!(
                 "other Delta writers must compute it too, and Spark lacks {part}, or means something else by it. \
-                 Write it otherwise, such as || for concat, and DIV or a DOUBLE for the division of whole numbers"
+                 Write it otherwise{}",
+                spark::advice_for(&part)
             );
         }
         Ok(spark::text_of(expr, typed, &|part| self.type_of(part, Dialect::Lakesh)))
@@ -219,7 +234,7 @@ impl<'a> Expressions<'a> {
         self.plan(expr.clone(), dialect).ok()?.get_type(&columns).ok()
     }
 
-    fn first_unshared(&self, expr: &Expr, dialect: Dialect) -> Option<String> {
+    fn first_unshared(&self, expr: &Expr, dialect: Dialect) -> Option<Expr> {
         spark::first_unshared(expr, dialect, &|part| self.type_of(part, dialect))
     }
 }
@@ -227,6 +242,18 @@ impl<'a> Expressions<'a> {
 /// The key and the text of a column's generating expression, or else of its default.
 pub fn expression_of(field: &StructField) -> Option<(&'static str, String)> {
     [GENERATION, DEFAULT].into_iter().find_map(|key| Some((key, metadata_text(field, key)?)))
+}
+
+/// A generated column whose expression reads the column `source`.
+pub fn generated_from<'a>(table: &'a Definition, source: &str) -> Option<&'a StructField> {
+    let reads_source = |text: String| spark::reads_column(&text, source);
+    table.fields.iter().find(|field| metadata_text(field, GENERATION).is_some_and(reads_source))
+}
+
+fn not_as_in_spark(part: &Expr) -> Error {
+    invalid!(
+        "lakesh may not compute {part} as Spark does; write these rows with the tool that made the table"
+    )
 }
 
 fn describe(key: &str, field: &StructField, text: &str) -> String {

@@ -78,7 +78,11 @@ impl RowFiller {
                 Origin::Kept => {}
                 Origin::Given if identity.allows_explicit => {
                     let given = cast(rows.column(*column), &DataType::Int64)?;
-                    given.as_primitive::<Int64Type>().iter().flatten().for_each(|value| identity.pass(value));
+                    given
+                        .as_primitive::<Int64Type>()
+                        .iter()
+                        .flatten()
+                        .for_each(|value| identity.go_beyond(value));
                 }
                 Origin::Given => {
                     bail!(

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StructArray};
-use arrow::datatypes::{DataType, Fields, Int64Type};
+use arrow::datatypes::Fields;
 use async_trait::async_trait;
-use futures::{StreamExt, TryStreamExt};
+use futures::StreamExt;
 
-use super::schema::ColumnMapping;
+use super::schema::ColumnSources;
 use super::validate::RowValidator;
-use crate::error::{Context as _, Result, bail};
+use crate::error::{Context as _, Result};
 use crate::job::Job;
 use crate::table::manifest::Mark;
 use crate::table::schema::find_field;
@@ -91,7 +91,7 @@ impl Migration {
             }
             let batch = RecordBatch::from(row.as_struct());
             let batch =
-                ColumnMapping::by_name(definition, &batch.schema()).convert(&batch, definition, None)?;
+                ColumnSources::by_name(definition, &batch.schema()).convert(&batch, definition, None)?;
             validator.enforce(&batch)?;
             let arrays = [batch.columns(), &row_ids].concat();
             Ok(RecordBatch::try_new(definition.copied_columns.schema.clone(), arrays)?)
@@ -122,46 +122,4 @@ fn moved(array: &ArrayRef, path: &[String], name: Option<&str>) -> Result<ArrayR
         }
     }
     Ok(Arc::new(StructArray::try_new(Fields::from(fields), children, nulls)?))
-}
-
-/// Refuses to widen columns unasked if a stored whole number would be rounded as a `DOUBLE`.
-pub async fn check_widening_is_exact(base: &Snapshot, widened: &Definition) -> Result<()> {
-    for segment in base.used_and_unused().await? {
-        let mut batches = base.rows_of(segment).await?;
-        while let Some(batch) = batches.try_next().await? {
-            for (values, field) in
-                batch.columns()[..base.definition.fields.len()].iter().zip(widened.schema().fields())
-            {
-                if let Some(value) = first_rounded(values, field.data_type()) {
-                    bail!(
-                        "the column {} of {} cannot be widened to DOUBLE, which would round its value {value}; ALTER it to a DECIMAL",
-                        field.name(),
-                        base.table
-                    );
-                }
-            }
-        }
-    }
-    Ok(())
-}
-
-/// `wider` has the same fields in the same places, and perhaps more after them.
-fn first_rounded(values: &ArrayRef, wider: &DataType) -> Option<i64> {
-    match (values.data_type(), wider) {
-        (DataType::Int64, DataType::Float64) => {
-            let is_rounded = |value: &i64| *value as f64 as i128 != i128::from(*value);
-            values.as_primitive::<Int64Type>().iter().flatten().find(is_rounded)
-        }
-        (DataType::Struct(_), DataType::Struct(fields)) => {
-            let mut children = values.as_struct().columns().iter().zip(fields);
-            children.find_map(|(child, field)| first_rounded(child, field.data_type()))
-        }
-        (DataType::List(_), DataType::List(element)) => {
-            first_rounded(values.as_list::<i32>().values(), element.data_type())
-        }
-        (DataType::Map(..), DataType::Map(entries, _)) => {
-            first_rounded(&(Arc::new(values.as_map().entries().clone()) as ArrayRef), entries.data_type())
-        }
-        _ => None,
-    }
 }

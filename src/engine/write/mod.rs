@@ -4,7 +4,8 @@
 //! that an `UPDATE` becomes ([`rows`]). A source that tolerates bad rows yields its rejects beside them.
 //! From there every write takes the same steps:
 //!
-//! 1. [`WriteSchema`] settles the columns and layout, and [`ColumnMapping`] converts the rows to them.
+//! 1. [`WriteSchema`] settles the columns and layout, which auto-merge may [add to](evolve) and [widen], and
+//!    [`ColumnSources`] converts the rows to them.
 //! 2. [`TableWriter`] [fills](fill) in the values that are left to the table, has each row pass the
 //!    [`RowValidator`], and stages it in a new segment.
 //! 3. By its [`WriteMode`], the writer finds the rows that give way, and builds the `Change`.
@@ -30,12 +31,13 @@ pub mod spec;
 pub mod time_range;
 mod validate;
 pub mod values;
+pub mod widen;
 mod writer;
 mod zone;
 
 pub use commit::{commit, commit_deletion, commit_to, kill};
 pub use expressions::expression_of;
 pub use retry::retry_on_conflict;
-pub use schema::{ColumnMapping, WriteSchema, fields_of};
+pub use schema::{ColumnSources, WriteSchema, fields_of};
 pub use validate::RowValidator;
 pub use writer::{Overwrite, TableWriter, WriteMode};

@@ -6,6 +6,7 @@ use crate::engine::session::Context;
 use crate::error::{Result, bail, did_you_mean};
 use crate::index;
 use crate::table::cleaning::{self, Policy};
+use crate::table::features::column_rules::Identity;
 use crate::table::features::{commit_times, mapping, row_tracking, widening};
 use crate::table::schema::column_position;
 use crate::table::{Definition, Duration, Properties, feed};
@@ -27,7 +28,7 @@ const VERSIONS: [&str; 2] = ["delta.minReaderVersion", "delta.minWriterVersion"]
 
 /// The `delta.` and `lakesh.` properties that can be set. Any other prefix is the user's own.
 const KNOWN: &[(&str, Kind)] = &[
-    ("delta.appendOnly", Kind::Boolean),
+    (Definition::APPEND_ONLY, Kind::Boolean),
     ("delta.enableChangeDataFeed", Kind::Boolean),
     ("delta.enableDeletionVectors", Kind::Boolean),
     ("delta.enableExpiredLogCleanup", Kind::Boolean),
@@ -162,6 +163,10 @@ fn check_columns(definition: &Definition) -> Result<()> {
         .find(|name| definition.is_on(feed::PROPERTY) && column_position(&definition.fields, name).is_ok())
     {
         bail!("the change feed needs the name {name} for a column of its own");
+    }
+    let mut partitions = definition.columns.partitions().iter().map(|column| &definition.fields[*column]);
+    if let Some(column) = partitions.find(|column| Identity::of(column).is_some()) {
+        bail!("Delta does not allow the identity column {} to be a partition column", column.name);
     }
     for key in [Definition::KEY, Definition::ORDER] {
         for name in definition.column_list(key).unwrap_or_default() {

@@ -104,9 +104,9 @@ pub fn fields_of(schema: &Schema) -> Result<Vec<StructField>> {
 
 /// For each column of a table, the position of the source column that fills it.
 #[derive(Clone, Debug)]
-pub struct ColumnMapping(pub Vec<Option<usize>>);
+pub struct ColumnSources(pub Vec<Option<usize>>);
 
-impl ColumnMapping {
+impl ColumnSources {
     pub fn identity(definition: &Definition) -> Self {
         Self((0..definition.fields.len()).map(Some).collect())
     }

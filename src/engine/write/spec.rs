@@ -7,8 +7,9 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{cast, ident, lit};
 
 use super::commit::commit_to;
-use super::evolve::{Widening, with_columns_of};
-use super::schema::{ColumnMapping, WriteSchema};
+use super::evolve::with_columns_of;
+use super::schema::{ColumnSources, WriteSchema};
+use super::widen::Widening;
 use super::writer::{Overwrite, TableWriter, WriteMode};
 use crate::engine::session::{Context, Target};
 use crate::error::{Context as _, Result, bail};
@@ -18,6 +19,7 @@ use crate::sql::TableRef;
 use crate::table::schema::column_position;
 use crate::table::{Definition, Grain, Layout, Snapshot};
 use crate::time::{Instant, Interval, IntervalSet, timestamp_type};
+use crate::types::needs::NeedsByField;
 
 pub async fn compact(
     context: &Context,
@@ -83,11 +85,15 @@ pub async fn ingest(
     let layout =
         Some(Layout { grain, partition_columns: Vec::new(), clustered_by: task.clustered_by.clone() });
     // As in Druid, a spec may bring columns that the table has not had.
-    let widening = match base.filter(|_| context.switches.auto_merge) {
-        Some(base) => Widening::of(context, &base.definition, task.mode != Mode::Append),
-        None => Widening::Off,
-    };
-    let fields = with_columns_of(base.map_or(&[], |base| &base.definition.fields), &rows.schema(), widening)?;
+    let source = rows.schema();
+    let mut fields = with_columns_of(base.map_or(&[], |base| &base.definition.fields), &source)?;
+    if let Some(base) = base.filter(|_| context.switches.auto_merge)
+        && let Some(widening) = Widening::of(context, &base.definition, task.mode != Mode::Append)
+    {
+        let mut needs = NeedsByField::default();
+        needs.note_types(source.fields().iter().map(AsRef::as_ref));
+        widening.apply(&base.definition, &mut fields, &needs)?;
+    }
     let mut schema = match base {
         Some(base) => WriteSchema::of_existing(base, fields, layout, false).await?,
         None => WriteSchema::of_new(context, target, fields, layout).await?,
@@ -103,7 +109,7 @@ pub async fn ingest(
         schema = schema.with_property(base, Definition::METRICS, Some(serde_json::to_string(&metrics)?))?;
     }
 
-    let mapping = ColumnMapping::by_name(&schema.written, &rows.schema());
+    let mapping = ColumnSources::by_name(&schema.written, &rows.schema());
     let intervals = task.schema.intervals.clone().filter(|_| task.mode == Mode::DropExisting);
     let mode = match task.mode {
         Mode::Append => WriteMode::Append,

@@ -11,9 +11,10 @@ use futures::TryStreamExt;
 
 use super::evolve::needs_rewrite;
 use super::fill::{Origin, RowFiller};
-use super::migration::{Migration, check_widening_is_exact};
-use super::schema::{ColumnMapping, WriteSchema};
+use super::migration::Migration;
+use super::schema::{ColumnSources, WriteSchema};
 use super::validate::{RowValidator, describe_row};
+use super::widen;
 use crate::engine::session::{Context, Target};
 use crate::error::{Result, bail};
 use crate::table::overwrite::{self, TimeRange};
@@ -88,7 +89,7 @@ impl<'a> TableWriter<'a> {
             !matches!(mode, WriteMode::Recreate) && needs_rewrite(own, &own.fields, &definition.fields)
         });
         if let Some(base) = to_rewrite {
-            check_widening_is_exact(base, definition).await?;
+            widen::check_is_exact(base, definition).await?;
         }
         let change = Change { reads: context.reads_of(&target.table), ..Change::new("WRITE") };
         let validator = RowValidator::new(context, base, definition).await?;
@@ -159,7 +160,7 @@ impl<'a> TableWriter<'a> {
     pub async fn push_all(
         &mut self,
         mut rows: SendableRecordBatchStream,
-        mapping: &ColumnMapping,
+        mapping: &ColumnSources,
     ) -> Result<()> {
         while let Some(batch) = rows.try_next().await? {
             let converted = mapping.convert(&batch, self.definition(), self.zone)?;

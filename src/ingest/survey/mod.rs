@@ -20,6 +20,7 @@ use crate::ingest::{Feed, ReadOptions, Reject};
 use crate::job::Job;
 use crate::table::schema::{MAX_COLUMNS, find_field};
 use crate::types::Spelling;
+use crate::types::needs::NeedsByField;
 
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
@@ -101,6 +102,16 @@ impl Survey {
             Field::new(name, data_type, true)
         };
         self.columns.in_order.iter().filter(is_real).map(field).collect()
+    }
+
+    /// What the numbers in each column need, whatever else it has.
+    pub fn needs(&self, options: &ReadOptions) -> NeedsByField {
+        let mut needs = NeedsByField::default();
+        for (name, profile) in &self.columns.in_order {
+            let decimal_comma = self.spelling(name, options).decimal_comma == Some(true);
+            profile.list_needs(std::slice::from_ref(name), decimal_comma, &mut needs);
+        }
+        needs
     }
 
     /// Points out the columns whose types may be a surprise, except those whose type is `declared`.

@@ -8,6 +8,7 @@ use crate::error::excerpt;
 use crate::ingest::ReadOptions;
 use crate::table::schema::list_of;
 use crate::time::timestamp_type;
+use crate::types::needs::{NeedsByField, inside};
 use crate::types::number::{self, Needs};
 use crate::types::{self, Cell, Readings, Spelling, date};
 
@@ -276,6 +277,16 @@ impl ValueProfile {
                     .collect(),
             ),
             _ => DataType::Utf8,
+        }
+    }
+
+    pub fn list_needs(&self, path: &[String], decimal_comma: bool, found: &mut NeedsByField) {
+        if self.kinds & NUMBER != 0 {
+            found.note(path, self.needs[usize::from(decimal_comma)]);
+        }
+        self.element.iter().for_each(|element| element.list_needs(path, false, found));
+        for (name, field) in &self.fields.in_order {
+            field.list_needs(&inside(path, name), false, found);
         }
     }
 

@@ -13,7 +13,7 @@ use crate::error::{Error, Result, did_you_mean, excerpt, invalid};
 use crate::sql::plan::Col;
 use crate::sql::typing::{self, Typed};
 use crate::table::schema::{find_field, sql_type};
-use crate::variant::is_variant;
+use crate::variant::{is_plain_struct, is_variant};
 
 impl Binder<'_> {
     /// An error points at the innermost expression that has it.
@@ -70,8 +70,8 @@ impl Binder<'_> {
             Form::Cast { kind, expr: operand, data_type, array: false, format: None } => {
                 let value = self.expr(operand)?;
                 let to = self.data_type(data_type)?;
-                let is_object = matches!(value.data_type, DataType::Struct(_) | DataType::Map(..))
-                    && !is_variant(&value.data_type);
+                let is_object =
+                    is_plain_struct(&value.data_type) || matches!(value.data_type, DataType::Map(..));
                 let cast = match kind {
                     _ if is_object && to.is_string() => {
                         typing::cast(self.call_named("_to_json", vec![value])?, &to)?

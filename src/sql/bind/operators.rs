@@ -11,6 +11,7 @@ use crate::error::{Result, invalid};
 use crate::sql::build;
 use crate::sql::functions::{Notice, kernels};
 use crate::sql::typing::{self, Typed};
+use crate::variant::is_variant;
 
 /// What the prompt says, once, of a division such as `7 / 2`.
 pub const FRACTION_HINT: &str = "dividing whole numbers dropped a fraction, as 7 / 2 is 3; to keep it, write 1.0 * x / y, or SET lakesh.integer_division = false";
@@ -53,6 +54,10 @@ impl Binder<'_> {
         match (&operands[0].data_type, operands.len()) {
             (text, 2) if text.is_string() => self.call_on("array_element", operands),
             (text, 3) if text.is_string() => self.call_on("array_slice", operands),
+            (variant, 2) if is_variant(variant) && operands[1].data_type.is_integer() => {
+                let position = typing::cast(operands.remove(1), &DataType::Int64)?;
+                Ok(Typed::of_kernel(&kernels::VARIANT_ELEMENT, vec![operands.remove(0), position]))
+            }
             (DataType::Struct(_), 2) => self.call_on("struct_extract", operands),
             _ => {
                 let root = Box::new(library::operand(0));

@@ -13,6 +13,7 @@ use crate::sql::functions::catalog::{Class, Definition, Entry, Pattern};
 use crate::sql::functions::is_json;
 use crate::sql::typing::{self, Typed};
 use crate::time::{Unit, parse_zone, timestamp_type};
+use crate::variant::is_plain_struct;
 
 impl Binder<'_> {
     /// The first definition that takes `args`. Where there is no function in Rust to fall back on, NULL
@@ -77,7 +78,7 @@ impl Binder<'_> {
             Class::Interval => matches!(data_type, DataType::Interval(_)),
             Class::List => data_type.is_list(),
             Class::Map => matches!(data_type, DataType::Map(..)),
-            Class::Struct => matches!(data_type, DataType::Struct(_)),
+            Class::Struct => is_plain_struct(data_type),
             Class::Zoned => has_zone && typing::is_instant(data_type),
             Class::ZonedText => has_zone && data_type.is_string(),
             Class::Unit => text().is_some(),

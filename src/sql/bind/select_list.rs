@@ -13,6 +13,7 @@ use crate::error::{Result, counted, did_you_mean, invalid, some_of};
 use crate::sql::build;
 use crate::sql::typing::Typed;
 use crate::table::schema::same_name;
+use crate::variant::is_variant;
 
 /// The name of an expression that has none, from its position among the columns.
 pub fn name_at(position: usize) -> String {
@@ -135,6 +136,9 @@ impl Binder<'_> {
         let DataType::Struct(fields) = &value.data_type else {
             return Err(invalid!("only a table or a struct can have .* after it").about("*"));
         };
+        if is_variant(&value.data_type) {
+            return Err(invalid!("a VARIANT has no fixed fields or elements; list them with json_each"));
+        }
         fields.iter().map(|field| self.field(value.repeated()?, field.name())).collect()
     }
 

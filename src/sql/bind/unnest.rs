@@ -15,6 +15,7 @@ use crate::sql::functions::catalog;
 use crate::sql::plan::{Col, has_column, operators};
 use crate::sql::typing::{self, Typed};
 use crate::table::schema::sql_type;
+use crate::variant::is_plain_struct;
 
 /// What an item of the select list gives that takes a value apart.
 pub enum Spread {
@@ -62,7 +63,7 @@ impl Binder<'_> {
             value = self.elements_of(value)?;
         }
         Ok(Some(match value.data_type {
-            DataType::Struct(_) if is_recursive => Spread::Columns(self.leaves_of(value)?),
+            _ if is_recursive && is_plain_struct(&value.data_type) => Spread::Columns(self.leaves_of(value)?),
             DataType::Struct(_) if was_struct => Spread::Columns(self.fields_of(value)?),
             _ => Spread::One(value, None),
         }))
@@ -72,9 +73,9 @@ impl Binder<'_> {
     fn leaves_of(&mut self, value: Typed) -> Result<Vec<Selected>> {
         let mut leaves = Vec::new();
         for field in self.fields_of(value)? {
-            match field.value.data_type {
-                DataType::Struct(_) => leaves.extend(self.leaves_of(field.value)?),
-                _ => leaves.push(field),
+            match is_plain_struct(&field.value.data_type) {
+                true => leaves.extend(self.leaves_of(field.value)?),
+                false => leaves.push(field),
             }
         }
         Ok(leaves)

@@ -20,6 +20,9 @@ impl Cursor<'_> {
             Alteration::AddConstraint { name: self.name()?, text: self.check()? }
         } else if self.eat("DROP CONSTRAINT") {
             Alteration::DropConstraint { if_exists: self.eat("IF EXISTS"), name: self.name()? }
+        } else if self.at("DROP FEATURE") && matches!(self.parser.peek_nth_token_ref(2).token, Token::Word(_))
+        {
+            bail!("DROP FEATURE is not supported; CREATE TABLE … AS SELECT makes a copy without the feature");
         } else if self.eat("ADD COLUMNS") || self.eat("ADD COLUMN") || self.eat("ADD") {
             Alteration::AddColumns(self.list(Self::new_column)?)
         } else if self.eat("DROP COLUMNS") || self.eat("DROP COLUMN") || self.eat("DROP") {
@@ -39,6 +42,10 @@ impl Cursor<'_> {
             Alteration::SetProperties(self.pairs()?.into_iter().collect())
         } else if self.eat("UNSET TBLPROPERTIES") {
             Alteration::UnsetProperties { if_exists: self.eat("IF EXISTS"), keys: self.bracketed(Self::key)? }
+        } else if self.at("CLUSTER BY") {
+            bail!(
+                "lakesh cannot change a table's liquid clustering; to sort its rows, use OPTIMIZE … CLUSTERED BY"
+            );
         } else {
             return self.expected("ADD COLUMNS, CHANGE, ALTER COLUMN, RENAME COLUMN, DROP COLUMN, SET or UNSET TBLPROPERTIES, or ADD or DROP CONSTRAINT");
         })
@@ -72,6 +79,11 @@ impl Cursor<'_> {
 
     fn column_change(&mut self) -> Result<ColumnChange> {
         let mut change = ColumnChange { path: self.path()?, ..ColumnChange::default() };
+        if self.at("SYNC IDENTITY") {
+            bail!(
+                "SYNC IDENTITY is not supported; lakesh moves the sequence beyond each value that it is given"
+            );
+        }
         // Hive's form repeats the name, which may itself be a word such as `comment`.
         let repeats_name = self
             .peek_word()

@@ -149,6 +149,9 @@ impl Cursor<'_> {
         if ["BEGIN", "START", "COMMIT", "ROLLBACK"].contains(&verb.as_str()) {
             bail!("{verb} is not supported: each statement is a transaction of its own");
         }
+        if verb == "REORG" {
+            bail!("REORG is not supported; OPTIMIZE purges dropped columns and deleted rows");
+        }
         if !VERBS.split_whitespace().any(|known| known == verb) && verb != "DESC" {
             let hint = did_you_mean(&verb, VERBS.split_whitespace());
             return Err(invalid!("syntax error: {verb} does not start a statement{hint}").about(&verb));

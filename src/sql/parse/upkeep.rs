@@ -1,7 +1,7 @@
 //! `RESTORE`, `OPTIMIZE`, `VACUUM` and `CLEAN`.
 
 use super::Cursor;
-use crate::error::{Result, invalid};
+use crate::error::{Result, bail, invalid};
 use crate::sql::{Statement, When};
 
 impl Cursor<'_> {
@@ -25,6 +25,9 @@ impl Cursor<'_> {
         // Alone, it would mean a layout with no chunks, and merge them all.
         if self.at("CLUSTERED BY") {
             return self.expected("PARTITIONED BY before CLUSTERED BY (SHOW CREATE TABLE gives today's)");
+        }
+        if self.at("ZORDER") {
+            bail!("ZORDER BY is not supported; to sort the rows, write PARTITIONED BY … CLUSTERED BY");
         }
         Ok(Statement::Optimize { table, test, layout: self.layout()? })
     }

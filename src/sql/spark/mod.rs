@@ -14,11 +14,12 @@ use sqlparser::ast::{
 use sqlparser::dialect;
 use sqlparser::tokenizer::{Token, Tokenizer};
 
-pub use self::shared::{first_unshared, spark_type};
+pub use self::shared::{advice_for, first_unshared, spark_type};
 
 use self::shared::call_parts;
 use super::{build, parse};
 use crate::error::{Result, bail, invalid};
+use crate::table::schema::same_name;
 
 /// Whose SQL an expression is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -156,6 +157,16 @@ fn operand(expr: &Expr) -> Expr {
         Expr::Identifier(_) | Expr::Value(_) | Expr::Nested(_) => expr.clone(),
         _ => Expr::Nested(expr.clone().into()),
     }
+}
+
+/// Whether an expression of Spark's reads a column, or a field of it.
+pub fn reads_column(text: &str, column: &str) -> bool {
+    let test = |part: &Expr| match part {
+        Expr::Identifier(name) if same_name(&name.value, column) => ControlFlow::Break(()),
+        Expr::CompoundIdentifier(path) if same_name(&path[0].value, column) => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    };
+    parse_spark(text).is_ok_and(|expr| visit_expressions(&expr, test).is_break())
 }
 
 /// Whether it asks for the present time.

@@ -89,12 +89,21 @@ const REWRITTEN: &[&str] = &["concat", "dayofweek"];
 const UNITS: &[&str] = &["year", "quarter", "month", "week", "day", "hour", "minute"];
 
 /// The first part of an expression in one dialect that the other cannot be trusted to compute alike.
-pub fn first_unshared(expr: &Expr, dialect: Dialect, type_of: TypeOf<'_>) -> Option<String> {
+pub fn first_unshared(expr: &Expr, dialect: Dialect, type_of: TypeOf<'_>) -> Option<Expr> {
     let test = |part: &Expr| match is_shared(part, dialect, type_of) {
         true => ControlFlow::Continue(()),
-        false => ControlFlow::Break(part.to_string()),
+        false => ControlFlow::Break(part.clone()),
     };
     visit_expressions(expr, test).break_value()
+}
+
+/// For a message: what to write in place of an unshared part, if there is a usual way.
+pub fn advice_for(part: &Expr) -> &'static str {
+    match part {
+        Expr::BinaryOp { op: BinaryOperator::Divide, .. } => ": with DIV, or with one side cast to DOUBLE",
+        _ if call_parts(part).is_some_and(|(name, _)| name == "concat") => ": with ||",
+        _ => "",
+    }
 }
 
 /// Looks only at the outermost step.
@@ -135,7 +144,7 @@ fn is_shared(expr: &Expr, dialect: Dialect, type_of: TypeOf<'_>) -> bool {
             match op {
                 Eq | NotEq | Lt | LtEq | Gt | GtEq | Spaceship | And | Or => true,
                 Plus | Multiply | Modulo | BitwiseAnd | BitwiseOr => true,
-                Minus => !both(is_point),
+                Minus => !both(is_date_or_time),
                 Divide => dialect == Dialect::Spark || !both(DataType::is_integer),
                 StringConcat => !is(left, is_timestamp) && !is(right, is_timestamp),
                 _ => false,
@@ -147,7 +156,8 @@ fn is_shared(expr: &Expr, dialect: Dialect, type_of: TypeOf<'_>) -> bool {
         _ => call_parts(expr).is_some_and(|(name, args)| match (name.as_str(), &args[..]) {
             ("left" | "right" | "substr" | "substring", [_, count, ..]) => is_positive(count),
             ("date_format", [_, pattern]) => literal_text(pattern).is_some_and(|it| !it.contains('%')),
-            ("date_trunc", [unit, _]) | ("trunc", [_, unit]) => literal_text(unit).is_some_and(is_unit),
+            ("date_trunc", [unit, _]) => literal_text(unit).is_some_and(is_unit),
+            ("trunc", [_, unit]) => literal_text(unit).is_some_and(is_longer_than_a_day),
             ("date_add", [date, days]) => {
                 is(date, |it| *it == DataType::Date32) && is(days, DataType::is_integer)
             }
@@ -159,11 +169,15 @@ fn is_shared(expr: &Expr, dialect: Dialect, type_of: TypeOf<'_>) -> bool {
     }
 }
 
-/// A time as a number is seconds in Spark and milliseconds in lakesh, and the two print it differently.
+/// A time as a number is seconds in Spark and milliseconds in lakesh, and the two print times and floats differently.
 fn is_shared_cast(from: &DataType, to: &DataType) -> bool {
-    let is_plain = |from: &DataType, to: &DataType| !is_point(from) || !to.is_numeric();
-    let prints_time = is_timestamp(from) && to.is_string();
-    spark_type(to).is_some() && !from.is_nested() && is_plain(from, to) && is_plain(to, from) && !prints_time
+    let is_plain = |from: &DataType, to: &DataType| !is_date_or_time(from) || !to.is_numeric();
+    let prints_otherwise = (is_timestamp(from) || from.is_floating()) && to.is_string();
+    spark_type(to).is_some()
+        && !from.is_nested()
+        && is_plain(from, to)
+        && is_plain(to, from)
+        && !prints_otherwise
 }
 
 /// Spark's name for a type that a value can be cast to.
@@ -212,10 +226,14 @@ fn is_unit(name: &str) -> bool {
     UNITS.contains(&name.to_lowercase().as_str())
 }
 
+fn is_longer_than_a_day(unit: &str) -> bool {
+    UNITS.iter().take_while(|each| **each != "day").any(|each| each.eq_ignore_ascii_case(unit))
+}
+
 fn is_timestamp(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Timestamp(..))
 }
 
-fn is_point(data_type: &DataType) -> bool {
+fn is_date_or_time(data_type: &DataType) -> bool {
     is_timestamp(data_type) || *data_type == DataType::Date32
 }

@@ -213,7 +213,7 @@ fn as_declared(
     let types: Vec<DataType> = args.iter().map(|arg| arg.data_type.clone()).collect();
     if COMPARING.contains(&name) {
         args = as_instants_beside_instants(args)?;
-        let canonical = |arg: Typed| match kernels::has_floats(&arg.data_type) {
+        let canonical = |arg: Typed| match kernels::has_equal_forms(&arg.data_type) {
             true => Typed::of_kernel(&kernels::CANONICAL, vec![arg]),
             false => arg,
         };

@@ -8,13 +8,13 @@ use super::{Text, Typed, cast, cast_as_written, common_type, nested, unify};
 use crate::error::{Result, bail};
 use crate::sql::functions::kernels;
 use crate::table::schema::sql_type;
-use crate::variant::is_variant;
+use crate::variant::holds_variant;
 
 /// The form in which a value is compared, sorted, grouped and joined.
 ///
 /// Arrow orders floats by their bits, so that -0 is less than 0 and a NaN with a sign is the least
 /// of all. It orders intervals field by field, so that a thousand hours are less than a day. A variant has
-/// many encodings, so two are equal if their JSON is.
+/// many encodings of one value.
 pub fn comparable(value: Typed) -> Result<Typed> {
     let is_literal = value.expr.as_literal().is_some();
     let result = match &value.data_type {
@@ -22,8 +22,7 @@ pub fn comparable(value: Typed) -> Result<Typed> {
             let interval = cast(value, &DataType::Interval(IntervalUnit::MonthDayNano))?;
             Typed::of_kernel(&kernels::INTERVAL_LENGTH, vec![interval])
         }
-        variant if is_variant(variant) => Typed::of_kernel(&kernels::VARIANT_KEY, vec![value]),
-        other if kernels::has_floats(other) => Typed::of_kernel(&kernels::CANONICAL, vec![value]),
+        other if kernels::has_equal_forms(other) => Typed::of_kernel(&kernels::CANONICAL, vec![value]),
         _ => return Ok(value),
     };
     Ok(if is_literal { result.folded() } else { result })
@@ -37,7 +36,7 @@ pub fn sortable(value: Typed) -> Result<Typed> {
 }
 
 pub fn check_has_order(value: &Typed) -> Result<()> {
-    if is_variant(&value.data_type) {
+    if holds_variant(&value.data_type) {
         bail!("values of type VARIANT have no order; CAST them to a number, a time or STRING");
     }
     Ok(())

@@ -72,7 +72,7 @@ impl Identity {
     }
 
     /// Notes that a row has `value`, so that the sequence goes on beyond it.
-    pub fn pass(&mut self, value: i64) {
+    pub fn go_beyond(&mut self, value: i64) {
         let is_further = |mark: i64| if self.step > 0 { value > mark } else { value < mark };
         if self.high_water_mark.map_or(value == self.start || is_further(self.start), is_further) {
             self.high_water_mark = Some(value);

@@ -1,6 +1,8 @@
 //! Column mapping: files, statistics and partition values know a column by a *physical name* and an id
 //! that never change. So renaming or dropping it changes only the log.
 
+use std::collections::BTreeSet;
+
 use delta_kernel::schema::MetadataValue;
 use sha1::{Digest, Sha1};
 
@@ -71,9 +73,13 @@ pub fn assign(fields: &mut [StructField], properties: &mut Properties, table_id:
     Ok(())
 }
 
-/// Whether an id has gone out of use, so that files may hold a column which the table no longer has.
-pub fn has_dropped_any(fields: &[StructField], properties: &Properties) -> bool {
-    highest_id(fields, properties) > fields.iter().flat_map(nested_fields).count() as i64
+/// Whether an id has been given out that none of `fields` has, so that files may hold a column which is not among them.
+pub fn has_ids_beyond<'a>(
+    fields: impl IntoIterator<Item = &'a StructField>,
+    properties: &Properties,
+) -> bool {
+    let ids: BTreeSet<i64> = fields.into_iter().flat_map(nested_fields).filter_map(id_of).collect();
+    highest_id(&[], properties).max(ids.last().copied().unwrap_or(0)) > ids.len() as i64
 }
 
 fn highest_id(fields: &[StructField], properties: &Properties) -> i64 {

@@ -12,9 +12,9 @@ pub mod widening;
 
 pub use protocol::Protocol;
 
-use super::Definition;
 use super::definition::{Properties, is_on};
 use super::schema::{DataType, StructField, nested_fields};
+use super::{Definition, feed};
 use crate::error::{Error, Result, bail, invalid};
 
 /// Asks that the partition columns be stored in the data files too.
@@ -31,7 +31,7 @@ const HONOURED: &[&str] = &[
     MATERIALIZED_PARTITIONS,
     row_tracking::FEATURE,
     "timestampNtz",
-    "typeWidening",
+    widening::FEATURE,
     "typeWidening-preview",
     "v2Checkpoint",
     "vacuumProtocolCheck",
@@ -53,10 +53,10 @@ pub fn needed_by(fields: &[StructField], properties: &Properties) -> Vec<&'stati
     let has_constraint = properties.keys().any(|key| key.starts_with(Definition::CONSTRAINT_PREFIX));
     let tracks_rows = is_on(properties, row_tracking::PROPERTY);
     let features = [
-        ("appendOnly", is_on(properties, "delta.appendOnly")),
+        ("appendOnly", is_on(properties, Definition::APPEND_ONLY)),
         ("invariants", has_metadata(column_rules::INVARIANT) || any_field(&|field| !field.nullable)),
         ("checkConstraints", has_constraint),
-        ("changeDataFeed", is_on(properties, "delta.enableChangeDataFeed")),
+        ("changeDataFeed", is_on(properties, feed::PROPERTY)),
         ("generatedColumns", has_metadata(column_rules::GENERATION)),
         (mapping::FEATURE, mapping::Mode::of(properties).is_some()),
         ("identityColumns", any_field(&|field| column_rules::Identity::of(field).is_some())),
@@ -66,7 +66,7 @@ pub fn needed_by(fields: &[StructField], properties: &Properties) -> Vec<&'stati
         (row_tracking::FEATURE, tracks_rows),
         ("domainMetadata", tracks_rows),
         ("timestampNtz", has_type(DataType::TIMESTAMP_NTZ)),
-        ("typeWidening", is_on(properties, widening::PROPERTY)),
+        (widening::FEATURE, is_on(properties, widening::PROPERTY)),
         ("variantType", has_type(DataType::unshredded_variant())),
     ];
     features.into_iter().filter(|(_, is_needed)| *is_needed).map(|(feature, _)| feature).collect()

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::mapping;
+use super::{mapping, widening};
 
 /// The features that came before feature lists, each with the writer version that implies it.
 const LEGACY: &[(&str, i32)] = &[
@@ -19,7 +19,7 @@ const LEGACY: &[(&str, i32)] = &[
 
 /// Those of the features that lakesh adds which readers must know too.
 const FOR_READERS: &[&str] =
-    &[mapping::FEATURE, "deletionVectors", "timestampNtz", "typeWidening", "variantType"];
+    &[mapping::FEATURE, "deletionVectors", "timestampNtz", widening::FEATURE, "variantType"];
 
 pub fn is_legacy(feature: &str) -> bool {
     LEGACY.iter().any(|(name, _)| *name == feature)

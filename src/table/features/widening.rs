@@ -8,6 +8,7 @@ use crate::table::schema::{
     DataType, StructField, column_position, edit_inner_fields, inner_fields, nested_fields,
 };
 
+pub const FEATURE: &str = "typeWidening";
 pub const PROPERTY: &str = "delta.enableTypeWidening";
 /// The key of a field's metadata that lists the types which it has had.
 const CHANGES: &str = "delta.typeChanges";

@@ -200,7 +200,7 @@ impl Revival {
                 ));
             }
             for segment in &segments {
-                if let Some(misfit) = base.misfit_of(segment).await? {
+                if let Some(misfit) = base.why_unfit(segment).await? {
                     bail!(
                         "cannot mark the segment {} used: {misfit}. RESTORE a version that it fits, or KILL it",
                         base.id_of(segment)

@@ -219,18 +219,26 @@ impl History {
         Ok(definitions)
     }
 
-    /// The commit that gave a property the value which it has now, if the log still tells.
-    pub fn commit_that_set(&self, key: &str) -> Option<&Commit> {
-        let value = self.latest.definition.properties().get(key);
-        let mut setter = None;
-        for commit in self.commits.iter().rev() {
-            match commit.actions.iter().find_map(|action| action.meta_data.as_deref()) {
-                Some(metadata) if metadata.configuration.get(key) == value => setter = Some(commit),
-                Some(_) => return setter,
-                None => {}
+    /// Whether the constraint under `key` is stored as it was typed, and not in Spark's SQL. delta-rs stores one so,
+    /// and so did format 1. The first commit that has it tells who added it, since a `RESTORE` only repeats that.
+    pub fn stores_as_typed(&self, key: &str) -> bool {
+        let Snapshot { definition, segments, manifest_property, .. } = &*self.latest;
+        let has_it = |action: &Action| {
+            action
+                .meta_data
+                .as_ref()
+                .is_some_and(|it| it.configuration.get(key) == definition.properties().get(key))
+        };
+        let first = self.commits.iter().find(|commit| commit.actions.iter().any(has_it));
+        let is_whole = self.base.is_none();
+        match first.filter(|commit| is_whole || commit.operation() == Some("ADD CONSTRAINT")) {
+            Some(commit) if commit.is_by("lakesh") => !Pointer::in_actions(&commit.actions).is_guarded(),
+            Some(commit) => commit.is_by("delta-rs"),
+            None => {
+                let pointer = Pointer { property: manifest_property.clone(), id: None };
+                pointer.format_1_path().is_some() && segments.iter().all(|segment| segment.is_tagged)
             }
         }
-        setter.filter(|commit| self.base.is_none() || commit.operation() == Some("ADD CONSTRAINT"))
     }
 
     /// The manifests of the versions that can still be restored.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-pub use self::pointer::{GUARD_PATH, GUARD_TEXT, ManifestId, PROPERTY, Pointer, property_in};
+pub use self::pointer::{GUARD_PATH, GUARD_TEXT, ManifestId, PROPERTY, Pointer, Update, property_in};
 
 use super::cleaning::Compacted;
 use super::redaction::{ErasureId, Purpose};

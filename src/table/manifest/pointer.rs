@@ -47,7 +47,27 @@ pub struct Pointer {
     pub id: Option<ManifestId>,
 }
 
+/// What a commit does about the manifest.
+pub struct Update {
+    pub writes_manifest: bool,
+    pub sets_guard: bool,
+}
+
 impl Pointer {
+    /// For the next commit, given whether it changes the manifest, whether that would then need the guard, and whether
+    /// it changes the metadata anyway. Such a change fails other tools' running writes, so none is made that can wait.
+    pub fn update(&self, is_changed: bool, needs_guard: bool, alters_metadata: bool) -> Update {
+        if self.format_1_path().is_some() {
+            // The guard takes the place of the manifest's name, so the manifest gets a new one.
+            let migrates = is_changed || alters_metadata;
+            return Update { writes_manifest: migrates, sets_guard: migrates };
+        }
+        Update {
+            writes_manifest: is_changed,
+            sets_guard: !self.is_guarded() && (needs_guard || alters_metadata),
+        }
+    }
+
     /// What the actions of one commit or checkpoint say, with no regard to those before.
     pub fn in_actions(actions: &[Action]) -> Self {
         let mut pointer = Self::default();

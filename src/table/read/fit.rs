@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::SegmentReader;
 use crate::error::{Error, Result};
-use crate::table::features::widening::can_widen;
+use crate::table::features::widening::{self, can_widen};
 use crate::table::schema::{delta_type, sql_type};
 use crate::table::{Segment, Snapshot};
 use crate::variant::{has_stored_shape, is_variant};
@@ -38,7 +38,7 @@ impl Snapshot {
     }
 
     /// Why an unused segment's file cannot be part of the table as it is now, if it cannot.
-    pub async fn misfit_of(&self, segment: &Arc<Segment>) -> Result<Option<String>> {
+    pub async fn why_unfit(&self, segment: &Arc<Segment>) -> Result<Option<String>> {
         let columns = &self.definition.columns;
         let values = &segment.add.partition_values;
         let has_value = |column: &usize| values.contains_key(columns.stored_name(*column));
@@ -50,7 +50,7 @@ impl Snapshot {
         if readings.iter().all(|(_, wanted)| wanted.is_none()) {
             return Ok(Some("it has none of the columns that the table has now".into()));
         }
-        let may_widen = self.definition.protocol.supports("typeWidening");
+        let may_widen = self.definition.protocol.supports(widening::FEATURE);
         Ok(readings.into_iter().find_map(|(field, wanted)| {
             let found = field.data_type();
             let wanted =

@@ -32,7 +32,7 @@ pub struct LoggedFile {
     pub era: Option<usize>,
     /// The first version that names it.
     pub since: Version,
-    pub(super) is_feed: bool,
+    pub is_feed: bool,
     pub(super) exists: bool,
 }
 

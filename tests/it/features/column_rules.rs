@@ -131,3 +131,65 @@ fn racing_writers_and_a_restore_give_no_identity_value_twice() {
     table.csv("RESTORE t TO VERSION AS OF 1; INSERT INTO t (n) VALUES (3)");
     assert_eq!(table.rows("SELECT id FROM t ORDER BY id"), ["1", "2", "25"]);
 }
+
+#[test]
+fn a_constraint_keeps_its_meaning_whatever_becomes_of_the_log_and_the_types() {
+    let (ratio, breaking) = ("a / b <= 1", "INSERT INTO t VALUES (3, 2)");
+    let sparks = || {
+        let columns = json!([["a", "integer"], ["b", "integer"]]);
+        Table::foreign(&["checkConstraints"], columns, &[], json!({"delta.constraints.c": ratio}))
+    };
+    let ours = Table::made_by(&format!("CREATE TABLE t (a DOUBLE, b INT, CONSTRAINT c CHECK ({ratio}))"));
+    for (table, statements) in [
+        (sparks(), "INSERT INTO t VALUES (1, 1), (2, 2); ERASE FROM t WHERE a = 1"),
+        (sparks(), "ALTER TABLE t DROP CONSTRAINT c; RESTORE t TO VERSION AS OF 0"),
+        (ours, "ALTER TABLE t ALTER COLUMN a TYPE INT"),
+    ] {
+        table.csv(statements);
+        table.fails(breaking, "breaks the constraint c");
+    }
+}
+
+#[test]
+fn a_constraint_of_sparks_that_lakesh_may_compute_otherwise_is_refused_or_pointed_out() {
+    let table = |text: &str| {
+        Table::foreign(
+            &["checkConstraints"],
+            json!([["ts", "timestamp"]]),
+            &[],
+            json!({"delta.constraints.c": text}),
+        )
+    };
+    let insert = "INSERT INTO t VALUES ('1990-01-01')";
+    table("CAST(ts AS BIGINT) > 1600000000")
+        .fails(insert, "may not compute CAST(ts AS BIGINT) as Spark does");
+    assert!(table("last_day(ts) IS NOT NULL").warnings(insert).contains("may not compute last_day(ts)"));
+}
+
+#[test]
+fn a_change_of_type_leaves_no_expression_that_does_not_fit() {
+    let table = Table::made_by(
+        r"CREATE TABLE t (s STRING DEFAULT 'a\b', v VARIANT, n INT DEFAULT 1, x INT, y INT GENERATED ALWAYS AS (x * 2))",
+    );
+    for (change, words) in [
+        ("s TYPE VARIANT", "no such expression for a VARIANT"),
+        ("n SET DEFAULT 'a\\b'", "does not fit the column n"),
+        ("v SET DEFAULT 1", "no such expression for a VARIANT"),
+        ("s TYPE INT", "does not fit the column s"),
+        ("y TYPE STRING", "must keep the type of its expression"),
+        ("x TYPE BIGINT", "the column y is generated from x"),
+    ] {
+        table.fails(&format!("ALTER TABLE t ALTER COLUMN {change}"), words);
+    }
+    table.csv("ALTER TABLE t ALTER COLUMN n TYPE BIGINT; ALTER TABLE t DROP COLUMN y, x; INSERT INTO t (v) VALUES (NULL)");
+    assert_eq!(table.rows("SELECT s, n FROM t"), [r"a\b 1"]);
+}
+
+#[test]
+fn a_restore_across_a_rename_gives_no_identity_value_twice() {
+    let table = Table::made_by(
+        "CREATE TABLE t (id BIGINT GENERATED ALWAYS AS IDENTITY, s STRING); INSERT INTO t VALUES ('a'); INSERT INTO t VALUES ('b');
+         ALTER TABLE t RENAME COLUMN id TO k; RESTORE t TO VERSION AS OF 1; INSERT INTO t VALUES ('c')",
+    );
+    assert_eq!(table.rows("SELECT * FROM t ORDER BY id"), ["1 a", "3 c"]);
+}

@@ -109,3 +109,63 @@ fn an_erasure_follows_renamed_columns_and_grown_structs() {
     past.assert_kept(&table, |line| line.contains("Zebulon") || line.contains("Rome"));
     assert_eq!([traces(&table, "Zebulon"), traces(&table, "Rome")].concat(), [""; 0]);
 }
+
+const MAPPED: &str = "TBLPROPERTIES ('delta.columnMapping.mode' = 'name')";
+
+#[test]
+fn an_erasure_follows_a_renamed_field_whose_name_is_used_again() {
+    let create = "CREATE TABLE t (id INT, s STRUCT<e STRING, n STRING>)";
+    let insert = "INSERT INTO t VALUES (1, {e: 'Zebulon', n: 'x'}), (2, {e: 'x', n: 'Zebulon'}), (3, {e: 'y', n: 'y'})";
+    let rename = |from: &str, to: &str| format!("ALTER TABLE t RENAME COLUMN s.{from} TO {to};");
+    let reuse = rename("e", "f") + "ALTER TABLE t ADD COLUMN s.e STRING";
+    let swap = rename("e", "f") + &rename("n", "e") + &rename("f", "n");
+    for (changes, field, left) in [(&reuse, "f", ["2", "3"]), (&swap, "e", ["1", "3"])] {
+        let erase = format!("ERASE FROM t WHERE s.{field} = 'Zebulon' OR s.{field} IS NULL KEEP HISTORY");
+        for start in [
+            format!("{create} {MAPPED}; {insert}"),
+            format!("{create}; {insert}; ALTER TABLE t SET {MAPPED}"),
+        ] {
+            let table = Table::made_by(&format!("{start}; {changes}"));
+            table.rows(&erase);
+            assert_eq!(table.rows("SELECT id FROM t ORDER BY id"), left);
+            assert_eq!(table.rows("SELECT id FROM t VERSION AS OF 1 ORDER BY id"), left);
+        }
+        Table::made_by(&format!("{create}; {insert}; {changes}"))
+            .fails(&erase, "cannot search versions 0 to 1");
+    }
+}
+
+#[test]
+fn a_dropped_column_whose_name_is_used_again_is_searched_as_both() {
+    let table = || {
+        Table::made_by(&format!(
+            "CREATE TABLE t (id INT, who STRING) {MAPPED}; INSERT INTO t VALUES (1, 'Zebulon'), (2, 'x');
+             ALTER TABLE t DROP COLUMN who; ALTER TABLE t ADD COLUMN who STRING"
+        ))
+    };
+    for (statement, erased, left) in [
+        ("ERASE FROM t WHERE who = 'Zebulon'", "0", "2"),
+        ("ERASE FROM t WHERE who = 'Zebulon' KEEP HISTORY", "1", "1"),
+        ("ERASE FROM t WHERE who IS NULL KEEP HISTORY", "2", "0"),
+    ] {
+        let table = table();
+        for sql in [&format!("{statement} DRY RUN"), statement] {
+            assert_eq!(table.cells(sql).unwrap()[0][0], erased, "{sql}");
+        }
+        assert_eq!(table.rows("SELECT count(*) FROM t"), [left]);
+        assert_eq!(traces(&table, "Zebulon"), [""; 0]);
+    }
+}
+
+#[test]
+fn an_erasure_warns_of_dropped_values_that_the_log_no_longer_names() {
+    let table = Table::made_by(&format!(
+        "CREATE TABLE t (id INT, who STRING) {MAPPED}; INSERT INTO t VALUES (1, 'Zebulon'); ALTER TABLE t DROP COLUMN who;
+         ALTER TABLE t SET TBLPROPERTIES ('lakesh.logRetentionDuration' = 'interval 0 seconds'); VACUUM t"
+    ));
+    let erase = "ERASE FROM t WHERE id = 9";
+    assert!(table.warnings(erase).contains("names are no longer in its log"));
+    table.csv("OPTIMIZE t; VACUUM t RETAIN 0 HOURS");
+    assert!(!table.warnings(erase).contains("names are no longer in its log"));
+    assert_eq!(traces(&table, "Zebulon"), [""; 0]);
+}

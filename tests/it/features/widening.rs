@@ -102,3 +102,34 @@ fn a_merge_widens_too_but_no_stored_value_is_rounded() {
     assert_eq!(table.agreed(), ["id=1 x=1.5", "id=2 x=2.0", "id=3 x=3.0"]);
     assert!(table.last("add").iter().all(|add| add["deletionVector"].is_null()));
 }
+
+#[test]
+fn a_column_is_widened_only_as_far_as_its_values_need() {
+    let columns = "n INT, f FLOAT, d DECIMAL(5, 2), g INT DEFAULT 7, twice INT GENERATED ALWAYS AS (g * 2)";
+    let unchanged = "integer float decimal(5,2) integer integer";
+    for (statement, csv, types) in [
+        ("INSERT INTO t VALUES (2, 1.5, 1, DEFAULT), (3.0, 2, 1.50, 1)", "", unchanged),
+        ("UPDATE t SET n = n + 1, f = f / 3", "", unchanged),
+        ("LOAD 'a.csv' INTO t", "n,f,d\n3,1.5,2.25\n", unchanged),
+        (
+            "INSERT INTO t VALUES (3000000000, 1.23456789, 1.239, 1)",
+            "",
+            "long double decimal(6,3) integer integer",
+        ),
+        ("UPDATE t SET d = 123456", "", "integer float decimal(8,2) integer integer"),
+        (
+            "LOAD 'a.csv' INTO t WITH (max_filter_ratio = 1)",
+            "n,f,d,g\n1.5,1,1,1\nmany,1,1,1\n1,1,1,0.5\n",
+            "double float decimal(5,2) integer integer",
+        ),
+    ] {
+        let table =
+            Table::made_by(&format!("CREATE TABLE t ({columns}) {ON}; INSERT INTO t VALUES (1, 1, 1, 1)"));
+        table.write("a.csv", csv);
+        table.csv(&format!("SET schema.auto_merge = true; {statement}"));
+        let found = Vec::from_iter((0..5).map(|at| table.fields()[at]["type"].as_str().unwrap().to_owned()));
+        assert_eq!(found.join(" "), types, "{statement}");
+        assert_eq!(table.commits().len(), 3);
+        table.agreed();
+    }
+}

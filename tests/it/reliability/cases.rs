@@ -104,8 +104,8 @@ pub fn all() -> Vec<Case> {
         Case::new(&[TABLE, FEATURES, NAME, "ALTER TABLE t RENAME COLUMN id TO n"], KEEP_HISTORY)
             .redacts("Zebulon"),
         Case::new(
-            &[TABLE, &set("'delta.enableTypeWidening' = true, 'schema.auto_merge' = true")],
-            "INSERT INTO t BY NAME SELECT TIMESTAMP '1970-01-01' AS __time, CAST(0.5 AS DOUBLE) AS id",
+            &[TABLE, &set("'delta.enableTypeWidening' = true"), HIDE],
+            "MERGE WITH SCHEMA EVOLUTION INTO t USING (SELECT 1 AS id) s ON t.id = s.id WHEN MATCHED THEN UPDATE SET id = 0.5",
         ),
         Case::new(&[TABLE, VECTORS, "DELETE FROM t WHERE id = 2"], HIDE),
         Case::new(&[TABLE, HIDE], "MARK USED t ALL"),

@@ -167,15 +167,14 @@ pub fn inspect(scratch: &Scratch, how: &str) -> State {
         (delta_rs::ours(&session, "SELECT * FROM t"), scratch.path("copy"), scratch.image());
     image.write_to(&copy);
     let folder = if copy.join("t/_delta_log").exists() { "t" } else { ".elsewhere/t" };
-    assert_eq!(delta_rs::scan(&copy.join(folder), None), ours, "{how}");
+    let definition = rows("SHOW CREATE TABLE t");
+    let theirs = match definition[0].contains("enableTypeWidening") {
+        true => crate::kernel::scan(&copy.join(folder)),
+        false => delta_rs::scan(&copy.join(folder), None),
+    };
+    assert_eq!(theirs, ours, "{how}");
     State {
-        content: [
-            content,
-            rows("SHOW CREATE TABLE t"),
-            ours,
-            rows("SELECT partition, next_offset FROM sys.streams"),
-        ]
-        .concat(),
+        content: [content, definition, ours, rows("SELECT partition, next_offset FROM sys.streams")].concat(),
         segments: rows("SELECT is_used, count(*) FROM sys.segments GROUP BY 1 ORDER BY 1"),
         version: session.cells("DESCRIBE HISTORY t LIMIT 1").unwrap()[0][..1].to_vec(),
     }

@@ -1,6 +1,7 @@
 //! Applies an `ALTER TABLE` to a table's columns, layout and properties.
 
 use crate::engine::write::evolve::{edit_at, needs_rewrite};
+use crate::engine::write::expressions::generated_from;
 use crate::engine::write::migration::Move;
 use crate::engine::write::properties;
 use crate::error::{Result, bail};
@@ -155,6 +156,7 @@ impl<'a> DefinitionEdit<'a> {
             if let Some(typed) = typed {
                 schema::set_type(&mut new, typed);
                 rewrites = retype(before, &old, &mut new, is_partition)?;
+                as_typed_again(&mut new, &old)?;
             }
             // Hive's form repeats the name, perhaps in another case, without meaning to change it.
             new.name = name.filter(|name| is_plain_rename || !same_name(name, &old.name)).unwrap_or(new.name);
@@ -166,8 +168,10 @@ impl<'a> DefinitionEdit<'a> {
             insert_field(siblings, new.clone(), position.as_ref(), |_| at).map(|()| (old, new))
         })?;
         self.rewrites |= rewrites;
-        self.rechecks |=
-            new.data_type != old.data_type && before.fields.iter().any(column_rules::is_generated);
+        if new.data_type != old.data_type {
+            self.check_nothing_is_generated_from(&path)?;
+            self.rechecks |= before.constraints().next().is_some();
+        }
         self.rechecks |=
             (old.nullable && !new.nullable) || schema::max_length(&new) != schema::max_length(&old);
         if new.name != old.name {
@@ -177,8 +181,21 @@ impl<'a> DefinitionEdit<'a> {
             .parameter("column", path.join(".")))
     }
 
+    fn check_nothing_is_generated_from(&self, path: &[String]) -> Result<()> {
+        let is_left = |generated: &&StructField| column_position(&self.fields, &generated.name).is_ok();
+        match generated_from(self.before, &path[0]).filter(is_left) {
+            Some(generated) => {
+                bail!("the column {} is generated from {}; drop that first", generated.name, path[0])
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Renames or drops a column wherever the layout and the properties name it.
     fn follow(&mut self, path: &[String], renamed: Option<&str>) -> Result<()> {
+        if path.len() == 1 {
+            self.check_nothing_is_generated_from(path)?;
+        }
         self.rewrites |= self.before.mapping().is_none();
         self.moves.push((path.to_vec(), renamed.map(str::to_owned)));
         if let Some(list) = self.properties.get_mut(Definition::STATS_COLUMNS) {
@@ -233,6 +250,9 @@ fn retype(table: &Definition, old: &StructField, new: &mut StructField, is_parti
     if Identity::of(old).is_some() {
         bail!("the identity column {} must stay a BIGINT", old.name);
     }
+    if column_rules::is_generated(old) {
+        bail!("the generated column {} must keep the type of its expression", old.name);
+    }
     // A struct that is spelt out anew has lost what its fields' metadata said.
     let has_struct = !inner_fields(&old.data_type).is_empty();
     let old = std::slice::from_ref(old);
@@ -241,6 +261,17 @@ fn retype(table: &Definition, old: &StructField, new: &mut StructField, is_parti
         return Ok(true);
     }
     widening::record(old, std::slice::from_mut(new)).map(|()| false)
+}
+
+/// A default must be checked against its column's new type, as one that a statement gives is.
+fn as_typed_again(new: &mut StructField, old: &StructField) -> Result<()> {
+    if let Some(stored) = schema::metadata_text(new, column_rules::DEFAULT)
+        && new.data_type != old.data_type
+    {
+        let meaning = spark::in_own_terms(spark::parse_stored(&stored, Dialect::Spark, |_| false)?);
+        schema::set_metadata(new, column_rules::DEFAULT, &meaning.to_string());
+    }
+    Ok(())
 }
 
 fn set_default(field: &mut StructField, default: Option<String>, is_nested: bool) -> Result<()> {

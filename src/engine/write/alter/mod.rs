@@ -43,7 +43,7 @@ pub async fn plan(context: &Context, base: &Arc<Snapshot>, alteration: Alteratio
     Ok(change)
 }
 
-/// Refuses to take away a column that another is generated from.
+/// Refuses to take away a field that a column is generated from.
 fn check_generated_columns(context: &Context, before: &Definition, after: &Definition) -> Result<()> {
     let failures = |definition| {
         ComputedColumn::all_of(context, definition).into_iter().filter_map(|each| each.expression.err())

@@ -11,6 +11,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 
 use crate::error::{Error, Result, invalid};
 use crate::table::Columns;
+use crate::table::features::mapping;
 use crate::table::redaction::{Era, Survey};
 use crate::table::schema::{find_field, nested_fields, position_of, same_name, sql_type};
 
@@ -105,6 +106,13 @@ impl<'a> ColumnHistory<'a> {
             .then(|| (definition.columns.clone(), at))
     }
 
+    /// Whether a column or field was dropped before the log starts, so that nothing tells its name.
+    pub fn has_nameless_columns(&self) -> bool {
+        let latest = &self.survey.latest.definition;
+        let known = self.survey.eras.iter().flat_map(|era| &era.definition.fields);
+        mapping::has_ids_beyond(known, latest.properties())
+    }
+
     /// Refuses the name of a struct's field that was dropped or renamed. Fields are not followed.
     pub fn refuse_former_field(&self, name: &str) -> Result<()> {
         let count_in = |era: &Era| {
@@ -133,12 +141,16 @@ impl<'a> ColumnHistory<'a> {
     pub fn view(&self, era: usize, wanted: &Fields, needed: &[usize]) -> Result<Columns> {
         let searched: Vec<usize> =
             needed.iter().filter_map(|at| self.source_of(era, wanted[*at].name())).collect();
+        let columns = self.survey.eras[era]
+            .definition
+            .columns
+            .with_field_names_of(&self.survey.latest.definition.columns);
         let mut sources = Vec::new();
         for (at, field) in wanted.iter().enumerate() {
             let name = field.name();
             let source = self.source_of(era, name);
             let retyped = source
-                .map(|at| self.fields(era)[at].data_type())
+                .map(|at| columns.schema.field(at).data_type())
                 .filter(|old| !converts(old, field.data_type()));
             let doubt = match retyped {
                 Some(old) => Some(format!(
@@ -146,6 +158,9 @@ impl<'a> ColumnHistory<'a> {
                     sql_type(old),
                     sql_type(field.data_type())
                 )),
+                None if source.is_some_and(|at| self.has_lost_track_of_fields(era, at)) => {
+                    Some(format!("a field of {name} was renamed after that"))
+                }
                 None => self.forerunner(era, field, source, &searched),
             };
             match doubt {
@@ -154,7 +169,26 @@ impl<'a> ColumnHistory<'a> {
                 None => sources.push((field.clone(), source)),
             }
         }
-        Ok(self.survey.eras[era].definition.columns.viewed_as(&sources))
+        Ok(columns.viewed_as(&sources))
+    }
+
+    /// Whether a field in a column of an era may have been renamed since, other than under column mapping.
+    fn has_lost_track_of_fields(&self, era: usize, column: usize) -> bool {
+        let eras = &self.survey.eras;
+        let number = self.numbers[era][column];
+        let forms =
+            Vec::from_iter((era..eras.len()).filter_map(|era| Some((era, self.position_in(era, number)?))));
+        let stored_name = |(era, at): (usize, usize)| eras[era].definition.columns.stored_name(at);
+        let is_in_latest = |form: &(usize, usize)| form.0 + 1 == eras.len();
+        let keeps_stored_name =
+            forms.last().copied().filter(is_in_latest).map(stored_name) == Some(stored_name(forms[0]));
+        let is_followed = |era: usize| {
+            keeps_stored_name && eras[era..].iter().all(|each| each.definition.mapping().is_some())
+        };
+        let type_of = |(era, at): (usize, usize)| self.fields(era)[at].data_type();
+        forms
+            .windows(2)
+            .any(|step| !is_followed(step[0].0) && swaps_fields(type_of(step[0]), type_of(step[1])))
     }
 
     /// Tells of another column of an era that may hold the values of `field`: one that had its name or, if
@@ -198,33 +232,53 @@ impl<'a> ColumnHistory<'a> {
             (first, last) if first == last => format!("version {first}"),
             (first, last) => format!("versions {first} to {last}"),
         };
+        let vacuum = format!("VACUUM {} RETAIN 0 HOURS", table.quoted);
+        let remedy = match self.survey.latest.definition.may_hold_dropped_columns() {
+            true => format!("OPTIMIZE {}; {vacuum}", table.quoted),
+            false => vacuum,
+        };
         invalid!(
-            "cannot search {versions} of {table}: {cause}. Go by another column, or give up the earlier versions with VACUUM {} RETAIN 0 HOURS and run the statement again",
-            table.quoted
+            "cannot search {versions} of {table}: {cause}. Go by another column, or give up the earlier versions with {remedy} and run the statement again"
         )
+    }
+}
+
+/// Whether some struct in a type has both lost a field and gained one, as it does in a rename.
+fn swaps_fields(old: &DataType, new: &DataType) -> bool {
+    use DataType::*;
+    let exceeds =
+        |these: &Fields, those: &Fields| these.iter().any(|it| find_field(those, it.name()).is_none());
+    match (old, new) {
+        (List(old), List(new)) | (Map(old, _), Map(new, _)) => swaps_fields(old.data_type(), new.data_type()),
+        (Struct(old), Struct(new)) => {
+            let swaps_inside = |field: &FieldRef| {
+                find_field(new, field.name())
+                    .is_some_and(|at| swaps_fields(field.data_type(), new[at].data_type()))
+            };
+            (exceeds(old, new) && exceeds(new, old)) || old.iter().any(swaps_inside)
+        }
+        _ => false,
     }
 }
 
 /// Whether a plain cast gives the values that a change of type gave, so that a match is still one.
 fn converts(old: &DataType, new: &DataType) -> bool {
     use DataType::*;
-    let is_within =
-        |part: &Fields, whole: &Fields| part.iter().all(|field| find_field(whole, field.name()).is_some());
     match (old, new) {
         _ if old == new => true,
+        _ if swaps_fields(old, new) => false,
         (Null, _) | (Float32, Float64) | (Date32, Timestamp(..) | Utf8View) | (Boolean, Utf8View) => true,
         (Utf8View, new) => new.is_integer(),
         (old, new) if old.is_integer() => new.is_numeric() || *new == Utf8View,
         (Decimal128(_, old_scale), Decimal128(_, new_scale)) => old_scale <= new_scale,
         (List(old), List(new)) => converts(old.data_type(), new.data_type()),
         (Map(old, _), Map(new, _)) => converts(old.data_type(), new.data_type()),
-        // Fields may have come or gone, but not both: that could be a rename.
         (Struct(old), Struct(new)) => {
             let keeps_values = |field: &FieldRef| {
                 find_field(new, field.name())
                     .is_none_or(|at| converts(field.data_type(), new[at].data_type()))
             };
-            (is_within(old, new) || is_within(new, old)) && old.iter().all(keeps_values)
+            old.iter().all(keeps_values)
         }
         _ => false,
     }

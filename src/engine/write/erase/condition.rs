@@ -48,6 +48,7 @@ impl Condition {
         conditions: &mut FixedConditions,
     ) -> Result<Self> {
         let base = &subject.base;
+        warn_of_nameless_columns(context, base).await?;
         let mut former: Vec<FormerColumn> = Vec::new();
         let mut survey = None;
         loop {
@@ -158,7 +159,7 @@ impl Condition {
         };
         if with_nulls.without(&certain).len() > 0 {
             bail!(
-                "cannot tell which rows of {} match in the versions that lack the dropped column {}. Test that column alone, or join its test to the others with OR",
+                "cannot tell which rows of {} match in the versions that lack the dropped column {}. Test it for a value, alone or joined to the other tests with OR",
                 snapshot.table,
                 absent[0]
             );
@@ -177,6 +178,28 @@ impl Condition {
         let scan = plain_scan(context, snapshot, columns, files);
         Subject::new(snapshot, self.called.clone()).find(context, scan, self.expr.clone(), &self.kept).await
     }
+}
+
+/// No condition can test the values of a dropped column whose name has left the log.
+async fn warn_of_nameless_columns(context: &Context, base: &Arc<Snapshot>) -> Result<()> {
+    if !base.definition.may_hold_dropped_columns() {
+        return Ok(());
+    }
+    let survey = Survey::of(base).await?;
+    if !ColumnHistory::of(&survey).has_nameless_columns() {
+        return Ok(());
+    }
+    let oldest =
+        survey.files.iter().filter(|file| file.is_searchable() && file.era == Some(0) && !file.is_feed);
+    let holding = base.holding_dropped_columns(oldest.map(|file| file.segment.clone()).collect()).await?;
+    if !holding.is_empty() {
+        context.job.warn(format!(
+            "files of {} hold dropped columns whose names are no longer in its log, so no condition finds their values. \
+             To purge them, KILL its unused segments, run OPTIMIZE and VACUUM … RETAIN 0 HOURS, and run this again",
+            base.table
+        ));
+    }
+    Ok(())
 }
 
 /// The part of a condition that is enough for a match, whatever `columns` held. `None` if no part is.
@@ -212,7 +235,7 @@ pub(super) fn plain_scan(
 }
 
 /// The columns of a version, and after them the `former` ones.
-fn with_former(snapshot: &Snapshot, former: &[FormerColumn]) -> Columns {
+pub(super) fn with_former(snapshot: &Snapshot, former: &[FormerColumn]) -> Columns {
     let fields = snapshot.definition.schema().fields();
     let own = fields.iter().enumerate().map(|(at, field)| (field.clone(), Some(at)));
     let source = |each: &FormerColumn| each.name_now.as_ref().and_then(|now| find_field(fields, now));

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use sqlparser::ast::{Expr, SelectItem, SetExpr};
 
 use super::column_history::ColumnHistory;
-use super::condition::{Condition, plain_scan};
+use super::condition::{Condition, plain_scan, with_former};
 use super::{uncommitted, unfinished};
 use crate::engine::query::Spool;
 use crate::engine::session::Context;
@@ -132,14 +132,22 @@ impl HistorySearch {
         let latest = &survey.latest;
         let former = condition.former.iter().map(|each| &each.field);
         let wanted: Fields = latest.definition.schema().fields().iter().chain(former).cloned().collect();
+        let as_now = with_former(latest, &condition.former);
 
         let mut found = RowSet::default();
+        // The files in which a name of the condition means a dropped column, and now means another.
+        let mut with_two_forms = Vec::new();
         for (era, positions) in by_era(survey, files.iter().copied()) {
             let absent: Vec<&str> =
                 condition.dropped().filter(|name| column_history.source_of(era, name).is_none()).collect();
             let mut needed = condition.columns_named(&wanted);
             needed.retain(|at| !absent.contains(&wanted[*at].name().as_str()));
             let columns = Arc::new(column_history.view(era, &wanted, &needed)?);
+            if latest.definition.mapping().is_some()
+                && !needed.iter().all(|at| columns.reads_like(&as_now, *at))
+            {
+                with_two_forms.extend(&positions);
+            }
             let files = adds(survey, &positions);
             let rows = match condition.find_without(&absent, &self.context, latest, columns, files).await {
                 // A value that was deleted before its column got a new type may not fit that type.
@@ -152,7 +160,25 @@ impl HistorySearch {
             };
             found.0.extend(rows.0.into_iter().map(|(number, rows)| (positions[number], rows)));
         }
+        found.extend(self.matches_now(condition, survey, with_two_forms).await?);
         Ok(found)
+    }
+
+    /// Searches those of `files` that the latest version needs, under its columns.
+    async fn matches_now(
+        &self,
+        condition: &Condition,
+        survey: &Survey,
+        mut files: Vec<usize>,
+    ) -> Result<RowSet> {
+        if files.is_empty() {
+            return Ok(RowSet::default());
+        }
+        let latest = &survey.latest;
+        let needed: HashSet<&str> = latest.used_and_unused().await?.map(|segment| segment.path()).collect();
+        files.retain(|file| needed.contains(survey.files[*file].segment.path()));
+        let found = condition.in_files(&self.context, latest, adds(survey, &files)).await?;
+        Ok(RowSet(found.0.into_iter().map(|(number, rows)| (files[number], rows)).collect()))
     }
 
     /// A condition for the rows that have the key of one of `rows`. `None` if those have none: a key

@@ -35,7 +35,7 @@ use crate::engine::session::Context;
 use crate::error::{Error, ErrorKind, Result, bail, some_of};
 use crate::table::redaction::{self, ErasureId, Purpose, Redaction, Survey, Totals};
 use crate::table::upkeep::Inventory;
-use crate::table::{Snapshot, lifecycle};
+use crate::table::{Definition, Snapshot, lifecycle};
 
 /// An erasure of one table that has found its rows, and changed nothing yet.
 pub struct Erasure {
@@ -108,7 +108,8 @@ impl Erasure {
                 } else {
                     // Only a match in an earlier version is a reason to give up the history.
                     let (redaction, totals) = search_history(&[]).await?;
-                    (if totals.files > 0 { Method::Cut(cut) } else { redaction }, totals)
+                    let in_history = Totals { files: totals.files, ..in_latest };
+                    (if totals.files > 0 { Method::Cut(cut) } else { redaction }, in_history)
                 }
             }
         };
@@ -238,7 +239,7 @@ impl Erasure {
 /// Refuses a table that must not be written, or that would lose rows and must not.
 fn check_allowed(base: &Snapshot, loses_rows: bool) -> Result<()> {
     base.check_writable()?;
-    if base.definition.is_on("delta.appendOnly") && loses_rows {
+    if base.definition.is_on(Definition::APPEND_ONLY) && loses_rows {
         bail!(
             "cannot erase rows from {}: it is append-only. Unset its property delta.appendOnly first",
             base.table

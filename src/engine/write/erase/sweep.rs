@@ -30,15 +30,17 @@ impl Search {
     }
 }
 
+/// A segment, its mark if it is unused, and the positions of the rows that are to go.
+type Rewrite = (Arc<Segment>, Option<Mark>, RoaringBitmap);
+
 #[derive(Default)]
 pub struct Matches {
-    /// Each with its mark if it is unused, and the positions of its matching rows.
-    pub segments: Vec<(Arc<Segment>, Option<Mark>, RoaringBitmap)>,
+    pub segments: Vec<Rewrite>,
     /// How many of those rows no deletion vector hides.
     pub visible_rows: u64,
     /// The other segments whose files hold a dropped column. That is history too, and once the log is
     /// cut no condition could name it.
-    with_dropped_columns: Vec<(Arc<Segment>, Option<Mark>, RoaringBitmap)>,
+    with_dropped_columns: Vec<Rewrite>,
 }
 
 #[derive(Clone)]
@@ -88,17 +90,8 @@ impl Sweep {
         futures::stream::iter(checks).buffer_unordered(threads).try_collect::<()>().await?;
         let files: Vec<_> = fresh.iter().map(|(segment, _)| &segment.add).collect();
         let found = self.search.in_files(now, files).await?.0;
-        let folder = &now.table.folder;
         let others = fresh.iter().enumerate().filter(|(number, _)| !found.contains_key(number));
-        let marks: HashMap<&str, Option<Mark>> =
-            others.clone().map(|(_, (it, mark))| (it.path(), *mark)).collect();
-        let others = others.map(|(_, (segment, _))| Arc::clone(segment)).collect();
-        for segment in now.holding_dropped_columns(others).await? {
-            if folder.can_delete(folder.relative(segment.path())) {
-                let mark = marks[segment.path()];
-                matches.with_dropped_columns.push((segment, mark, RoaringBitmap::new()));
-            }
-        }
+        matches.with_dropped_columns = with_dropped_columns(now, others.map(|(_, it)| *it).collect()).await?;
         for (number, rows) in found {
             let (segment, mark) = fresh[number];
             matches.visible_rows += rows.difference_len(&*now.table.deleted_rows(segment).await?);
@@ -146,6 +139,19 @@ impl Sweep {
         self.seen = now.version;
         Ok(())
     }
+}
+
+/// Those of `segments` whose files hold a dropped column, and are the table's own to delete.
+async fn with_dropped_columns(
+    now: &Snapshot,
+    segments: Vec<(&Arc<Segment>, Option<Mark>)>,
+) -> Result<Vec<Rewrite>> {
+    let folder = &now.table.folder;
+    let marks: HashMap<&str, Option<Mark>> = segments.iter().map(|(it, mark)| (it.path(), *mark)).collect();
+    let mut holding =
+        now.holding_dropped_columns(segments.iter().map(|(it, _)| Arc::clone(it)).collect()).await?;
+    holding.retain(|segment| folder.can_delete(folder.relative(segment.path())));
+    Ok(holding.iter().map(|segment| (segment.clone(), marks[segment.path()], RoaringBitmap::new())).collect())
 }
 
 /// Adds `suspects` to the files that `change` dooms, and takes out those that the table will still need.

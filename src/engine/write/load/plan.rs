@@ -9,15 +9,17 @@ use super::decode::RowDecoder;
 use super::options::LoadOptions;
 
 use crate::engine::session::{Context, Target};
-use crate::engine::write::evolve::{Widening, with_columns_of};
+use crate::engine::write::evolve::with_columns_of;
 use crate::engine::write::rows::names_in;
 use crate::engine::write::schema::WriteSchema;
+use crate::engine::write::widen::Widening;
 use crate::error::{Result, bail, some_of};
 use crate::ingest::Reader;
 use crate::table::features::column_rules::fills_itself;
 use crate::table::schema::{column_position, find_field, same_name};
 use crate::table::{Definition, Layout};
 use crate::time::timestamp_type;
+use crate::types::needs::NeedsByField;
 
 pub async fn plan(
     context: &Context,
@@ -34,9 +36,10 @@ pub async fn plan(
     // A listed key that no row has is still a field, for expressions to find.
     let missing = listed.into_iter().flatten().filter(|name| find_field(found, name).is_none());
     given.extend(missing.map(|name| Arc::new(Field::new(name, DataType::Utf8View, true))));
+    let needs = reader.needs();
     match &options.envelope {
-        Some(envelope) => plan_records(context, target, given, envelope, layout, options).await,
-        None => plan_fields(context, target, given.into(), !found.is_empty(), layout, options).await,
+        Some(envelope) => plan_records(context, target, given, needs, envelope, layout, options).await,
+        None => plan_fields(context, target, given.into(), needs, !found.is_empty(), layout, options).await,
     }
 }
 
@@ -45,6 +48,7 @@ async fn plan_records(
     context: &Context,
     target: &Target,
     mut given: Vec<FieldRef>,
+    needs: &NeedsByField,
     envelope: &Fields,
     layout: Option<Layout>,
     options: &LoadOptions,
@@ -61,7 +65,7 @@ async fn plan_records(
     given.extend(envelope.iter().cloned());
 
     let mut planned =
-        plan_fields(&context, target, given.clone().into(), false, layout.clone(), options).await;
+        plan_fields(&context, target, given.clone().into(), needs, false, layout.clone(), options).await;
     if let Some(cause) =
         planned.as_ref().err().filter(|_| options.expects_gaps || (base.is_some() && !has_fields))
     {
@@ -71,7 +75,7 @@ async fn plan_records(
                 given.push(Arc::new(Field::new(name, DataType::Null, true)));
             }
         }
-        planned = plan_fields(&context, target, given.into(), false, layout, options).await;
+        planned = plan_fields(&context, target, given.into(), needs, false, layout, options).await;
         if has_fields && planned.is_ok() {
             context.job.warn(warning);
         }
@@ -92,6 +96,7 @@ async fn plan_fields(
     context: &Context,
     target: &Target,
     given: Fields,
+    needs: &NeedsByField,
     is_complete: bool,
     layout: Option<Layout>,
     options: &LoadOptions,
@@ -120,7 +125,7 @@ async fn plan_fields(
         let schema = WriteSchema::of_new(
             context,
             target,
-            with_columns_of(&[], &Schema::new(stage.outputs().cloned().collect::<Vec<_>>()), Widening::Off)?,
+            with_columns_of(&[], &Schema::new(stage.outputs().cloned().collect::<Vec<_>>()))?,
             layout,
         )
         .await?;
@@ -167,18 +172,17 @@ async fn plan_fields(
                 .cloned()
                 .collect::<Vec<_>>(),
         ),
-        if context.switches.auto_merge { Widening::of(context, own, false) } else { Widening::Off },
     );
     if !context.switches.auto_merge && evolved.as_ref().is_ok_and(|evolved| *evolved != own.fields) {
         context.job.warn(format!("the input has struct fields that {} lacks, and the load leaves them out; to add them, SET schema.auto_merge = true", base.table));
     }
-    let schema = WriteSchema::of_existing(
-        base,
-        if context.switches.auto_merge { evolved? } else { own.fields.clone() },
-        layout,
-        false,
-    )
-    .await?;
+    let mut fields = if context.switches.auto_merge { evolved? } else { own.fields.clone() };
+    if let Some(widening) = Widening::of(context, own, false).filter(|_| context.switches.auto_merge) {
+        let mut needs = needs.clone();
+        needs.note_types(stage.derived.iter().map(|derived| &derived.field));
+        widening.apply(own, &mut fields, &needs)?;
+    }
+    let schema = WriteSchema::of_existing(base, fields, layout, false).await?;
     let decoder = RowDecoder::new(
         context,
         Some(base),

@@ -18,12 +18,13 @@ use super::report::{Phase, Report};
 use super::tally::Tally;
 use crate::engine::query::Spool;
 use crate::engine::session::{Context, Target};
+use crate::engine::write::widen::Widening;
 use crate::engine::write::writer::{TableWriter, WriteMode};
 use crate::error::{Result, bail};
 use crate::ingest::{Feed, Reader, Reject};
 use crate::sql::Load;
 use crate::table::schema::same_name;
-use crate::table::{Change, Definition};
+use crate::table::{Change, Definition, Snapshot};
 
 pub async fn stage(
     context: &Context,
@@ -61,7 +62,10 @@ pub async fn stage(
     let host = context.catalog().host();
     let job = &context.job;
     let earlier_warnings = job.warning_count();
-    let sampled = Reader::open(&feed, options.read.clone(), true, &host, job).await?;
+    // One late row can decide how wide a column must be.
+    let may_widen = |base: &Arc<Snapshot>| Widening::of(context, &base.definition, false).is_some();
+    let samples = !(context.switches.auto_merge && target.base.as_ref().is_some_and(may_widen));
+    let sampled = Reader::open(&feed, options.read.clone(), samples, &host, job).await?;
     let staged = stage_rows(context, target, load, &sampled, options, report).await;
     // A failure may be the guess's fault too.
     if !sampled.is_sampled() || (staged.is_ok() && sampled.sample_held()) {

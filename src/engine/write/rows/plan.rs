@@ -1,7 +1,8 @@
 //! Builds the query that gives a statement's changes.
 //!
 //! Its columns are the row id, the number of the rule that applies, the number of the source row, the
-//! row's stable id where the table tracks rows, each rule's values in their own types, and then those of the row's old values that are needed.
+//! row's stable id where the table tracks rows, each rule's values in their own types, and then
+//! those of the row's old values that are needed.
 
 use std::sync::Arc;
 

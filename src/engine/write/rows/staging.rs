@@ -10,16 +10,19 @@ use futures::TryStreamExt;
 use roaring::RoaringTreemap;
 
 use super::assign::old_rows;
-use super::plan::{Effect, Plan};
+use super::plan::{Effect, Plan, Rule};
 use crate::engine::session::{Context, Target};
-use crate::engine::write::evolve::{Widening, edit_at, evolved, merge_field, wider};
+use crate::engine::write::evolve::{edit_at, evolved, merge_field, wider};
+use crate::engine::write::fill::Origin;
 use crate::engine::write::schema::WriteSchema;
 use crate::engine::write::validate::describe_row;
+use crate::engine::write::widen::{self, Widening};
 use crate::engine::write::writer::{TableWriter, WriteMode};
 use crate::error::{Error, Result, invalid};
 use crate::sql::QueryPlan;
-use crate::table::schema::{column_position, same_name};
-use crate::table::{Change, Definition, RowCounts, RowId, RowSet, SegmentReader};
+use crate::table::features::column_rules::Identity;
+use crate::table::schema::{StructField, column_position, same_name};
+use crate::table::{Change, RowCounts, RowId, RowSet, SegmentReader};
 
 pub struct Staged {
     pub change: Change,
@@ -31,7 +34,16 @@ pub struct Staged {
 pub async fn stage(context: &Context, plan: &Plan, query: &QueryPlan) -> Result<Staged> {
     let mut rows = context.run(query).await?;
     let base = &plan.subject.base;
-    let written = plan.definition(context, &rows.schema())?;
+    let own = &base.definition;
+    let mut fields = plan.fields(&rows.schema())?;
+    if let Some(widening) = Widening::of(context, own, false).filter(|_| plan.evolves) {
+        let paths = plan.rules.iter().flat_map(|rule| &rule.assignments).map(|each| each.path.clone());
+        let needs;
+        (rows, needs) =
+            widen::measure(context, rows, &Vec::from_iter((Plan::FIRST_VALUE..).zip(paths))).await?;
+        widening.apply(own, &mut fields, &needs)?;
+    }
+    let written = if fields == own.fields { own.clone() } else { Arc::new(evolved(own, fields)?) };
     let committed = (written != base.definition).then(|| written.clone());
     let target = Target::of(base);
     let writer =
@@ -137,11 +149,9 @@ impl Staging<'_> {
 }
 
 impl Plan {
-    /// The table's definition, with the columns and fields that the assignments bring if it evolves.
-    fn definition(&self, context: &Context, rows: &Schema) -> Result<Arc<Definition>> {
-        let own = &self.subject.base.definition;
-        let mut fields = own.fields.clone();
-        let widening = Widening::of(context, own, false);
+    /// The table's columns, with the columns and fields that the assignments bring if it evolves.
+    fn fields(&self, rows: &Schema) -> Result<Vec<StructField>> {
+        let mut fields = self.subject.base.definition.fields.clone();
         let assignments = self.rules.iter().flat_map(|rule| &rule.assignments);
         let typed: Vec<_> = assignments.zip(&rows.fields()[Self::FIRST_VALUE..]).collect();
         for (assignment, value) in &typed {
@@ -155,13 +165,25 @@ impl Plan {
                 others.fold(value.data_type().clone(), |own, (_, other)| wider(own, other.data_type()));
             let Some((name, parents)) = assignment.path.split_last() else { continue };
             edit_at(&mut fields, parents, |siblings| match self.evolves {
-                true => merge_field(siblings, &Field::new(name, data_type, true), widening),
+                true => merge_field(siblings, &Field::new(name, data_type, true)),
                 false => column_position(siblings, name)
                     .map(drop)
                     .map_err(|error| error.note("To add it, SET schema.auto_merge = true")),
             })?;
         }
-        if fields == own.fields { Ok(own.clone()) } else { evolved(own, fields).map(Arc::new) }
+        Ok(fields)
+    }
+
+    /// Whether a second pass, over segments that arrive later, would need the table as the first has left it:
+    /// with its identity numbers taken, or its columns widened.
+    pub fn needs_one_pass(&self, context: &Context) -> bool {
+        let table = &self.subject.base.definition;
+        let sets_identity = |rule: &Rule| {
+            let mut columns = table.fields.iter().zip(rule.origins(table));
+            columns.any(|(field, origin)| Identity::of(field).is_some() && origin != Origin::Kept)
+        };
+        self.rules.iter().any(sets_identity)
+            || (self.evolves && Widening::of(context, table, false).is_some())
     }
 
     /// The error for a row that two source rows would change.

@@ -35,7 +35,7 @@ pub async fn update(context: &Context, subject: &Subject, statement: Update) -> 
     change.operation = if is_update { "UPDATE" } else { "DELETE" };
     change.parameters.extend(plan.condition.iter().map(|condition| ("predicate", condition.to_string())));
     measure(&mut change);
-    if is_repeatable(&query)? {
+    if is_repeatable(&query)? && !plan.needs_one_pass(context) {
         change.amender = Some(Box::new(Rerun { context: context.clone(), plan, from, reach }));
     } else {
         change.reads = Reads::Everything;

@@ -133,7 +133,7 @@ impl Kernel {
             &TO_VARIANT,
             &JSON_TO_VARIANT,
             &VARIANT_TO_JSON,
-            &VARIANT_KEY,
+            &VARIANT_ELEMENT,
             &VARIANT_TO_TEXT,
             &VARIANT_FIELD,
             &RAISE,

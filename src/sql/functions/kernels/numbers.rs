@@ -17,6 +17,8 @@ use super::Kernel;
 use crate::error::{Result, bail, invalid};
 use crate::scan::CANONICAL_FLOATS;
 use crate::table::schema::sql_type;
+use crate::types::variants;
+use crate::variant::is_variant;
 
 /// A value whose floats have one zero and one NaN, so that their bits order them as SQL does.
 pub static CANONICAL: Kernel = Kernel {
@@ -127,11 +129,12 @@ fn has_at_most(decimals: &Decimal128Array, digits: u8) -> bool {
     bits < 10u128.pow(digits.into())
 }
 
-pub fn has_floats(data_type: &DataType) -> bool {
+pub fn has_equal_forms(data_type: &DataType) -> bool {
     match data_type {
         DataType::Float32 | DataType::Float64 => true,
-        DataType::List(element) => has_floats(element.data_type()),
-        DataType::Struct(fields) => fields.iter().any(|field| has_floats(field.data_type())),
+        variant if is_variant(variant) => true,
+        DataType::List(element) => has_equal_forms(element.data_type()),
+        DataType::Struct(fields) => fields.iter().any(|field| has_equal_forms(field.data_type())),
         _ => false,
     }
 }
@@ -151,7 +154,8 @@ fn canonical(values: &ArrayRef) -> Result<ArrayRef> {
                 .unary(|it| if it.is_nan() { f64::NAN } else { it + 0.0 });
             Arc::new(floats)
         }
-        nested if has_floats(nested) => {
+        variant if is_variant(variant) => variants::canonical(values)?,
+        nested if has_equal_forms(nested) => {
             let data = values.to_data();
             let children =
                 data.child_data().iter().map(|child| Ok(canonical(&make_array(child.clone()))?.to_data()));

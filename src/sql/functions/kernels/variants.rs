@@ -9,10 +9,10 @@ use parquet_variant_compute::VariantArrayBuilder;
 
 use super::Kernel;
 use crate::error::{Result, bail, excerpt};
-use crate::render::JSON_STYLE;
+use crate::render::write_json_string;
 use crate::sql::functions::scalar::Arguments;
 use crate::types::variants;
-use crate::variant::{self, JsonStyle, variant_type};
+use crate::variant::{self, variant_type};
 
 /// `(value)`: the same value, of the same type, in a variant.
 pub static TO_VARIANT: Kernel = Kernel {
@@ -43,14 +43,7 @@ pub static JSON_TO_VARIANT: Kernel = Kernel {
 pub static VARIANT_TO_JSON: Kernel = Kernel {
     name: "variant_to_json",
     result: |_| DataType::Utf8,
-    body: |args| each_json(args, JSON_STYLE, |json| Ok(Some(json))),
-};
-
-/// `(variant)`: a text that two variants share if they are equal.
-pub static VARIANT_KEY: Kernel = Kernel {
-    name: "variant_key",
-    result: |_| DataType::Utf8,
-    body: |args| each_json(args, JsonStyle { floats_as_decimals: true, ..JSON_STYLE }, |json| Ok(Some(json))),
+    body: |args| each_json(args, |json| Ok(Some(json))),
 };
 
 /// `(variant)`: its JSON, but a string loses its quotes, and JSON's `null` is SQL's.
@@ -58,7 +51,7 @@ pub static VARIANT_TO_TEXT: Kernel = Kernel {
     name: "variant_to_text",
     result: |_| DataType::Utf8,
     body: |args| {
-        each_json(args, JSON_STYLE, |json| {
+        each_json(args, |json| {
             Ok(if json.starts_with('"') || json == "null" {
                 serde_json::from_str(&json)?
             } else {
@@ -86,18 +79,35 @@ pub static VARIANT_FIELD: Kernel = Kernel {
     },
 };
 
-fn each_json(
-    args: &Arguments,
-    style: JsonStyle,
-    map: impl Fn(String) -> Result<Option<String>>,
-) -> Result<ArrayRef> {
+/// `(variant, position)`: an array's element, counted from 1, or from the end if negative. NULL if it has none there.
+pub static VARIANT_ELEMENT: Kernel = Kernel {
+    name: "variant_element",
+    result: |_| variant_type(),
+    body: |args| {
+        let values = args.array(0)?;
+        let mut builder = VariantArrayBuilder::new(values.len());
+        for (row, position) in args.integers(1)?.iter().enumerate() {
+            let value =
+                values.is_valid(row).then(|| variant::value_at(values.as_struct(), row)).transpose()?;
+            let (Some(Variant::List(list)), Some(position)) = (value, position) else {
+                builder.append_null();
+                continue;
+            };
+            let index = if position < 0 { list.len() as i64 + position } else { position - 1 };
+            builder.extend([usize::try_from(index).ok().and_then(|index| list.get(index))]);
+        }
+        variant::built(builder)
+    },
+};
+
+fn each_json(args: &Arguments, map: impl Fn(String) -> Result<Option<String>>) -> Result<ArrayRef> {
     let values = args.array(0)?;
     let text = |row: usize| {
         if values.is_null(row) {
             return Ok(None);
         }
         let mut json = String::new();
-        variant::write_json(&variant::value_at(values.as_struct(), row)?, style, &mut json)?;
+        variant::write_json(&variant::value_at(values.as_struct(), row)?, write_json_string, &mut json)?;
         map(json)
     };
     Ok(Arc::new((0..values.len()).map(text).collect::<Result<StringArray>>()?))

@@ -54,7 +54,7 @@ pub async fn merge(
     let Staged { mut change, inserted } = stage(&join.context, &plan, &query).await?;
     change.operation = "MERGE";
     measure(&mut change);
-    if is_repeatable(&query)? {
+    if is_repeatable(&query)? && !plan.needs_one_pass(context) {
         let only_inserts = change.remove.is_empty();
         let insert_files = only_inserts.then(|| staged_paths(&change));
         let alters_table = change.definition.is_some();

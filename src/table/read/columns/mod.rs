@@ -3,6 +3,8 @@
 //! A file may lack a column or a struct field that came later, hold it in a narrower type, keep it
 //! under a mapped name or id, or leave it to the log as a partition value.
 
+mod views;
+
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, make_array, new_null_array};
@@ -21,9 +23,6 @@ use crate::variant::{self, is_variant};
 /// Keys of the metadata of a stored field.
 const STORED_NAME: &str = "name in files";
 const WAS_FLOAT: &str = "was FLOAT";
-
-/// No file has a column of this name.
-const NO_NAME: &str = "";
 
 #[derive(Debug)]
 pub struct Columns {
@@ -102,28 +101,6 @@ impl Columns {
             time: self.time,
             stored: self.stored.iter().chain(&added).cloned().collect(),
             partitions: self.partitions.clone(),
-        }
-    }
-
-    /// The same files under other columns. Each of `wanted` comes with the position of the column
-    /// here that holds its values, or else is NULL.
-    pub fn viewed_as(&self, wanted: &[(FieldRef, Option<usize>)]) -> Self {
-        let stored = |(field, source): &(FieldRef, Option<usize>)| {
-            let Some(source) = *source else {
-                return Field::clone(field).with_metadata([(STORED_NAME.into(), NO_NAME.into())].into());
-            };
-            let own = &self.stored[source];
-            let mut metadata = own.metadata().clone();
-            metadata.insert(STORED_NAME.into(), stored_name(own).into());
-            Field::new(field.name(), stored_like(own.data_type(), field.data_type()), true)
-                .with_metadata(metadata)
-        };
-        let is_partition = |at: &usize| wanted[*at].1.is_some_and(|source| self.is_partition(source));
-        Self {
-            schema: Arc::new(Schema::new(Fields::from_iter(wanted.iter().map(|(field, _)| field.clone())))),
-            time: None,
-            stored: wanted.iter().map(stored).collect(),
-            partitions: (0..wanted.len()).filter(is_partition).collect(),
         }
     }
 
@@ -216,25 +193,6 @@ fn pair<'a>(
             own.iter().zip(parts).for_each(|(own, part)| pair(own, Some(part.data_type()), found));
         }
         _ => found.push((field, wanted)),
-    }
-}
-
-/// `wanted`, whose fields are found in files as those of the same names in `stored` are.
-fn stored_like(stored: &DataType, wanted: &DataType) -> DataType {
-    let like = |own: &Field, field: &FieldRef| {
-        let data_type = stored_like(own.data_type(), field.data_type());
-        Arc::new(Field::clone(field).with_data_type(data_type).with_metadata(own.metadata().clone()))
-    };
-    match (stored, wanted) {
-        (DataType::Struct(own), DataType::Struct(fields)) => {
-            let by_name = |field| schema::find_field(own, Field::name(field)).map(|at| own[at].as_ref());
-            let inner =
-                fields.iter().map(|field| by_name(field).map_or(field.clone(), |own| like(own, field)));
-            DataType::Struct(inner.collect())
-        }
-        (DataType::List(own), DataType::List(element)) => DataType::List(like(own, element)),
-        (DataType::Map(own, _), DataType::Map(entries, sorted)) => DataType::Map(like(own, entries), *sorted),
-        _ => wanted.clone(),
     }
 }
 
