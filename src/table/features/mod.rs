@@ -3,6 +3,7 @@
 //! Each feature that asks more of a writer than a line has a module here.
 
 pub mod clustering;
+pub mod collations;
 pub mod column_rules;
 pub mod commit_times;
 pub mod mapping;
@@ -25,6 +26,8 @@ const HONOURED: &[&str] = &[
     "allowColumnDefaults",
     "checkpointProtection",
     clustering::FEATURE,
+    collations::FEATURE,
+    "collations-preview",
     "deletionVectors",
     "domainMetadata",
     "inCommitTimestamp",

@@ -40,7 +40,7 @@ fn a_feature_that_is_not_honoured_is_refused_by_name() {
     for (feature, properties, words) in [
         ("icebergCompatV9", json!({}), "icebergCompatV9 (UniForm)"),
         ("appendOnly", json!({"delta.universalFormat.enabledFormats": "hudi"}), "UniForm for hudi"),
-        ("collations", json!({}), "collations"),
+        ("redirectWriterOnly", json!({}), "redirectWriterOnly"),
     ] {
         let table = Table::made_by("CREATE TABLE t (id BIGINT, n INT); INSERT INTO t VALUES (2, 1), (3, 2)");
         let mut metadata = table.newest("metaData");
@@ -113,4 +113,20 @@ fn a_name_that_spark_refuses_gets_a_warning() {
     assert_eq!(table.warnings("ALTER TABLE t ADD COLUMNS (plain INT)"), "");
     table.rows("ALTER TABLE t SET TBLPROPERTIES ('delta.columnMapping.mode' = 'name')");
     assert_eq!(table.warnings(r#"ALTER TABLE t ADD COLUMNS ("d e" INT)"#), "");
+}
+
+#[test]
+fn a_collation_is_kept_and_a_condition_that_ignores_it_gets_a_warning() {
+    let metadata = json!({"__COLLATIONS": {"who": "spark.UTF8_LCASE"}});
+    let columns = json!([["id", "long"], ["who", "string", metadata]]);
+    let table = Table::foreign(&["collations", "domainMetadata"], columns, &[], json!({}));
+    table.take_every_write(|_| drop(table.agreed()));
+    assert_eq!(table.fields()[1]["metadata"], metadata);
+    for statement in ["DELETE", "ERASE"] {
+        assert!(
+            table.warnings(&format!("{statement} FROM t WHERE who = 'Q'")).contains("who has a collation")
+        );
+    }
+    assert!(!table.warnings("DELETE FROM t WHERE id = 99").contains("collation"));
+    table.fails("ALTER TABLE t RENAME COLUMN who TO name", "has a collation");
 }

@@ -9,7 +9,7 @@ use crate::sql::spark::{self, Dialect};
 use crate::sql::{Alteration, ColumnChange, NewColumn, Position, parse_expr};
 use crate::table::features::column_rules::{self, Identity};
 use crate::table::features::mapping::{self, Mode};
-use crate::table::features::widening;
+use crate::table::features::{collations, widening};
 use crate::table::schema::{self, StructField, column_position, inner_fields, same_name};
 use crate::table::{Change, Definition, Layout, Properties};
 
@@ -167,6 +167,9 @@ impl<'a> DefinitionEdit<'a> {
             comment.into_iter().for_each(|comment| schema::set_comment(&mut new, &comment));
             insert_field(siblings, new.clone(), position.as_ref(), |_| at).map(|()| (old, new))
         })?;
+        if collations::is_collated(&old) && (new.name != old.name || new.data_type != old.data_type) {
+            bail!("{} has a collation, so rename or retype it with the tool that set that", old.name);
+        }
         self.rewrites |= rewrites;
         if new.data_type != old.data_type {
             self.check_nothing_is_generated_from(&path)?;

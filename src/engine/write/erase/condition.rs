@@ -89,6 +89,7 @@ impl Condition {
     ) -> Result<Self> {
         let columns = Arc::new(with_former(&subject.base, former));
         let fixed = conditions.fix(context, &subject.called, &columns.schema).await?;
+        subject.warn_of_collations(context, &fixed.condition);
         let condition = Self {
             called: subject.called.clone(),
             clues: Clues::new(&fixed.condition, fixed.values, &columns.schema),

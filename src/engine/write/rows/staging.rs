@@ -34,6 +34,7 @@ pub struct Staged {
 pub async fn stage(context: &Context, plan: &Plan, query: &QueryPlan) -> Result<Staged> {
     let mut rows = context.run(query).await?;
     let base = &plan.subject.base;
+    plan.keys.iter().for_each(|condition| plan.subject.warn_of_collations(context, condition));
     let own = &base.definition;
     let mut fields = plan.fields(&rows.schema())?;
     if let Some(widening) = Widening::of(context, own, false).filter(|_| plan.evolves) {

@@ -15,6 +15,7 @@ use crate::engine::session::Context;
 use crate::error::Result;
 use crate::scan::{ROW_ID, SegmentTable};
 use crate::sql::{Aliased, Purpose, Qualifier, TableRef, build};
+use crate::table::features::collations::is_collated;
 use crate::table::schema::find_field;
 use crate::table::{RowSet, Segment, Snapshot};
 
@@ -54,6 +55,18 @@ impl Subject {
 
     pub(super) fn column(&self, name: &str) -> Expr {
         build::column(&self.called.name, name)
+    }
+
+    /// A condition may find other rows here than it would in Spark.
+    pub fn warn_of_collations(&self, context: &Context, condition: &Expr) {
+        let fields =
+            self.columns_in(condition).into_iter().map(|column| &self.base.definition.fields[column]);
+        for field in fields.filter(|field| is_collated(field)) {
+            context.job.warn(format!(
+                "the column {} has a collation, but lakesh compares text by its bytes; use lower() to ignore case",
+                field.name
+            ));
+        }
     }
 
     /// The positions of its columns that an expression mentions.
