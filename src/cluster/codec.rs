@@ -46,7 +46,7 @@ impl PhysicalExtensionCodec for Codec {
     }
 }
 
-/// A runtime that reaches the disk, and buckets by this process's own `AWS_*` variables.
+/// A runtime that reaches the disk, and buckets by this process's own variables.
 pub fn runtime_on(stores: &Arc<Stores>) -> RuntimeEnvBuilder {
     RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(Registry(stores.clone())))
 }

@@ -27,7 +27,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use url::Position;
 
 use crate::scan::SegmentTable;
-use crate::storage::{Fence, Folder, Location};
+use crate::storage::{Fence, Folder};
 
 /// The segments of a table that a filter leaves.
 #[derive(Debug)]
@@ -105,7 +105,7 @@ impl PlainScan {
 
 fn is_fenced_off(folder: &Folder, path: &str) -> bool {
     let refuses = |fence: &Arc<Fence>| {
-        Location::parse(&format!("{folder}/{path}")).and_then(|file| fence.admit(&file)).is_err()
+        folder.stores().locate(&format!("{folder}/{path}")).and_then(|file| fence.admit(&file)).is_err()
     };
     folder.stores().fence().is_some_and(refuses)
 }

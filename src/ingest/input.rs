@@ -41,7 +41,7 @@ impl Input {
         if !pattern.contains("://") {
             return Self::search_disk(pattern, stores, Some(job));
         }
-        match Location::parse(pattern)? {
+        match stores.locate(pattern)? {
             Location::Disk(path) => Self::search_disk(&path.to_string_lossy(), stores, Some(job)),
             location => Self::in_bucket(&location.to_string(), stores, job).await,
         }
@@ -82,16 +82,21 @@ impl Input {
         if files.is_empty() {
             bail!("no file matches '{pattern}'");
         }
-        let folder = &folder;
-        futures::stream::iter(files).map(|file| Self::object(folder, file)).buffered(8).try_collect().await
+        Self::objects(files.into_iter().map(|file| (folder.clone(), file)).collect()).await
+    }
+
+    /// Files in buckets, each with the folder that its path starts at.
+    pub async fn objects(files: Vec<(Folder, FileInfo)>) -> Result<Vec<Self>> {
+        let inputs = futures::stream::iter(files).map(|(folder, file)| Self::object(folder, file));
+        inputs.buffered(8).try_collect().await
     }
 
     /// Parquet is read where it is, in ranges. Text is read more than once, so it is fetched.
-    async fn object(folder: &Folder, file: FileInfo) -> Result<Self> {
+    async fn object(folder: Folder, file: FileInfo) -> Result<Self> {
         let name = format!("{folder}/{}", file.path);
         if matches!(Codec::of_file(&name), Ok((Codec::Plain, suffix)) if matches!(Format::named(suffix), Ok(Some(Format::Parquet))))
         {
-            let location = Location::parse(&name)?;
+            let location = folder.stores().locate(&name)?;
             return Ok(Self {
                 name: name.into(),
                 location,

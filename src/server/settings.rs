@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::{Context, Result, bail, invalid};
-use crate::storage::{Fence, Location};
+use crate::storage::{Fence, Hooks, Stores};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(
@@ -14,7 +14,7 @@ use crate::storage::{Fence, Location};
 pub struct Settings {
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8888", value_parser = address)]
     pub listen: SocketAddr,
-    /// A folder or s3:// prefix that requests may use besides the lake; may be repeated
+    /// A folder, or a prefix in a bucket, that requests may use besides the lake; may be repeated
     #[arg(long, value_name = "DIR")]
     allow: Vec<String>,
     /// Run CLEAN ALL this often, such as 30s, 5m or 1h
@@ -36,9 +36,10 @@ pub struct Settings {
 
 impl Settings {
     pub fn fence(&self, lake: &str) -> Result<Arc<Fence>> {
-        let mut roots = vec![Location::parse(lake)?];
+        let stores = Stores::new(Hooks::default());
+        let mut roots = vec![stores.locate(lake)?];
         for folder in &self.allow {
-            let location = Location::parse(folder).context(|| "--allow")?;
+            let location = stores.locate(folder).context(|| "--allow")?;
             if location.on_disk().is_some_and(|path| !path.is_dir()) {
                 bail!("--allow {folder}: there is no such folder");
             }

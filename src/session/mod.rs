@@ -69,7 +69,7 @@ pub struct Surroundings {
     pub store: Option<Box<StoreWrapper>>,
     /// Is told of each local file and folder that has been synced.
     pub on_sync: Option<Arc<SyncObserver>>,
-    /// Stands in for the environment, from which S3 takes its settings.
+    /// Stands in for the environment, from which buckets take their settings.
     pub variables: Option<Vec<(String, String)>>,
 }
 
@@ -109,7 +109,7 @@ enum Backend {
 }
 
 impl Session {
-    /// Opens the lake in a folder or at `s3://bucket/prefix`. The first write creates it.
+    /// Opens the lake in a folder or at an `s3://`, `az://`, `abfss://` or `gs://` URL. The first write creates it.
     pub fn open(lake: &str, options: &Options) -> Result<Self, Error> {
         Self::open_in(lake, options, Surroundings::default())
     }

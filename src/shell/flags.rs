@@ -29,7 +29,7 @@ pub struct Flags {
     #[command(subcommand)]
     pub command: Option<Command>,
 
-    /// The lake's folder or s3://BUCKET/PREFIX, created by the first write
+    /// The lake's folder, or its s3://, az://, abfss:// or gs:// URL; created by the first write
     #[arg(long, global = true, env = "LAKESH_LAKE", default_value = "lake", value_name = "DIR")]
     pub lake: String,
 

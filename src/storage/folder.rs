@@ -16,9 +16,9 @@ use object_store::{
 };
 use url::Url;
 
+use super::cloud::Bucket;
 use super::location::resolve;
-use super::s3::Bucket;
-use super::{Location, Stores};
+use super::{Location, Stores, markers};
 use crate::error::{Context, Error, ErrorKind, Result, bail, damaged, invalid};
 use crate::time::Instant;
 
@@ -112,9 +112,7 @@ impl Folder {
     pub fn relative<'a>(&self, path: &'a str) -> &'a str {
         let absolute = match &self.location {
             Location::Disk(_) => path.strip_prefix("file:").unwrap_or(path).strip_prefix('/'),
-            Location::S3 { bucket, .. } => {
-                path.split_once("://").and_then(|(_, rest)| rest.strip_prefix(bucket)?.strip_prefix('/'))
-            }
+            Location::Object { bucket, .. } => bucket.key_in(path, || self.stores.azure_account()),
         };
         let within = |key: &'a str| match self.prefix.as_ref() {
             "" => Some(key),
@@ -149,7 +147,7 @@ impl Folder {
     fn readable(&self, path: &str) -> Result<(Arc<dyn ObjectStore>, Path)> {
         let elsewhere = match path.strip_prefix("file:").unwrap_or(path) {
             absolute if absolute.starts_with('/') => Location::Disk(absolute.into()),
-            url if url.contains("://") => Location::parse(url)?,
+            url if url.contains("://") => self.stores.locate(url)?,
             _ => return Ok((self.store(), self.key_of(path)?)),
         };
         let key = elsewhere.key().ok_or_else(|| damaged!("the path '{path}' is malformed"))?;
@@ -283,11 +281,12 @@ impl Folder {
     async fn replace_object(&self, source: &Path, target: &Path) -> object_store::Result<bool> {
         let mut tries = 1;
         loop {
-            let Some(ObjectMeta { e_tag, version, .. }) = found(self.store.head(target).await)? else {
-                return Ok(found(self.store.rename(source, target).await)?.is_some());
+            let Some(ObjectMeta { e_tag, version, .. }) = self.ensure_target(source, target).await? else {
+                return Ok(false);
             };
             let read = async { self.store.get(source).await?.bytes().await };
             let Some(bytes) = found(read.await)? else { return Ok(false) };
+            // S3 and Azure compare the ETag, and Google the version, which it calls the generation.
             let if_unchanged = PutMode::Update(UpdateVersion { e_tag, version });
             match self.store.put_opts(target, bytes.into(), if_unchanged.into()).await {
                 Ok(_) => return found(self.store.delete(source).await).map(|_| true),
@@ -301,11 +300,30 @@ impl Folder {
         }
     }
 
-    /// Deletes files in no set order.
+    /// The state of `target`, which is first made as a copy of `source` if it is missing. The server makes
+    /// the copy, so none appears once the source is gone. Azure may answer before a copy is whole, so
+    /// the caller must still write the bytes.
+    async fn ensure_target(&self, source: &Path, target: &Path) -> object_store::Result<Option<ObjectMeta>> {
+        if let Some(present) = found(self.store.head(target).await)? {
+            return Ok(Some(present));
+        }
+        if found(self.store.copy(source, target).await)?.is_none() {
+            return Ok(None);
+        }
+        found(self.store.head(target).await)
+    }
+
+    /// Deletes files in no set order, and in batches where the store has them. A failure may leave any.
     pub async fn delete_all(&self, paths: Vec<String>) -> Result<()> {
-        let deletions =
-            futures::stream::iter(paths).map(|path| async move { self.delete(&path).await.map(drop) });
-        deletions.buffer_unordered(16).try_collect().await
+        if !self.is_remote() {
+            let deletions =
+                futures::stream::iter(paths).map(|path| async move { self.delete(&path).await.map(drop) });
+            return deletions.buffer_unordered(16).try_collect().await;
+        }
+        let keys: Vec<Path> = paths.iter().map(|path| self.writable(path)).collect::<Result<_>>()?;
+        let deletions = self.store.delete_stream(futures::stream::iter(keys).map(Ok).boxed());
+        let deleted: Result<(), _> = deletions.map(|result| found(result).map(drop)).try_collect().await;
+        deleted.context(|| self.describe("delete files in", ""))
     }
 
     /// Another tool's `VACUUM` leaves a partition's folder, whose name holds a value. A bucket has no folders.
@@ -321,21 +339,67 @@ impl Folder {
         let prefix = if subfolder.is_empty() { self.prefix.clone() } else { self.key_of(subfolder)? };
         let listing = self.store.list(Some(&prefix));
         let present = listing.filter_map(|entry| std::future::ready(found(entry).transpose()));
-        let files = present.map_ok(|meta| self.info(meta)).try_collect::<Vec<_>>().await;
-        let mut files = files.context(|| self.describe("list", subfolder))?;
-        // Some tools mark a folder in a bucket with an empty object of its name.
-        files.retain(|file| !file.path.is_empty());
+        let list = async { self.files_among(present.try_collect().await?, &[prefix]).await };
+        list.await.context(|| self.describe("list", subfolder))
+    }
+
+    /// Every file whose path starts with `start`, which has no slash, sorted by path.
+    pub async fn list_starting_with(&self, start: &str) -> Result<Vec<FileInfo>> {
+        if start.is_empty() {
+            return self.list("").await;
+        }
+        let (folders, mut files) = self.entries().await?;
+        files.retain(|file| file.path.starts_with(start));
+        for folder in folders.iter().filter(|folder| folder.starts_with(start)) {
+            files.extend(self.list(folder).await?);
+        }
         files.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(files)
     }
 
     /// The names of the folders and of the files directly inside.
     pub async fn children(&self) -> Result<(Vec<String>, Vec<String>)> {
-        let listing = self.store.list_with_delimiter(Some(&self.prefix)).await;
-        let listing = listing.context(|| self.describe("list", ""))?;
-        let name = |path: &Path| path.filename().map(str::to_owned);
-        let folders = listing.common_prefixes.iter().filter_map(name).collect();
-        Ok((folders, listing.objects.iter().filter_map(|meta| name(&meta.location)).collect()))
+        let (folders, files) = self.entries().await?;
+        Ok((folders, files.into_iter().map(|file| file.path).collect()))
+    }
+
+    /// The folders directly inside, but for those in a bucket that have no file. Such a folder outlives
+    /// its files if it has a marker, or if the account has a hierarchical namespace.
+    pub async fn occupied_folders(&self) -> Result<Vec<String>> {
+        let mut occupied = Vec::new();
+        for folder in self.entries().await?.0 {
+            if !self.is_remote() || !self.list(&folder).await?.is_empty() {
+                occupied.push(folder);
+            }
+        }
+        Ok(occupied)
+    }
+
+    /// The names of the folders directly inside, and the files there.
+    async fn entries(&self) -> Result<(Vec<String>, Vec<FileInfo>)> {
+        let list = async {
+            let listing = self.store.list_with_delimiter(Some(&self.prefix)).await?;
+            let mut folders = listing.common_prefixes;
+            let names = folders.iter().filter_map(|folder| Some(folder.filename()?.to_owned())).collect();
+            folders.push(self.prefix.clone());
+            Ok::<_, StoreError>((names, self.files_among(listing.objects, &folders).await?))
+        };
+        list.await.context(|| self.describe("list", ""))
+    }
+
+    /// A listing without the markers of folders, sorted by path. `folders` are known to be folders.
+    async fn files_among(
+        &self,
+        mut objects: Vec<ObjectMeta>,
+        folders: &[Path],
+    ) -> object_store::Result<Vec<FileInfo>> {
+        if self.is_remote() {
+            objects = markers::files_among(self.store.as_ref(), objects, folders).await?;
+        }
+        let mut files: Vec<FileInfo> = objects.into_iter().map(|meta| self.info(meta)).collect();
+        files.retain(|file| !file.path.is_empty());
+        files.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(files)
     }
 
     /// Moves the folder `name`, in one durable step, to a new name inside the folder `into`. Only a

@@ -6,32 +6,33 @@ use std::path::{Component, Path as FsPath, PathBuf};
 use object_store::path::Path;
 use url::Url;
 
-use crate::error::{Context, Result, bail, invalid};
+use super::cloud::BucketName;
+use crate::error::{Context, Result, invalid};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Location {
     /// An absolute path.
     Disk(PathBuf),
-    S3 {
-        bucket: String,
+    Object {
+        bucket: BucketName,
         key: Path,
     },
 }
 
 impl Location {
-    /// Reads a path, a `file://` URL, or `s3://bucket/key`, whose key is taken as it is written.
-    /// Links are followed.
-    pub fn parse(text: &str) -> Result<Self> {
+    /// Reads a path, a `file://` URL, or a bucket's URL, whose key is taken as it is written. Links are
+    /// followed. `default_account` serves an Azure URL that names no account.
+    pub(super) fn parse(text: &str, default_account: impl FnOnce() -> Result<String>) -> Result<Self> {
         let path = match text.split_once("://") {
             None => PathBuf::from(text),
             Some(("file", _)) => (Url::parse(text).ok())
                 .and_then(|url| url.to_file_path().ok())
                 .ok_or_else(|| invalid!("'{text}' is not a file URL"))?,
-            Some((scheme, rest)) if ["s3", "s3a"].contains(&scheme.to_lowercase().as_str()) => {
-                return Self::in_s3(rest).context(|| format!("cannot use '{text}'"));
-            }
-            Some((scheme, _)) => {
-                bail!("cannot use '{text}': {scheme}:// is not supported; use a local path or s3://")
+            Some((scheme, rest)) => {
+                let (authority, key) = rest.split_once('/').unwrap_or((rest, ""));
+                let bucket = BucketName::parse(scheme, authority, default_account);
+                let object = bucket.and_then(|bucket| Self::in_bucket(bucket, key));
+                return object.context(|| format!("cannot use '{text}'"));
             }
         };
         Self::of_path(&path)
@@ -42,17 +43,19 @@ impl Location {
         Ok(Self::Disk(resolve(&absolute)))
     }
 
-    fn in_s3(text: &str) -> Result<Self> {
-        let (bucket, key) = text.split_once('/').unwrap_or((text, ""));
-        // The name becomes part of a URL, perhaps of its host.
-        if !bucket.starts_with(|c: char| c.is_ascii_alphanumeric())
-            || !bucket.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
-        {
-            bail!("a bucket's name has only letters, digits, dots and hyphens; write s3://BUCKET/KEY");
-        }
+    fn in_bucket(bucket: BucketName, key: &str) -> Result<Self> {
         let key = Path::parse(key)
             .map_err(|_| invalid!("a key cannot have an empty part, '.', '..' or a control character"))?;
-        Ok(Self::S3 { bucket: bucket.to_owned(), key })
+        Ok(Self::Object { bucket, key })
+    }
+
+    /// What is at the relative `path` in this folder.
+    pub fn join(&self, path: &str) -> Result<Self> {
+        match self {
+            Self::Disk(folder) => Self::of_path(&folder.join(path)),
+            Self::Object { bucket, key } => Self::in_bucket(bucket.clone(), &format!("{key}/{path}"))
+                .context(|| format!("cannot use '{self}/{path}'")),
+        }
     }
 
     pub fn on_disk(&self) -> Option<&FsPath> {
@@ -63,14 +66,16 @@ impl Location {
     pub(super) fn key(&self) -> Option<Path> {
         match self {
             Self::Disk(path) => Path::from_absolute_path(path).ok(),
-            Self::S3 { key, .. } => Some(key.clone()),
+            Self::Object { key, .. } => Some(key.clone()),
         }
     }
 
     /// Ends with a slash.
     pub(super) fn folder_url(&self) -> Option<Url> {
-        let Self::S3 { bucket, key } = self else { return Url::from_directory_path(self.on_disk()?).ok() };
-        let mut url = Url::parse(&format!("s3://{bucket}/")).ok()?;
+        let Self::Object { bucket, key } = self else {
+            return Url::from_directory_path(self.on_disk()?).ok();
+        };
+        let mut url = Url::parse(&format!("{bucket}/")).ok()?;
         url.path_segments_mut().ok()?.pop_if_empty().extend(key.parts()).push("");
         Some(url)
     }
@@ -79,14 +84,14 @@ impl Location {
     pub(super) fn with_key(&self, key: Path) -> Self {
         match self {
             Self::Disk(_) => Self::Disk(FsPath::new("/").join(key.as_ref())),
-            Self::S3 { bucket, .. } => Self::S3 { bucket: bucket.clone(), key },
+            Self::Object { bucket, .. } => Self::Object { bucket: bucket.clone(), key },
         }
     }
 
     pub(super) fn is_under(&self, root: &Self) -> bool {
         match (self, root) {
             (Self::Disk(path), Self::Disk(root)) => path.starts_with(root),
-            (Self::S3 { bucket, key }, Self::S3 { bucket: own, key: root }) => {
+            (Self::Object { bucket, key }, Self::Object { bucket: own, key: root }) => {
                 bucket == own && key.prefix_matches(root)
             }
             _ => false,
@@ -103,8 +108,8 @@ impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Disk(path) => path.display().fmt(f),
-            Self::S3 { bucket, key } if key.as_ref().is_empty() => write!(f, "s3://{bucket}"),
-            Self::S3 { bucket, key } => write!(f, "s3://{bucket}/{key}"),
+            Self::Object { bucket, key } if key.as_ref().is_empty() => write!(f, "{bucket}"),
+            Self::Object { bucket, key } => write!(f, "{bucket}/{key}"),
         }
     }
 }

@@ -1,12 +1,13 @@
-//! Where bytes live: folders on disk or in S3, and a cache of what was decoded from them.
+//! Where bytes live: folders on disk or in a bucket, and a cache of what was decoded from them.
 
 mod cache;
+mod cloud;
 mod durable;
 mod fence;
 mod folder;
 mod guarded;
 mod location;
-mod s3;
+mod markers;
 mod stores;
 mod verdict;
 

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use object_store::ObjectStore;
 use parking_lot::Mutex;
 
+use super::cloud::{self, Bucket, BucketName, Variables};
 use super::durable::{Disk, DurableStore, SyncObserver};
 use super::fence::Gate;
-use super::s3::{self, Bucket};
 use super::{Fence, Folder, Guarded, Location};
 use crate::error::Result;
 
@@ -28,7 +28,7 @@ pub struct Hooks {
 pub struct Stores {
     pub disk: Disk,
     local: Arc<dyn ObjectStore>,
-    buckets: Mutex<HashMap<String, Arc<Bucket>>>,
+    buckets: Mutex<HashMap<BucketName, Arc<Bucket>>>,
     hooks: Hooks,
 }
 
@@ -58,9 +58,22 @@ impl Stores {
         self.fence().map_or(Ok(()), |fence| fence.admit(location))
     }
 
+    /// Reads a path or URL. Every spelling of one place gives the same location.
+    pub fn locate(&self, text: &str) -> Result<Location> {
+        Location::parse(text, || self.azure_account())
+    }
+
+    pub(super) fn azure_account(&self) -> Result<String> {
+        cloud::default_account(&self.variables())
+    }
+
+    fn variables(&self) -> Variables {
+        self.hooks.variables.clone().map_or_else(Variables::of_process, Variables::new)
+    }
+
     /// The folder at a path or URL, which need not exist yet.
     pub fn folder(self: &Arc<Self>, location: &str) -> Result<Folder> {
-        Folder::at(Location::parse(location)?, self)
+        Folder::at(self.locate(location)?, self)
     }
 
     pub(super) fn store_of(&self, location: &Location) -> Result<Arc<dyn ObjectStore>> {
@@ -69,23 +82,14 @@ impl Stores {
     }
 
     pub(super) fn bucket_of(&self, location: &Location) -> Result<Option<Arc<Bucket>>> {
-        let Location::S3 { bucket: name, .. } = location else { return Ok(None) };
+        let Location::Object { bucket: name, .. } = location else { return Ok(None) };
         let mut buckets = self.buckets.lock();
         if !buckets.contains_key(name) {
-            let variables = self.hooks.variables.clone().unwrap_or_else(environment);
-            buckets.insert(
-                name.clone(),
-                Arc::new(s3::connect(name, variables, |store| self.hooks.wrapped(store, location))?),
-            );
+            let wrap = |store| self.hooks.wrapped(store, location);
+            buckets.insert(name.clone(), Arc::new(Bucket::connect(name, &self.variables(), wrap)?));
         }
         Ok(buckets.get(name).cloned())
     }
-}
-
-fn environment() -> Vec<(String, String)> {
-    std::env::vars_os()
-        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
-        .collect()
 }
 
 impl fmt::Debug for Stores {

@@ -9,7 +9,7 @@ use object_store::{Error as StoreError, PutMode};
 use super::Folder;
 use crate::error::{Context, Error, ErrorKind, Result, damaged};
 
-/// How often to ask again when S3 says that another conditional put of the key is under way.
+/// How often to ask again when a bucket says that another conditional put of the key is under way.
 const CONFLICT_TRIES: u32 = 8;
 
 impl Folder {

@@ -2,6 +2,7 @@
 
 use std::process::Stdio;
 
+use crate::clouds::Cloud;
 use crate::support::{Daemon, Run, Scratch, wait_until};
 
 struct Cluster {
@@ -88,7 +89,18 @@ fn the_cluster_gives_the_local_answers() {
 #[test]
 #[ignore = "needs an S3 server"]
 fn the_cluster_reads_a_lake_in_s3() {
-    assert_local_answers(&Cluster::start(Scratch::on_s3()));
+    assert_local_answers(&Cluster::start(Scratch::on(Cloud::S3)));
+}
+
+#[test]
+#[ignore = "needs an Azure server"]
+fn the_cluster_reads_a_lake_in_azure() {
+    assert_local_answers(&Cluster::start(Scratch::on(Cloud::Azure)));
+}
+
+#[test]
+fn the_cluster_reads_a_lake_in_google_cloud_storage() {
+    assert_local_answers(&Cluster::start(Scratch::on(Cloud::Google)));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod chart;
 mod cleaning;
 mod cli;
+mod clouds;
 #[cfg(feature = "cluster")]
 mod cluster;
 #[cfg(unix)]
@@ -23,7 +24,6 @@ mod parquet_pages;
 #[cfg(unix)]
 mod prompt;
 mod reliability;
-mod s3;
 mod scripts;
 #[cfg(unix)]
 mod server;

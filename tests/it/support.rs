@@ -16,14 +16,14 @@ use lakesh::arrow::util::display::array_value_to_string;
 use lakesh::{Answer, Error, Options, Session, Surroundings};
 use tempfile::TempDir;
 
-use crate::s3::Remote;
+use crate::clouds::{Cloud, Remote};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_lakesh");
 
 /// The folder of the files that tests read.
 pub const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data");
 
-/// A temporary folder, and a lake: its folder `lake`, or a prefix in S3. All of it is deleted on drop.
+/// A temporary folder, and a lake: its folder `lake`, or a prefix in a bucket. All of it is deleted on drop.
 pub struct Scratch {
     folder: TempDir,
     pub remote: Option<Remote>,
@@ -34,8 +34,8 @@ impl Scratch {
         Self { folder: tempfile::tempdir().unwrap(), remote: None }
     }
 
-    pub fn on_s3() -> Self {
-        Self { remote: Some(Remote::new()), ..Self::new() }
+    pub fn on(cloud: Cloud) -> Self {
+        Self { remote: Some(Remote::new(cloud)), ..Self::new() }
     }
 
     pub fn lake(&self) -> String {
@@ -109,9 +109,10 @@ impl Scratch {
 
     /// Keeps a command from the settings of whoever runs the tests.
     pub fn prepare<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        let starts = ["LAKESH_", "AWS_", "AZURE_", "IDENTITY_", "GOOGLE_", "GCE_"];
         let inherited = std::env::vars_os()
             .map(|(name, _)| name)
-            .filter(|name| ["LAKESH_", "AWS_"].iter().any(|start| name.to_string_lossy().starts_with(start)));
+            .filter(|name| starts.iter().any(|start| name.to_string_lossy().starts_with(start)));
         inherited.for_each(|name| _ = command.env_remove(name));
         if let Some(remote) = &self.remote {
             command.envs(remote.variables()).env("LAKESH_LAKE", remote.url());

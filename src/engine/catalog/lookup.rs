@@ -222,7 +222,11 @@ impl Catalog {
 
     /// The names that may be tables or views in a schema's folder, sorted.
     pub(super) async fn names_in(&self, folder: &Folder) -> Result<Vec<String>> {
-        let (mut names, _) = folder.children().await?;
+        self.names_among(folder, folder.children().await?.0).await
+    }
+
+    /// As [`Self::names_in`], given the `names` of the folders inside.
+    pub(super) async fn names_among(&self, folder: &Folder, mut names: Vec<String>) -> Result<Vec<String>> {
         if names.iter().any(|name| name == OWN_FOLDER) {
             let (_, entries) = folder.child(OWN_FOLDER)?.child("catalog")?.children().await?;
             names.extend(entries.iter().filter_map(|file| Some(file.strip_suffix(".json")?.to_owned())));

@@ -13,16 +13,30 @@ const SCHEMA_FILE: &str = "_lakesh/schema.json";
 impl Catalog {
     /// The schemas besides the top level, sorted.
     pub async fn schemas(&self) -> Result<Vec<String>> {
-        let (folders, _) = self.lake.children().await?;
-        let mut names: Vec<String> =
-            folders.iter().filter_map(|name| Some(name.strip_suffix(SCHEMA_SUFFIX)?.to_owned())).collect();
+        self.schemas_where(|_| true).await
+    }
+
+    async fn schemas_where(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for folder in self.lake.children().await?.0 {
+            let Some(name) = folder.strip_suffix(SCHEMA_SUFFIX).filter(|name| is_wanted(name)) else {
+                continue;
+            };
+            // In a bucket, a dropped schema may leave a folder with no file.
+            if !self.lake.is_remote()
+                || self.lake.head(&format!("{folder}/{SCHEMA_FILE}")).await?.is_some()
+                || !self.lake.list(&folder).await?.is_empty()
+            {
+                names.push(name.to_owned());
+            }
+        }
         names.sort();
         Ok(names)
     }
 
     /// A schema as the lake spells it, or `None` if there is no such schema.
     pub async fn find_schema(&self, typed: &str) -> Result<Option<String>> {
-        let names = self.schemas().await?;
+        let names = self.schemas_where(|name| position_of([name].into_iter(), typed).is_some()).await?;
         Ok(position_of(names.iter().map(String::as_str), typed).map(|at| names[at].clone()))
     }
 
@@ -49,7 +63,8 @@ impl Catalog {
     /// Removes a schema that holds nothing but lakesh's own files.
     pub async fn drop_schema(&self, name: &str, job: &Job) -> Result<()> {
         let (_, folder) = self.schema(Some(name)).await?;
-        let (names, (_, files)) = (self.names_in(&folder).await?, folder.children().await?);
+        let names = self.names_among(&folder, folder.occupied_folders().await?).await?;
+        let (_, files) = folder.children().await?;
         if !names.is_empty() || !files.is_empty() {
             bail!(
                 "the schema {name} still holds {}; drop them first",

@@ -12,8 +12,8 @@ use super::schema::{ColumnMapping, WriteSchema};
 use super::writer::{Overwrite, TableWriter, WriteMode};
 use crate::engine::session::{Context, Target};
 use crate::error::{Context as _, Result, bail};
-use crate::ingest::Reject;
 use crate::ingest::spec::{DataSchema, IndexTask, Ingestion, InputSource, Mode, Opened};
+use crate::ingest::{Input, Reject};
 use crate::sql::TableRef;
 use crate::table::schema::column_position;
 use crate::table::{Definition, Grain, Layout, Snapshot};
@@ -128,18 +128,16 @@ fn time_column(snapshot: &Snapshot) -> &str {
     snapshot.definition.layout.grain.as_ref().map_or(Grain::DEFAULT_COLUMN, |grain| &grain.column)
 }
 
+async fn open_files(context: &Context, inputs: &[Input], task: &IndexTask) -> Result<Opened> {
+    Opened::files(inputs, task, &context.catalog().host(), context.state.as_ref(), &context.job).await
+}
+
 async fn open(context: &Context, source: &InputSource, task: &IndexTask) -> Result<Opened> {
     let (name, interval, filter) = match source {
         InputSource::Table { name, interval, filter } => (name, interval, filter.clone()),
-        InputSource::Files(inputs) => {
-            return Opened::files(
-                inputs,
-                task,
-                &context.catalog().host(),
-                context.state.as_ref(),
-                &context.job,
-            )
-            .await;
+        InputSource::Files(inputs) => return open_files(context, inputs, task).await,
+        InputSource::Objects(objects) => {
+            return open_files(context, &objects.inputs(context.catalog().stores()).await?, task).await;
         }
         InputSource::Combined(_) => return Ok(Opened::Text(Vec::new())),
     };

@@ -8,6 +8,7 @@ mod columns;
 mod expression;
 mod filter;
 mod node;
+mod objects;
 mod rollup;
 mod rows;
 mod schema;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::filter::Filter;
 use super::node::Node;
+use super::objects::ObjectSource;
 use super::schema::DataSchema;
 use crate::error::{Context, Result, bail, invalid};
 use crate::ingest::options::Header;
@@ -16,6 +17,7 @@ use crate::time::Interval;
 #[derive(Debug)]
 pub enum InputSource {
     Files(Vec<Input>),
+    Objects(ObjectSource),
     /// Druid's `druid` source: rows of a table in the lake.
     Table {
         name: String,
@@ -29,6 +31,10 @@ impl InputSource {
     pub(super) fn from_spec(node: &Node<'_>, stores: &Stores) -> Result<Self> {
         Ok(match node.get("type").required_text()? {
             "local" => Self::Files(local_files(node, stores)?),
+            "s3" => Self::Objects(ObjectSource::from_spec(node, "s3", stores)?),
+            "azure" => Self::Objects(ObjectSource::from_spec(node, "azure", stores)?),
+            "azureStorage" => Self::Objects(ObjectSource::from_spec(node, "azureStorage", stores)?),
+            "google" => Self::Objects(ObjectSource::from_spec(node, "gs", stores)?),
             "inline" => Self::Files(vec![Input::spool(
                 "the inline data",
                 node.get("data").required_text()?.as_bytes(),
@@ -50,7 +56,9 @@ impl InputSource {
                 }
             }
             other => {
-                bail!("the inputSource type {other} is not supported; use local, inline, druid or combining")
+                bail!(
+                    "the inputSource type {other} is not supported; use local, inline, s3, azure, azureStorage, google, druid or combining"
+                )
             }
         })
     }
@@ -65,7 +73,7 @@ impl InputSource {
     }
 
     pub(super) fn has_files(&self) -> bool {
-        self.leaves().iter().any(|source| matches!(source, Self::Files(_)))
+        self.leaves().iter().any(|source| matches!(source, Self::Files(_) | Self::Objects(_)))
     }
 }
 

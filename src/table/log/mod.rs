@@ -205,7 +205,8 @@ pub fn has_sidecars(listing: &[FileInfo]) -> bool {
 }
 
 /// Deletes the log's files of the versions before `first`, which must have a checkpoint. They go
-/// oldest first, so that no reader ever finds a gap. Returns how many there were.
+/// oldest first, so that no reader ever finds a gap, and one at a time, since a batch has no order.
+/// Returns how many there were.
 pub async fn cut_before(folder: &Folder, first: Version) -> Result<u64> {
     let mut count = 0;
     // The second pass deletes a checkpoint that a slow writer finished meanwhile. It leaves commit files:

@@ -38,10 +38,8 @@ impl Past {
         for version in later {
             drop_tombstones(folder, version).await?;
         }
-        let mut count = 0;
-        for path in &self.0 {
-            count += u64::from(folder.delete(path).await?);
-        }
+        let count = self.0.len() as u64;
+        folder.delete_all(self.0).await?;
         // Last, so that a log which still has a past shows that the work is unfinished.
         Ok(count + log::cut_before(folder, closed.version).await?)
     }

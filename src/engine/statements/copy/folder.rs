@@ -6,7 +6,6 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::path::Path;
 use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
@@ -47,7 +46,7 @@ impl TargetFolder {
         if path.is_empty() {
             bail!("it names no folder");
         }
-        let location = Location::parse(path)?;
+        let location = stores.locate(path)?;
         if location.on_disk().is_some_and(|path| path.exists() && !path.is_dir()) {
             bail!("it is a file, and PARTITION_BY needs a folder; choose another path");
         }
@@ -57,7 +56,7 @@ impl TargetFolder {
         };
         let file_name = format!("{stem}.{}", options.suffix());
         stores.admit(&location)?;
-        target::check_outside_tables(&inside(&location, &file_name)?, stores).await?;
+        target::check_outside_tables(&location.join(&file_name)?, stores).await?;
         let folder = Folder::at(location.clone(), stores)?;
         let outdated = match options.existing {
             Existing::Keep | Existing::Append => Vec::new(),
@@ -77,7 +76,7 @@ impl TargetFolder {
         let mut count = 0;
         for (name, partition) in partitioner.partitions() {
             let path = format!("{name}/{}", self.file_name);
-            let location = inside(&self.location, &path)?;
+            let location = self.location.join(&path)?;
             // A partition's folder may be a link, or a table of its own.
             if location.on_disk().is_some() {
                 Handle::current().block_on(target::check_outside_tables(&location, self.folder.stores()))?;
@@ -110,13 +109,6 @@ impl TargetFolder {
         self.outdated.retain(|path| !written.contains(path));
         let deleted = Handle::current().block_on(self.folder.delete_all(self.outdated));
         deleted.map_err(|error| error.note("Old files remain beside the new ones; run the statement again"))
-    }
-}
-
-fn inside(folder: &Location, path: &str) -> Result<Location> {
-    match folder.on_disk() {
-        Some(folder) => Location::of_path(&folder.join(Path::new(path))),
-        None => Location::parse(&format!("{folder}/{path}")),
     }
 }
 

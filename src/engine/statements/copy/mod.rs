@@ -28,7 +28,6 @@ use crate::engine::session::Context;
 use crate::error::{Context as _, Error, Result, bail};
 use crate::ingest::Codec;
 use crate::sql::Export;
-use crate::storage::Location;
 
 pub async fn run(context: &Context, export: Export) -> Result<Output> {
     let encoder = Encoder {
@@ -57,7 +56,7 @@ fn blocking(mut rows: SendableRecordBatchStream) -> impl Iterator<Item = Result<
 async fn to_file(context: &Context, query: Box<Query>, path: &str, encoder: Encoder) -> Result<u64> {
     let writing = || format!("cannot write '{path}'");
     let stores = context.catalog().stores().clone();
-    let location = Location::parse(path)?;
+    let location = stores.locate(path)?;
     target::check_outside_tables(&location, &stores).await.context(writing)?;
     let rows = context.export(query).await?;
     let write = move || {

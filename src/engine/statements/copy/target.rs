@@ -22,7 +22,7 @@ pub fn put<T>(
             fill(&mut File::options().write(true).open(file)?)
         }
         Location::Disk(file) => stores.disk.persist(file, true, fill),
-        Location::S3 { key, .. } => {
+        Location::Object { key, .. } => {
             let (Some(parent), Some(name)) = (location.parent(), key.filename()) else {
                 bail!("it names no file")
             };
