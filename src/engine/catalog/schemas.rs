@@ -6,7 +6,7 @@ use super::names::{self, OWN_FOLDER, SCHEMA_SUFFIX};
 use crate::error::{Result, bail, did_you_mean, invalid};
 use crate::job::Job;
 use crate::storage::Folder;
-use crate::table::schema::position_of;
+use crate::table::schema::{position_of, same_name};
 
 const SCHEMA_FILE: &str = "_lakesh/schema.json";
 
@@ -36,7 +36,7 @@ impl Catalog {
 
     /// A schema as the lake spells it, or `None` if there is no such schema.
     pub async fn find_schema(&self, typed: &str) -> Result<Option<String>> {
-        let names = self.schemas_where(|name| position_of([name].into_iter(), typed).is_some()).await?;
+        let names = self.schemas_where(|name| same_name(name, typed)).await?;
         Ok(position_of(names.iter().map(String::as_str), typed).map(|at| names[at].clone()))
     }
 

@@ -9,6 +9,7 @@ use super::cases::{HIDE, INSERT, KEEP_HISTORY, LOAD, MERGE, NAME, TABLE, UPDATE,
 use super::lab::{inspect, prepare};
 use super::tap::{overtaken, trace};
 use super::{is_long, sum_over};
+use crate::clouds::Cloud;
 use crate::erasure::witness;
 use crate::support::{Dice, Run, Scratch, Sql};
 
@@ -70,6 +71,11 @@ pub fn overtake(scratch: fn() -> Scratch) {
         prepare(&scratch, &scratch.session(), &setup.join(";"));
         let (before, slow, fast) = (scratch.image(), scratch.expand(slow), scratch.expand(fast));
         let are_erasures = slow.starts_with("ERASE") && fast.starts_with("ERASE");
+        // A commit that took a version which an erasure had freed knows so by its file's time. Azure's
+        // times are in whole seconds, so they may not tell.
+        let may_tie = scratch.remote.as_ref().is_some_and(|remote| remote.server.cloud == Cloud::Azure)
+            && fast.starts_with("ERASE")
+            && fast != KEEP_HISTORY;
         let succeeds = |session: Session, sql: &str| session.cells(sql).is_ok();
         let outcome =
             |slow_ok: bool, fast_ok: bool, how: &str| (slow_ok, fast_ok, inspect(&scratch, how).content);
@@ -99,7 +105,7 @@ pub fn overtake(scratch: fn() -> Scratch) {
             let (surroundings, _) = overtaken(at, |_| true, move || in_time());
             let result = match scratch.session_in(surroundings).cells(&slow) {
                 // An erasure cannot confirm its commit once another has cut that off the log.
-                Err(error) if error.kind() == ErrorKind::OutcomeUnknown && are_erasures => {
+                Err(error) if error.kind() == ErrorKind::OutcomeUnknown && (are_erasures || may_tie) => {
                     scratch.session().cells(&slow)
                 }
                 result => result,
