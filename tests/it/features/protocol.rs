@@ -121,6 +121,7 @@ fn a_collation_is_kept_and_a_condition_that_ignores_it_gets_a_warning() {
     let columns = json!([["id", "long"], ["who", "string", metadata]]);
     let table = Table::foreign(&["collations", "domainMetadata"], columns, &[], json!({}));
     table.take_every_write(|_| drop(table.agreed()));
+    table.rows("ALTER TABLE t ADD COLUMN n INT");
     assert_eq!(table.fields()[1]["metadata"], metadata);
     for statement in ["DELETE", "ERASE"] {
         assert!(
