@@ -326,12 +326,16 @@ impl Folder {
         deleted.context(|| self.describe("delete files in", ""))
     }
 
-    /// Another tool's `VACUUM` leaves a partition's folder, whose name holds a value. A bucket has no folders.
-    pub async fn remove_empty_partitions(&self) -> Result<()> {
-        let Some(folder) = self.location.on_disk().map(ToOwned::to_owned) else { return Ok(()) };
+    /// Another tool's `VACUUM` leaves a partition's folder, whose name holds a value. Returns the keys of
+    /// the markers of such folders that a bucket would not delete.
+    pub async fn remove_empty_partitions(&self) -> Result<Vec<Path>> {
+        let Some(folder) = self.location.on_disk().map(ToOwned::to_owned) else {
+            let left = markers::remove_empty_partitions(self.store.as_ref(), &self.prefix).await;
+            return left.context(|| self.describe("tidy", ""));
+        };
         let disk = self.stores.disk.clone();
         let removed = tokio::task::spawn_blocking(move || disk.remove_empty_partitions(&folder)).await?;
-        removed.context(|| self.describe("tidy", ""))
+        removed.map(|()| Vec::new()).context(|| self.describe("tidy", ""))
     }
 
     /// Every file under `subfolder`, or under the folder itself if that is empty, sorted by path.

@@ -7,7 +7,7 @@ use object_store::path::Path;
 use url::Url;
 
 use super::cloud::BucketName;
-use crate::error::{Context, Result, invalid};
+use crate::error::{Context, Result, bail, invalid};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Location {
@@ -28,6 +28,9 @@ impl Location {
             Some(("file", _)) => (Url::parse(text).ok())
                 .and_then(|url| url.to_file_path().ok())
                 .ok_or_else(|| invalid!("'{text}' is not a file URL"))?,
+            Some((_, rest)) if is_signed(rest) => bail!(
+                "a URL cannot hold a signature; leave out the part from the ?, and put that in AZURE_STORAGE_SAS_TOKEN if it is Azure's"
+            ),
             Some((scheme, rest)) => {
                 let (authority, key) = rest.split_once('/').unwrap_or((rest, ""));
                 let bucket = BucketName::parse(scheme, authority, default_account);
@@ -44,6 +47,9 @@ impl Location {
     }
 
     fn in_bucket(bucket: BucketName, key: &str) -> Result<Self> {
+        if matches!(bucket, BucketName::Azure { .. }) && key.contains('\\') {
+            bail!("a key in Azure cannot have a backslash, which Azure takes for a slash");
+        }
         let key = Path::parse(key)
             .map_err(|_| invalid!("a key cannot have an empty part, '.', '..' or a control character"))?;
         Ok(Self::Object { bucket, key })
@@ -112,6 +118,12 @@ impl fmt::Display for Location {
             Self::Object { bucket, key } => write!(f, "{bucket}/{key}"),
         }
     }
+}
+
+/// Whether a URL ends with a secret, as one that a cloud's console gives out does.
+fn is_signed(url: &str) -> bool {
+    let query = url.split_once('?').map_or("", |(_, query)| query).to_lowercase();
+    query.split('&').any(|pair| pair.starts_with("sig=") || pair.contains("signature="))
 }
 
 /// An absolute path with its links and `..` followed, as far as it exists.

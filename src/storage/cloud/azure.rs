@@ -23,6 +23,7 @@ use crate::error::{Result, bail, damaged};
 const PREFIX: &str = "AZURE_";
 const ACCOUNT: &str = "AZURE_STORAGE_ACCOUNT_NAME";
 const ENDPOINT: &str = "AZURE_STORAGE_ENDPOINT";
+const CONNECTION_STRING: &str = "AZURE_STORAGE_CONNECTION_STRING";
 const MANAGED_IDENTITY: &str = "LAKESH_AZURE_MANAGED_IDENTITY";
 
 /// The names that Azure's own tools use, and that object_store does not know.
@@ -85,6 +86,7 @@ pub fn connect(account: &str, container: &str, variables: &Variables) -> Result<
         endpoint,
         endpoint_variable: ENDPOINT,
         advise_on_denial,
+        advice_on_redirect: "check AZURE_STORAGE_ENDPOINT",
         // Azurite ignores the offset, and OneLake answers it with too few files.
         lists_from_offset: false,
         single_delete: can_sign.then_some(single_delete),
@@ -127,6 +129,9 @@ fn checked(key: Key, variable: Variable<'_>) -> Result<&str> {
         Key::AccessKey if AzureAccessKey::try_new(value).is_err() => {
             bail!("{name} is not an account's key, which is in Base64")
         }
+        Key::SasKey if value.contains("://") => {
+            bail!("{name} is a whole URL; give only the part after the ?")
+        }
         Key::SasKey if !value.contains("sig=") || !value.split_terminator('&').all(|it| it.contains('=')) => {
             bail!("{name} is not a shared access signature, such as sv=…&sig=…")
         }
@@ -160,6 +165,9 @@ fn check_credentials(settings: &Settings<'_>, variables: &Variables) -> Result<(
             "the credentials are incomplete: set AZURE_CLIENT_SECRET or AZURE_FEDERATED_TOKEN_FILE too, or {MANAGED_IDENTITY}=true"
         );
     }
+    if variables.has(CONNECTION_STRING) {
+        bail!("{CONNECTION_STRING} is not read; put its AccountKey in AZURE_STORAGE_ACCOUNT_KEY");
+    }
     bail!(
         "there are no credentials. Set AZURE_STORAGE_ACCOUNT_KEY or AZURE_STORAGE_SAS_TOKEN; or AZURE_USE_AZURE_CLI=true after az login; or AZURE_SKIP_SIGNATURE=true for a public container; or {MANAGED_IDENTITY}=true for this machine's identity"
     )
@@ -171,7 +179,7 @@ fn advise_on_denial(code: Option<&str>) -> &'static str {
             "the key, signature or token is wrong or has expired"
         }
         _ => {
-            "check the credentials and the account's firewall. Reading needs the role Storage Blob Data Reader, and writing Storage Blob Data Contributor"
+            "check the key, or the signature's permissions, and the account's firewall. An identity needs the role Storage Blob Data Reader to read, and Storage Blob Data Contributor to write"
         }
     }
 }

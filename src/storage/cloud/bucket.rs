@@ -47,6 +47,7 @@ impl Bucket {
             endpoint: client.endpoint.clone(),
             endpoint_variable: client.endpoint_variable,
             advise_on_denial: client.advise_on_denial,
+            advice_on_redirect: client.advice_on_redirect,
         };
         let adapter = Arc::new(Adapter::new(client, wording.clone()));
         let store = wrap(Guarded::around(adapter, wording.clone()));

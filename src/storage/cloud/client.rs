@@ -23,6 +23,8 @@ pub struct Client {
     pub endpoint_variable: &'static str,
     /// What to do about a denied request, given the code in the server's answer.
     pub advise_on_denial: fn(Option<&str>) -> &'static str,
+    /// What to do if the server says that the bucket is elsewhere.
+    pub advice_on_redirect: &'static str,
     /// Whether the server can be trusted to start a listing after a given key.
     pub lists_from_offset: bool,
     /// Set if `store` deletes only by batch requests, which some servers reject.

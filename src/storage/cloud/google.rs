@@ -7,7 +7,7 @@ use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder, GoogleConfigKe
 
 use super::client::{Client, default_options, retry_config};
 use super::variables::{Variables, is_plain_http};
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, bail};
 
 const PREFIX: &str = "GOOGLE_";
 const ACCESS_TOKEN: &str = "GOOGLE_OAUTH_ACCESS_TOKEN";
@@ -38,6 +38,7 @@ pub fn connect(bucket: &str, variables: &Variables) -> Result<Client> {
         endpoint: endpoint.unwrap_or("Google Cloud Storage".into()),
         endpoint_variable: "GOOGLE_BASE_URL",
         advise_on_denial,
+        advice_on_redirect: "check GOOGLE_BASE_URL",
         lists_from_offset: true,
         single_delete: None,
     })
@@ -57,7 +58,14 @@ fn with_credentials(
         // Tried alone, so that an error is known to be about this variable.
         let alone =
             GoogleCloudStorageBuilder::new().with_bucket_name("any").with_config(*key, variable.value);
-        alone.build().context(|| format!("{} gives no key of a service account or a user", variable.name))?;
+        // The builder's own message may quote the key.
+        if alone.build().is_err() {
+            let form = if *key == Key::ServiceAccountKey { "the text" } else { "the path" };
+            bail!(
+                "{} gives no key of a service account or a user; it must be {form} of a key's JSON file",
+                variable.name
+            );
+        }
         return Ok(builder.with_config(*key, variable.value));
     }
     if variables.is_on("GOOGLE_SKIP_SIGNATURE") {

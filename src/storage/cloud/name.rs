@@ -33,8 +33,8 @@ impl BucketName {
     }
 
     fn in_azure(account: &str, container: &str) -> Result<Self> {
-        if !is_name(container, "-") {
-            bail!("a container's name has only letters, digits and hyphens; write az://CONTAINER/KEY");
+        if !is_name(container, "-") || container.contains(char::is_uppercase) {
+            bail!("a container's name has only small letters, digits and hyphens; write az://CONTAINER/KEY");
         }
         if !is_name(account, "") {
             bail!("an account's name has only letters and digits");

@@ -51,6 +51,7 @@ pub fn connect(bucket: &str, variables: &Variables) -> Result<Client> {
         endpoint: endpoint.unwrap_or("Amazon S3".into()),
         endpoint_variable: "AWS_ENDPOINT_URL",
         advise_on_denial,
+        advice_on_redirect: "it is in another region; set AWS_REGION",
         lists_from_offset: true,
         single_delete: can_sign.then_some(single_delete),
     })

@@ -75,7 +75,8 @@ impl<'a> Variable<'a> {
     /// The value as the address of a service, without a last slash.
     pub fn endpoint(self) -> Result<&'a str> {
         let is_plain = |url: Url| {
-            ["http", "https"].contains(&url.scheme()) && url.query().is_none() && url.fragment().is_none()
+            let has_more = url.query().or(url.fragment()).or(url.password()).is_some();
+            ["http", "https"].contains(&url.scheme()) && !has_more
         };
         let has_host = |uri: Uri| uri.scheme().is_some() && uri.host().is_some();
         if !Url::parse(self.printable()?).is_ok_and(is_plain) || !self.value.parse().is_ok_and(has_host) {

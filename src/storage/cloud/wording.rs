@@ -38,11 +38,12 @@ pub struct Wording {
     pub endpoint: String,
     pub endpoint_variable: &'static str,
     pub advise_on_denial: fn(Option<&str>) -> &'static str,
+    pub advice_on_redirect: &'static str,
 }
 
 impl Guard for Wording {
     fn explain(&self, error: StoreError) -> StoreError {
-        let Self { bucket, endpoint, endpoint_variable, advise_on_denial } = self;
+        let Self { bucket, endpoint, endpoint_variable, advise_on_denial, advice_on_redirect } = self;
         let text = error.to_string();
         let answer = Answer::in_text(&text);
         let cause = || excerpt(&Error::from_cause(ErrorKind::Storage, &error).to_string());
@@ -56,12 +57,15 @@ impl Guard for Wording {
             code if answer.is_denial() => {
                 return denied(damaged!("access to the {bucket} is denied; {}", advise_on_denial(code)));
             }
+            _ if text.contains("contained empty path segment") => {
+                format!("an object has // in its key ({}); rename or delete it with another tool", cause())
+            }
             // Callers act on the other kinds, such as a missing file.
             _ if !matches!(error, StoreError::Generic { .. }) => return error,
             code if code == Some("AuthorizationHeaderMalformed")
                 || text.contains("redirect without LOCATION") =>
             {
-                format!("the {bucket} is in another region; set AWS_REGION")
+                format!("the {bucket} is not served at {endpoint}; {advice_on_redirect}")
             }
             code if code == Some("SlowDown") || matches!(answer.status, Some(429 | 503)) => format!(
                 "{endpoint} is throttling requests or is unavailable, and did not recover; try again later"

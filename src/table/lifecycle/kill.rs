@@ -145,6 +145,6 @@ pub fn check_erasable<'a>(table: &Table, mut paths: impl Iterator<Item = &'a str
 /// Says what a deletion for good cannot reach.
 pub fn warn_of_versioning(folder: &Folder, job: &Job) {
     if folder.is_remote() {
-        job.warn(format!("a bucket's own versioning, replication and backups are beyond lakesh's reach; if {folder} has any, they still hold the deleted files"));
+        job.warn(format!("a bucket's own versioning, soft delete, replication and backups are beyond lakesh's reach; if {folder} has any, they still hold the deleted files"));
     }
 }

@@ -96,6 +96,11 @@ fn azure_settings_that_cannot_work_are_refused_before_any_request() {
         (&[AZURE_KEY, ("AZURE_STORAGE_ACCOUNT_NAME", "a.b")], "AZURE_STORAGE_ACCOUNT_NAME must have only"),
         (&[("AZURE_STORAGE_KEY", "not base 64")], "AZURE_STORAGE_KEY is not an account's key"),
         (&[("AZURE_STORAGE_SAS_TOKEN", "secret")], "AZURE_STORAGE_SAS_TOKEN is not a shared access"),
+        (&[("AZURE_STORAGE_SAS_TOKEN", "https://one/c?sv=1&sig=s")], "only the part after the ?"),
+        (
+            &[("AZURE_STORAGE_CONNECTION_STRING", "AccountKey=k")],
+            "AZURE_STORAGE_CONNECTION_STRING is not read",
+        ),
         (&[("AZURE_STORAGE_TOKEN", "a\nb")], "AZURE_STORAGE_TOKEN has a space"),
         (&[client], "AZURE_CLIENT_SECRET or AZURE_FEDERATED_TOKEN_FILE too"),
         (&[secret], "AZURE_CLIENT_ID too"),
@@ -107,6 +112,7 @@ fn azure_settings_that_cannot_work_are_refused_before_any_request() {
     ] {
         trap.refuses("az://c/x.csv", variables, words);
     }
+    trap.refuses(r"az://c/t\_delta_log/x.csv", &[AZURE_KEY], "cannot have a backslash");
     trap.refuses("az://c_/x.csv", &[AZURE_KEY], "a container's name");
     trap.refuses("abfss://c@one.example.com/x.csv", &[AZURE_KEY], "the host must be");
 
@@ -133,6 +139,22 @@ fn google_settings_that_cannot_work_are_refused_before_any_request() {
         trap.refuses("gs://b/x.csv", variables, words);
     }
     trap.refuses("gs://a@b/x.csv", &[GOOGLE_TOKEN], "a bucket's name");
+    trap.assert_unvisited();
+}
+
+#[test]
+fn a_secret_in_the_wrong_place_is_not_repeated() {
+    let trap = Trap::new();
+    for (lake, variable, words) in [
+        ("gs://b", ("GOOGLE_SERVICE_ACCOUNT_KEY", r#""{\"private_key\":\"HUSH\"}""#), "gives no key"),
+        ("az://c/lake?sv=1&sig=HUSH", AZURE_KEY, "cannot hold a signature"),
+        ("az://c", ("AZURE_STORAGE_ENDPOINT", "http://u:HUSH@127.0.0.1:1"), "is not a URL"),
+    ] {
+        let run =
+            trap.command().envs([AZURE_KEY, variable]).args(["--lake", lake, "-e", "SHOW TABLES"]).output();
+        let run = Run::from(run.unwrap());
+        assert!(run.stderr.contains(words) && !run.stderr.contains("HUSH"), "{run:?}");
+    }
     trap.assert_unvisited();
 }
 

@@ -89,6 +89,17 @@ pub fn folder_markers_are_not_files(cloud: Cloud) {
     assert_eq!(rows("SELECT n FROM t"), ["2"]);
     assert_eq!(rows("SELECT n FROM '$LAKE/in/*.csv'"), ["5"]);
     rows("COPY (SELECT 1 AS n, 1 AS k) TO '$LAKE/out' (FORMAT parquet, PARTITION_BY k)");
+    session.fails(&scratch.expand("COPY (SELECT 1) TO '$LAKE/in' (FORMAT csv)"), "it is a folder");
+
+    // A marker's name can hold an erased value.
+    rows("CREATE TABLE p PARTITIONED BY (who) AS SELECT 1 AS n, unnest(['ann', 'bob']) AS who");
+    for marker in ["p/who%3Dann/", "p/who%3Dbob/", "p/who%3Dbob_%24folder%24"] {
+        remote.put_marker(marker, &[]);
+    }
+    let erased = scratch.run(&["-e", "ERASE FROM p WHERE who = 'bob'"]);
+    let warning = erased.stderr.lines().find(|line| line.contains("empty folders")).unwrap();
+    assert!(warning.ends_with("p/who=bob") && warning.matches("who=").count() == 1, "{warning}");
+
     session.fails("DROP SCHEMA s", "still holds u");
     rows("DROP TABLE s.u");
     rows("DROP SCHEMA s");

@@ -9,6 +9,8 @@ use tokio::runtime::Handle;
 use crate::error::{Result, bail};
 use crate::storage::{Folder, Location, Stores};
 
+const IS_A_FOLDER: &str = "it is a folder; name a file, or give PARTITION_BY";
+
 /// Gives the file at `location` what `fill` writes. It blocks, so it must not run on an async thread.
 pub fn put<T>(
     location: &Location,
@@ -16,7 +18,7 @@ pub fn put<T>(
     fill: impl FnOnce(&mut File) -> Result<T>,
 ) -> Result<T> {
     match location {
-        Location::Disk(file) if file.is_dir() => bail!("it is a folder; name a file, or give PARTITION_BY"),
+        Location::Disk(file) if file.is_dir() => bail!("{IS_A_FOLDER}"),
         // A device or a pipe must be written to, not replaced.
         Location::Disk(file) if file.exists() && !file.is_file() => {
             fill(&mut File::options().write(true).open(file)?)
@@ -26,6 +28,11 @@ pub fn put<T>(
             let (Some(parent), Some(name)) = (location.parent(), key.filename()) else {
                 bail!("it names no file")
             };
+            // Whoever may only write there cannot tell.
+            let inside = Handle::current().block_on(Folder::at(location.clone(), stores)?.children());
+            if inside.is_ok_and(|(folders, files)| !folders.is_empty() || !files.is_empty()) {
+                bail!("{IS_A_FOLDER}");
+            }
             let mut copy = tempfile::tempfile()?;
             let value = fill(&mut copy)?;
             copy.rewind()?;

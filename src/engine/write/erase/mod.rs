@@ -227,7 +227,13 @@ impl Erasure {
         };
         // Again, for the rows that loads rejected meanwhile.
         forget_rejects(outcome.has_matches).await?;
-        base.table.folder.remove_empty_partitions().await?;
+        let markers = base.table.folder.remove_empty_partitions().await?;
+        if !markers.is_empty() {
+            job.warn(format!(
+                "these empty folders are named by partition values, and could not be deleted; delete them with another tool: {}",
+                some_of(markers.iter().map(ToString::to_string))
+            ));
+        }
         context.catalog().forget_cached(&base.table);
         if outcome.has_matches {
             lifecycle::warn_of_versioning(&base.table.folder, job);
