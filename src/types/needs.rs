@@ -10,6 +10,9 @@ use super::number::Needs;
 use super::{child_of, trimmed};
 use crate::error::Result;
 
+/// More digits after the point of a float come from its arithmetic, and are no reason to widen a `DECIMAL`.
+const MAX_MEANT_SCALE: usize = 9;
+
 /// A column, and then any fields inside it. The elements of an array and the values of a map have its own path.
 pub type FieldPath = Vec<String>;
 
@@ -91,6 +94,9 @@ impl NeedsByField {
                 texts.as_string::<i32>().iter().flatten().for_each(|text| needs.merge(of_printed(text)));
                 // A DECIMAL stays exact, and a FLOAT fits one whatever digits it prints with.
                 needs.exceeds_double = number.is_decimal();
+                if number.is_floating() && needs.scale > MAX_MEANT_SCALE {
+                    needs.scale = 0;
+                }
                 needs.exceeds_float &= *number != DataType::Float32;
                 self.note(path, needs);
             }
@@ -100,14 +106,11 @@ impl NeedsByField {
     }
 }
 
-/// For a number as Arrow prints it, where zeros that end a fraction mean nothing.
+/// For a number as Arrow prints it.
 fn of_printed(text: &str) -> Needs {
     match text {
         "NaN" | "inf" | "-inf" => Needs { has_fraction: true, ..Needs::default() },
-        _ if text.contains('.') && !text.contains('e') => {
-            Needs::of(text.trim_end_matches('0').trim_end_matches('.'))
-        }
-        _ => Needs::of(text),
+        _ => Needs::of(text).by_value(),
     }
 }
 

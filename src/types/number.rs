@@ -56,6 +56,8 @@ const FLOAT_DIGITS: usize = 7;
 pub struct Needs {
     pub whole_digits: usize,
     pub scale: usize,
+    /// Without the zeros that end the fraction.
+    pub least_scale: usize,
     pub has_fraction: bool,
     pub exceeds_bigint: bool,
     /// It has more digits than a float keeps.
@@ -100,6 +102,7 @@ impl Needs {
         Self {
             whole_digits: whole.len().saturating_add_signed(shift),
             scale: fraction.len().saturating_add_signed(-shift),
+            least_scale: fraction.trim_end_matches('0').len().saturating_add_signed(-shift),
             has_fraction,
             exceeds_bigint: !has_fraction && whole.len() > 18 && plain.parse::<i64>().is_err(),
             exceeds_float: whole.len() + fraction.len() > FLOAT_DIGITS || shift.abs() > 30,
@@ -107,9 +110,16 @@ impl Needs {
         }
     }
 
+    /// As if `2.0` had been spelt `2`.
+    pub fn by_value(self) -> Self {
+        let is_huge = self.has_fraction && self.whole_digits > 18;
+        Self { scale: self.least_scale, has_fraction: self.least_scale > 0 || is_huge, ..self }
+    }
+
     pub fn merge(&mut self, other: Self) {
         self.whole_digits = self.whole_digits.max(other.whole_digits);
         self.scale = self.scale.max(other.scale);
+        self.least_scale = self.least_scale.max(other.least_scale);
         self.has_fraction |= other.has_fraction;
         self.exceeds_bigint |= other.exceeds_bigint;
         self.exceeds_float |= other.exceeds_float;

@@ -19,8 +19,6 @@ use crate::table::{Definition, Snapshot};
 use crate::types::needs::{FieldPath, NeedsByField, inside};
 use crate::types::number::Needs;
 
-const MAX_DECIMAL_DIGITS: u8 = 38;
-
 /// Which types a write may widen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Widening {
@@ -31,10 +29,11 @@ pub enum Widening {
 }
 
 impl Widening {
-    /// For a write under auto-merge. An overwrite keeps what it replaces as it is, and so cannot rewrite the table.
+    /// For a write under auto-merge. An overwrite keeps what it replaces as it is, and so cannot rewrite
+    /// the table. Nor can a write to one that is append-only.
     pub fn of(context: &Context, table: &Definition, overwrites: bool) -> Option<Self> {
         let is_in_log = table.is_on(widening::PROPERTY);
-        match overwrites {
+        match overwrites || table.is_on(Definition::APPEND_ONLY) {
             true => is_in_log.then_some(Self::InLog),
             false => (is_in_log || context.switches.widen_types).then_some(Self::Any),
         }
@@ -99,9 +98,8 @@ fn type_for(own: &PrimitiveType, needs: Needs) -> Option<DataType> {
     } else {
         let (whole, scale) = decimal_digits(own)?;
         let whole = whole.max(u8::try_from(needs.whole_digits).ok()?);
-        let room = MAX_DECIMAL_DIGITS.checked_sub(whole)?;
-        let scale = scale.max(needs.scale.min(room.into()) as u8);
-        DataType::decimal(whole + scale, scale).ok()
+        let scale = scale.max(u8::try_from(needs.scale).ok()?);
+        DataType::decimal(whole.checked_add(scale)?, scale).ok()
     }
 }
 

@@ -196,7 +196,7 @@ impl ValueProfile {
             return BOOLEAN;
         }
         if number::is_special(text) {
-            return self.note_plain("0.0");
+            return self.note_plain("0.5");
         }
         let readings = number::read(text);
         if is_code || (readings.first.is_none() && readings.second.is_none()) {
@@ -282,7 +282,7 @@ impl ValueProfile {
 
     pub fn list_needs(&self, path: &[String], decimal_comma: bool, found: &mut NeedsByField) {
         if self.kinds & NUMBER != 0 {
-            found.note(path, self.needs[usize::from(decimal_comma)]);
+            found.note(path, self.needs[usize::from(decimal_comma)].by_value());
         }
         self.element.iter().for_each(|element| element.list_needs(path, false, found));
         for (name, field) in &self.fields.in_order {

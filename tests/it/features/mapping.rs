@@ -120,7 +120,9 @@ fn an_erasure_follows_a_renamed_field_whose_name_is_used_again() {
     let reuse = rename("e", "f") + "ALTER TABLE t ADD COLUMN s.e STRING";
     let swap = rename("e", "f") + &rename("n", "e") + &rename("f", "n");
     for (changes, field, left) in [(&reuse, "f", ["2", "3"]), (&swap, "e", ["1", "3"])] {
-        let erase = format!("ERASE FROM t WHERE s.{field} = 'Zebulon' OR s.{field} IS NULL KEEP HISTORY");
+        let erase = format!(
+            "ERASE FROM t WHERE s.{field} = 'Zebulon' OR s.{field} IS NULL OR s.n IS NULL KEEP HISTORY"
+        );
         for start in [
             format!("{create} {MAPPED}; {insert}"),
             format!("{create}; {insert}; ALTER TABLE t SET {MAPPED}"),
@@ -132,6 +134,28 @@ fn an_erasure_follows_a_renamed_field_whose_name_is_used_again() {
         }
         Table::made_by(&format!("{create}; {insert}; {changes}"))
             .fails(&erase, "cannot search versions 0 to 1");
+    }
+}
+
+#[test]
+fn an_erasure_refuses_a_field_whose_name_meant_another() {
+    let by_field = "s.a = 'Zebulon'";
+    for (changes, condition, words) in [
+        (
+            "DROP COLUMN s.a; ALTER TABLE t RENAME COLUMN s.b TO a",
+            by_field,
+            "has a field a, which was dropped",
+        ),
+        ("RENAME COLUMN s.a TO c; ALTER TABLE t ADD COLUMN s.a STRING", by_field, "is now called c"),
+        ("DROP COLUMN s.a", "to_json(s) LIKE '%Zebulon%'", "has a field a, which was dropped"),
+    ] {
+        let table = Table::made_by(&format!(
+            "CREATE TABLE t (s STRUCT<a STRING, b STRING>) {MAPPED}; INSERT INTO t VALUES ({{a: 'Zebulon', b: 'x'}});
+             ALTER TABLE t {changes}"
+        ));
+        for ending in ["", "KEEP HISTORY"] {
+            table.fails(&format!("ERASE FROM t WHERE {condition} {ending}"), words);
+        }
     }
 }
 

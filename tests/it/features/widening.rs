@@ -109,8 +109,8 @@ fn a_column_is_widened_only_as_far_as_its_values_need() {
     let unchanged = "integer float decimal(5,2) integer integer";
     for (statement, csv, types) in [
         ("INSERT INTO t VALUES (2, 1.5, 1, DEFAULT), (3.0, 2, 1.50, 1)", "", unchanged),
-        ("UPDATE t SET n = n + 1, f = f / 3", "", unchanged),
-        ("LOAD 'a.csv' INTO t", "n,f,d\n3,1.5,2.25\n", unchanged),
+        ("UPDATE t SET n = n + 1, f = f / 3, d = 0.1::DOUBLE + 0.2::DOUBLE", "", unchanged),
+        ("LOAD 'a.csv' INTO t", "n,f,d\n3.0,1.5,2.250\n", unchanged),
         (
             "INSERT INTO t VALUES (3000000000, 1.23456789, 1.239, 1)",
             "",
@@ -132,4 +132,20 @@ fn a_column_is_widened_only_as_far_as_its_values_need() {
         assert_eq!(table.commits().len(), 3);
         table.agreed();
     }
+}
+
+#[test]
+fn widening_fails_no_append_and_rounds_no_value_that_would_be_refused() {
+    let settings = "SET schema.auto_merge = true; SET schema.widen_types = true";
+    let table = Table::made_by(
+        "CREATE TABLE t (d DECIMAL(5, 2)) TBLPROPERTIES ('delta.appendOnly' = true) AS SELECT 1",
+    );
+    assert!(
+        table
+            .csv(&format!("{settings}; INSERT INTO t VALUES (1.255); SELECT max(d) FROM t"))
+            .ends_with("1.26\n")
+    );
+    let too_fine =
+        format!("{settings}; CREATE TABLE u (n BIGINT); INSERT INTO u VALUES (0.1234567890123456789)");
+    table.run(&["-e", &too_fine]).failure("does not fit the column n");
 }

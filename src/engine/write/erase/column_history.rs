@@ -7,8 +7,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef, Fields};
+use arrow::datatypes::{Field, FieldRef, Fields};
 
+use super::type_changes::{converts, swaps_fields};
 use crate::error::{Error, Result, invalid};
 use crate::table::Columns;
 use crate::table::features::mapping;
@@ -172,6 +173,36 @@ impl<'a> ColumnHistory<'a> {
         Ok(columns.viewed_as(&sources))
     }
 
+    /// Refuses an era in which a field of the column `name` may hold values that a condition means, and would
+    /// not be read for it. `mentions` tells which names the condition has.
+    pub fn check_fields(&self, era: usize, name: &str, mentions: impl Fn(&str) -> bool) -> Result<()> {
+        let latest = self.numbers.len() - 1;
+        let Some((then, now)) = self.source_of(era, name).zip(self.source_of(latest, name)) else {
+            return Ok(());
+        };
+        let [before, after] = [era, latest].map(|era| &self.survey.eras[era].definition);
+        let moved = before.columns.moved_fields(then, &after.columns, now);
+        let fields_now = &nested_fields(&after.fields[now])[1..];
+        let is_tested_whole = !fields_now.iter().any(|field| mentions(&field.name));
+        for field in &moved {
+            let old = &field.name;
+            let is_in_use = fields_now.iter().any(|it| same_name(&it.name, old));
+            let is_taken =
+                moved.iter().filter_map(|it| it.later_name.as_ref()).any(|new| same_name(new, old));
+            let cause = match &field.later_name {
+                Some(new) if is_in_use && mentions(old) && !mentions(new) => format!(
+                    "there the field {old} of {name} is the one that is now called {new}, which the condition does not test"
+                ),
+                None if (is_taken && mentions(old)) || (is_tested_whole && (is_taken || !is_in_use)) => {
+                    format!("there {name} has a field {old}, which was dropped")
+                }
+                _ => continue,
+            };
+            return Err(self.unsearchable(era, &cause));
+        }
+        Ok(())
+    }
+
     /// Whether a field in a column of an era may have been renamed since, other than under column mapping.
     fn has_lost_track_of_fields(&self, era: usize, column: usize) -> bool {
         let eras = &self.survey.eras;
@@ -240,46 +271,5 @@ impl<'a> ColumnHistory<'a> {
         invalid!(
             "cannot search {versions} of {table}: {cause}. Go by another column, or give up the earlier versions with {remedy} and run the statement again"
         )
-    }
-}
-
-/// Whether some struct in a type has both lost a field and gained one, as it does in a rename.
-fn swaps_fields(old: &DataType, new: &DataType) -> bool {
-    use DataType::*;
-    let exceeds =
-        |these: &Fields, those: &Fields| these.iter().any(|it| find_field(those, it.name()).is_none());
-    match (old, new) {
-        (List(old), List(new)) | (Map(old, _), Map(new, _)) => swaps_fields(old.data_type(), new.data_type()),
-        (Struct(old), Struct(new)) => {
-            let swaps_inside = |field: &FieldRef| {
-                find_field(new, field.name())
-                    .is_some_and(|at| swaps_fields(field.data_type(), new[at].data_type()))
-            };
-            (exceeds(old, new) && exceeds(new, old)) || old.iter().any(swaps_inside)
-        }
-        _ => false,
-    }
-}
-
-/// Whether a plain cast gives the values that a change of type gave, so that a match is still one.
-fn converts(old: &DataType, new: &DataType) -> bool {
-    use DataType::*;
-    match (old, new) {
-        _ if old == new => true,
-        _ if swaps_fields(old, new) => false,
-        (Null, _) | (Float32, Float64) | (Date32, Timestamp(..) | Utf8View) | (Boolean, Utf8View) => true,
-        (Utf8View, new) => new.is_integer(),
-        (old, new) if old.is_integer() => new.is_numeric() || *new == Utf8View,
-        (Decimal128(_, old_scale), Decimal128(_, new_scale)) => old_scale <= new_scale,
-        (List(old), List(new)) => converts(old.data_type(), new.data_type()),
-        (Map(old, _), Map(new, _)) => converts(old.data_type(), new.data_type()),
-        (Struct(old), Struct(new)) => {
-            let keeps_values = |field: &FieldRef| {
-                find_field(new, field.name())
-                    .is_none_or(|at| converts(field.data_type(), new[at].data_type()))
-            };
-            old.iter().all(keeps_values)
-        }
-        _ => false,
     }
 }

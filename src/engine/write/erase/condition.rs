@@ -105,6 +105,15 @@ impl Condition {
         names_in(&self.expr).iter().filter_map(|name| find_field(fields, name)).collect()
     }
 
+    /// Whether it has a name, perhaps in quotes as in `s['name']`.
+    pub(super) fn mentions(&self, name: &str) -> bool {
+        let text = self.expr.to_string().to_lowercase();
+        let is_in_word = |letter: char| letter.is_alphanumeric() || letter == '_';
+        text.match_indices(&name.to_lowercase()).any(|(at, found)| {
+            !text[..at].ends_with(is_in_word) && !text[at + found.len()..].starts_with(is_in_word)
+        })
+    }
+
     /// Searches files that have the columns of `snapshot`.
     pub(super) async fn in_files(
         &self,

@@ -143,6 +143,9 @@ impl HistorySearch {
             let mut needed = condition.columns_named(&wanted);
             needed.retain(|at| !absent.contains(&wanted[*at].name().as_str()));
             let columns = Arc::new(column_history.view(era, &wanted, &needed)?);
+            for at in &needed {
+                column_history.check_fields(era, wanted[*at].name(), |name| condition.mentions(name))?;
+            }
             if latest.definition.mapping().is_some()
                 && !needed.iter().all(|at| columns.reads_like(&as_now, *at))
             {

@@ -17,6 +17,7 @@ mod history;
 mod outcome;
 pub mod retention;
 mod sweep;
+mod type_changes;
 mod uncommitted;
 mod unfinished;
 

@@ -18,7 +18,7 @@ use crate::error::{Result, bail, invalid};
 use crate::scan::CANONICAL_FLOATS;
 use crate::table::schema::sql_type;
 use crate::types::variants;
-use crate::variant::is_variant;
+use crate::variant::{holds_variant, is_variant};
 
 /// A value whose floats have one zero and one NaN, so that their bits order them as SQL does.
 pub static CANONICAL: Kernel = Kernel {
@@ -132,7 +132,7 @@ fn has_at_most(decimals: &Decimal128Array, digits: u8) -> bool {
 pub fn has_equal_forms(data_type: &DataType) -> bool {
     match data_type {
         DataType::Float32 | DataType::Float64 => true,
-        variant if is_variant(variant) => true,
+        variant if holds_variant(variant) => true,
         DataType::List(element) => has_equal_forms(element.data_type()),
         DataType::Struct(fields) => fields.iter().any(|field| has_equal_forms(field.data_type())),
         _ => false,

@@ -11,6 +11,12 @@ use crate::variant::is_variant;
 /// No file has a column of this name.
 const NO_NAME: &str = "";
 
+pub struct MovedField {
+    pub name: String,
+    /// `None` if it was dropped.
+    pub later_name: Option<String>,
+}
+
 impl Columns {
     /// The same files under other columns. Each of `wanted` comes with the position of the column
     /// here that holds its values, or else is NULL.
@@ -38,6 +44,11 @@ impl Columns {
         let queried = stored.iter().map(|field| Field::new(field.name(), plain(field.data_type()), true));
         let schema = Arc::new(Schema::new(Fields::from_iter(queried)));
         Self { schema, time: self.time, stored, partitions: self.partitions.clone() }
+    }
+
+    /// The fields in a column that its form in `later` lacks, or has under another name.
+    pub fn moved_fields(&self, column: usize, later: &Self, later_column: usize) -> Vec<MovedField> {
+        moved_fields(self.stored[column].data_type(), later.stored[later_column].data_type())
     }
 
     /// Whether all that these find in a file for a column is what `other` find for the one of that name.
@@ -100,6 +111,30 @@ fn named_as(own: &Field, later: &Field) -> DataType {
         (DataType::List(own), DataType::List(later)) => DataType::List(follow(own, later)),
         (DataType::Map(own, sorted), DataType::Map(later, _)) => DataType::Map(follow(own, later), *sorted),
         (other, _) => other.clone(),
+    }
+}
+
+fn moved_fields(own: &DataType, later: &DataType) -> Vec<MovedField> {
+    match (own, later) {
+        (DataType::Struct(fields), DataType::Struct(later)) => {
+            let moves = |field: &FieldRef| {
+                let later = successor(field, later);
+                let mut found =
+                    later.map_or(Vec::new(), |it| moved_fields(field.data_type(), it.data_type()));
+                if !later.is_some_and(|later| same_name(later.name(), field.name())) {
+                    found.push(MovedField {
+                        name: field.name().clone(),
+                        later_name: later.map(|it| it.name().clone()),
+                    });
+                }
+                found
+            };
+            fields.iter().flat_map(moves).collect()
+        }
+        (DataType::List(own), DataType::List(later)) | (DataType::Map(own, _), DataType::Map(later, _)) => {
+            moved_fields(own.data_type(), later.data_type())
+        }
+        _ => Vec::new(),
     }
 }
 
