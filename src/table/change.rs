@@ -49,6 +49,11 @@ impl NewFile {
         self
     }
 
+    /// For a file that holds rows of `original`.
+    pub fn rolled_up_like(self, original: &Segment) -> Self {
+        if original.is_rolled_up() { self.rolled_up() } else { self }
+    }
+
     /// Makes it unused from the start, if there is a mark.
     pub fn marked(self, mark: Option<Mark>) -> Self {
         Self { mark, ..self }

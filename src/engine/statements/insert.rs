@@ -12,7 +12,7 @@ use crate::engine::write::{
 use crate::error::{Context as _, Result, bail, invalid};
 use crate::sql::{Insert, InsertMode, Matching};
 use crate::table::Definition;
-use crate::table::features::column_rules::{Identity, is_generated};
+use crate::table::features::column_rules::is_generated_or_identity;
 use crate::table::schema::{column_position, find_field};
 use crate::types::needs::FieldPath;
 
@@ -130,8 +130,7 @@ fn by_position(definition: &Definition, width: usize) -> Option<ColumnSources> {
         return Some(ColumnSources::identity(definition));
     }
     let mut positions = 0..;
-    let source =
-        |field| if is_generated(field) || Identity::of(field).is_some() { None } else { positions.next() };
+    let source = |field| if is_generated_or_identity(field) { None } else { positions.next() };
     let sources: Vec<Option<usize>> = definition.fields.iter().map(source).collect();
     (sources.iter().flatten().count() == width).then_some(ColumnSources(sources))
 }

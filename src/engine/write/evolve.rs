@@ -14,7 +14,7 @@ use crate::variant::is_variant;
 pub fn needs_rewrite(table: &Definition, old: &[StructField], new: &[StructField]) -> bool {
     let is_in_log =
         |(from, to): &(DataType, DataType)| table.is_on(widening::PROPERTY) && can_widen(from, to);
-    !widening::retyped(old, new).iter().all(is_in_log)
+    old != new && !widening::retyped(old, new).iter().all(is_in_log)
 }
 
 /// The definition that `table` has with the `fields` that auto-merge has made of its own.

@@ -17,7 +17,7 @@ use crate::scan::{Predicate, columns_of};
 use crate::sql::spark::{self, Dialect};
 use crate::sql::{build, parse_expr};
 use crate::storage::CacheKey;
-use crate::table::features::column_rules::{DEFAULT, GENERATION, Identity, is_generated};
+use crate::table::features::column_rules::{DEFAULT, GENERATION, is_generated, is_generated_or_identity};
 use crate::table::schema::{StructField, metadata_text, set_metadata};
 use crate::table::{Definition, History, Snapshot};
 use crate::types::Converter;
@@ -71,8 +71,10 @@ impl<'a> Expressions<'a> {
     pub fn condition(&self, text: &str, dialect: Dialect) -> Result<Predicate> {
         let test =
             self.context_for(dialect).predicate(self.meaning(text, dialect)?, self.definition.schema())?;
-        let unshared = self.first_unshared(&self.parse(text, dialect)?, dialect);
-        match unshared.filter(|_| dialect == Dialect::Spark) {
+        if dialect == Dialect::Lakesh {
+            return Ok(test);
+        }
+        match self.first_unshared(&self.parse(text, dialect)?, dialect) {
             Some(cast @ Expr::Cast { .. }) => return Err(not_as_in_spark(&cast)),
             Some(part) => self.context.job.warn(format!("lakesh may not compute {part} as Spark does")),
             None => {}
@@ -179,9 +181,7 @@ impl<'a> Expressions<'a> {
         if is_variant(wanted) {
             bail!("Delta allows no such expression for a VARIANT");
         } else if is_generated(&definition.fields[column]) {
-            if let Some(source) =
-                sources.find(|source| is_generated(source) || Identity::of(source).is_some())
-            {
+            if let Some(source) = sources.find(|source| is_generated_or_identity(source)) {
                 bail!("it cannot use {}, which is generated too", source.name);
             }
             if planned.is_volatile() || spark::reads_clock(&expr) {

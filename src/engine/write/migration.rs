@@ -99,9 +99,8 @@ impl Migration {
         let rows = base.rows_of(segment).await?.map(convert);
         let files = base.stand_in(segment, definition, rows, &self.job).await;
         let state = if mark.is_some() { "unused " } else { "" };
-        for mut file in files.context(|| format!("in the {state}segment {}", base.id_of(segment)))? {
-            file.mark = mark;
-            change.new_files.push(if segment.is_rolled_up() { file.rolled_up() } else { file });
+        for file in files.context(|| format!("in the {state}segment {}", base.id_of(segment)))? {
+            change.new_files.push(file.rolled_up_like(segment).marked(mark));
         }
         Ok(())
     }

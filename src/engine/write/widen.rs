@@ -12,7 +12,7 @@ use super::expressions::generated_from;
 use crate::engine::query::Spool;
 use crate::engine::session::Context;
 use crate::error::{Result, bail};
-use crate::table::features::column_rules::{Identity, is_generated};
+use crate::table::features::column_rules::is_generated_or_identity;
 use crate::table::features::widening::{self, can_widen, decimal_digits};
 use crate::table::schema::{DataType, StructField, struct_of};
 use crate::table::{Definition, Snapshot};
@@ -43,8 +43,7 @@ impl Widening {
     pub fn apply(self, table: &Definition, fields: &mut [StructField], needs: &NeedsByField) -> Result<()> {
         for (column, field) in fields.iter_mut().enumerate().take(table.fields.len()) {
             let is_fixed = table.columns.is_partition(column)
-                || is_generated(field)
-                || Identity::of(field).is_some()
+                || is_generated_or_identity(field)
                 || generated_from(table, &field.name).is_some();
             if !is_fixed {
                 self.widen(&mut field.data_type, std::slice::from_ref(&field.name), needs)?;

@@ -4,12 +4,13 @@ use std::ops::ControlFlow;
 
 use arrow::datatypes::DataType;
 use sqlparser::ast::{
-    self, BinaryOperator, ExactNumberInfo, Expr, FunctionArg, FunctionArgExpr, FunctionArguments,
-    TimezoneInfo, UnaryOperator, Value, visit_expressions,
+    self, BinaryOperator, ExactNumberInfo, Expr, FunctionArguments, TimezoneInfo, UnaryOperator, Value,
+    visit_expressions,
 };
 
 use super::{Dialect, TypeOf};
-use crate::sql::functions::literal_text;
+use crate::sql::functions::{arguments, literal_text};
+use crate::sql::typing::is_point;
 use crate::time::is_local_time;
 
 /// Each with the least and the most arguments for which that holds.
@@ -144,7 +145,7 @@ fn is_shared(expr: &Expr, dialect: Dialect, type_of: TypeOf<'_>) -> bool {
             match op {
                 Eq | NotEq | Lt | LtEq | Gt | GtEq | Spaceship | And | Or => true,
                 Plus | Multiply | Modulo | BitwiseAnd | BitwiseOr => true,
-                Minus => !both(is_date_or_time),
+                Minus => !both(is_point),
                 Divide => dialect == Dialect::Spark || !both(DataType::is_integer),
                 StringConcat => !is(left, is_timestamp) && !is(right, is_timestamp),
                 _ => false,
@@ -171,7 +172,7 @@ fn is_shared(expr: &Expr, dialect: Dialect, type_of: TypeOf<'_>) -> bool {
 
 /// A time as a number is seconds in Spark and milliseconds in lakesh, and the two print times and floats differently.
 fn is_shared_cast(from: &DataType, to: &DataType) -> bool {
-    let is_plain = |from: &DataType, to: &DataType| !is_date_or_time(from) || !to.is_numeric();
+    let is_plain = |from: &DataType, to: &DataType| !is_point(from) || !to.is_numeric();
     let prints_otherwise = (is_timestamp(from) || from.is_floating()) && to.is_string();
     spark_type(to).is_some()
         && !from.is_nested()
@@ -206,16 +207,8 @@ pub fn spark_type(data_type: &DataType) -> Option<ast::DataType> {
 /// The name in lower case and the arguments of a plain call.
 pub(super) fn call_parts(expr: &Expr) -> Option<(String, Vec<&Expr>)> {
     let Expr::Function(call) = expr else { return None };
-    let args = match &call.args {
-        FunctionArguments::None => &[][..],
-        FunctionArguments::List(list) => &list.args,
-        FunctionArguments::Subquery(_) => return None,
-    };
-    let args = args.iter().map(|arg| match arg {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) => Some(arg),
-        _ => None,
-    });
-    Some((call.name.to_string().to_lowercase(), args.collect::<Option<_>>()?))
+    let args = if call.args == FunctionArguments::None { Vec::new() } else { arguments(call)? };
+    Some((call.name.to_string().to_lowercase(), args))
 }
 
 fn is_positive(expr: &Expr) -> bool {
@@ -232,8 +225,4 @@ fn is_longer_than_a_day(unit: &str) -> bool {
 
 fn is_timestamp(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Timestamp(..))
-}
-
-fn is_date_or_time(data_type: &DataType) -> bool {
-    is_timestamp(data_type) || *data_type == DataType::Date32
 }

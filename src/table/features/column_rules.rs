@@ -17,7 +17,11 @@ const ALLOWS_EXPLICIT: &str = "delta.identity.allowExplicitInsert";
 
 /// Whether a write that gives a column no value gets one other than NULL.
 pub fn fills_itself(field: &StructField) -> bool {
-    field.metadata.contains_key(DEFAULT) || is_generated(field) || Identity::of(field).is_some()
+    field.metadata.contains_key(DEFAULT) || is_generated_or_identity(field)
+}
+
+pub fn is_generated_or_identity(field: &StructField) -> bool {
+    is_generated(field) || Identity::of(field).is_some()
 }
 
 pub fn is_generated(field: &StructField) -> bool {

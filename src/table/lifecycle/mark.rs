@@ -90,9 +90,7 @@ pub async fn expire_rows(
             ..file
         });
         let parts = expired.copy(base, segment, Side::Outside, job).await?.into_iter().chain(old);
-        change
-            .new_files
-            .extend(parts.map(|file| if segment.is_rolled_up() { file.rolled_up() } else { file }));
+        change.new_files.extend(parts.map(|file| file.rolled_up_like(segment)));
         change.remove.push(segment.clone());
     }
     *change.metrics.entry("numExpiredSegments").or_default() += mixed.len() as u64;
@@ -140,9 +138,7 @@ pub async fn list_as_unused(
         }
         let rows = base.rows_without(&segment, definition, &RoaringBitmap::new()).await?;
         for file in base.stand_in(&segment, definition, rows, job).await? {
-            change
-                .new_files
-                .push(if segment.is_rolled_up() { file.rolled_up() } else { file }.marked(Some(mark)));
+            change.new_files.push(file.rolled_up_like(&segment).marked(Some(mark)));
         }
     }
     Ok(())

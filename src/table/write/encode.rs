@@ -52,10 +52,11 @@ impl Encoder {
         let queried = |column: &usize| {
             columns.schema.fields().get(*column).filter(|_| !columns.is_partition(*column)).cloned()
         };
+        let sort_keys = policies::sort_keys(definition, &file);
         Ok(Self {
             queried: file.sources.iter().map(queried).collect(),
-            sort_keys: policies::sort_keys(definition, &file),
-            measured: policies::measured_leaves(definition, &file),
+            measured: policies::measured_leaves(definition, &file, &sort_keys),
+            sort_keys,
             time_column: file.sources.iter().position(|column| Some(*column) == columns.time),
             file,
             policy: IndexPolicy::of(definition),

@@ -23,8 +23,8 @@ pub fn sort_keys(definition: &Definition, file: &FileSchema) -> Vec<Leaf> {
     liquid.chain(own).filter_map(leaf_at).collect()
 }
 
-/// The leaves that get statistics: those that the table's properties choose, and all that order or cluster it.
-pub fn measured_leaves(definition: &Definition, file: &FileSchema) -> Vec<Leaf> {
+/// The leaves that get statistics: those that the table's properties choose, its sort `keys`, and all that cluster it.
+pub fn measured_leaves(definition: &Definition, file: &FileSchema, keys: &[Leaf]) -> Vec<Leaf> {
     let listed: Option<Vec<StoredPath>> = definition.column_list(Definition::STATS_COLUMNS).map(|names| {
         let path = |name: &str| {
             let parts = name.split('.').map(|part| part.trim_matches('`'));
@@ -41,7 +41,6 @@ pub fn measured_leaves(definition: &Definition, file: &FileSchema) -> Vec<Leaf> 
         // A wide struct does not take the place of the columns after it.
         (None, None) => at < STATS_COUNT || (leaf.is_column() && leaf.column < STATS_COUNT),
     };
-    let keys = sort_keys(definition, file);
     let is_key = |leaf: &Leaf| {
         keys.contains(leaf) || definition.clustering.iter().any(|path| is_within(&leaf.path, path))
     };

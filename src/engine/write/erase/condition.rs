@@ -48,9 +48,11 @@ impl Condition {
         conditions: &mut FixedConditions,
     ) -> Result<Self> {
         let base = &subject.base;
-        warn_of_nameless_columns(context, base).await?;
-        let mut former: Vec<FormerColumn> = Vec::new();
         let mut survey = None;
+        if base.definition.may_hold_dropped_columns() {
+            warn_of_nameless_columns(context, survey.insert(Survey::of(base).await?)).await?;
+        }
+        let mut former: Vec<FormerColumn> = Vec::new();
         loop {
             let error = match Self::bind_with(context, subject, conditions, &former).await {
                 Err(error) => error,
@@ -191,12 +193,9 @@ impl Condition {
 }
 
 /// No condition can test the values of a dropped column whose name has left the log.
-async fn warn_of_nameless_columns(context: &Context, base: &Arc<Snapshot>) -> Result<()> {
-    if !base.definition.may_hold_dropped_columns() {
-        return Ok(());
-    }
-    let survey = Survey::of(base).await?;
-    if !ColumnHistory::of(&survey).has_nameless_columns() {
+async fn warn_of_nameless_columns(context: &Context, survey: &Survey) -> Result<()> {
+    let base = &survey.latest;
+    if !ColumnHistory::of(survey).has_nameless_columns() {
         return Ok(());
     }
     let oldest =

@@ -19,7 +19,7 @@ use crate::engine::session::Context;
 use crate::engine::write::rows::{MergeSource, Subject, merge};
 use crate::error::{Result, bail};
 use crate::sql::{Action, Assignment, Clause, Qualifier, Side, build};
-use crate::table::features::column_rules::{Identity, is_generated};
+use crate::table::features::column_rules::is_generated_or_identity;
 use crate::table::schema::column_position;
 use crate::table::{Change, Definition, Snapshot};
 
@@ -68,8 +68,7 @@ impl Keyed {
             _ => position("_offset").ok().or(definition.columns.time),
         };
         // The merge computes generated values itself, and numbers only the rows that it inserts.
-        let is_reset =
-            |field| !options.leaves_other_columns() && !is_generated(field) && Identity::of(field).is_none();
+        let is_reset = |field| !options.leaves_other_columns() && !is_generated_or_identity(field);
         let columns: Vec<usize> = (0..definition.fields.len())
             .filter(|column| decoder.fills(*column) || is_reset(&definition.fields[*column]))
             .collect();
