@@ -13,7 +13,7 @@ use crate::time::{Instant, timestamp_type};
 
 pub struct Listing<'a, T> {
     items: &'a [T],
-    columns: Vec<(&'static str, ArrayRef, bool)>,
+    columns: Vec<(String, ArrayRef, bool)>,
 }
 
 impl Listing<'static, ()> {
@@ -32,9 +32,15 @@ impl<'a, T> Listing<'a, T> {
         Self { items, columns: Vec::new() }
     }
 
-    fn column(mut self, name: &'static str, array: ArrayRef) -> Self {
-        self.columns.push((name, array, true));
+    fn column(mut self, name: &str, array: ArrayRef) -> Self {
+        self.columns.push((name.to_owned(), array, true));
         self
+    }
+
+    /// Adds the columns of another result, which has a row for each item.
+    pub fn columns_of(self, other: &RecordBatch) -> Self {
+        let columns = other.schema_ref().fields().iter().zip(other.columns());
+        columns.fold(self, |listing, (field, array)| listing.column(field.name(), array.clone()))
     }
 
     pub fn text<S: ToString>(self, name: &'static str, value: impl Fn(&'a T) -> S) -> Self {

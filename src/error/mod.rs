@@ -51,6 +51,8 @@ pub(crate) struct Culprit {
     pub is_unknown_field: bool,
     /// Whether a function or an operator was given the wrong types.
     pub is_mismatch: bool,
+    /// Whether the fault is in the files that a load reads.
+    pub is_input: bool,
 }
 
 impl Error {
@@ -96,6 +98,16 @@ impl Error {
 
     pub(crate) fn is_mismatch(&self) -> bool {
         self.culprit().is_some_and(|culprit| culprit.is_mismatch)
+    }
+
+    /// Blames the files that a load reads, unless the error is of a kind that no file causes.
+    pub(crate) fn in_input(self) -> Self {
+        let can_be_input = matches!(self.kind, ErrorKind::Invalid | ErrorKind::Storage) && !self.is_disk_full;
+        self.blame(|culprit| culprit.is_input = can_be_input)
+    }
+
+    pub(crate) fn is_bad_input(&self) -> bool {
+        self.culprit().is_some_and(|culprit| culprit.is_input)
     }
 
     /// The name, if the error is that a column does not exist.

@@ -2,7 +2,7 @@
 //!
 //! Spark, Hive and DuckDB leave a partition column out of the files that they write, so the folder's
 //! name is the only place that has its value. Every folder in the path as it was written counts.
-//! The option `filename` adds one more column that comes from the path: the path itself.
+//! `_file` and the option `filename` each add a column that comes from the path: the path itself.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -23,6 +23,14 @@ use crate::table::schema::{find_field, same_name};
 /// The key, in a field's Arrow metadata, of a column that a query can name but that `*` leaves out.
 pub const NAMED_ONLY: &str = "lakesh.named_only";
 
+/// The path of a row's file, unless the files have a column of this name.
+pub const FILE_COLUMN: &str = "_file";
+
+/// Whether a field is that path.
+pub fn is_file_column(field: &Field) -> bool {
+    field.metadata().get(NAMED_ONLY).is_some_and(|why| why == FILE_COLUMN)
+}
+
 /// How a folder's name spells NULL.
 const NULL_VALUE: &str = "__HIVE_DEFAULT_PARTITION__";
 
@@ -33,8 +41,8 @@ pub struct Partitions {
     pub fields: Fields,
     spelling: Spelling,
     is_named_only: bool,
-    /// The one of `fields` that has the whole path.
-    file_column: Option<String>,
+    /// Those of `fields` that have the whole path.
+    path_columns: Vec<String>,
 }
 
 impl Partitions {
@@ -56,6 +64,13 @@ impl Partitions {
             }
             fields.push(Field::new(name, DataType::Utf8View, true));
         }
+        let mut path_columns = Vec::from_iter(options.file_column.clone());
+        let mut names = in_files.iter().map(AsRef::as_ref).chain(&fields).map(Field::name);
+        if options.names_file && !in_files.is_empty() && !names.any(|name| same_name(name, FILE_COLUMN)) {
+            let mark = [(NAMED_ONLY.to_owned(), FILE_COLUMN.to_owned())];
+            fields.push(Field::new(FILE_COLUMN, DataType::Utf8View, true).with_metadata(mark.into()));
+            path_columns.push(FILE_COLUMN.to_owned());
+        }
         let spelling = Spelling {
             decimal_comma: Some(false),
             day_first: None,
@@ -67,7 +82,7 @@ impl Partitions {
             fields: fields.into(),
             spelling,
             is_named_only: options.hive_partitioning.is_none(),
-            file_column: options.file_column.clone(),
+            path_columns,
         })
     }
 
@@ -90,12 +105,12 @@ impl Partitions {
         fields
     }
 
-    fn is_file_column(&self, name: &str) -> bool {
-        self.file_column.as_deref() == Some(name)
+    fn has_whole_path(&self, column: &str) -> bool {
+        self.path_columns.iter().any(|name| same_name(name, column))
     }
 
     fn value(&self, path: &str, column: &str) -> Option<String> {
-        if self.is_file_column(column) { Some(path.to_owned()) } else { value_in(path, column) }
+        if self.has_whole_path(column) { Some(path.to_owned()) } else { value_in(path, column) }
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -119,7 +134,7 @@ impl Partitions {
     pub fn for_query(&self, in_files: &Fields) -> Fields {
         let mark = |field: &Arc<Field>| {
             let mut field = field.as_ref().clone();
-            if self.is_named_only && self.has(field.name()) && !self.is_file_column(field.name()) {
+            if self.is_named_only && self.has(field.name()) && !self.has_whole_path(field.name()) {
                 field.metadata_mut().insert(NAMED_ONLY.to_owned(), "true".to_owned());
             }
             field

@@ -1,9 +1,8 @@
-//! Finds the files that a path or glob names, and opens them as streams of UTF-8.
+//! A file to read, and how it is opened as a stream of UTF-8.
 
-use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::UNIX_EPOCH;
@@ -12,11 +11,13 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use futures::{StreamExt, TryStreamExt};
 
 use super::copy::TemporaryCopy;
+use super::pattern::{self, Matches};
 use super::upload::{Arrival, Upload};
 use super::{Codec, Format, ReadOptions, ipc};
-use crate::error::{Context, Result, bail, invalid, some_of};
+use crate::error::{Context, Result, bail, invalid};
 use crate::job::{Job, Metered, Progress};
 use crate::storage::{FileInfo, Folder, Location, Stores};
+use crate::table::Table;
 
 /// One file to read. It can be read more than once.
 #[derive(Clone, Debug)]
@@ -33,56 +34,16 @@ pub struct Input {
     arrival: Option<Arrival>,
 }
 
-const WILDCARDS: [char; 3] = ['*', '?', '['];
-
 impl Input {
     /// The file at `pattern` or, if there is none, those that it matches as a glob, in order.
     pub async fn expand(pattern: &str, stores: &Arc<Stores>, job: &Job) -> Result<Vec<Self>> {
-        if !pattern.contains("://") {
-            return Self::search_disk(pattern, stores, Some(job));
-        }
-        match stores.locate(pattern)? {
-            Location::Disk(path) => Self::search_disk(&path.to_string_lossy(), stores, Some(job)),
-            location => Self::in_bucket(&location.to_string(), stores, job).await,
-        }
-    }
-
-    async fn in_bucket(pattern: &str, stores: &Arc<Stores>, job: &Job) -> Result<Vec<Self>> {
-        let fixed = &pattern[..pattern.find(WILDCARDS).unwrap_or(pattern.len())];
-        let Some((address, _)) = fixed.rsplit_once('/').filter(|(address, _)| address.contains("://")) else {
-            bail!("'{pattern}' is a bucket; name its files with a glob, such as '{pattern}/*.csv'");
-        };
-        let (folder, name) = (stores.folder(address)?, &pattern[address.len() + 1..]);
-        let mut files = Vec::from_iter(
-            folder.head(name).await.or_else(|cause| if fixed == pattern { Err(cause) } else { Ok(None) })?,
-        );
-        if files.is_empty() && fixed == pattern {
-            // Unlike the request before, this one also tells a missing bucket.
-            if folder.child(name)?.children().await? != Default::default() {
-                bail!(
-                    "'{pattern}' is a folder; name its files with a glob, or a Delta table as delta.`{pattern}`"
-                );
+        match Matches::of(pattern, stores, job).await? {
+            Matches::Disk(paths) => Self::files(pattern, &paths, stores),
+            Matches::Bucket(_, files) if files.is_empty() => bail!("no file matches '{pattern}'"),
+            Matches::Bucket(folder, files) => {
+                Self::objects(files.into_iter().map(|file| (folder.clone(), file)).collect()).await
             }
-        } else if files.is_empty() {
-            let glob = glob::Pattern::new(name)
-                .map_err(|cause| invalid!("'{pattern}' is not a glob: {}", cause.msg))?;
-            let options = glob::MatchOptions {
-                require_literal_leading_dot: true,
-                require_literal_separator: true,
-                ..glob::MatchOptions::new()
-            };
-            let is_match = |path: &str| glob.matches_with(path, options);
-            let others: Vec<FileInfo>;
-            (files, others) = folder.list("").await?.into_iter().partition(|file| is_match(&file.path));
-            let folders =
-                others.iter().flat_map(|file| file.path.match_indices('/').map(|(at, _)| &file.path[..at]));
-            let folders = folders.filter(|folder| is_match(folder)).map(Path::new);
-            warn_of_unread_folders(pattern, folders, files.iter().map(|file| Path::new(&file.path)), job);
         }
-        if files.is_empty() {
-            bail!("no file matches '{pattern}'");
-        }
-        Self::objects(files.into_iter().map(|file| (folder.clone(), file)).collect()).await
     }
 
     /// Files in buckets, each with the folder that its path starts at.
@@ -92,7 +53,7 @@ impl Input {
     }
 
     /// Parquet is read where it is, in ranges. Text is read more than once, so it is fetched.
-    async fn object(folder: Folder, file: FileInfo) -> Result<Self> {
+    pub(super) async fn object(folder: Folder, file: FileInfo) -> Result<Self> {
         let name = format!("{folder}/{}", file.path);
         if matches!(Codec::of_file(&name), Ok((Codec::Plain, suffix)) if matches!(Format::named(suffix), Ok(Some(Format::Parquet))))
         {
@@ -113,46 +74,15 @@ impl Input {
 
     /// As [`Self::expand`], for a local path.
     pub fn on_disk(pattern: &str, stores: &Stores) -> Result<Vec<Self>> {
-        Self::search_disk(pattern, stores, None)
+        Self::files(pattern, &pattern::on_disk(pattern, stores, None)?, stores)
     }
 
-    /// `job` is warned of folders that match.
-    fn search_disk(pattern: &str, stores: &Stores, job: Option<&Job>) -> Result<Vec<Self>> {
-        // The search itself must stay within the fence, or its errors would tell what is outside.
-        let (fixed, wild) = pattern.split_at(pattern.find(WILDCARDS).unwrap_or(pattern.len()));
-        if stores.fence().is_some() && !wild.is_empty() {
-            stores.admit(&Location::of_path(Path::new(&format!("{fixed}*")))?)?;
-            if wild.split('/').any(|part| part == "..") {
-                bail!("'{pattern}' has .. after a wildcard, which a server does not follow");
-            }
-        }
-        if Path::new(pattern).exists() || !pattern.contains(WILDCARDS) {
-            return Ok(vec![Self::file(Path::new(pattern), stores)?]);
-        }
-        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let mut inputs = Vec::new();
-        let mut folders = Vec::new();
-        for path in glob::glob_with(pattern, options)
-            .map_err(|cause| invalid!("'{pattern}' is not a glob: {}", cause.msg))?
-        {
-            let path = path.map_err(|cause| invalid!("cannot search for '{pattern}': {cause}"))?;
-            if !path.is_dir() {
-                stores.admit(&Location::of_path(&path)?).map_err(|_| {
-                    invalid!("'{pattern}' matches a link that leads outside what the server allows")
-                })?;
-                inputs.push(Self::file(&path, stores)?);
-            } else if Location::of_path(&path).is_ok_and(|folder| stores.admit(&folder).is_ok()) {
-                folders.push(path);
-            }
-        }
-        if inputs.is_empty() {
+    /// The `paths` that `pattern` has matched.
+    fn files(pattern: &str, paths: &[PathBuf], stores: &Stores) -> Result<Vec<Self>> {
+        if paths.is_empty() {
             bail!("no file matches '{pattern}'; a relative path starts at the current folder");
         }
-        if let Some(job) = job {
-            let files = inputs.iter().map(|input| Path::new(&*input.name));
-            warn_of_unread_folders(pattern, folders.iter().map(AsRef::as_ref), files, job);
-        }
-        Ok(inputs)
+        paths.iter().map(|path| Self::file(path, stores)).collect()
     }
 
     pub fn file(path: &Path, stores: &Stores) -> Result<Self> {
@@ -228,6 +158,15 @@ impl Input {
         options.codec.map_or_else(|| Codec::of_file(&self.name).map(|(codec, _)| codec), Ok)
     }
 
+    /// Reads all its bytes, and makes nothing of them. `host` lends its stores.
+    pub async fn check_readable(&self, host: &Table) -> Result<()> {
+        match &self.location {
+            Location::Disk(_) => _ = io::copy(&mut self.open_file()?, &mut io::sink())?,
+            object => _ = host.folder.copy_to(&object.to_string(), &mut io::sink()).await?,
+        }
+        Ok(())
+    }
+
     /// The file as it is stored.
     pub fn open_file(&self) -> Result<File> {
         let Some(path) = self.location.on_disk() else {
@@ -252,23 +191,5 @@ impl Input {
         let mut decoder = DecodeReaderBytesBuilder::new();
         decoder.encoding(options.encoding).utf8_passthru(true).strip_bom(true).bom_override(true);
         Ok(Box::new(decoder.build(self.open(options, progress)?)))
-    }
-}
-
-/// Warns of the `folders` that a glob matches and that hold none of the `files` that it matches.
-/// Spark writes `sales.parquet` as a folder of parts, which `*.parquet` would otherwise pass over.
-fn warn_of_unread_folders<'a>(
-    pattern: &str,
-    folders: impl Iterator<Item = &'a Path>,
-    files: impl Iterator<Item = &'a Path>,
-    job: &Job,
-) {
-    let entered: HashSet<&Path> = files.flat_map(Path::ancestors).collect();
-    let unread: BTreeSet<&Path> = folders.filter(|folder| !entered.contains(folder)).collect();
-    if !unread.is_empty() {
-        job.warn(format!(
-            "'{pattern}' also matches folders, which are not read: {}; to read the files in them, use a glob with /**/",
-            some_of(unread.iter().map(|folder| folder.display()))
-        ));
     }
 }

@@ -46,7 +46,7 @@ pub use parse::{
 pub use plan::{QueryPlan, Subplan, SubplanId, SubplanTable, display_name};
 pub use prepare::{Input, Inputs, OpenQuery, Planned, Planner, Purpose, session_state};
 pub use qualifier::{Qualifier, TOP_LEVEL, is_top_level};
-pub use sources::{Source, When, qualifier_of, take_sources};
+pub use sources::{Source, When, has_name, qualifier_of, take_sources};
 pub use split::{Item, Splitter};
 pub use statement::*;
 

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use sqlparser::ast::{
     BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Query, TableFactor, TableVersion,
-    VisitMut, VisitorMut,
+    VisitMut, VisitorMut, visit_expressions,
 };
 
 use super::functions::catalog;
@@ -81,6 +81,18 @@ pub fn qualifier_of(factor: &TableFactor) -> Option<Qualifier> {
         _ => return None,
     };
     Some(Qualifier { schema, name: alias?.name.value })
+}
+
+/// Whether any expression in `query` has `name`, as a column or as a part of one's path.
+pub fn has_name(query: &Query, name: &str) -> bool {
+    let found = visit_expressions(query, |expr| match expr {
+        Expr::Identifier(own) if same_name(&own.value, name) => ControlFlow::Break(()),
+        Expr::CompoundIdentifier(parts) if parts.iter().any(|own| same_name(&own.value, name)) => {
+            ControlFlow::Break(())
+        }
+        _ => ControlFlow::Continue(()),
+    });
+    found.is_break()
 }
 
 /// The different sources in `node`. Their placeholders are numbered from `first`.

@@ -132,6 +132,11 @@ pub struct Insert {
 #[derive(Clone, Debug)]
 pub enum LoadSource {
     Files(String),
+    /// Those of the files that the table has not loaded.
+    NewFiles {
+        pattern: String,
+        follows: bool,
+    },
     /// Holds the copy of what was read, for a statement that has to run again.
     Stdin(Arc<OnceCell<Input>>),
     Kafka {
@@ -340,7 +345,7 @@ impl Statement {
     /// Whether it makes several commits, and repeats each by itself after a lost race.
     pub fn commits_in_steps(&self) -> bool {
         match self {
-            Self::Load(load) => matches!(load.source, LoadSource::Kafka { .. }),
+            Self::Load(load) => matches!(load.source, LoadSource::Kafka { .. } | LoadSource::NewFiles { .. }),
             Self::Erase(erase) => erase.target.is_none(),
             other => matches!(other, Self::Clean { .. }),
         }

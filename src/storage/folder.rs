@@ -38,6 +38,11 @@ pub struct FileInfo {
 }
 
 impl FileInfo {
+    /// Without its quotes, which only some answers of one store have.
+    pub fn e_tag(&self) -> Option<&str> {
+        self.e_tag.as_deref().map(|tag| tag.trim_matches('"'))
+    }
+
     /// A number that changes whenever the file does.
     pub fn stamp(&self) -> i64 {
         self.modified.micros()

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use deltalake_core::kernel::Transaction;
 
+use super::attachment::Swap;
 use super::cleaning::Compacted;
+use super::loaded_files::NewEntries;
 use super::manifest::{Doomed, Mark, Unused};
 use super::redaction::Step;
 use super::segment::SegmentId;
-use super::{Add, Advance, Definition, Segment, SnapshotDiff};
+use super::{Add, Advance, Definition, Label, Segment, SnapshotDiff};
 use crate::error::Result;
 use crate::time::{Instant, Interval};
 
@@ -142,10 +144,13 @@ pub struct Change {
     pub doom: Vec<Doomed>,
     /// What key compaction has seen, if that changes.
     pub compacted: Option<Compacted>,
-    /// A load label to claim. It must be free.
-    pub label: Option<String>,
+    /// A label to claim. It must be free.
+    pub label: Option<Label>,
     pub advance: Option<Advance>,
-    /// Actions that put labels and offsets back as they were.
+    pub loaded_files: Option<NewEntries>,
+    /// Set if it has read the record of deleted keys, whether or not it changes that.
+    pub deleted_keys: Option<Swap>,
+    /// Actions that put labels, offsets and attachments back as they were.
     pub rewound: Vec<Transaction>,
     /// Set on the two commits of a redaction.
     pub redaction: Option<Step>,
@@ -168,11 +173,18 @@ impl Change {
         self
     }
 
+    pub fn labelled(self, label: Option<&Label>) -> Self {
+        let Some(label) = label else { return self };
+        Self { label: Some(label.clone()), ..self }.parameter("label", label)
+    }
+
     /// Whether committing it would leave the table as it is.
     pub fn is_empty(&self) -> bool {
         self.definition.is_none()
             && self.label.is_none()
             && self.advance.is_none()
+            && self.loaded_files.is_none()
+            && self.deleted_keys.is_none_or(|swap| swap.from == swap.to)
             && self.rewound.is_empty()
             && !self.touches_manifest()
             && self.remove.is_empty()

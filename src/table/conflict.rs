@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 
+use super::attachment::Attachment;
 use super::diff;
 use super::segment::FileKey;
 use super::{Change, Reads, Segment, Snapshot, SnapshotDiff, Table};
 use crate::error::Result;
 use crate::job::Job;
 
-/// Checks that the table is still the one that `change` was planned on, and its label and offsets still free.
+/// Checks that the table is still the one that `change` was planned on, and its label, offsets and files still free.
 pub async fn check_same_table(
     table: &Table,
     seen: Option<&Snapshot>,
@@ -29,6 +30,16 @@ pub async fn check_same_table(
         && latest.offsets(&advance.stream).await? != advance.from
     {
         return conflict(&format!("moved its offsets in the topic {}", advance.stream.topic));
+    }
+    if let Some(entries) = &change.loaded_files
+        && let Some(address) = entries.loaded_in(latest).await?
+    {
+        return conflict(&format!("loaded {address}"));
+    }
+    if let Some(swap) = change.deleted_keys
+        && latest.attachment(Attachment::DELETED_KEYS).await? != swap.from
+    {
+        return conflict("deleted keys");
     }
     if let Some(seen) = seen {
         let is_same_table = seen.definition.table_id() == latest.definition.table_id();

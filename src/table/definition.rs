@@ -61,6 +61,8 @@ impl Definition {
     pub const ORDER: &str = "compaction.order";
     /// Set on a table that a stream created before any record had shown it the columns.
     pub const AWAITS_COLUMNS: &str = "lakesh.awaits.columns";
+    /// The fields that `LOAD NEW` has seen only as null, and left out: a JSON array of their paths.
+    pub const UNTYPED_FIELDS: &str = "lakesh.untyped.fields";
     pub const APPEND_ONLY: &str = "delta.appendOnly";
     pub const LOG_RETENTION: &str = "lakesh.logRetentionDuration";
     pub const FILE_RETENTION: &str = "delta.deletedFileRetentionDuration";

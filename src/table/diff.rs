@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use super::attachment::Attachment;
 use super::log::kernel::deletion_vector_path;
 use super::log::read_commit;
 use super::manifest::Pointer;
@@ -71,6 +72,9 @@ impl Snapshot {
                     paths.insert(index::path_for(path.decoded()));
                     paths.extend(vector.as_ref().and_then(|vector| deletion_vector_path(folder, vector)));
                 }
+                paths.extend(
+                    Attachment::ALL.iter().filter_map(|kind| Some(kind.path(kind.named_by(action)?))),
+                );
                 paths.extend(action.cdc.iter().map(|feed_file| feed_file.path.decoded().to_owned()));
             }
         }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use serde_json::json;
 
+use super::attachment::Attachment;
 use super::features::{self, clustering, commit_times, row_tracking};
 use super::log::{self, Action, Add, Cdc, Metadata, Remove, checkpoint};
 use super::manifest::{self, KEPT_UNTIL, Manifest, ManifestId, Marker, Mending, Pointer, Update};
 use super::numbering::Numbering;
 use super::redaction::Step;
 use super::segment::FileKey;
-use super::transactions::{date_offsets, label_action};
+use super::transactions::{date_offsets, freeing_action, label_action};
 use super::{Change, Definition, Duration, NewFile, Segment, Snapshot, Table, Unused, Version};
 use crate::error::{Error, ErrorKind, Result, bail, damaged};
 use crate::job::{Job, Undo};
@@ -26,7 +27,8 @@ pub struct Draft<'a> {
     definition: Arc<Definition>,
     pub version: Version,
     bytes: bytes::Bytes,
-    new_manifest: Option<ManifestId>,
+    /// The manifest and the page of loaded files that were written for this try alone.
+    own_files: Vec<String>,
     /// The data files that only this commit adds.
     new_paths: HashSet<String>,
     /// Whether a redaction is unfinished in the version that it makes.
@@ -97,6 +99,13 @@ impl<'a> Draft<'a> {
         actions.extend(row_ids.map(Action::of_domain));
         actions.extend(new_manifest.map(ManifestId::action));
         actions.extend(transaction_actions(current, change, version, now).await?);
+        let mut own_files = Vec::from_iter(new_manifest.map(ManifestId::path));
+        if let Some(entries) = &change.loaded_files {
+            let kind = Attachment::LOADED_FILES;
+            let page = entries.write(table, current, version, now).await?;
+            own_files.push(kind.path(page));
+            actions.push(Action::of_txn(page.transaction(kind.application)));
+        }
         // Once the earlier commits name the stand-ins, this one must not name what they replaced.
         if let Some(Step::Start(id, _)) = change.redaction {
             job.stage(&table.folder, &id.own_commit_path())?;
@@ -112,7 +121,7 @@ impl<'a> Draft<'a> {
             definition,
             version,
             bytes: log::encode(actions)?,
-            new_manifest,
+            own_files,
             new_paths: change.new_files.iter().map(|file| file.path().to_owned()).collect(),
             is_redacting: redaction.is_some(),
             // With the file, a copy's earlier versions, whose manifests are missing too, would count as damaged.
@@ -140,8 +149,8 @@ impl<'a> Draft<'a> {
                 Err(self.unknown_outcome(cause))
             }
             lost => {
-                if let Some(manifest) = &self.new_manifest {
-                    folder.delete(&manifest.path()).await.ok();
+                for path in &self.own_files {
+                    folder.delete(path).await.ok();
                 }
                 lost
             }
@@ -323,7 +332,7 @@ fn metadata(
     metadata
 }
 
-/// The actions for labels and offsets.
+/// The actions for labels, offsets and deleted keys.
 async fn transaction_actions(
     current: Option<&Snapshot>,
     change: &Change,
@@ -333,6 +342,10 @@ async fn transaction_actions(
     let mut transactions = change.rewound.clone();
     transactions.extend(change.advance.iter().flat_map(|advance| advance.actions(now)));
     transactions.extend(change.label.iter().map(|label| label_action(label, version, now)));
+    if let Some(swap) = change.deleted_keys.filter(|swap| swap.from != swap.to) {
+        let application = Attachment::DELETED_KEYS.application;
+        transactions.push(swap.to.map_or(freeing_action(application, now), |id| id.transaction(application)));
+    }
     if let Some(current) = current {
         date_offsets(&mut transactions, current.transactions().await?);
     }

@@ -3,6 +3,7 @@
 //! A [`Snapshot`] is one version of a [`Table`]. A statement reads a snapshot, stages new files,
 //! describes what it did as a [`Change`], and hands that to [`commit`], the only writer of the log.
 
+pub mod attachment;
 mod change;
 mod checksum;
 pub mod cleaning;
@@ -16,9 +17,11 @@ mod duration;
 pub mod features;
 pub mod feed;
 mod hybrid;
+mod label;
 mod layout;
 mod ledger;
 pub mod lifecycle;
+pub mod loaded_files;
 mod log;
 pub mod manifest;
 mod numbering;
@@ -39,6 +42,7 @@ pub use commit::{Committed, back_off, commit};
 pub use definition::{Definition, Properties};
 pub use diff::SnapshotDiff;
 pub use duration::Duration;
+pub use label::Label;
 pub use layout::{Chunker, Grain, Layout};
 pub use log::{Add, History, LogPath, Version};
 pub use manifest::{Reason, Unused};
@@ -47,7 +51,7 @@ pub use rows::{RowId, RowSet, remove_rows};
 pub use segment::{Segment, all_paths};
 pub use snapshot::Snapshot;
 pub use stats::Bounds;
-pub use transactions::{Advance, Offset, Offsets, Stream, TopicIdentity};
+pub use transactions::{Advance, Offset, Offsets, Stream, TopicIdentity, transactions_between};
 pub use write::SegmentWriter;
 
 use crate::storage::{Cache, Folder};

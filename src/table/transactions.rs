@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 
 use deltalake_core::kernel::Transaction;
 
+use super::attachment::Attachment;
 use super::ledger::Transactions;
 use super::manifest::KEPT_UNTIL;
-use super::{Definition, Snapshot, Version};
+use super::{Definition, Label, Snapshot, Version};
 use crate::error::{Context, Result};
 use crate::time::Instant;
 
@@ -16,11 +17,11 @@ const LABEL_PREFIX: &str = "lakesh.label/";
 const OFFSET_PREFIX: &str = "lakesh.offset/";
 const ABSENT: i64 = -1;
 
-pub fn label_action(label: &str, version: Version, now: Instant) -> Transaction {
+pub fn label_action(label: &Label, version: Version, now: Instant) -> Transaction {
     Transaction::new_with_last_update(format!("{LABEL_PREFIX}{label}"), version.into(), Some(now.millis()))
 }
 
-fn freeing_action(id: &str, now: Instant) -> Transaction {
+pub(super) fn freeing_action(id: &str, now: Instant) -> Transaction {
     Transaction::new_with_last_update(id, ABSENT, Some(now.millis()))
 }
 
@@ -104,7 +105,7 @@ impl Advance {
 
 impl Snapshot {
     /// The version that committed a label, unless it has been freed or has expired.
-    pub async fn version_of_label(&self, label: &str) -> Result<Option<Version>> {
+    pub async fn version_of_label(&self, label: &Label) -> Result<Option<Version>> {
         let lifetime = self.definition.duration(Definition::LABEL_RETENTION);
         let lifetime =
             lifetime.context(|| format!("cannot tell which labels of {} have expired", self.table))?;
@@ -139,18 +140,25 @@ impl Snapshot {
     pub async fn offsets(&self, stream: &Stream) -> Result<Offsets> {
         Ok(self.streams().await?.remove(stream).unwrap_or_default())
     }
+}
 
-    /// The actions that put labels and offsets back as they were in `earlier`, or with none, free them all.
-    pub async fn transactions_back_to(&self, earlier: Option<&Self>) -> Result<Vec<Transaction>> {
-        let none = Transactions::new();
-        let now = self.transactions().await?;
-        let then = if let Some(earlier) = earlier { earlier.transactions().await? } else { &none };
-        let version =
-            |actions: &Transactions, id: &String| actions.get(id).map_or(ABSENT, |action| action.version);
-        let ids = now.keys().chain(then.keys().filter(|id| !now.contains_key(*id)));
-        let is_ours = |id: &str| id.starts_with(LABEL_PREFIX) || id.starts_with(OFFSET_PREFIX);
-        let changed = ids.filter(|id| is_ours(id) && version(now, id) != version(then, id));
-        let freed = |id| freeing_action(id, self.table.clock.now());
-        Ok(changed.map(|id| then.get(id).cloned().unwrap_or_else(|| freed(id))).collect())
-    }
+/// The actions that make the labels, offsets and attachments of `now` those of `wanted`. `None` has none.
+pub async fn transactions_between(
+    now: Option<&Snapshot>,
+    wanted: Option<&Snapshot>,
+    time: Instant,
+) -> Result<Vec<Transaction>> {
+    let none = Transactions::new();
+    let now = if let Some(now) = now { now.transactions().await? } else { &none };
+    let wanted = if let Some(wanted) = wanted { wanted.transactions().await? } else { &none };
+    let version =
+        |actions: &Transactions, id: &String| actions.get(id).map_or(ABSENT, |action| action.version);
+    let ids = now.keys().chain(wanted.keys().filter(|id| !now.contains_key(*id)));
+    let is_ours = |id: &str| {
+        id.starts_with(LABEL_PREFIX)
+            || id.starts_with(OFFSET_PREFIX)
+            || Attachment::ALL.iter().any(|kind| kind.application == id)
+    };
+    let changed = ids.filter(|id| is_ours(id) && version(now, id) != version(wanted, id));
+    Ok(changed.map(|id| wanted.get(id).cloned().unwrap_or_else(|| freeing_action(id, time))).collect())
 }

@@ -33,6 +33,7 @@ impl Context {
         format: &str,
         args: Vec<Expr>,
         options: Vec<(String, Expr)>,
+        names_file: bool,
     ) -> Result<Arc<dyn TableProvider>> {
         let usage =
             || invalid!("call it as {function}('path', option = value, …), or with a list: ['a', 'b']");
@@ -47,7 +48,8 @@ impl Context {
             let value = self.option_value(&name, expr).await.context(|| format!("the option {name}"))?;
             values.push((name, value));
         }
-        let options = QueryOptions::new(format, values)?;
+        let mut options = QueryOptions::new(format, values)?;
+        options.read.names_file = names_file;
         ingest::open_in_place(&patterns, options, &self.catalog().host(), &self.job).await
     }
 

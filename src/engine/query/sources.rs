@@ -41,8 +41,9 @@ impl Context {
         views: &'a [String],
     ) -> BoxFuture<'a, Result<OpenQuery>> {
         let open = async move {
+            let names_file = sql::has_name(&query, ingest::FILE_COLUMN);
             for source in sql::take_sources(&mut query, sources.len())? {
-                sources.push(self.open(source, views).await?);
+                sources.push(self.open_source(source, names_file, views).await?);
             }
             let mut lookups = Vec::new();
             for name in sql::lookups_in(&query)? {
@@ -77,10 +78,19 @@ impl Context {
     }
 
     pub async fn open(&self, source: Source, views: &[String]) -> Result<Input> {
+        self.open_source(source, false, views).await
+    }
+
+    /// Files get the column `_file` only if the query `names_file`.
+    async fn open_source(&self, source: Source, names_file: bool, views: &[String]) -> Result<Input> {
         Ok(Input::Table(match source {
             Source::Files(pattern) => {
-                ingest::open_in_place(&[pattern], QueryOptions::default(), &self.catalog().host(), &self.job)
-                    .await?
+                let mut options = QueryOptions::default();
+                options.read.names_file = names_file;
+                ingest::open_in_place(&[pattern], options, &self.catalog().host(), &self.job).await?
+            }
+            Source::Function { name, args, options } if let Some(format) = files::format_read_by(&name) => {
+                self.open_files(&name, format, args, options, names_file).await?
             }
             Source::Function { name, args, options } => self.open_function(&name, args, options).await?,
             Source::Table(table, Some(when)) => {
@@ -196,9 +206,6 @@ impl Context {
         args: Vec<Expr>,
         options: Vec<(String, Expr)>,
     ) -> Result<Arc<dyn TableProvider>> {
-        if let Some(format) = files::format_read_by(name) {
-            return self.open_files(name, format, args, options).await;
-        }
         match (name, args.as_slice(), options.is_empty()) {
             ("segment", [id], true) => self.open_segment(&self.text(id.clone()).await?).await,
             ("segment", ..) => bail!("call it as segment('id'); SHOW SEGMENTS lists the ids"),

@@ -18,6 +18,7 @@ use crate::error::{Result, bail, invalid, some_of};
 use crate::job::{Job, Turn};
 use crate::scan::{ReadLog, SegmentTable};
 use crate::sql::{Conventions, TableRef, Variables};
+use crate::table::attachment::Attachment;
 use crate::table::manifest::GUARD_PATH;
 use crate::table::{Reads, Snapshot, Table, dropping};
 use crate::time::parse_zone;
@@ -217,6 +218,7 @@ impl Target {
             ["_delta_log/", "_lakesh/index/", "_lakesh/manifests/", "_change_data/", Turn::PATH, GUARD_PATH]
                 .iter()
                 .any(|folder| path.starts_with(folder))
+                || Attachment::ALL.iter().any(|kind| path.starts_with(kind.folder))
                 || name
                     .strip_prefix("part-")
                     .and_then(|name| name.strip_suffix(".parquet"))

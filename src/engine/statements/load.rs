@@ -2,13 +2,16 @@
 
 use crate::engine::output::Output;
 use crate::engine::session::Context;
-use crate::engine::write::load::{load_files, load_topic};
+use crate::engine::write::load::{load_files, load_new, load_topic};
 use crate::error::Result;
 use crate::sql::{Load, LoadSource};
 
 pub async fn run(context: &Context, load: Load) -> Result<Output> {
     let reply = match load.source.clone() {
         LoadSource::Kafka { topic, follows } => load_topic(context, load, &topic, follows).await?,
+        LoadSource::NewFiles { pattern, follows } => {
+            return load_new(context, load, &pattern, follows).await.map(Into::into);
+        }
         _ => load_files(context, &load).await.map_err(|failure| failure.error)?,
     };
     Ok(reply.row.into())

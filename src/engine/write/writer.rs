@@ -20,7 +20,7 @@ use crate::error::{Result, bail};
 use crate::table::overwrite::{self, TimeRange};
 use crate::table::{
     Amend, Change, Chunker, Definition, Lineage, NewFile, Reads, RowSet, SegmentWriter, Snapshot,
-    SnapshotDiff, feed, remove_rows,
+    SnapshotDiff, feed, remove_rows, transactions_between,
 };
 use crate::time::IntervalSet;
 
@@ -275,7 +275,7 @@ async fn discard_everything(base: &Snapshot, change: &mut Change) -> Result<()> 
     change.rows.deleted = base.count_rows(&base.segments).await?;
     change.remove = base.segments.clone();
     change.unused = (!base.manifest().await?.unused.is_empty()).then(Vec::new);
-    change.rewound = base.transactions_back_to(None).await?;
+    change.rewound = transactions_between(Some(base), None, base.table.clock.now()).await?;
     Ok(())
 }
 

@@ -45,6 +45,10 @@ pub struct ReadOptions {
     pub hive_types: Fields,
     /// The name of a column for the path of each row's file.
     pub file_column: Option<String>,
+    /// Whether the statement asks for that path as `_file`.
+    pub names_file: bool,
+    /// Whether a field that is always null gets the type of NULL, and not of text.
+    pub leaves_nulls_untyped: bool,
 
     pub separator: Option<Vec<u8>>,
     pub line_delimiter: Option<Vec<u8>>,

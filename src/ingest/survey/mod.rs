@@ -96,7 +96,9 @@ impl Survey {
             let data_type = match profile.data_type(&self.spelling(name, options)) {
                 _ if options.is_all_text => DataType::Utf8View,
                 _ if options.formats.reads_serials && profile.has_serials(name) => profile.type_of_serials(),
+                _ if options.leaves_nulls_untyped && profile.kinds == 0 => DataType::Null,
                 DataType::Utf8 => DataType::Utf8View,
+                other if options.leaves_nulls_untyped => profile.with_untyped_nulls(other),
                 other => other,
             };
             Field::new(name, data_type, true)

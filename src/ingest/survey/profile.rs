@@ -1,7 +1,7 @@
 //! What the cells of one column have shown, and the type that follows from it.
 
 use ahash::AHashMap;
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, FieldRef};
 
 use super::evidence::Evidence;
 use crate::error::excerpt;
@@ -277,6 +277,24 @@ impl ValueProfile {
                     .collect(),
             ),
             _ => DataType::Utf8,
+        }
+    }
+
+    /// Its [`Self::data_type`], in which each struct field that was always null has the type of NULL.
+    pub fn with_untyped_nulls(&self, data_type: DataType) -> DataType {
+        let retyped = |(field, (_, profile)): (&FieldRef, &(String, Self))| {
+            let own = field.data_type().clone();
+            let data_type = if profile.kinds == 0 { DataType::Null } else { profile.with_untyped_nulls(own) };
+            Field::new(field.name(), data_type, true)
+        };
+        match (&data_type, &self.element) {
+            (DataType::Struct(fields), _) => {
+                DataType::Struct(fields.iter().zip(&self.fields.in_order).map(retyped).collect())
+            }
+            (DataType::List(field), Some(element)) => {
+                list_of(element.with_untyped_nulls(field.data_type().clone()))
+            }
+            _ => data_type,
         }
     }
 

@@ -13,7 +13,7 @@ use super::unnest::{Numbering, ordinality};
 use super::unpivot::Unpivot;
 use super::{Binder, Output, Relation, refuse_present};
 use crate::error::{Context, Result, counted, invalid};
-use crate::ingest::NAMED_ONLY;
+use crate::ingest::{NAMED_ONLY, is_file_column};
 use crate::sql::parse::Pivot;
 use crate::sql::plan::{Col, operators};
 use crate::sql::prepare::{Input, OpenQuery};
@@ -116,7 +116,9 @@ impl Binder<'_> {
         let relation = match position_of_placeholder(name).and_then(|position| inputs.sources.get(position)) {
             Some(Input::Table(table)) => {
                 for field in table.schema().fields() {
-                    stars.push(if field.metadata().contains_key(NAMED_ONLY) {
+                    stars.push(if is_file_column(field) {
+                        InStar::No
+                    } else if field.metadata().contains_key(NAMED_ONLY) {
                         InStar::Warns
                     } else {
                         InStar::Yes

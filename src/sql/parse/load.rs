@@ -11,10 +11,12 @@ impl Cursor<'_> {
     pub(super) fn load(&mut self) -> Result<Load> {
         let source = if self.eat("KAFKA") {
             LoadSource::Kafka { topic: self.string("a topic")?, follows: false }
+        } else if self.eat("NEW") {
+            LoadSource::NewFiles { pattern: self.string("a glob")?, follows: false }
         } else if self.eat("STDIN") {
             LoadSource::Stdin(Default::default())
         } else {
-            LoadSource::Files(self.string("KAFKA, STDIN, or a path")?)
+            LoadSource::Files(self.string("NEW, KAFKA, STDIN, or a path")?)
         };
         self.expect("INTO")?;
         self.eat("TABLE");
@@ -26,7 +28,7 @@ impl Cursor<'_> {
             condition: self.condition("WHERE")?,
             layout: self.layout()?,
         };
-        if let LoadSource::Kafka { follows, .. } = &mut load.source {
+        if let LoadSource::Kafka { follows, .. } | LoadSource::NewFiles { follows, .. } = &mut load.source {
             *follows = self.eat("FOLLOW");
         }
         Ok(load)

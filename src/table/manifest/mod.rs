@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::pointer::{GUARD_PATH, GUARD_TEXT, ManifestId, PROPERTY, Pointer, Update, property_in};
 
+pub(super) use super::attachment::KEPT_UNTIL;
 use super::cleaning::Compacted;
 use super::redaction::{ErasureId, Purpose};
 use super::{Add, Definition, Segment, Table, Version};
@@ -25,9 +26,6 @@ const FORMAT: u32 = 1;
 /// The format of a manifest that has a [`Marker`]. A release that would delete a redaction's files
 /// as orphans refuses it.
 const FORMAT_WITH_MARKER: u32 = 2;
-
-/// The date of an unused segment's tombstone: 9999-01-01.
-pub(super) const KEPT_UNTIL: Instant = Instant::from_millis(253_370_764_800_000);
 
 /// Why a segment is unused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

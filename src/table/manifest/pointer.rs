@@ -6,7 +6,8 @@
 
 use deltalake_core::kernel::Transaction;
 
-use super::{FOLDER, KEPT_UNTIL};
+use super::FOLDER;
+use crate::table::attachment::ContentId;
 use crate::table::log::{Action, Metadata};
 
 pub const PROPERTY: &str = "lakesh.manifest";
@@ -16,27 +17,24 @@ pub const GUARD_TEXT: &str = r#"{"format":2}"#;
 /// The `appId` of the `txn` action.
 pub const APPLICATION: &str = "lakesh.manifest";
 
-/// The `version` of that action: 31 random bits, and then the CRC-32 of the manifest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ManifestId(i64);
+pub struct ManifestId(ContentId);
 
 impl ManifestId {
     pub(super) fn random_for(bytes: &[u8]) -> Self {
-        let random = uuid::Uuid::new_v4().as_fields().0 >> 1;
-        Self(i64::from(random) << 32 | i64::from(crc32fast::hash(bytes)))
+        Self(ContentId::random_for(bytes))
     }
 
     pub fn named_by(txn: &Transaction) -> Option<Self> {
-        (txn.app_id == APPLICATION).then_some(Self(txn.version))
+        (txn.app_id == APPLICATION).then_some(Self(ContentId(txn.version)))
     }
 
     pub fn path(self) -> String {
-        format!("{FOLDER}/{:08x}.{:08x}.json", self.0 >> 32, self.0 as u32)
+        format!("{FOLDER}/{}.json", self.0)
     }
 
-    /// Its time is far ahead, so that no checkpoint drops it as expired.
     pub fn action(self) -> Action {
-        Action::of_txn(Transaction::new_with_last_update(APPLICATION, self.0, Some(KEPT_UNTIL.millis())))
+        Action::of_txn(self.0.transaction(APPLICATION))
     }
 }
 

@@ -37,7 +37,7 @@ pub async fn spare_files(latest: &Snapshot, purpose: Purpose, has_matches: bool)
         latest.manifest().await?.doomed.iter().map(|file| file.path.as_str()).collect();
     let is_listed = |file: &FileInfo| listed.contains(file.path.as_str());
 
-    let Inventory { spare, foreign, log } = Inventory::of(latest).await?;
+    let Inventory { spare, foreign, log, pages: _ } = Inventory::of(latest).await?;
     // A live writer's can go too: the redaction takes its version, so it tries again.
     let temporary_commits = log.into_iter().filter(|file| file.path.ends_with(".tmp"));
     let own = spare.into_iter().chain(temporary_commits).filter(|file| can_go(file) || is_listed(file));

@@ -10,6 +10,7 @@ use crate::error::{Error, ErrorKind, Result, counted, damaged};
 use crate::index;
 use crate::job::Job;
 use crate::storage::Cache;
+use crate::table::attachment::Attachment;
 use crate::table::log::{self, kernel};
 use crate::table::segment::all_paths;
 use crate::table::{History, Segment, SegmentReader, Snapshot, Table, manifest};
@@ -129,6 +130,7 @@ async fn check_version(latest: &Arc<Snapshot>, findings: &mut Vec<Finding>, job:
         findings
     });
     findings.extend(checks.buffered(job.budget.threads).try_concat().await?);
+    findings.extend(check_attachments(latest).await?);
     let is_sound = findings.is_empty();
     if can_list {
         findings.extend(leftovers(latest).await?);
@@ -144,6 +146,25 @@ async fn check_version(latest: &Arc<Snapshot>, findings: &mut Vec<Finding>, job:
         });
     }
     Ok(())
+}
+
+async fn check_attachments(latest: &Snapshot) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    for kind in Attachment::ALL {
+        let Some(id) = latest.attachment(kind).await? else { continue };
+        let read = match kind {
+            Attachment::LOADED_FILES => latest.loaded_files().await.map(drop),
+            _ => latest.read_attachment(kind, id).await.map(drop),
+        };
+        match read {
+            Err(cause) if cause.kind() == ErrorKind::Storage => {
+                let remedy = format!("restore it from a backup, or {}", kind.way_out);
+                findings.push(Finding::new(Status::Damaged, "record", kind.folder, cause, remedy));
+            }
+            read => read?,
+        }
+    }
+    Ok(findings)
 }
 
 async fn check_segment(latest: &Snapshot, segment: &Arc<Segment>, is_used: bool) -> Result<Vec<Finding>> {
@@ -238,6 +259,8 @@ async fn leftovers(latest: &Arc<Snapshot>) -> Result<Vec<Finding>> {
     for commit in &history.commits {
         named.extend(commit.feed_files().map(|file| table.folder.relative(file.path.decoded()).to_owned()));
         named.extend(manifest::Pointer::in_actions(&commit.actions).paths());
+        let kind = Attachment::DELETED_KEYS;
+        named.extend(commit.actions.iter().filter_map(|action| Some(kind.path(kind.named_by(action)?))));
     }
     let doomed: HashSet<&str> =
         latest.manifest().await?.doomed.iter().map(|file| file.path.as_str()).collect();

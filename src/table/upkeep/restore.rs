@@ -1,4 +1,4 @@
-//! `RESTORE`: a new version with the rows, columns, unused segments, labels and offsets of an earlier one.
+//! `RESTORE`: a new version with the rows, columns, unused segments, labels, offsets and attachments of an earlier one.
 //!
 //! The unused segments are taken from that version alone. Keeping today's would let a rewritten
 //! copy come back beside its original.
@@ -8,15 +8,17 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::job::Job;
+use crate::table::attachment::{Attachment, Swap};
 use crate::table::lifecycle::list_as_unused;
-use crate::table::{Change, Reads, Segment, Snapshot, Unused};
+use crate::table::{Change, Reads, Segment, Snapshot, Unused, transactions_between};
 
 /// `earlier` must come from [`Snapshot::at_version`] on `base`, which checks that its files exist.
 pub async fn plan(base: &Snapshot, earlier: &Snapshot, job: &Job) -> Result<Change> {
     let mut change =
         Change { reads: Reads::Everything, ..Change::new("RESTORE").parameter("version", earlier.version) };
     (change.remove, change.add) = (base.segments_not_in(earlier), earlier.segments_not_in(base));
-    change.rewound = base.transactions_back_to(Some(earlier)).await?;
+    change.rewound = transactions_between(Some(base), Some(earlier), base.table.clock.now()).await?;
+    forget_lost_deletions(base, earlier, &mut change, job).await?;
     let definition = Arc::new(base.definition.restored(&earlier.definition)?);
     if !definition.has_shape_of(&base.definition) {
         change.definition = Some(definition.clone());
@@ -51,4 +53,24 @@ pub async fn plan(base: &Snapshot, earlier: &Snapshot, job: &Job) -> Result<Chan
         ("tableSizeAfterRestore", size(&earlier.segments)),
     ]);
     Ok(change)
+}
+
+/// `VACUUM` and `ERASE` keep only the latest record of deleted keys.
+async fn forget_lost_deletions(
+    base: &Snapshot,
+    earlier: &Snapshot,
+    change: &mut Change,
+    job: &Job,
+) -> Result<()> {
+    let kind = Attachment::DELETED_KEYS;
+    let Some(wanted) = earlier.attachment(kind).await? else { return Ok(()) };
+    if !base.missing_paths(vec![kind.path(wanted)]).await?.is_empty() {
+        job.warn(format!(
+            "{} of version {} is gone, so a late change can bring such a key back",
+            kind.title, earlier.version
+        ));
+        change.rewound.retain(|txn| txn.app_id != kind.application);
+        change.deleted_keys = Some(Swap { from: base.attachment(kind).await?, to: None });
+    }
+    Ok(())
 }

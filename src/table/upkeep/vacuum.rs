@@ -10,7 +10,7 @@ use crate::error::{Context, Result};
 use crate::index;
 use crate::table::log::kernel::deletion_vector_path;
 use crate::table::manifest::Doomed;
-use crate::table::{Amend, Change, Definition, History, Snapshot, SnapshotDiff};
+use crate::table::{Amend, Change, Definition, History, Snapshot, SnapshotDiff, loaded_files};
 use crate::time::Instant;
 
 const HOUR_MICROS: i64 = 3_600_000_000;
@@ -80,7 +80,11 @@ pub async fn plan(base: &Arc<Snapshot>, retain_hours: Option<f64>) -> Result<(Va
     let mut change = Change::new("VACUUM").parameter("retentionHours", retention as f64 / HOUR_MICROS as f64);
     let mut left_over = Vec::new();
     let mut sizes = HashMap::new();
-    for file in Inventory::of(base).await?.spare {
+    let Inventory { spare, mut pages, .. } = Inventory::of(base).await?;
+    let paths = pages.iter().map(|file| file.path.clone()).collect();
+    let unused_pages = loaded_files::unused_among(paths, base, &history).await?;
+    pages.retain(|file| unused_pages.contains(&file.path));
+    for file in spare.into_iter().chain(pages) {
         let spare_since = removed.get(&file.path).copied().unwrap_or(file.modified.max(log_start));
         // A fresh temporary file is being written, and its writer could not recover from losing it.
         let grace = if file.path.ends_with(".tmp") { retention.max(HOUR_MICROS) } else { retention };

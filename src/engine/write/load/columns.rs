@@ -20,6 +20,7 @@ use crate::engine::session::Context;
 use crate::engine::write::expressions::Derived;
 use crate::engine::write::rows::names_in;
 use crate::error::{Context as _, Result};
+use crate::ingest::is_file_column;
 use crate::sql::build;
 use crate::table::schema::{find_field, same_name};
 
@@ -70,7 +71,9 @@ impl Stage {
         for field in given {
             match find_field(table, field.name()) {
                 Some(at) if !is_derived(field.name()) => direct.push(table[at].as_ref().clone()),
-                None if stores_new && !is_derived(field.name()) => direct.push(field.as_ref().clone()),
+                None if stores_new && !is_derived(field.name()) && !is_file_column(field) => {
+                    direct.push(field.as_ref().clone())
+                }
                 _ => scratch.push(field.as_ref().clone()),
             }
         }

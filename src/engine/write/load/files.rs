@@ -38,9 +38,7 @@ pub async fn load_files(context: &Context, load: &Load) -> Result<Reply, LoadFai
         Ok(change)
     };
     let outcome = async {
-        let mut change = options.in_time(staging).await?;
-        change.label = options.label.clone();
-        change.parameters.extend(options.label.clone().map(|label| ("label", label)));
+        let change = options.in_time(staging).await?.labelled(options.label.as_ref());
         let is_empty = change.is_empty();
         commit_to(context, &target, change)
             .await
@@ -82,6 +80,6 @@ async fn inputs(context: &Context, source: &LoadSource, options: &mut LoadOption
             let needs_all = options.read.format.get_or_insert(usual).is_binary();
             Ok(vec![if needs_all { input.whole().await? } else { input }])
         }
-        LoadSource::Kafka { .. } => Ok(Vec::new()),
+        LoadSource::Kafka { .. } | LoadSource::NewFiles { .. } => Ok(Vec::new()),
     }
 }

@@ -10,6 +10,7 @@ use crate::error::{Context as _, Error, ErrorKind, Result, bail, invalid};
 use crate::ingest::kafka::KafkaOptions;
 use crate::ingest::{Format, ReadOptions, boolean, flag};
 use crate::sql::{self, Load, LoadSource, build};
+use crate::table::Label;
 use crate::table::schema::{find_field, same_name};
 
 const NAMES: &[&str] = &[
@@ -31,6 +32,9 @@ const NAMES: &[&str] = &[
     "function_column.sequence_col",
 ];
 
+/// Those that only `LOAD NEW` has.
+pub const NEW_FILE_OPTIONS: [&str; 2] = ["on_error", "settle"];
+
 pub fn is_option(name: &str) -> bool {
     NAMES.contains(&name) || ReadOptions::is_header(name)
 }
@@ -49,7 +53,7 @@ pub enum MergeType {
 #[derive(Clone)]
 pub struct LoadOptions {
     pub read: ReadOptions,
-    pub label: Option<String>,
+    pub label: Option<Label>,
     pub comment: String,
     pub derived: Vec<(String, Expr)>,
     pub condition: Option<Expr>,
@@ -76,7 +80,7 @@ impl LoadOptions {
     pub fn of(load: &Load) -> Result<Self> {
         let mut options = Self {
             read: ReadOptions::default(),
-            label: load.label.clone(),
+            label: load.label.as_deref().map(str::parse).transpose()?,
             comment: String::new(),
             derived: Vec::new(),
             condition: load.condition.clone(),
@@ -102,8 +106,14 @@ impl LoadOptions {
             } else if !value.is_empty()
                 || ["enclose", "quote", "null_value", "nullstr"].contains(&name.as_str())
             {
-                let more =
-                    if matches!(load.source, LoadSource::Kafka { .. }) { KafkaOptions::NAMES } else { &[] };
+                if NEW_FILE_OPTIONS.contains(&name.as_str()) {
+                    bail!("the option {name} is only for LOAD NEW");
+                }
+                let more = match load.source {
+                    LoadSource::Kafka { .. } => KafkaOptions::NAMES,
+                    LoadSource::NewFiles { .. } => &NEW_FILE_OPTIONS,
+                    _ => &[],
+                };
                 options.read.set(&name, value, &[NAMES, more].concat())?;
                 options.zone = Some(value.clone()).filter(|_| name == "timezone").or(options.zone);
             }
@@ -125,7 +135,7 @@ impl LoadOptions {
         };
         match name {
             "label" if self.label.is_some() => bail!("the statement already has a LABEL"),
-            "label" => self.label = Some(value.to_owned()),
+            "label" => self.label = Some(value.parse()?),
             "comment" => value.clone_into(&mut self.comment),
             "columns" => {
                 let columns = sql::parse_load_columns(value)?;
@@ -169,16 +179,6 @@ impl LoadOptions {
     }
 
     fn checked(mut self) -> Result<Self> {
-        let is_label = |label: &&String| {
-            (1..=128).contains(&label.len())
-                && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_:".contains(&byte))
-        };
-        if let Some(label) = self.label.as_ref().filter(|label| !is_label(label)) {
-            bail!(
-                "'{}' is not a label: it must be 1 to 128 of the letters A to Z, digits, '-', '_' and ':'",
-                crate::error::excerpt(label)
-            );
-        }
         if (self.merge_type == Some(MergeType::Merge)) != self.delete.is_some() {
             bail!("the option delete and merge_type = 'MERGE' go together: each needs the other");
         }

@@ -7,13 +7,13 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 use super::columns::Stage;
 use super::decode::RowDecoder;
 use super::options::LoadOptions;
-
+use super::untyped::UntypedFields;
 use crate::engine::session::{Context, Target};
 use crate::engine::write::evolve::with_columns_of;
 use crate::engine::write::rows::names_in;
 use crate::engine::write::schema::WriteSchema;
 use crate::engine::write::widen::Widening;
-use crate::error::{Result, bail, some_of};
+use crate::error::{Result, invalid, some_of};
 use crate::ingest::Reader;
 use crate::table::features::column_rules::fills_itself;
 use crate::table::schema::{column_position, find_field, same_name};
@@ -110,6 +110,7 @@ async fn plan_fields(
             .map(|at| given[at].as_ref().clone());
         let is_time = |field: &Field| {
             field.data_type().is_string()
+                || (options.read.leaves_nulls_untyped && field.data_type().is_null())
                 || (options.read.date_format.is_some() && field.data_type().is_numeric())
         };
         let known: Fields = time
@@ -119,16 +120,13 @@ async fn plan_fields(
             .map(|field| field.with_data_type(timestamp_type()))
             .collect();
         let stage = Stage::plan(context, &given, &known, true, options)?;
-        if stage.outputs().next().is_none() {
-            bail!("the input is empty, so it gives no columns for a new table");
+        let (outputs, untyped) = typed_part(stage.outputs().cloned().collect(), options);
+        if outputs.is_empty() {
+            return Err(invalid!("the input is empty, so it gives no columns for a new table").in_input());
         }
-        let schema = WriteSchema::of_new(
-            context,
-            target,
-            with_columns_of(&[], &Schema::new(stage.outputs().cloned().collect::<Vec<_>>()))?,
-            layout,
-        )
-        .await?;
+        let fields = with_columns_of(&[], &Schema::new(outputs))?;
+        let schema = WriteSchema::of_new(context, target, fields, layout).await?;
+        let schema = awaiting(context, target, schema, untyped, options)?;
         let stage = Stage::plan(context, &given, schema.written.schema().fields(), false, options)?;
         return RowDecoder::new(context, None, stage, &schema.written, options)
             .await
@@ -139,18 +137,19 @@ async fn plan_fields(
     let stage = Stage::plan(context, &given, own.schema().fields(), false, options)?;
     let feeds_expression =
         |name: &str| stage.inputs[stage.direct..].iter().any(|field| same_name(field.name(), name));
-    let mut brought: Vec<_> = given
-        .iter()
-        .filter(|field| !feeds_expression(field.name()))
-        .map(|field| field.as_ref().clone())
-        .collect();
+    let brought = given.iter().filter(|field| !feeds_expression(field.name()));
+    let (mut brought, seen_untyped) = typed_part(brought.map(|field| Field::clone(field)).collect(), options);
+    let mut untyped =
+        if options.read.leaves_nulls_untyped { UntypedFields::of(own) } else { Default::default() };
+    let awaited = brought.iter().filter(|field| untyped.are_in(field.name())).cloned();
+    let own_fields = with_columns_of(&own.fields, &Schema::new(awaited.collect::<Vec<_>>()))?;
     let unlisted: Vec<&String> = brought
         .iter()
         .map(|field| field.name())
         .filter(|name| {
             !options.lists(name)
                 && !options.is_in_envelope(name)
-                && column_position(&own.fields, name).is_err()
+                && column_position(&own_fields, name).is_err()
         })
         .collect();
     if !unlisted.is_empty() && !context.switches.auto_merge {
@@ -162,7 +161,7 @@ async fn plan_fields(
     }
     brought.extend(stage.derived.iter().map(|derived| derived.field.clone()));
     let evolved = with_columns_of(
-        &own.fields,
+        &own_fields,
         &Schema::new(
             brought
                 .iter()
@@ -173,16 +172,20 @@ async fn plan_fields(
                 .collect::<Vec<_>>(),
         ),
     );
-    if !context.switches.auto_merge && evolved.as_ref().is_ok_and(|evolved| *evolved != own.fields) {
+    if !context.switches.auto_merge && evolved.as_ref().is_ok_and(|evolved| *evolved != own_fields) {
         context.job.warn(format!("the input has struct fields that {} lacks, and the load leaves them out; to add them, SET schema.auto_merge = true", base.table));
     }
-    let mut fields = if context.switches.auto_merge { evolved? } else { own.fields.clone() };
+    let mut fields = if context.switches.auto_merge { evolved? } else { own_fields };
     if let Some(widening) = Widening::of(context, own, false).filter(|_| context.switches.auto_merge) {
         let mut needs = needs.clone();
         needs.note_types(stage.derived.iter().map(|derived| &derived.field));
         widening.apply(own, &mut fields, &needs)?;
     }
+    if context.switches.auto_merge {
+        untyped.extend(seen_untyped);
+    }
     let schema = WriteSchema::of_existing(base, fields, layout, false).await?;
+    let schema = awaiting(context, target, schema, untyped, options)?;
     let decoder = RowDecoder::new(
         context,
         Some(base),
@@ -202,11 +205,10 @@ async fn plan_fields(
     if let Some((_, required)) =
         unfilled.iter().find(|(column, field)| !field.nullable || own.columns.time == Some(*column))
     {
-        bail!(
-            "the input has no {}, which cannot be NULL; its fields are {}",
-            required.name,
-            some_of(given.iter().map(|field| field.name()))
-        );
+        let names = some_of(given.iter().map(|field| field.name()));
+        let error =
+            invalid!("the input has no {}, which cannot be NULL; its fields are {names}", required.name);
+        return Err(error.in_input());
     }
     if !unfilled.is_empty() && listed.is_none() {
         context.job.warn(format!(
@@ -215,4 +217,35 @@ async fn plan_fields(
         ));
     }
     Ok((schema, decoder))
+}
+
+/// What can be stored of `fields`, and what must wait for its type.
+fn typed_part(fields: Vec<Field>, options: &LoadOptions) -> (Vec<Field>, UntypedFields) {
+    let mut untyped = UntypedFields::default();
+    (if options.read.leaves_nulls_untyped { untyped.take_from(fields) } else { fields }, untyped)
+}
+
+/// Has the table remember the fields that wait for their types.
+fn awaiting(
+    context: &Context,
+    target: &Target,
+    schema: WriteSchema,
+    untyped: UntypedFields,
+    options: &LoadOptions,
+) -> Result<WriteSchema> {
+    if !options.read.leaves_nulls_untyped {
+        return Ok(schema);
+    }
+    let base = target.base.as_deref();
+    let untyped = untyped.missing_from(schema.written.schema().fields());
+    let known = Vec::from_iter(base.iter().flat_map(|base| UntypedFields::of(&base.definition).names()));
+    let fresh: Vec<String> = untyped.names().into_iter().filter(|name| !known.contains(name)).collect();
+    if !fresh.is_empty() {
+        context.job.warn(format!(
+            "the input has only NULL in {}, which {} gets once a file shows its type",
+            some_of(fresh),
+            target.table
+        ));
+    }
+    schema.with_property(base, Definition::UNTYPED_FIELDS, untyped.property()?)
 }

@@ -97,11 +97,12 @@ impl Report {
         started: Instant,
     ) -> Self {
         let source = match source {
-            LoadSource::Files(pattern) => pattern.clone(),
+            LoadSource::Files(pattern) | LoadSource::NewFiles { pattern, .. } => pattern.clone(),
             LoadSource::Stdin(_) => "STDIN".into(),
             LoadSource::Kafka { topic, .. } => format!("topic {topic}"),
         };
-        let label = options.label.clone().unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
+        let label =
+            options.label.as_ref().map_or_else(|| uuid::Uuid::new_v4().to_string(), ToString::to_string);
         let record = LoadRecord::new(table.to_string(), label, source, context.catalog().clock.now());
         Self::of(record, options.comment.clone(), started)
     }
@@ -119,10 +120,15 @@ impl Report {
         }
     }
 
-    /// The report of a stream's next batch, where this one sums up those before it.
-    pub fn next_batch(&self, context: &Context, bytes: u64) -> Self {
+    /// The report of a statement's next commit, where this one sums up those before it.
+    pub fn next_load(&self, context: &Context) -> Self {
         let record = LoadRecord { created: context.catalog().clock.now(), ..self.record.clone() };
-        let batch = Self { bytes, ..Self::of(record, String::new(), Instant::now()) };
+        Self::of(record, String::new(), Instant::now())
+    }
+
+    /// The same for a stream, whose earlier rows count towards its share of bad ones.
+    pub fn next_batch(&self, context: &Context, bytes: u64) -> Self {
+        let batch = Self { bytes, ..self.next_load(context) };
         let tally = self.tally.lock();
         batch.tally.lock().earlier = Earlier { loaded: tally.loaded, filtered: tally.filtered };
         batch
@@ -131,7 +137,8 @@ impl Report {
     /// Adds a batch that has been settled.
     pub fn add(&mut self, batch: &Self) {
         self.tally.lock().add(std::mem::take(&mut batch.tally.lock()));
-        (self.bytes, self.record.version) = (self.bytes + batch.bytes, batch.record.version);
+        (self.bytes, self.record.version) =
+            (self.bytes + batch.bytes, batch.record.version.or(self.version()));
         self.phases.iter_mut().zip(batch.phases).for_each(|(sum, time)| *sum += time);
     }
 
@@ -139,6 +146,10 @@ impl Report {
     pub fn count_again(&mut self) {
         let earlier = self.tally.lock().earlier;
         self.tally = Arc::new(Mutex::new(Tally { earlier, ..Tally::default() }));
+    }
+
+    pub fn set_source(&mut self, source: String) {
+        self.record.source = source;
     }
 
     pub fn version(&self) -> Option<Version> {

@@ -18,10 +18,11 @@ use super::report::{Phase, Report};
 use super::tally::Tally;
 use crate::engine::query::Spool;
 use crate::engine::session::{Context, Target};
+use crate::engine::write::rows::names_in;
 use crate::engine::write::widen::Widening;
 use crate::engine::write::writer::{TableWriter, WriteMode};
-use crate::error::{Result, bail};
-use crate::ingest::{Feed, Reader, Reject};
+use crate::error::{Error, Result, bail};
+use crate::ingest::{FILE_COLUMN, Feed, Reader, Reject};
 use crate::sql::Load;
 use crate::table::schema::same_name;
 use crate::table::{Change, Definition, Snapshot};
@@ -56,16 +57,20 @@ pub async fn stage(
         .iter()
         .flat_map(|base| &base.definition.fields)
         .map(|field| field.name.clone())
-        .filter(|name| !is_derived(name) && !options.is_in_envelope(name))
-        .collect();
+        .filter(|name| !is_derived(name) && !options.is_in_envelope(name));
+    let is_file_column = |name: &String| matches!(feed, Feed::Files(_)) && same_name(name, FILE_COLUMN);
+    let (file_columns, expected): (Vec<_>, _) = expected.partition(is_file_column);
     options.read.expected = expected;
+    options.read.names_file =
+        !file_columns.is_empty() || options.exprs().flat_map(names_in).any(|name| is_file_column(&name));
     let host = context.catalog().host();
     let job = &context.job;
     let earlier_warnings = job.warning_count();
     // One late row can decide how wide a column must be.
     let may_widen = |base: &Arc<Snapshot>| Widening::of(context, &base.definition, false).is_some();
     let samples = !(context.switches.auto_merge && target.base.as_ref().is_some_and(may_widen));
-    let sampled = Reader::open(&feed, options.read.clone(), samples, &host, job).await?;
+    let sampled =
+        Reader::open(&feed, options.read.clone(), samples, &host, job).await.map_err(Error::in_input)?;
     let staged = stage_rows(context, target, load, &sampled, options, report).await;
     // A failure may be the guess's fault too.
     if !sampled.is_sampled() || (staged.is_ok() && sampled.sample_held()) {
@@ -74,7 +79,8 @@ pub async fn stage(
     job.discard_staged().await;
     job.forget_warnings_after(earlier_warnings);
     report.count_again();
-    let surveyed = Reader::open(&feed, options.read.clone(), false, &host, job).await?;
+    let surveyed =
+        Reader::open(&feed, options.read.clone(), false, &host, job).await.map_err(Error::in_input)?;
     stage_rows(context, target, load, &surveyed, options, report).await
 }
 
@@ -137,7 +143,7 @@ fn counted(
     max_filter_ratio: f64,
 ) -> BoxStream<'static, Result<Decoded>> {
     let count = move |decoded: Result<Decoded>| {
-        let mut decoded = decoded?;
+        let mut decoded = decoded.map_err(Error::in_input)?;
         let mut tally = tally.lock();
         tally.add(std::mem::take(&mut decoded.tally));
         if max_filter_ratio == 0.0 && tally.rejects.len() == Reject::MAX_KEPT {

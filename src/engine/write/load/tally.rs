@@ -1,6 +1,6 @@
 //! Counts a load's rows by their fate, and applies its rule for bad ones.
 
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result, invalid};
 use crate::ingest::Reject;
 
 #[derive(Debug, Default)]
@@ -42,10 +42,10 @@ impl Tally {
         let filtered = self.earlier.filtered + self.filtered;
         let selected = self.earlier.loaded + self.loaded + filtered;
         match self.rejects.first() {
-            Some(first) if filtered as f64 / selected as f64 > max_filter_ratio => bail!(
+            Some(first) if filtered as f64 / selected as f64 > max_filter_ratio => Err(invalid!(
                 "too many filtered rows: {filtered} of {selected}, and max_filter_ratio is {max_filter_ratio}. The first: {}. sys.load_errors lists them; mend them, or raise the ratio",
                 Error::from(first)
-            ),
+            ).in_input()),
             _ => Ok(()),
         }
     }
