@@ -36,6 +36,8 @@ mod job;
 
 mod memory;
 
+mod sketch;
+
 mod storage;
 
 mod time;

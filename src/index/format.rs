@@ -123,6 +123,13 @@ impl Directory {
     }
 }
 
+/// The index of the data file `original`, made into that of its copy at `path`. `None` if it is not sound.
+pub fn for_copy(index: &[u8], original: &DataFile, path: &str) -> Option<Vec<u8>> {
+    let mut directory = Directory::read(index).ok().filter(|directory| directory.file == *original)?;
+    directory.file.path = path.to_owned();
+    directory.write(index.get(Directory::end(index).ok()?..)?).ok()
+}
+
 fn word(bytes: &mut &[u8]) -> Result<u32> {
     bytes.try_get_u32_le().map_err(|_| corrupt())
 }

@@ -14,7 +14,7 @@ mod rows;
 mod text_sort;
 
 pub use build::{BuiltColumn, assemble, can_index, is_free_text};
-pub use format::{DataFile, is_sound};
+pub use format::{DataFile, for_copy, is_sound};
 #[cfg(test)]
 pub use format::{Postings, Values};
 pub use inversion::Inversion;

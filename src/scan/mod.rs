@@ -187,6 +187,11 @@ impl SegmentTable {
         Self { read_log: Some(log), ..self }
     }
 
+    /// Whether it has such a log, as a table's latest version has when a query names it.
+    pub fn is_logged(&self) -> bool {
+        self.read_log.is_some()
+    }
+
     /// Tells by their statistics which segments could hold a row that passes `filters`.
     pub fn reach(&self, filters: &[Expr], state: &dyn Session) -> Result<SegmentFilter> {
         Ok(self.reach_of(Arc::new(Filter::new(filters, &self.columns.schema, state)?)))

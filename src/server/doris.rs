@@ -131,7 +131,9 @@ async fn stream_load(
             &error.to_string(),
         )
     };
-    Ok(loaded.or_else(|error| refusal(error).map(Outcome::from))?.response(&origin)?)
+    let outcome = loaded.or_else(|error| refusal(error).map(Outcome::from))?;
+    server.metrics.count_load(&outcome.reply.row);
+    Ok(outcome.response(&origin)?)
 }
 
 struct Outcome {

@@ -7,6 +7,7 @@ mod access;
 mod body;
 mod doris;
 mod druid;
+mod metrics;
 mod settings;
 mod shell;
 
@@ -27,6 +28,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use settings::{Settings, address, login, login_from_environment, size};
 
+use self::metrics::Metrics;
 use crate::error::{Context, Error, ErrorKind, Result, bail};
 use crate::job::ThreadPool;
 use crate::session::Session;
@@ -43,10 +45,30 @@ pub struct Server {
     queries: Arc<Semaphore>,
     labels: doris::Labels,
     tasks: druid::Tasks,
+    metrics: Metrics,
+    /// Lets one request at a time read the tables for `/metrics`.
+    scraping: tokio::sync::Mutex<()>,
     /// Cancels all work.
     abandon: CancellationToken,
     /// Takes the kind of a message, and its text.
     log: fn(&str, &str),
+}
+
+/// A statement that the server runs by itself, with a pause between one run and the next.
+struct Upkeep {
+    flag: &'static str,
+    statement: &'static str,
+    pause: Duration,
+}
+
+impl Upkeep {
+    fn of(settings: &Settings) -> impl Iterator<Item = Self> + use<> {
+        let all = [
+            ("--clean-every", "CLEAN ALL", settings.clean_every),
+            ("--refresh-every", "REFRESH ALL", settings.refresh_every),
+        ];
+        all.into_iter().filter_map(|(flag, statement, pause)| Some(Self { flag, statement, pause: pause? }))
+    }
 }
 
 /// The right to run one request.
@@ -102,15 +124,30 @@ impl Server {
                 settings.listen
             );
         }
-        if settings.clean_every.is_some() && session.engine()?.check_writable().is_err() {
-            bail!("--clean-every writes, and cannot go with --read-only");
+        if let Some(upkeep) = Upkeep::of(&settings).next()
+            && session.engine()?.check_writable().is_err()
+        {
+            bail!("{} writes, and cannot go with --read-only", upkeep.flag);
         }
         let (loads, queries) = (
             Semaphore::new(settings.max_loads as usize).into(),
             Semaphore::new(settings.max_queries as usize).into(),
         );
-        let (labels, tasks, abandon) = Default::default();
-        Ok(Arc::new(Self { session, settings, login, loads, queries, labels, tasks, abandon, log }))
+        let (labels, tasks, scraping, abandon) = Default::default();
+        let metrics = Metrics::new()?;
+        Ok(Arc::new(Self {
+            session,
+            settings,
+            login,
+            loads,
+            queries,
+            labels,
+            tasks,
+            metrics,
+            scraping,
+            abandon,
+            log,
+        }))
     }
 
     /// Serves until SIGTERM or Ctrl-C. HTTP has threads of its own, so that it answers while the engine's are busy.
@@ -129,11 +166,13 @@ impl Server {
             tokio::net::TcpListener::bind(address).await.context(|| format!("cannot listen on {address}"))?;
         (self.log)("Listening", &format!("http://{}", listener.local_addr()?));
         let routes = (doris::routes().merge(druid::routes()).merge(shell::routes()))
+            .route("/metrics", get(metrics::report))
             .fallback(async || Refusal(StatusCode::NOT_FOUND, "there is no such route".into()))
             .method_not_allowed_fallback(async || {
                 Refusal(StatusCode::METHOD_NOT_ALLOWED, "the route takes another method; see Allow".into())
             })
-            .layer(axum::middleware::from_fn_with_state(self.clone(), access::check));
+            .layer(axum::middleware::from_fn_with_state(self.clone(), access::check))
+            .layer(axum::middleware::from_fn_with_state(self.clone(), metrics::count_request));
         let health = ["/health", "/status/health"]
             .into_iter()
             .fold(Router::new(), |router, path| router.route(path, get(Json(true))));
@@ -142,7 +181,8 @@ impl Server {
         let server = axum::serve(listener, routes.merge(health).with_state(self.clone()));
         let server =
             tokio::spawn(server.with_graceful_shutdown(stop.clone().cancelled_owned()).into_future());
-        let cleaner = tokio::spawn(self.clone().clean_until(stop.clone()));
+        let repeat = |upkeep| tokio::spawn(self.clone().repeat_until(upkeep, stop.clone()));
+        let upkeep = futures::future::join_all(Upkeep::of(&self.settings).map(repeat));
         while !is_signalled.load(Ordering::Relaxed) {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
@@ -152,7 +192,7 @@ impl Server {
                 self.loads.acquire_many(self.settings.max_loads),
                 self.queries.acquire_many(self.settings.max_queries),
             );
-            tokio::join!(loads, queries, cleaner)
+            tokio::join!(loads, queries, upkeep)
         });
         if tokio::time::timeout(GRACE, &mut idle).await.is_err() {
             self.abandon.cancel();
@@ -163,12 +203,19 @@ impl Server {
         Ok(())
     }
 
-    async fn clean_until(self: Arc<Self>, stop: CancellationToken) {
-        let Some(pause) = self.settings.clean_every else { return };
+    async fn repeat_until(
+        self: Arc<Self>,
+        Upkeep { flag, statement, pause }: Upkeep,
+        stop: CancellationToken,
+    ) {
         while stop.run_until_cancelled(tokio::time::sleep(pause)).await.is_some() {
-            let mut work = self.start(None, |session| session.execute("CLEAN ALL").map(drop));
-            if let Err(error) = work.finish().await {
-                (self.log)("Warning", &format!("--clean-every: {error}"));
+            // A statement may fail only once its rows have been read.
+            let mut work =
+                self.start(None, |session| session.execute(statement)?.try_for_each(|rows| rows.map(drop)));
+            let outcome = work.finish().await;
+            self.metrics.count_upkeep(statement, outcome.is_err());
+            if let Err(error) = outcome {
+                (self.log)("Warning", &format!("{flag}: {error}"));
             }
         }
     }

@@ -20,6 +20,9 @@ pub struct Settings {
     /// Run CLEAN ALL this often, such as 30s, 5m or 1h
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub clean_every: Option<Duration>,
+    /// Run REFRESH ALL this often
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub refresh_every: Option<Duration>,
     /// For a Stream Load with no timeout header
     #[arg(long, value_name = "DURATION", default_value = "300s", value_parser = duration)]
     pub load_timeout: Duration,

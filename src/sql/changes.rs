@@ -3,8 +3,8 @@
 use sqlparser::ast::{Expr, TableFactor, TableWithJoins};
 
 use super::TableRef;
-use crate::table::Properties;
 use crate::table::schema::StructField;
+use crate::table::{Label, Properties};
 
 #[derive(Clone, Debug)]
 pub struct Aliased {
@@ -31,6 +31,7 @@ pub struct Update {
     pub assignments: Option<Vec<Assignment>>,
     pub from: Vec<TableWithJoins>,
     pub condition: Option<Expr>,
+    pub label: Option<Label>,
 }
 
 #[derive(Clone, Debug)]
@@ -78,6 +79,7 @@ pub struct Merge {
     pub source: TableFactor,
     pub on: Expr,
     pub clauses: Vec<Clause>,
+    pub label: Option<Label>,
 }
 
 #[derive(Clone, Debug)]

@@ -4,6 +4,7 @@
 //! that follow.
 
 mod bind;
+mod bucketing;
 pub mod build;
 mod caret;
 mod changes;
@@ -28,6 +29,7 @@ mod types;
 mod typing;
 
 pub use bind::FRACTION_HINT;
+pub use bucketing::BucketKey;
 pub use caret::{explain, holds_secret};
 pub use changes::*;
 pub use conventions::Conventions;

@@ -10,7 +10,7 @@ use super::{Alteration, Erase, Merge, Update, When};
 use crate::ingest::Input;
 use crate::ingest::spec::Task;
 use crate::table::schema::{StructField, quote_name};
-use crate::table::{Layout, Properties};
+use crate::table::{Label, Layout, Properties};
 use crate::time::Interval;
 
 /// A table or view in the lake, as it was typed.
@@ -89,6 +89,32 @@ pub struct CreateView {
 }
 
 #[derive(Clone, Debug)]
+pub struct CreateMaterializedView {
+    pub table: TableRef,
+    pub if_exists: IfExists,
+    pub layout: Option<Layout>,
+    pub properties: Properties,
+    /// The query as it was typed.
+    pub text: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct CloneTable {
+    pub table: TableRef,
+    pub if_exists: IfExists,
+    pub source: TableRef,
+    pub when: Option<Box<When>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Rename {
+    pub from: Name,
+    /// With no schema, it is in that of `from`.
+    pub to: Name,
+    pub if_exists: bool,
+}
+
+#[derive(Clone, Debug)]
 pub struct CreateMacro {
     pub name: String,
     pub if_exists: IfExists,
@@ -127,6 +153,7 @@ pub struct Insert {
     pub matching: Matching,
     pub query: Box<Query>,
     pub layout: Option<Layout>,
+    pub label: Option<Label>,
 }
 
 #[derive(Clone, Debug)]
@@ -166,6 +193,7 @@ pub struct Load {
 pub enum ObjectKind {
     Table,
     View,
+    MaterializedView,
 }
 
 /// `COPY … TO`.
@@ -275,6 +303,11 @@ pub enum Statement {
     },
     CreateTable(CreateTable),
     CreateView(CreateView),
+    CreateMaterializedView(CreateMaterializedView),
+    /// With no view, all of them.
+    Refresh(Option<TableRef>),
+    CloneTable(CloneTable),
+    Rename(Rename),
     Drop {
         kind: ObjectKind,
         table: TableRef,
@@ -294,19 +327,19 @@ pub enum Statement {
         limit: Option<usize>,
     },
     Detail(TableRef),
-    Check(TableRef),
     Restore(TableRef, Box<When>),
+    /// In this and the next three, no table means every table in the lake.
+    Check(Option<TableRef>),
     Optimize {
-        table: TableRef,
+        table: Option<TableRef>,
         test: Option<Box<Expr>>,
         layout: Option<Layout>,
     },
     Vacuum {
-        table: TableRef,
+        table: Option<TableRef>,
         retain_hours: Option<f64>,
         dry_run: bool,
     },
-    /// With no table, every table in the lake.
     Clean {
         table: Option<TableRef>,
         dry_run: bool,
@@ -347,7 +380,8 @@ impl Statement {
         match self {
             Self::Load(load) => matches!(load.source, LoadSource::Kafka { .. } | LoadSource::NewFiles { .. }),
             Self::Erase(erase) => erase.target.is_none(),
-            other => matches!(other, Self::Clean { .. }),
+            Self::Optimize { table, .. } | Self::Vacuum { table, .. } => table.is_none(),
+            other => matches!(other, Self::Clean { .. } | Self::Refresh(_) | Self::CreateMaterializedView(_)),
         }
     }
 }

@@ -72,6 +72,13 @@ impl Disk {
         self.sync_folder(from.parent().unwrap_or(from))
     }
 
+    /// As [`Self::rename`], for a folder that must also be found at its new place after a power cut.
+    pub(super) fn move_folder(&self, from: &FsPath, to: &FsPath) -> io::Result<()> {
+        fs::rename(from, to)?;
+        self.sync_folder(to.parent().unwrap_or(to))?;
+        self.sync_folder(from.parent().unwrap_or(from))
+    }
+
     /// Moves the file `from` over `to`, and gives it the modification time that `to` had.
     pub(super) fn replace(&self, from: &FsPath, to: &FsPath) -> io::Result<()> {
         match fs::metadata(to) {

@@ -423,6 +423,32 @@ impl Folder {
             .context(|| self.describe("remove", name))
     }
 
+    /// Gives the folder the place of `other`, in one durable step. Only a disk can, and `other` must hold nothing.
+    pub async fn move_to(&self, other: &Self) -> Result<()> {
+        let (Some(from), Some(to)) = (self.location.on_disk(), other.location.on_disk()) else {
+            bail!("{self} cannot be moved")
+        };
+        let disk = self.stores.disk.clone();
+        let [from, to] = [from, to].map(ToOwned::to_owned);
+        let moved = tokio::task::spawn_blocking(move || disk.move_folder(&from, &to)).await?;
+        moved.context(|| format!("cannot move {self} to {other}"))
+    }
+
+    /// Has the server copy a file to the same path in `other`, a folder of the same bucket.
+    pub async fn copy_into(&self, path: &str, other: &Self) -> Result<()> {
+        let to = other.writable(path)?;
+        self.store.copy(&self.key_of(path)?, &to).await.context(|| self.describe("copy", path))?;
+        // Azure may answer before a copy is whole.
+        let sizes = [self.head(path).await?, other.head(path).await?].map(|file| file.map(|file| file.size));
+        if sizes[0] != sizes[1] {
+            return Err(damaged!(
+                "{}: the copy is not whole yet; run the statement again",
+                self.describe("copy", path)
+            ));
+        }
+        Ok(())
+    }
+
     /// Deletes the folders that [`Self::move_child`] put in `subfolder`. A link is removed, not followed.
     pub async fn remove_moved(&self, subfolder: &str) -> Result<()> {
         let Some(folder) =

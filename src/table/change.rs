@@ -9,6 +9,7 @@ use deltalake_core::kernel::Transaction;
 use super::attachment::Swap;
 use super::cleaning::Compacted;
 use super::loaded_files::NewEntries;
+use super::losses::Loss;
 use super::manifest::{Doomed, Mark, Unused};
 use super::redaction::Step;
 use super::segment::SegmentId;
@@ -144,6 +145,8 @@ pub struct Change {
     pub doom: Vec<Doomed>,
     /// What key compaction has seen, if that changes.
     pub compacted: Option<Compacted>,
+    /// What it takes by erasure or retention.
+    pub loss: Option<Loss>,
     /// A label to claim. It must be free.
     pub label: Option<Label>,
     pub advance: Option<Advance>,
@@ -159,6 +162,7 @@ pub struct Change {
 impl Change {
     /// The operation that marks a table in a bucket as dropped.
     pub const DROP_TABLE: &str = "DROP TABLE";
+    pub const RENAME: &str = "RENAME TABLE";
     pub const ERASE: &str = "ERASE";
     /// The parameter that marks an `UPDATE` or a `MERGE` which changed times, and so may have moved rows
     /// to other chunks.
@@ -216,6 +220,7 @@ impl Change {
         self.unused.is_some()
             || self.compacted.is_some()
             || self.redaction.is_some()
+            || self.loss.is_some()
             || !self.doom.is_empty()
             || self.new_files.iter().any(|file| file.mark.is_some())
     }

@@ -27,7 +27,8 @@ const PROTECTED_BEFORE: &str = "delta.requireCheckpointProtectionBeforeVersion";
 
 /// The properties that writers keep up to date, and that no user sets. They tell of the log as a whole,
 /// so they outlive a `RESTORE` and a `CREATE OR REPLACE`.
-const BOOKKEEPING: [&str; 6] = [
+const BOOKKEEPING: [&str; 7] = [
+    Definition::RENAMING,
     mapping::MAX_ID,
     commit_times::SINCE_VERSION,
     commit_times::SINCE_TIME,
@@ -63,6 +64,10 @@ impl Definition {
     pub const AWAITS_COLUMNS: &str = "lakesh.awaits.columns";
     /// The fields that `LOAD NEW` has seen only as null, and left out: a JSON array of their paths.
     pub const UNTYPED_FIELDS: &str = "lakesh.untyped.fields";
+    /// Set while a table in a bucket is being renamed, to the statement that finishes that.
+    pub const RENAMING: &str = "lakesh.renaming";
+    /// Whether a materialized view keeps the buckets whose rows retention took.
+    pub const KEEP_EXPIRED: &str = "lakesh.keep.expired";
     pub const APPEND_ONLY: &str = "delta.appendOnly";
     pub const LOG_RETENTION: &str = "lakesh.logRetentionDuration";
     pub const FILE_RETENTION: &str = "delta.deletedFileRetentionDuration";
@@ -253,7 +258,8 @@ impl Definition {
     /// The properties, less those that lakesh keeps for itself.
     pub fn user_properties(&self) -> impl Iterator<Item = (&String, &String)> {
         let is_users = |key: &str| {
-            !key.starts_with("lakesh.") || [Self::INDEX_COLUMNS, Self::LOG_RETENTION].contains(&key)
+            !key.starts_with("lakesh.")
+                || [Self::INDEX_COLUMNS, Self::LOG_RETENTION, Self::KEEP_EXPIRED].contains(&key)
         };
         self.properties().iter().filter(move |(key, _)| is_users(key))
     }

@@ -80,6 +80,8 @@ impl<'a> Draft<'a> {
             manifest.doomed = doomed_after(table, old, change).await?;
             manifest.compacted = change.compacted.clone().unwrap_or_else(|| old.compacted.clone());
             manifest.compacted.keep_only(&used_after(current, change, &added));
+            manifest.losses = old.losses.clone();
+            change.loss.iter().for_each(|loss| manifest.losses.record(version, loss));
             new_manifest = Some(manifest.write(table).await?);
         }
 
@@ -200,9 +202,12 @@ impl<'a> Draft<'a> {
     }
 
     pub fn undo(&self, change: &Change) -> Undo {
+        let cannot_restore = self.definition.is_on(Definition::APPEND_ONLY)
+            || self.definition.view_query().is_some()
+            || change.operation == Change::RENAME;
         if !change.doom.is_empty() || change.operation == Change::ERASE || change.redaction.is_some() {
             Undo::Never
-        } else if self.current.is_some() && self.definition.is_on(Definition::APPEND_ONLY) {
+        } else if self.current.is_some() && cannot_restore {
             Undo::Unknown
         } else {
             Undo::Restore
@@ -270,6 +275,13 @@ fn definition_after(
     };
     if let Some(existing) = existing.filter(|_| change.operation != Change::DROP_TABLE) {
         features::check_writable(&table.name, existing)?;
+        if let Some(statement) =
+            existing.property(Definition::RENAMING).filter(|_| change.operation != Change::RENAME)
+        {
+            bail!(
+                "{table} is being renamed, and takes no write until that ends. If it was cut short, run {statement} again"
+            );
+        }
         if existing.is_on(Definition::APPEND_ONLY) && !change.remove.is_empty() && !change.only_rearranges {
             bail!(
                 "cannot remove rows from {table}: it is append-only. Unset its property delta.appendOnly first"

@@ -16,7 +16,7 @@ use super::{
     Add, Chunker, Definition, History, Layout, LogPath, NewFile, Segment, SegmentWriter, Snapshot, Table,
     Version,
 };
-use crate::error::{Result, bail, some_of};
+use crate::error::{Error, Result, bail, invalid, some_of};
 use crate::job::Job;
 
 pub const PROPERTY: &str = "delta.enableChangeDataFeed";
@@ -115,8 +115,10 @@ fn only_adds_to(old: &Definition, new: &Definition) -> bool {
 /// Files whose rows are changes. A bitmap narrows a file to some of its rows.
 pub struct Part {
     pub definition: Definition,
-    pub files: Vec<(Arc<Segment>, Option<RoaringBitmap>)>,
+    pub files: Vec<PartFile>,
 }
+
+type PartFile = (Arc<Segment>, Option<RoaringBitmap>);
 
 /// The changes of the versions `from` to `to`: those that commits wrote out, and those that follow
 /// from the files that they added and removed.
@@ -127,6 +129,13 @@ pub async fn read(
     to: Version,
 ) -> Result<[Part; 2]> {
     let table = &latest.table;
+    // A reader that has seen every version asks for the next.
+    if from == latest.version.next() && (latest.version..=from).contains(&to) {
+        return match latest.definition.is_on(PROPERTY) {
+            true => parts(&latest.definition, Vec::new(), Vec::new()),
+            false => Err(was_off(table, latest.version)),
+        };
+    }
     if from > to || to > latest.version {
         bail!("{table} has no versions {from} to {to}: its latest is {}", latest.version);
     }
@@ -138,10 +147,7 @@ pub async fn read(
     let definitions = history.definitions(before, to).await?;
     let in_force = &definitions[definitions.iter().rposition(|(since, _)| *since <= from).unwrap_or(0)..];
     if let Some((since, _)) = in_force.iter().find(|(_, definition)| !definition.is_on(PROPERTY)) {
-        let version = from.max(*since);
-        bail!(
-            "the change feed of {table} was off in version {version}; set its property {PROPERTY}, or use table_diff, which needs no set-up"
-        );
+        return Err(was_off(table, from.max(*since)));
     }
     if let Some(pair) = definitions.windows(2).find(|pair| !only_adds_to(&pair[0].1, &pair[1].1)) {
         bail!(
@@ -201,6 +207,16 @@ pub async fn read(
             some_of(missing)
         );
     }
+    parts(definition, written, implied)
+}
+
+fn was_off(table: &Table, version: Version) -> Error {
+    invalid!(
+        "the change feed of {table} was off in version {version}; set its property {PROPERTY}, or use table_diff, which needs no set-up"
+    )
+}
+
+fn parts(definition: &Definition, written: Vec<PartFile>, implied: Vec<PartFile>) -> Result<[Part; 2]> {
     Ok([
         Part { definition: extended(definition, 3, 1)?, files: written },
         Part { definition: extended(definition, 3, 0)?, files: implied },

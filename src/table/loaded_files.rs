@@ -21,7 +21,7 @@ const KIND: Attachment = Attachment::LOADED_FILES;
 const FORMAT: u32 = 1;
 
 /// A page with this many entries takes no more.
-const FULL_PAGE: usize = 1000;
+const FULL_PAGE: usize = 256;
 
 /// A file, as it was when it was read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -81,6 +81,10 @@ impl LoadedFiles {
         let mut entries = HashMap::with_capacity(self.pages.iter().map(|page| page.files.len()).sum());
         entries.extend(self.pages.iter().flat_map(|page| &page.files).map(|file| (&*file.address, file)));
         entries
+    }
+
+    pub(super) fn pages(&self) -> Vec<ContentId> {
+        self.pages.last().into_iter().flat_map(|last| &last.earlier).chain(&self.id).copied().collect()
     }
 }
 

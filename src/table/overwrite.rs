@@ -68,7 +68,7 @@ impl TimeRange {
             };
             Ok(filter_record_batch(&batch, &picked)?)
         };
-        base.stand_in(segment, &base.definition, base.rows_of(segment).await?.map(pick), job).await
+        base.table.stand_in(segment, &base.definition, base.rows_of(segment).await?.map(pick), job).await
     }
 }
 

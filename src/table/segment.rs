@@ -21,7 +21,7 @@ use crate::time::{Instant, Interval};
 const INTERVAL_TAG: &str = "lakesh.interval";
 const VERSION_TAG: &str = "lakesh.version";
 const PARTITION_TAG: &str = "lakesh.partition";
-const INDEXED_TAG: &str = "lakesh.indexed";
+pub(super) const INDEXED_TAG: &str = "lakesh.indexed";
 pub(super) const CHECKSUM_TAG: &str = "lakesh.crc32";
 pub(super) const SORTED_TAG: &str = "lakesh.sortedBy";
 pub(super) const ROLLED_UP_TAG: &str = "lakesh.rolledUp";
@@ -194,6 +194,16 @@ impl Segment {
         let is_ours = self.is_tagged && !columns.was_float(column);
         let data_type = columns.schema.field(column).data_type();
         stats.bounds(columns.stored_name(column), data_type, is_ours)
+    }
+
+    /// The times that a time column may have in it, and whether it may be NULL.
+    pub fn span_of(&self, columns: &Columns, column: usize) -> (Option<Interval>, bool) {
+        let both = [self.bounds(columns, column), self.chunk_bounds(columns, column)];
+        let first = both.iter().filter_map(|bounds| Bounds::instant(bounds.min.as_ref()?)).max();
+        let last = both.iter().filter_map(|bounds| Bounds::instant(bounds.max.as_ref()?)).min();
+        let span = first.zip(last).and_then(|(first, last)| Interval::new(first, last.plus_micros(1)));
+        let may_have_null = both.iter().all(|bounds| bounds.may_have_null);
+        (both[0].may_have_value.then(|| span.unwrap_or(Interval::ALL)), may_have_null)
     }
 
     /// Whether its rows are stored with a column ascending.

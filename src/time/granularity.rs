@@ -74,6 +74,24 @@ impl Granularity {
             .unwrap_or(Instant::from_micros(midnight.and_utc().timestamp_micros()))
     }
 
+    /// Buckets in UTC, one of which starts at `origin`. It has the usual spelling if the usual ones do.
+    pub fn through(period: Period, origin: Instant) -> Result<Self> {
+        let usual = Self::new(period, None, None)?;
+        if usual.bucket(origin).start() == origin { Ok(usual) } else { Self::new(period, Some(origin), None) }
+    }
+
+    /// Whether each of its buckets is known to lie within one of `other`.
+    pub fn divides(&self, other: &Self) -> bool {
+        let Some(width) = self.period.fixed_micros(self.zone).filter(|_| self != other) else {
+            return self == other;
+        };
+        let is_boundary = |time: Instant| self.bucket(time).start() == time;
+        // Months differ by whole days, and a zone can move its clocks by any amount.
+        let repeats = other.period.fixed_micros(other.zone).is_some()
+            || (other.zone.is_none() && 86_400_000_000 % width == 0);
+        repeats && is_boundary(other.origin) && is_boundary(other.bucket(other.origin).end())
+    }
+
     /// Reads a granularity as a Druid spec writes it. `all` is `None`: it cuts nothing.
     pub fn from_json(value: &Value) -> Result<Option<Self>> {
         let text = |key: &str| value.get(key).and_then(Value::as_str);
@@ -188,6 +206,20 @@ mod tests {
             let grain: Granularity = grain.parse().unwrap();
             assert_eq!(grain.bucket(Instant::parse(time).unwrap()), bucket.parse().unwrap());
             assert_eq!(grain.to_string().parse::<Granularity>().unwrap(), grain);
+        }
+    }
+
+    #[test]
+    fn only_buckets_that_nest_divide_each_other() {
+        let oslo = r#"{"type": "period", "period": "P1D", "timeZone": "Europe/Oslo"}"#;
+        let divides = |a: &str, b: &str| a.parse::<Granularity>().unwrap().divides(&b.parse().unwrap());
+        for (finer, coarser) in
+            [("hour", "day"), ("day", "week"), ("day", "year"), ("month", "month"), (oslo, oslo)]
+        {
+            assert!(divides(finer, coarser), "{finer} {coarser}");
+        }
+        for (a, b) in [("day", "hour"), ("week", "month"), ("PT7H", "day"), ("day", oslo), (oslo, "day")] {
+            assert!(!divides(a, b), "{a} {b}");
         }
     }
 

@@ -3,11 +3,13 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Instant, Period};
 use crate::error::{Error, Result, invalid};
 
 /// A non-empty span of time; `start` is inside it, `end` is not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Interval {
     start: Instant,
     end: Instant,
@@ -101,12 +103,20 @@ impl fmt::Display for Interval {
 }
 
 /// Any set of instants, as sorted intervals that do not touch.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IntervalSet(Vec<Interval>);
 
 impl IntervalSet {
     pub fn is_all(&self) -> bool {
         self.0 == [Interval::ALL]
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Interval> {
+        self.0.iter().copied()
     }
 
     pub fn union(&self, other: &Self) -> Self {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::names::OWN_FOLDER;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Result, invalid};
 use crate::job::Job;
 use crate::sql::Name;
 use crate::storage::Folder;
@@ -13,7 +13,7 @@ use crate::table::{Snapshot, Table, dropping};
 
 const TRASH: &str = "_lakesh/trash";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Entry {
     /// The text of its query.
@@ -56,6 +56,28 @@ impl ResolvedName {
 
     pub async fn delete_entry(&self) -> Result<()> {
         self.folder.child(OWN_FOLDER)?.set(&self.entry_path(), None).await
+    }
+
+    /// Gives the entry of a view, or of a table with a `LOCATION`, another name. If that `is_taken`, it must
+    /// be by the same entry, which a rename that was cut short has left.
+    pub async fn move_entry(&self, to: &Self, is_taken: bool, job: &Job) -> Result<()> {
+        let Some(entry) = self.read_entry().await?.filter(|_| self.name != to.name) else {
+            return Err(to.taken());
+        };
+        job.begin_commit()?;
+        if !is_taken {
+            to.forget_lost_location().await?;
+            to.write_entry(&entry, false).await?;
+        }
+        if to.read_entry().await? != Some(entry) {
+            return Err(to.taken());
+        }
+        job.finish_commit();
+        self.delete_entry().await
+    }
+
+    pub fn taken(&self) -> Error {
+        invalid!("the name {} is taken; drop what has it, or choose another", self.name)
     }
 
     /// Deletes the entry of a name that was found to stand for nothing.

@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::lookup::Catalog;
 use super::names::OWN_FOLDER;
-use super::record::{LoadRecord, Record, RecordId, TaskRecord};
+use super::record::{LoadRecord, Quoting, Record, RecordId, TaskRecord};
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::sql::{self, TableRef};
@@ -132,6 +132,30 @@ impl Catalog {
             {
                 let task = TaskRecord { rejects: Vec::new(), warnings: Vec::new(), ..task };
                 stored.folder.put(&stored.path, serde_json::to_vec(&task)?).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Files the records of loads and tasks under the new name of a table that has been renamed.
+    pub async fn move_records(&self, from: &Table, to: &Table) -> Result<()> {
+        self.move_records_of::<LoadRecord>(from, to).await?;
+        self.move_records_of::<TaskRecord>(from, to).await
+    }
+
+    async fn move_records_of<R: Quoting>(&self, from: &Table, to: &Table) -> Result<()> {
+        let owner = self.owner(to).await;
+        let as_before = Owner { id: owner.id.clone(), ..Owner::named(from.folder.name()) };
+        for Stored { folder, path, has_same_id, record } in self.read_own::<R>(from, &as_before).await? {
+            let Some(mut record) = record.ok().filter(|it: &R| has_same_id || it.table() == &*from.name)
+            else {
+                continue;
+            };
+            record.set_table(to.to_string());
+            let new_path = format!("{}/{}", owner.folder_name(), path.rsplit('/').next().unwrap_or(&path));
+            folder.put(&new_path, serde_json::to_vec(&record)?).await?;
+            if new_path != path {
+                folder.delete(&path).await?;
             }
         }
         Ok(())

@@ -11,9 +11,10 @@ use super::names::{self, OWN_FOLDER};
 use super::temporary::TemporaryTables;
 use crate::error::{Result, bail, did_you_mean, invalid};
 use crate::job::Budget;
-use crate::sql::{Name, TableRef};
+use crate::sql::{self, Name, TableRef};
 use crate::storage::{Folder, Stores};
 use crate::table::schema::{position_of, same_name};
+use crate::table::view::ViewSource;
 use crate::table::{Snapshot, Table};
 use crate::time::Clock;
 
@@ -124,6 +125,23 @@ impl Catalog {
             None => self.snapshots.lock().remove(&key),
         };
         Ok(latest)
+    }
+
+    /// The latest version of the table that now has the name of a materialized view's source.
+    pub async fn source_of_view(&self, source: &ViewSource) -> Result<Option<Arc<Snapshot>>> {
+        let lake = self.fork();
+        match sql::parse_table(&source.name)? {
+            TableRef::Path(path) => lake.latest(&lake.table_at(&path, None)?).await,
+            TableRef::Named(Name { schema: Some(schema), .. })
+                if lake.find_schema(&schema).await?.is_none() =>
+            {
+                Ok(None)
+            }
+            TableRef::Named(name) => match lake.find(&name).await?.1 {
+                Some(Object::Table { snapshot, .. }) => Ok(Some(snapshot)),
+                _ => Ok(None),
+            },
+        }
     }
 
     /// Drops all that the session has in memory of a table's rows and statistics.

@@ -36,6 +36,8 @@ pub trait Record: Serialize + DeserializeOwned + Send {
 /// A record that may quote rows.
 pub trait Quoting: Record {
     fn quotations(&mut self) -> Quotations<'_>;
+
+    fn set_table(&mut self, name: String);
 }
 
 pub struct Quotations<'a> {
@@ -68,6 +70,10 @@ impl Record for TaskRecord {
 }
 
 impl Quoting for TaskRecord {
+    fn set_table(&mut self, name: String) {
+        self.table = name;
+    }
+
     fn quotations(&mut self) -> Quotations<'_> {
         let messages = self.error.iter_mut().chain(&mut self.warnings).collect();
         Quotations { created: self.created, messages, rejects: &mut self.rejects }
@@ -119,6 +125,10 @@ impl Record for LoadRecord {
 }
 
 impl Quoting for LoadRecord {
+    fn set_table(&mut self, name: String) {
+        self.table = name;
+    }
+
     fn quotations(&mut self) -> Quotations<'_> {
         Quotations {
             created: self.created,

@@ -80,6 +80,10 @@ impl Spool {
         Ok(())
     }
 
+    pub fn len(&self) -> usize {
+        self.rows
+    }
+
     pub fn is_empty(&self) -> bool {
         self.rows == 0
     }

@@ -88,6 +88,20 @@ impl Context {
         Self { conventions, definitions: None, ..self.clone() }
     }
 
+    /// The same statement, for work on the lake itself: no temporary table or view hides a name from it.
+    pub fn apart_from_session(&self) -> Self {
+        let engine = self.engine.fork();
+        engine.settings.lock().zone = None;
+        Self::new(&Arc::new(engine), &self.job).for_stored()
+    }
+
+    /// The version of each table that the statement has seen, in the order of their folders.
+    pub fn pinned(&self) -> Vec<Arc<Snapshot>> {
+        let mut pinned: Vec<Arc<Snapshot>> = self.pinned.lock().values().cloned().collect();
+        pinned.sort_by_key(|snapshot| snapshot.table.folder.url().clone());
+        pinned
+    }
+
     pub fn variables(&self) -> Option<&Variables> {
         self.definitions.as_deref().map(|definitions| &definitions.variables)
     }
@@ -120,8 +134,7 @@ impl Context {
 
     /// Whether any table that the statement has seen has changed since.
     pub async fn is_outdated(&self) -> bool {
-        let pinned: Vec<Arc<Snapshot>> = self.pinned.lock().values().cloned().collect();
-        for snapshot in pinned {
+        for snapshot in self.pinned() {
             if snapshot
                 .refresh()
                 .await

@@ -15,7 +15,7 @@ use crate::engine::output::Output;
 use crate::engine::session::Context;
 use crate::engine::write::erase::finished_snapshot;
 use crate::engine::write::erase::retention::Purge;
-use crate::engine::write::{commit, compaction, kill, retry_on_conflict};
+use crate::engine::write::{commit, compaction, deleted_keys, kill, retry_on_conflict};
 use crate::error::{Context as _, Error, ErrorKind, Result, counted, some_of};
 use crate::sql::TableRef;
 use crate::table::cleaning::{Expiry, Outliving, Policy, Zones, time_column};
@@ -125,6 +125,13 @@ async fn clean(context: &Context, table: &TableRef, is_dry: bool, counts: &mut C
         job.end_step();
         counts.killed += dry_kills
             + retry_on_conflict(context.afresh(), async |context| open(context).await?.kill().await).await?;
+        if !is_dry {
+            job.end_step();
+            retry_on_conflict(context.afresh(), async |context| {
+                open(context).await?.forget_deleted_keys().await
+            })
+            .await?;
+        }
         let cleaner = open(context.afresh()).await?;
         thin_log(&cleaner.base, is_dry, job).await?;
         if !is_dry {
@@ -281,6 +288,11 @@ impl Cleaner {
         }
         (plan.change.operation, plan.change.parameters) = ("CLEAN", [("step", "kill".to_owned())].into());
         kill(&self.context, base, plan).await.map(|()| count)
+    }
+
+    async fn forget_deleted_keys(self) -> Result<()> {
+        let change = deleted_keys::expire(&self.context, &self.base).await?;
+        commit(&self.context, &self.base, change).await.map(drop)
     }
 
     /// Tells where old rows are left.

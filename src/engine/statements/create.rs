@@ -65,7 +65,7 @@ fn has_type_that_delta_lacks(schema: &Schema) -> bool {
     schema.fields().iter().any(|field| fields_of(&Schema::new([field.clone()])).is_err())
 }
 
-fn already_exists(target: &Target) -> Error {
+pub fn already_exists(target: &Target) -> Error {
     invalid!("the table {} already exists; use CREATE OR REPLACE, or IF NOT EXISTS", target.table)
 }
 
@@ -264,6 +264,18 @@ pub async fn drop(context: &Context, kind: ObjectKind, table: &TableRef, if_exis
         return Ok(Output::Nothing);
     }
     let (resolved, found) = context.catalog().find(name).await?;
+    let is_materialized =
+        matches!(&found, Some(Object::Table { snapshot, .. }) if snapshot.definition.view_query().is_some());
+    let kind = match (kind, &found) {
+        (ObjectKind::View, _) if is_materialized => {
+            bail!("{} is a materialized view; use DROP MATERIALIZED VIEW", resolved.name)
+        }
+        (ObjectKind::MaterializedView, Some(Object::Table { .. })) if !is_materialized => {
+            bail!("{} is a table; use DROP TABLE", resolved.name)
+        }
+        (ObjectKind::MaterializedView, _) => ObjectKind::Table,
+        (kind, _) => kind,
+    };
     if let (Some(Object::Table { snapshot, .. }), ObjectKind::Table) = (&found, kind)
         && context.catalog().is_temporary_table(table)
     {

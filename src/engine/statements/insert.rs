@@ -2,6 +2,7 @@
 
 use arrow::datatypes::Schema;
 
+use super::label;
 use crate::engine::output::Output;
 use crate::engine::session::{Context, Target};
 use crate::engine::write::evolve::with_columns_of;
@@ -17,8 +18,11 @@ use crate::table::schema::{column_position, find_field};
 use crate::types::needs::FieldPath;
 
 pub async fn run(context: &Context, insert: Insert) -> Result<Output> {
-    let Insert { table, mode, matching, query, layout } = insert;
+    let Insert { table, mode, matching, query, layout, label } = insert;
     let target = context.target(&table).await?;
+    if let Some(answer) = label::repeat(context, target.base.as_deref(), label.as_ref()).await? {
+        return Ok(answer);
+    }
     if target.base.is_none() && layout.is_none() {
         return Err(context.not_found(&table).await.note("To create it here, end the statement with a layout, such as PARTITIONED BY DAY or PARTITIONED BY ALL"));
     }
@@ -62,7 +66,7 @@ pub async fn run(context: &Context, insert: Insert) -> Result<Output> {
     };
     let mut writer = TableWriter::new(context, &target, schema, mode).await?;
     writer.push_all(rows, &mapping).await?;
-    commit_to(context, &target, writer.finish().await?).await?.try_into()
+    commit_to(context, &target, writer.finish().await?.labelled(label.as_ref())).await?.try_into()
 }
 
 /// The query's columns, under the names of the statement's list if it has one.

@@ -3,21 +3,26 @@
 mod alter;
 mod change;
 mod clean;
+mod clone;
 mod confirm;
 mod copy;
 mod create;
+mod each_table;
 mod erase;
 mod history;
 mod insert;
+mod label;
 mod lifecycle;
 mod load;
 mod macros;
+mod rename;
 mod session;
 mod show;
 mod summarize;
 mod task;
 mod timeline;
 mod upkeep;
+mod views;
 
 pub use self::session::prepared;
 
@@ -50,6 +55,10 @@ pub async fn run(context: &Context, statement: Statement) -> Result<Output> {
         Statement::DropSchema { name, if_exists } => create::drop_schema(context, &name, if_exists).await,
         Statement::CreateTable(create) => create::table(context, create).await,
         Statement::CreateView(create) => create::view(context, create).await,
+        Statement::CreateMaterializedView(create) => views::create(context, create).await,
+        Statement::Refresh(view) => views::refresh(context, view).await,
+        Statement::CloneTable(statement) => clone::run(context, statement).await,
+        Statement::Rename(statement) => rename::run(context, statement).await,
         Statement::Drop { kind, table, if_exists } => create::drop(context, kind, &table, if_exists).await,
         Statement::Insert(insert) => insert::run(context, insert).await,
         Statement::Copy(export) => copy::run(context, export).await,
@@ -62,14 +71,16 @@ pub async fn run(context: &Context, statement: Statement) -> Result<Output> {
         Statement::Alter(table, alteration) => alter::run(context, &table, *alteration).await,
         Statement::History { table, limit } => history::history(context, &table, limit).await,
         Statement::Detail(table) => history::detail(context, &table).await,
-        Statement::Check(table) => upkeep::check(context, &table).await,
+        Statement::Check(table) => each_table::run(context, "CHECK TABLE", table, upkeep::check).await,
         Statement::Restore(table, when) => history::restore(context, &table, *when).await,
         Statement::Optimize { table, test, layout } => {
-            upkeep::optimize(context, &table, test.map(|test| *test), layout).await
+            let optimize = |context, table| upkeep::optimize(context, table, test.clone(), layout.clone());
+            each_table::run(context, "OPTIMIZE", table, optimize).await
         }
         Statement::Clean { table, dry_run } => clean::run(context, table, dry_run).await,
         Statement::Vacuum { table, retain_hours, dry_run } => {
-            upkeep::vacuum(context, &table, retain_hours, dry_run).await
+            let vacuum = |context, table| upkeep::vacuum(context, table, retain_hours, dry_run);
+            each_table::run(context, "VACUUM", table, vacuum).await
         }
     }
 }

@@ -30,7 +30,7 @@ pub async fn run(context: &Context, what: Show) -> Result<Output> {
             Listing::of(&system::objects_at(context.catalog(), resolved_names?, &context.job).await)
                 .text("table_schema", |(name, _)| name.schema.as_deref().unwrap_or(TOP_LEVEL))
                 .text("table_name", |(name, _)| &name.name)
-                .text("table_type", |(_, object)| system::table_type(object))
+                .text("table_type", |(_, object)| system::table_type(object, false))
                 .output()
         }
         Show::Segments(table) => segments(&SegmentInfo::of_table(&context.snapshot(&table).await?).await?),
@@ -134,6 +134,15 @@ fn column_rule(definition: &Definition, field: &StructField) -> String {
 /// A statement that would make an empty table like this one.
 fn create_table(name: &str, snapshot: &Snapshot, is_external: bool) -> String {
     let definition = &snapshot.definition;
+    if let Some(query) = definition.view_query() {
+        let has_own_layout =
+            definition.view_state().is_ok_and(|state| state.is_some_and(|it| it.has_own_layout));
+        let layout = if has_own_layout { format!(" {}", definition.layout) } else { String::new() };
+        return format!(
+            "CREATE MATERIALIZED VIEW {name}{layout}{} AS {query}",
+            properties_clause(definition)
+        );
+    }
     let columns =
         ColumnInfo::of_table(snapshot).into_iter().zip(&definition.fields).map(|(column, field)| {
             let data_type = max_length(field)
@@ -158,13 +167,15 @@ fn create_table(name: &str, snapshot: &Snapshot, is_external: bool) -> String {
     if is_external {
         statement += &format!(" LOCATION {}", string(&snapshot.table.folder.to_string()));
     }
+    statement + &properties_clause(definition)
+}
+
+/// With a space before it, or nothing if users have set no property.
+fn properties_clause(definition: &Definition) -> String {
     let is_setting =
         |key: &str| !key.starts_with(Definition::CONSTRAINT_PREFIX) && !Definition::is_bookkeeping(key);
     let shown = definition.user_properties().filter(|(key, _)| is_setting(key));
     let properties: Vec<String> =
         shown.map(|(key, value)| format!("{} = {}", string(key), string(value))).collect();
-    if !properties.is_empty() {
-        statement += &format!(" TBLPROPERTIES ({})", properties.join(", "));
-    }
-    statement
+    if properties.is_empty() { String::new() } else { format!(" TBLPROPERTIES ({})", properties.join(", ")) }
 }

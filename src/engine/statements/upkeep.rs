@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use datafusion::common::Column;
 use indicatif::HumanBytes;
 use sqlparser::ast::Expr;
@@ -10,7 +11,6 @@ use sqlparser::ast::Expr;
 use super::confirm;
 use crate::engine::catalog::DamagedRecord;
 use crate::engine::listing::Listing;
-use crate::engine::output::Output;
 use crate::engine::session::Context;
 use crate::engine::write::erase::finished_snapshot;
 use crate::engine::write::{commit, commit_deletion, time_range};
@@ -22,21 +22,21 @@ use crate::table::upkeep::{optimize, thin_log, vacuum};
 use crate::table::{Change, Layout, Segment};
 
 pub async fn optimize(
-    context: &Context,
-    table: &TableRef,
-    test: Option<Expr>,
+    context: Context,
+    table: TableRef,
+    test: Option<Box<Expr>>,
     layout: Option<Layout>,
-) -> Result<Output> {
-    let base = context.snapshot(table).await?;
+) -> Result<RecordBatch> {
+    let base = context.snapshot(&table).await?;
     let job = &context.job;
     let own = &base.definition;
     let is_whole = test.is_none();
     let mut segments: Vec<Arc<Segment>> = base.segments.clone();
-    if let Some(test) = test {
+    if let Some(test) = test.map(|test| *test) {
         let planned = context.planner().row_expr(test.clone(), own.schema())?;
         let is_partition = |column: &&Column| own.layout.partition_columns.contains(&column.name);
         if !planned.column_refs().iter().all(is_partition) {
-            time_range::range(context, test, own)?;
+            time_range::range(&context, test, own)?;
         }
         let reach = context.scan(&base).reach(&[planned], context.state.as_ref())?;
         let reached: HashSet<_> = segments
@@ -48,6 +48,9 @@ pub async fn optimize(
             reached
                 .contains(&(segment.id.interval, BTreeMap::from_iter(segment.add.partition_values.clone())))
         });
+    }
+    if layout.is_some() {
+        base.check_is_no_view()?;
     }
     let wanted = layout.map(|layout| own.with_layout(layout).map(Arc::new)).transpose()?;
     if let Some(wanted) = wanted.as_ref().filter(|wanted| !wanted.layout.cuts_like(&own.layout)) {
@@ -77,22 +80,22 @@ pub async fn optimize(
         segments.extend(unused.filter(|segment| segment.expects_index()));
     }
     let indexed = optimize::build_indexes(&base, segments, job).await?;
-    let committed = commit(context, &base, change).await?;
+    let committed = commit(&context, &base, change).await?;
     Listing::row()
         .count("version", committed.version.0)
         .count("numFilesAdded", committed.change.new_files.len() as u64)
         .count("numFilesRemoved", committed.change.remove.len() as u64)
         .count("numIndexesBuilt", indexed)
-        .output()
+        .batch()
 }
 
 pub async fn vacuum(
-    context: &Context,
-    table: &TableRef,
+    context: Context,
+    table: TableRef,
     retain_hours: Option<f64>,
     dry_run: bool,
-) -> Result<Output> {
-    let base = finished_snapshot(context, table, dry_run).await?;
+) -> Result<RecordBatch> {
+    let base = finished_snapshot(&context, &table, dry_run).await?;
     let (plan, mut change) = vacuum::plan(&base, retain_hours).await?;
     if !dry_run {
         if !change.doom.is_empty() {
@@ -102,20 +105,20 @@ pub async fn vacuum(
             let paths = confirm::listed(doomed.into_iter().map(|file| file.path));
             context.job.consent.ask(format!("This deletes {files} of {} ({bytes}), and with them the earlier versions that need them:{paths}", base.table)).await?;
         }
-        change = commit_deletion(context, &base, change).await?;
+        change = commit_deletion(&context, &base, change).await?;
         delete_doomed(&base.table.folder, &plan.files(&change)).await?;
     }
     thin_log(&base, dry_run, &context.job).await?;
     Listing::row()
         .count("numDeletedFiles", plan.files(&change).len() as u64)
         .count("bytesFreed", plan.bytes(&change))
-        .output()
+        .batch()
 }
 
-pub async fn check(context: &Context, name: &TableRef) -> Result<Output> {
-    let table = context.catalog().locate(name).await?;
+pub async fn check(context: Context, name: TableRef) -> Result<RecordBatch> {
+    let table = context.catalog().locate(&name).await?;
     let Some(mut findings) = check::check(&table, &context.job).await? else {
-        return Err(context.not_found(name).await);
+        return Err(context.not_found(&name).await);
     };
     for DamagedRecord { path, problem } in context.catalog().damaged_records_of(&table).await? {
         let remedy = "delete it: no row is lost, only a line of sys.loads or sys.tasks";
@@ -139,5 +142,5 @@ pub async fn check(context: &Context, name: &TableRef) -> Result<Output> {
         .text("path", |each| &each.path)
         .text("detail", |each| &each.detail)
         .maybe_text("remedy", |each| each.remedy.as_ref())
-        .output()
+        .batch()
 }

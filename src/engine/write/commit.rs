@@ -11,7 +11,11 @@ use crate::table::features::mapping;
 use crate::table::lifecycle::{self, Kill};
 use crate::table::schema::{nested_fields, quote_name};
 use crate::table::upkeep::{make_room, room_for_commit};
-use crate::table::{self, Change, Committed, Definition, Snapshot, Table};
+use crate::table::{self, Change, Committed, Definition, Snapshot, Table, view};
+
+/// What may be done to a materialized view, besides `ERASE`.
+const VIEW_OPERATIONS: [&str; 6] =
+    [view::CREATE, view::REFRESH, "OPTIMIZE", "VACUUM", "SET TBLPROPERTIES", "UNSET TBLPROPERTIES"];
 
 /// Commits a change to an existing table. One that changes nothing leaves it at the version of `base`.
 pub async fn commit(context: &Context, base: &Arc<Snapshot>, change: Change) -> Result<Committed> {
@@ -35,6 +39,9 @@ async fn commit_to_log(
     base: Option<&Arc<Snapshot>>,
     change: Change,
 ) -> Result<Committed> {
+    if let Some(base) = base.filter(|_| !VIEW_OPERATIONS.contains(&change.operation)) {
+        base.check_is_no_view()?;
+    }
     let committed = table::commit(table, base, change, &context.job).await?;
     if let Some(definition) = &committed.change.definition
         && !context.catalog().temporary_tables.lock().holds(&table.folder)

@@ -97,7 +97,7 @@ impl Migration {
             Ok(RecordBatch::try_new(definition.copied_columns.schema.clone(), arrays)?)
         };
         let rows = base.rows_of(segment).await?.map(convert);
-        let files = base.stand_in(segment, definition, rows, &self.job).await;
+        let files = base.table.stand_in(segment, definition, rows, &self.job).await;
         let state = if mark.is_some() { "unused " } else { "" };
         for file in files.context(|| format!("in the {state}segment {}", base.id_of(segment)))? {
             change.new_files.push(file.rolled_up_like(segment).marked(mark));

@@ -17,6 +17,7 @@
 pub mod alter;
 mod commit;
 pub mod compaction;
+pub mod deleted_keys;
 pub mod erase;
 pub mod evolve;
 mod expressions;
@@ -31,6 +32,7 @@ pub mod spec;
 pub mod time_range;
 mod validate;
 pub mod values;
+pub mod view;
 pub mod widen;
 mod writer;
 mod zone;

@@ -3,7 +3,7 @@
 use super::compaction;
 use super::expressions::Expressions;
 use crate::engine::session::Context;
-use crate::error::{Result, bail, did_you_mean};
+use crate::error::{Error, Result, bail, did_you_mean, invalid};
 use crate::index;
 use crate::table::cleaning::{self, Policy};
 use crate::table::features::column_rules::Identity;
@@ -47,6 +47,7 @@ const KNOWN: &[(&str, Kind)] = &[
     (Definition::LABEL_RETENTION, Kind::Duration),
     (Definition::LOG_RETENTION, Kind::Duration),
     (Definition::INDEX_COLUMNS, Kind::Any),
+    (Definition::KEEP_EXPIRED, Kind::Boolean),
 ];
 
 /// The properties that have an effect.
@@ -123,6 +124,7 @@ pub fn settled(context: &Context, before: Option<&Definition>, typed: &Definitio
 /// Checks a table's properties against each other and against its columns.
 fn check(context: &Context, before: Option<&Definition>, definition: &Definition) -> Result<()> {
     check_columns(definition)?;
+    check_view(definition)?;
     let is_new = |key: &str| before.and_then(|before| before.property(key)) != definition.property(key);
     if definition.is_on(row_tracking::PROPERTY) && definition.is_on(row_tracking::SUSPENDED) {
         bail!("row tracking cannot be turned on while another tool has set {}", row_tracking::SUSPENDED);
@@ -155,6 +157,32 @@ fn check(context: &Context, before: Option<&Definition>, definition: &Definition
         policy.remarks.iter().for_each(|remark| context.job.warn(remark));
     }
     policy.compaction.iter().try_for_each(|policy| compaction::check(context, definition, policy))
+}
+
+/// A materialized view equals its query, so nothing may take rows out of it, or keep them in.
+fn check_view(definition: &Definition) -> Result<()> {
+    let keeps_expired = definition.is_on(Definition::KEEP_EXPIRED);
+    if definition.view_query().is_none() && keeps_expired {
+        bail!("the property {} is only for a materialized view", Definition::KEEP_EXPIRED);
+    }
+    if keeps_expired && definition.view_state()?.is_some_and(|state| !state.can_keep_expired) {
+        return Err(cannot_keep_expired());
+    }
+    let is_unfit = |key: &&String| {
+        cleaning::PROPERTIES.contains(&key.as_str())
+            || (*key == Definition::APPEND_ONLY && definition.is_on(key))
+    };
+    match definition.properties().keys().find(is_unfit).filter(|_| definition.view_query().is_some()) {
+        Some(key) => bail!("a materialized view cannot have the property {key}; set it on the view's source"),
+        None => Ok(()),
+    }
+}
+
+pub fn cannot_keep_expired() -> Error {
+    invalid!(
+        "the property {} needs a query that groups one table by a bucket of its time column; change the query, or unset the property",
+        Definition::KEEP_EXPIRED
+    )
 }
 
 fn check_columns(definition: &Definition) -> Result<()> {

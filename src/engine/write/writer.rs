@@ -33,6 +33,8 @@ pub enum WriteMode {
     Recreate,
     /// Those go that are passed to [`TableWriter::remove`].
     ChangeRows,
+    /// The table is a materialized view, and the caller picks the segments that go. No other mode takes one.
+    Refresh,
 }
 
 pub enum Overwrite {
@@ -73,11 +75,14 @@ impl<'a> TableWriter<'a> {
         mode: WriteMode,
     ) -> Result<Self> {
         let base = target.base.as_ref();
+        if let Some(base) = base.filter(|_| !matches!(mode, WriteMode::Refresh)) {
+            base.check_is_no_view()?;
+        }
         let definition = &schema.written;
         let keeps_chunks = match mode {
             WriteMode::Append | WriteMode::ChangeRows => true,
             WriteMode::Overwrite(Overwrite::Chunks { keeps_chunks, .. }) => keeps_chunks,
-            WriteMode::Overwrite(_) | WriteMode::Recreate => false,
+            WriteMode::Overwrite(_) | WriteMode::Recreate | WriteMode::Refresh => false,
         };
         let chunker = base.filter(|_| keeps_chunks).map(|base| Chunker::continuing(base)).unwrap_or_default();
         let segments = SegmentWriter::new(&target.table, definition, chunker, &context.job)?;
@@ -86,7 +91,8 @@ impl<'a> TableWriter<'a> {
             has_feed.then(|| feed::Recorder::new(&target.table, definition, &context.job)).transpose()?;
         let to_rewrite = base.filter(|base| {
             let own = &base.definition;
-            !matches!(mode, WriteMode::Recreate) && needs_rewrite(own, &own.fields, &definition.fields)
+            !matches!(mode, WriteMode::Recreate | WriteMode::Refresh)
+                && needs_rewrite(own, &own.fields, &definition.fields)
         });
         if let Some(base) = to_rewrite {
             widen::check_is_exact(base, definition).await?;
@@ -199,6 +205,7 @@ impl<'a> TableWriter<'a> {
         }
         match mode {
             WriteMode::ChangeRows => {}
+            WriteMode::Refresh => describe_insert(&mut change, Lineage::Continue),
             WriteMode::Append => {
                 describe_insert(&mut change, Lineage::Continue);
                 change.parameters.insert("mode", "Append".into());

@@ -12,6 +12,7 @@ mod objects;
 mod rollup;
 mod rows;
 mod schema;
+mod sketches;
 mod source;
 mod value;
 

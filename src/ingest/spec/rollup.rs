@@ -1,8 +1,9 @@
 //! Rollup: merges the rows whose time and dimensions are all equal.
 
+use datafusion::common::ScalarValue;
+use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::functions_aggregate::expr_fn::{first_value, last_value, max, min};
-use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{AggregateUDF, Expr, LogicalPlan, LogicalPlanBuilder, cast, ident};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, ident, lit};
 
 use super::schema::{Aggregate, Metric};
 use crate::error::Result;
@@ -11,36 +12,35 @@ use crate::error::Result;
 pub const EXACT_TIME: &str = "\0time";
 
 /// `rows` has the keys, then a column for each metric, then [`EXACT_TIME`].
-pub fn roll_up(
-    rows: LogicalPlanBuilder,
-    metrics: &[Metric],
-    sum: &std::sync::Arc<AggregateUDF>,
-) -> Result<LogicalPlan> {
+pub fn roll_up(rows: LogicalPlanBuilder, metrics: &[Metric], state: &SessionState) -> Result<LogicalPlan> {
     let fields = rows.schema().fields().clone();
     let keys: Vec<Expr> =
         fields[..fields.len() - metrics.len() - 1].iter().map(|field| ident(field.name())).collect();
-    let merge = |metric: &Metric| {
-        let (value, by_time) = (ident(&metric.name), vec![ident(EXACT_TIME).sort(true, false)]);
-        match metric.aggregate {
-            Aggregate::Count | Aggregate::Sum => Expr::AggregateFunction(AggregateFunction::new_udf(
-                sum.clone(),
-                vec![value],
-                false,
-                None,
-                Vec::new(),
-                None,
-            )),
-            Aggregate::Min => min(value),
-            Aggregate::Max => max(value),
-            Aggregate::First => first_value(value, by_time),
-            Aggregate::Last => last_value(value, by_time),
-        }
-        .alias(&metric.name)
-    };
+    let merged = metrics.iter().map(|metric| Ok(merge(metric, state)?.alias(&metric.name)));
     let typed =
-        metrics.iter().map(|metric| cast(ident(&metric.name), metric.kind.data_type()).alias(&metric.name));
+        metrics.iter().map(|metric| cast(ident(&metric.name), metric.data_type()).alias(&metric.name));
     Ok(rows
-        .aggregate(keys.clone(), metrics.iter().map(merge))?
+        .aggregate(keys.clone(), merged.collect::<Result<Vec<_>>>()?)?
         .project(keys.into_iter().chain(typed))?
         .build()?)
+}
+
+fn merge(metric: &Metric, state: &SessionState) -> Result<Expr> {
+    let value = ident(&metric.name);
+    let by_time = vec![ident(EXACT_TIME).sort(true, false)];
+    Ok(match metric.aggregate {
+        Aggregate::Count | Aggregate::Sum => state.udaf("sum")?.call(vec![value]),
+        Aggregate::Min => min(value),
+        Aggregate::Max => max(value),
+        Aggregate::First => first_value(value, by_time),
+        Aggregate::Last => last_value(value, by_time),
+        Aggregate::Sketch(sketch) => {
+            let function = state.udaf(&format!("_{}", sketch.shape.family.aggregate()))?;
+            function.call(vec![
+                value,
+                lit(ScalarValue::Int64(sketch.size)),
+                lit(sketch.shape.hll_type_name()),
+            ])
+        }
+    })
 }

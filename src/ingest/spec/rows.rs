@@ -11,7 +11,7 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::datasource::provider_as_source;
-use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
@@ -141,7 +141,7 @@ impl Ingestion {
             fields.push(Field::new(&dimension.name, data_type, true));
         }
         fields.extend(
-            task.schema.metrics.iter().map(|metric| Field::new(&metric.name, metric.kind.data_type(), true)),
+            task.schema.metrics.iter().map(|metric| Field::new(&metric.name, metric.data_type(), true)),
         );
         fields.extend(task.schema.rolls_up.then(|| Field::new(rollup::EXACT_TIME, timestamp_type(), true)));
         this.schema = Arc::new(Schema::new(fields));
@@ -153,7 +153,7 @@ impl Ingestion {
         let table = StreamingTable::try_new(self.schema.clone(), vec![Arc::new(self.clone())])?;
         let rows = LogicalPlanBuilder::scan("\0input", provider_as_source(Arc::new(table)), None)?;
         if self.task.schema.rolls_up {
-            rollup::roll_up(rows, &self.task.schema.metrics, &state.udaf("sum")?)
+            rollup::roll_up(rows, &self.task.schema.metrics, state)
         } else {
             Ok(rows.build()?)
         }
@@ -269,13 +269,22 @@ impl Ingestion {
             });
         }
         for metric in &schema.metrics {
-            arrays.push(column(
-                metric_values(metric, block)?,
-                &Dimension::new(&metric.name, metric.kind),
-                &metric.kind.data_type(),
-                Fractions::CutNumbersAndText,
-                &mut fault,
-            )?);
+            let binary = block.array(&metric.field).filter(|array| array.data_type().is_binary());
+            arrays.push(match (metric.aggregate, binary) {
+                (Aggregate::Sketch(sketch), Some(stored)) => {
+                    sketch.of_binary(stored, &passes(metric, block)?)?
+                }
+                (Aggregate::Sketch(sketch), None) => {
+                    sketch.column(&metric.name, metric_values(metric, block)?, &mut fault)?
+                }
+                _ => column(
+                    metric_values(metric, block)?,
+                    &Dimension::new(&metric.name, metric.kind),
+                    &metric.kind.data_type(),
+                    Fractions::CutNumbersAndText,
+                    &mut fault,
+                )?,
+            });
         }
         arrays.extend(schema.rolls_up.then(|| timestamps(&|time| time)));
         self.count_faults(dropped, nulled)?;
@@ -330,14 +339,16 @@ fn metric_values<'a>(metric: &Metric, block: &Block<'a>) -> Result<Vec<Result<Va
         Some(expression) => block.evaluate(expression, |name| block.values(name))?,
         None => block.transformed(&metric.field)?,
     };
-    if let Some(filter) = &metric.filter {
-        for (value, _) in values
-            .iter_mut()
-            .zip(filter.matches(block.len(), &|name| block.values(name))?)
-            .filter(|(_, passes)| !passes)
-        {
-            *value = Ok(if metric.aggregate == Aggregate::Count { Value::Long(0) } else { Value::Null });
-        }
+    for (value, _) in values.iter_mut().zip(passes(metric, block)?).filter(|(_, passes)| !passes) {
+        *value = Ok(if metric.aggregate == Aggregate::Count { Value::Long(0) } else { Value::Null });
     }
     Ok(values)
+}
+
+/// Which rows pass a metric's own filter.
+fn passes(metric: &Metric, block: &Block<'_>) -> Result<Vec<bool>> {
+    match &metric.filter {
+        Some(filter) => filter.matches(block.len(), &|name| block.values(name)),
+        None => Ok(vec![true; block.len()]),
+    }
 }

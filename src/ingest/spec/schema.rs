@@ -8,6 +8,7 @@ use super::expression::Expression;
 use super::filter::Filter;
 use super::granularity;
 use super::node::Node;
+use super::sketches::SketchMetric;
 use crate::error::{Result, bail};
 use crate::table::schema::same_name;
 use crate::table::{Definition, Grain};
@@ -82,6 +83,7 @@ pub enum Aggregate {
     Max,
     First,
     Last,
+    Sketch(SketchMetric),
 }
 
 #[derive(Debug)]
@@ -98,7 +100,8 @@ pub struct Metric {
 }
 
 impl Metric {
-    fn new(name: &str, type_name: &str, field: &str) -> Result<Self> {
+    /// `settings` is its object in the spec.
+    fn new(name: &str, type_name: &str, field: &str, settings: &Node<'_>) -> Result<Self> {
         let kinds = [
             ("long", Kind::Long),
             ("double", Kind::Double),
@@ -109,6 +112,9 @@ impl Metric {
             .iter()
             .find_map(|(prefix, kind)| Some((*kind, type_name.strip_prefix(prefix)?)))
         {
+            None if let Some(sketch) = SketchMetric::of(type_name, settings)? => {
+                (Kind::Stored, Aggregate::Sketch(sketch))
+            }
             None if type_name == "count" => (Kind::Long, Aggregate::Count),
             Some((kind, "First" | "Any")) => (kind, Aggregate::First),
             Some((kind, "Last")) => (kind, Aggregate::Last),
@@ -116,7 +122,7 @@ impl Metric {
             Some((kind, "Min")) if kind != Kind::String => (kind, Aggregate::Min),
             Some((kind, "Max")) if kind != Kind::String => (kind, Aggregate::Max),
             _ => bail!(
-                "the metric type {type_name} is not supported; use count, or a Sum, Min, Max, First or Last"
+                "the metric type {type_name} is not supported; use count, a Sum, Min, Max, First or Last, HLLSketchBuild, thetaSketch or quantilesDoublesSketch"
             ),
         };
         Ok(Self {
@@ -128,6 +134,10 @@ impl Metric {
             expression: None,
             filter: None,
         })
+    }
+
+    pub(super) fn data_type(&self) -> DataType {
+        if matches!(self.aggregate, Aggregate::Sketch(_)) { DataType::Binary } else { self.kind.data_type() }
     }
 
     fn from_spec(node: &Node<'_>) -> Result<Self> {
@@ -145,6 +155,7 @@ impl Metric {
             node.get("name").required_text()?,
             type_name,
             node.get("fieldName").text()?.unwrap_or_default(),
+            node,
         )?;
         metric.expression = node.get("expression").parsed()?;
         if metric.aggregate != Aggregate::Count && metric.field.is_empty() && metric.expression.is_none() {
@@ -266,7 +277,9 @@ impl DataSchema {
             definition.layout.grain.as_ref().map_or(Grain::DEFAULT_COLUMN, |grain| &grain.column);
         for field in definition.fields.iter().filter(|field| !same_name(&field.name, time_field)) {
             match known.get(&field.name) {
-                Some(type_name) => metrics.push(Metric::new(&field.name, type_name, "")?.merging()),
+                Some(type_name) => metrics.push(
+                    Metric::new(&field.name, type_name, "", &Node::root(&serde_json::Value::Null))?.merging(),
+                ),
                 None => dimensions.push(Dimension::new(&field.name, Kind::Stored)),
             }
         }

@@ -13,7 +13,8 @@ use datafusion::logical_expr::{
 use super::kernels::micros_in;
 use super::scalar::Arguments;
 use crate::cpu::min_max;
-use crate::time::{Granularity, Instant, timestamp_type};
+use crate::table::Bounds;
+use crate::time::{Granularity, Instant, Period, timestamp_type};
 
 /// The units of `date_trunc`, as periods.
 const UNITS: &[(&str, &str)] = &[
@@ -39,6 +40,47 @@ pub fn named(name: &str) -> Option<ScalarUDF> {
         return date_trunc(&unit.into());
     }
     name.strip_prefix("bin_of_")?.strip_suffix("_micros")?.parse().ok().map(bins_of)
+}
+
+/// If a call gives the start of a time's bucket, the position of that time among its arguments, and the
+/// buckets. `constants` has the value of each argument that is the same for every row.
+pub fn floor_of(function: &ScalarUDF, constants: &[Option<ScalarValue>]) -> Option<(usize, Granularity)> {
+    if let Some(own) = function.inner().downcast_ref::<BucketStart>() {
+        return match &own.buckets {
+            Buckets::Calendar(granularity) => Some((0, granularity.clone())),
+            Buckets::Micros(stride) => Some((0, bins(*stride, Instant::from_micros(0))?)),
+        };
+    }
+    let instant = |value: &ScalarValue| Bounds::instant(&value.cast_to(&timestamp_type()).ok()?);
+    match (function.name(), constants) {
+        ("time_floor", [None, Some(period), rest @ ..]) if rest.iter().all(Option::is_some) => {
+            let optional = |at: usize| rest.get(at)?.as_ref().filter(|value| !value.is_null());
+            let period = period.try_as_str()??.parse::<Granularity>().ok()?.period();
+            let zone = optional(1).and_then(|zone| zone.try_as_str()?);
+            Some((0, Granularity::new(period, optional(0).and_then(instant), zone).ok()?))
+        }
+        (
+            name @ ("_time_bucket" | "date_bin"),
+            [Some(ScalarValue::IntervalMonthDayNano(Some(width))), None, Some(origin)],
+        ) if width.nanoseconds % 1000 == 0 => {
+            let origin = instant(origin)?;
+            let granularity = match width.months {
+                0 => bins(micros_in(*width), origin)?,
+                months if name == "_time_bucket" && (width.days, width.nanoseconds) == (0, 0) => {
+                    let first_of_month = "MONTH".parse::<Granularity>().ok()?.bucket(origin).start();
+                    Granularity::through(Period::new(months.into(), 0, 0), first_of_month).ok()?
+                }
+                _ => return None,
+            };
+            Some((1, granularity))
+        }
+        _ => None,
+    }
+}
+
+fn bins(micros: i64, origin: Instant) -> Option<Granularity> {
+    const DAY: i64 = 86_400_000_000;
+    Granularity::through(Period::new(0, micros / DAY, micros % DAY), origin).ok()
 }
 
 fn date_trunc(unit: &ScalarValue) -> Option<ScalarUDF> {

@@ -2,8 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, Scalar, StringArray};
-use arrow::compute::kernels::cmp::eq;
+use arrow::array::{ArrayRef, AsArray, BooleanArray};
 use arrow::compute::{cast, nullif};
 use arrow::datatypes::{self, Float64Type};
 use sqlparser::ast::{
@@ -27,12 +26,6 @@ pub const FUNCTIONS: &[Function] = &[
         result: Countable,
         body: |args| args.array(0),
     },
-    Function {
-        usage: "countable_unless_empty(value)",
-        parameters: &[Countable],
-        result: Countable,
-        body: without_empty,
-    },
 ];
 
 const SCALARS: &[&str] = &[
@@ -45,8 +38,6 @@ const AGGREGATES: &[&str] = &[
     "any_value(value [, maxBytes])",
     "approx_count_distinct(value)",
     "approx_count_distinct_builtin(value)",
-    "approx_count_distinct_ds_hll(value [, lgK [, type]])",
-    "approx_count_distinct_ds_theta(value [, size])",
     "approx_quantile(value, fraction [, resolution])",
     "approx_quantile_ds(value, fraction [, k])",
     "earliest(value [, maxBytes])",
@@ -163,10 +154,6 @@ fn within(time: &Expr, interval: Interval) -> Expr {
 fn aggregate(name: &str, call: &ast::Function) -> Result<Option<Expr>> {
     let Some(args) = arguments(call) else { return Ok(None) };
     let is_size = |rest: &[&Expr]| rest.len() <= 1 && rest.iter().copied().all(is_number);
-    let count = |through, value: &Expr| {
-        let count = recast(call, "approx_distinct", vec![build::call(through, vec![value.clone()])]);
-        build::cast(Expr::Function(count), DataType::BigInt(None))
-    };
     Ok(Some(match (name, args.as_slice()) {
         ("any_value", &[value, ref rest @ ..]) if is_size(rest) => {
             Expr::Function(recast(call, name, vec![value.clone()]))
@@ -174,16 +161,10 @@ fn aggregate(name: &str, call: &ast::Function) -> Result<Option<Expr>> {
         ("approx_quantile" | "approx_quantile_ds", &[value, fraction, ref rest @ ..]) if is_size(rest) => {
             Expr::Function(recast(call, name, vec![value.clone(), fraction.clone()]))
         }
-        ("approx_count_distinct" | "approx_count_distinct_builtin", [value]) => count("countable", value),
-        ("approx_count_distinct_ds_hll" | "approx_count_distinct_ds_theta", [value, rest @ ..])
-            if is_size(rest) =>
-        {
-            count("countable_unless_empty", value)
-        }
-        ("approx_count_distinct_ds_hll", [value, size, kind])
-            if is_number(size) && literal_text(kind).is_some() =>
-        {
-            count("countable_unless_empty", value)
+        ("approx_count_distinct" | "approx_count_distinct_builtin", [value]) => {
+            let count =
+                recast(call, "approx_distinct", vec![build::call("countable", vec![(*value).clone()])]);
+            build::cast(Expr::Function(count), DataType::BigInt(None))
         }
         ("earliest" | "latest", [value, rest @ ..]) if is_size(rest) => {
             by_time(name, call, value, &Expr::Identifier(Ident::new(Grain::DEFAULT_COLUMN)))?
@@ -226,15 +207,6 @@ fn by_time(name: &str, call: &ast::Function, value: &Expr, time: &Expr) -> Resul
     call.filter =
         Some(Box::new(call.filter.take().into_iter().fold(has_time, |all, own| build::and(all, *own))));
     Ok(Expr::Function(call))
-}
-
-fn without_empty(args: &Arguments) -> Result<ArrayRef> {
-    let values = args.array(0)?;
-    if !values.data_type().is_string() {
-        return Ok(values);
-    }
-    let empty = Scalar::new(cast(&StringArray::from(vec![""]), values.data_type())?);
-    Ok(nullif(&values, &eq(&values, &empty)?)?)
 }
 
 /// Unlike `nullif(number, 0)`, this also takes out a float's negative zero.

@@ -21,13 +21,16 @@ use super::calls::{arguments, literal_text};
 use super::scalar::Arguments;
 use crate::error::{Result, bail, excerpt, invalid};
 
+/// The name of the function.
+pub const LOOKUP: &str = "lookup";
+
 /// The names of the lookups that a query uses, each once.
 pub fn lookups_in(query: &Query) -> Result<Vec<String>> {
     let mut names = Vec::new();
     let walk = visit_expressions(query, |expr| {
         if let Expr::Function(call) = expr
             && let Some(function) = call.name.0.last().and_then(|part| part.as_ident())
-            && function.value.eq_ignore_ascii_case("lookup")
+            && function.value.eq_ignore_ascii_case(LOOKUP)
         {
             match arguments(call).and_then(|args| literal_text(args.get(1)?)) {
                 Some(name) => names.push(name.to_owned()),
@@ -117,7 +120,7 @@ impl Hash for Lookups {
 
 impl ScalarUDFImpl for Lookups {
     fn name(&self) -> &str {
-        "lookup"
+        LOOKUP
     }
 
     fn signature(&self) -> &Signature {

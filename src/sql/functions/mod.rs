@@ -41,6 +41,7 @@ mod notice;
 mod regexes;
 mod scalar;
 mod sized;
+mod sketches;
 mod text;
 mod time;
 mod urls;
@@ -55,7 +56,7 @@ pub use calls::{arguments, expand, literal_text};
 pub use chains::{join_chains, with_start_replaced};
 pub use json::is_json;
 pub use kernels::Kernel;
-pub use lookup::{Lookup, lookup_function, lookups_in};
+pub use lookup::{LOOKUP, Lookup, lookup_function, lookups_in};
 pub use notice::Notice;
 
 use crate::error::Result;
@@ -68,6 +69,7 @@ pub fn register(state: &mut SessionState) -> Result<()> {
         calls::FUNCTIONS,
         encodings::FUNCTIONS,
         regexes::FUNCTIONS,
+        sketches::FUNCTIONS,
         text::FUNCTIONS,
         time::FUNCTIONS,
         urls::FUNCTIONS,

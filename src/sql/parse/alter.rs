@@ -5,14 +5,29 @@ use sqlparser::tokenizer::Token;
 
 use super::Cursor;
 use crate::error::{Result, bail};
-use crate::sql::{Alteration, ColumnChange, NewColumn, Position, Statement, types};
+use crate::sql::{Alteration, ColumnChange, NewColumn, Position, Rename, Statement, TableRef, types};
 use crate::table::features::column_rules;
 use crate::table::schema;
 
 impl Cursor<'_> {
     pub(super) fn alter(&mut self) -> Result<Statement> {
-        self.expect("TABLE")?;
-        Ok(Statement::Alter(self.table()?, Box::new(self.alteration()?)))
+        if !self.eat("MATERIALIZED VIEW") && !self.eat("VIEW") {
+            self.expect("TABLE")?;
+        }
+        let if_exists = self.eat("IF EXISTS");
+        let table = self.table()?;
+        if !self.eat("RENAME TO") {
+            if if_exists {
+                return self.expected("RENAME TO, which is all that takes IF EXISTS");
+            }
+            return Ok(Statement::Alter(table, Box::new(self.alteration()?)));
+        }
+        match (table, self.table()?) {
+            (TableRef::Named(from), TableRef::Named(to)) => {
+                Ok(Statement::Rename(Rename { from, to, if_exists }))
+            }
+            _ => bail!("RENAME TO takes names in the lake; to copy a table from or to a path, use CLONE"),
+        }
     }
 
     fn alteration(&mut self) -> Result<Alteration> {

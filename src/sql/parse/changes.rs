@@ -6,7 +6,9 @@ use sqlparser::tokenizer::Token;
 
 use super::Cursor;
 use crate::error::{Result, bail};
+use crate::sql::dialect::is_word;
 use crate::sql::{Action, Aliased, Assignment, Clause, Erase, Merge, Side, Update, build};
+use crate::table::Label;
 
 impl Cursor<'_> {
     /// A table and its alias, before one of the words in `followers`.
@@ -50,6 +52,14 @@ impl Cursor<'_> {
         self.eat(word).then(|| self.expr()).transpose()
     }
 
+    /// The label at the end of a write, which [`set_off_label`](super::tokens::set_off_label) has put after a semicolon.
+    pub(super) fn label(&mut self) -> Result<Option<Label>> {
+        if self.at_token(&Token::SemiColon) && is_word(&self.parser.peek_nth_token_ref(1).token, "LABEL") {
+            self.parser.advance_token();
+        }
+        self.eat("LABEL").then(|| self.string("a label")?.parse()).transpose()
+    }
+
     fn joined_after(&mut self, word: &str) -> Result<Vec<sqlparser::ast::TableWithJoins>> {
         if self.eat(word) {
             self.separated(&Token::Comma, |cursor| cursor.lift(Parser::parse_table_and_joins))
@@ -66,6 +76,7 @@ impl Cursor<'_> {
             assignments: Some(self.assignments()?),
             from: self.joined_after("FROM")?,
             condition: self.condition("WHERE")?,
+            label: self.label()?,
         })
     }
 
@@ -76,6 +87,7 @@ impl Cursor<'_> {
             assignments: None,
             from: self.joined_after("USING")?,
             condition: self.condition("WHERE")?,
+            label: self.label()?,
         })
     }
 
@@ -116,7 +128,7 @@ impl Cursor<'_> {
             }
             clauses.push(clause);
         }
-        Ok(Merge { target, evolves, source, on, clauses })
+        Ok(Merge { target, evolves, source, on, clauses, label: self.label()? })
     }
 
     fn clause(&mut self) -> Result<Clause> {

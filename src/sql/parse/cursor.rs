@@ -53,6 +53,7 @@ impl<'a> Cursor<'a> {
     ) -> Result<T> {
         limits::check_tokens(&tokens)?;
         tokens::adjust(&mut tokens);
+        tokens::set_off_label(&mut tokens);
         let words = tokens.iter().filter(|each| !matches!(each.token, Token::Whitespace(_)));
         let typed = words.map(|each| each.span).collect();
         let mut tokens = respell(tokens)?;

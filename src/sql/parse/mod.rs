@@ -167,7 +167,7 @@ impl Cursor<'_> {
             }
             "CHECK" => {
                 self.eat("TABLE");
-                self.table().map(Statement::Check)
+                self.table_or_all().map(Statement::Check)
             }
             "SET" => self.set(),
             "RESET" => self.reset(),
@@ -194,6 +194,7 @@ impl Cursor<'_> {
             "RESTORE" => self.restore(),
             "OPTIMIZE" => self.optimize(),
             "VACUUM" => self.vacuum(),
+            "REFRESH" => self.refresh(),
             "CLEAN" => self.clean(),
             "MARK" => self.mark().map(Statement::Lifecycle),
             "KILL" => self.kill().map(Statement::Lifecycle),
@@ -224,7 +225,8 @@ impl Cursor<'_> {
         } else if self.eat("COLUMNS") {
             from(self);
             Show::Columns(self.table()?)
-        } else if self.eat("CREATE TABLE") || self.eat("CREATE VIEW") {
+        } else if self.eat("CREATE TABLE") || self.eat("CREATE VIEW") || self.eat("CREATE MATERIALIZED VIEW")
+        {
             Show::Create(self.table()?)
         } else if self.eat("TIMELINE") {
             from(self);

@@ -5,18 +5,21 @@ use sqlparser::tokenizer::Token;
 use super::Cursor;
 use crate::error::{Result, bail};
 use crate::sql::{
-    CreateTable, CreateView, IfExists, Insert, InsertMode, Matching, ObjectKind, Statement, TableRef, build,
+    CloneTable, CreateMaterializedView, CreateTable, CreateView, IfExists, Insert, InsertMode, Matching,
+    ObjectKind, Statement, TableRef, build,
 };
 use crate::table::schema::StructField;
 use crate::table::{Definition, Grain, Layout, Properties};
+
+const OBJECT_KINDS: &str = "TABLE, VIEW, MATERIALIZED VIEW, MACRO or SCHEMA";
 
 impl Cursor<'_> {
     pub(super) fn create(&mut self) -> Result<Statement> {
         let replaces = self.eat("OR REPLACE");
         let is_temporary = self.eat("TEMPORARY") || self.eat("TEMP");
-        let kinds = ["TABLE", "VIEW", "MACRO", "FUNCTION", "SCHEMA", "DATABASE"];
+        let kinds = ["TABLE", "VIEW", "MATERIALIZED VIEW", "MACRO", "FUNCTION", "SCHEMA", "DATABASE"];
         let Some(kind) = kinds.into_iter().find(|kind| self.eat(kind)) else {
-            return self.expected("TABLE, VIEW, MACRO or SCHEMA");
+            return self.expected(OBJECT_KINDS);
         };
         let if_exists = match (replaces, self.eat("IF NOT EXISTS")) {
             (true, true) => bail!("OR REPLACE and IF NOT EXISTS contradict each other; keep one"),
@@ -26,7 +29,28 @@ impl Cursor<'_> {
         };
         match kind {
             "VIEW" => self.create_view(if_exists, is_temporary).map(Statement::CreateView),
-            "TABLE" => self.create_table(if_exists, is_temporary).map(Statement::CreateTable),
+            "MATERIALIZED VIEW" if is_temporary => {
+                bail!("a materialized view cannot be temporary; use a TEMP TABLE")
+            }
+            "MATERIALIZED VIEW" => {
+                self.create_materialized_view(if_exists).map(Statement::CreateMaterializedView)
+            }
+            "TABLE" => {
+                let table = self.table()?;
+                match ["CLONE", "DEEP CLONE", "SHALLOW CLONE"].into_iter().find(|words| self.eat(words)) {
+                    None => self.create_table(table, if_exists, is_temporary).map(Statement::CreateTable),
+                    Some("SHALLOW CLONE") => bail!(
+                        "SHALLOW CLONE is not supported, since KILL and ERASE would break it; use CLONE"
+                    ),
+                    Some(_) if is_temporary => {
+                        bail!("a clone cannot be temporary; use CREATE TEMP TABLE … AS")
+                    }
+                    Some(_) => {
+                        let source = self.table()?;
+                        Ok(Statement::CloneTable(CloneTable { table, if_exists, source, when: self.when()? }))
+                    }
+                }
+            }
             "MACRO" | "FUNCTION" => self.create_macro(if_exists, is_temporary),
             _ if is_temporary => bail!("a schema cannot be temporary"),
             _ if replaces => bail!("a schema cannot be replaced; use CREATE SCHEMA IF NOT EXISTS"),
@@ -37,18 +61,57 @@ impl Cursor<'_> {
     fn create_view(&mut self, if_exists: IfExists, is_temporary: bool) -> Result<CreateView> {
         let TableRef::Named(name) = self.table()? else { bail!("a view needs a name, not a path") };
         let columns = self.at_token(&Token::LParen).then(|| self.bracketed(Self::name)).transpose()?;
-        self.expect("AS")?;
-        let (_, mut text) = self.with_text(Self::query)?;
-        // A view is stored as one query, so that is where the names go.
-        if let Some(columns) = columns {
-            text = format!("SELECT * FROM ({text}) {}", build::alias_with_columns(&name.name, columns));
-        }
+        let text = self.view_text(&name.name, columns)?;
         Ok(CreateView { name, if_exists, is_temporary, text })
     }
 
-    fn create_table(&mut self, if_exists: IfExists, is_temporary: bool) -> Result<CreateTable> {
+    /// `AS` and a query. A view is stored as one query, so that is where the names of its `columns` go.
+    fn view_text(&mut self, view: &str, columns: Option<Vec<String>>) -> Result<String> {
+        self.expect("AS")?;
+        let (_, text) = self.with_text(Self::query)?;
+        Ok(match columns {
+            Some(columns) => format!("SELECT * FROM ({text}) {}", build::alias_with_columns(view, columns)),
+            None => text,
+        })
+    }
+
+    fn create_materialized_view(&mut self, if_exists: IfExists) -> Result<CreateMaterializedView> {
+        let table = self.table()?;
+        let columns = self.at_token(&Token::LParen).then(|| self.bracketed(Self::name)).transpose()?;
+        let mut layout = None;
+        let mut properties = Properties::new();
+        let mut text = None;
+        loop {
+            if layout.is_none() && self.at_layout() {
+                layout = self.layout()?;
+            } else if self.eat("TBLPROPERTIES") {
+                properties.extend(self.pairs()?);
+            } else if let Some(text) = text {
+                return Ok(CreateMaterializedView { table, if_exists, layout, properties, text });
+            } else {
+                text = Some(self.view_text("view", columns.clone())?);
+            }
+        }
+    }
+
+    pub(super) fn refresh(&mut self) -> Result<Statement> {
+        if self.eat("ALL") {
+            return Ok(Statement::Refresh(None));
+        }
+        if !self.eat("MATERIALIZED VIEW") {
+            return self.expected("MATERIALIZED VIEW or ALL");
+        }
+        Ok(Statement::Refresh(Some(self.table()?)))
+    }
+
+    fn create_table(
+        &mut self,
+        table: TableRef,
+        if_exists: IfExists,
+        is_temporary: bool,
+    ) -> Result<CreateTable> {
         let mut create = CreateTable {
-            table: self.table()?,
+            table,
             if_exists,
             is_temporary,
             columns: Vec::new(),
@@ -172,11 +235,14 @@ impl Cursor<'_> {
             let if_exists = self.eat("IF EXISTS");
             return Ok(Statement::DropMacro { name: self.name()?, if_exists });
         }
-        let Some((_, kind)) = [("TABLE", ObjectKind::Table), ("VIEW", ObjectKind::View)]
-            .into_iter()
-            .find(|(word, _)| self.eat(word))
-        else {
-            return self.expected("TABLE, VIEW, MACRO or SCHEMA");
+        let Some((_, kind)) = [
+            ("TABLE", ObjectKind::Table),
+            ("VIEW", ObjectKind::View),
+            ("MATERIALIZED VIEW", ObjectKind::MaterializedView),
+        ]
+        .into_iter()
+        .find(|(word, _)| self.eat(word)) else {
+            return self.expected(OBJECT_KINDS);
         };
         let if_exists = self.eat("IF EXISTS");
         Ok(Statement::Drop { kind, table: self.table()?, if_exists })
@@ -226,6 +292,6 @@ impl Cursor<'_> {
             None if is_druids || layout.is_some() => Matching::ByNameIfPossible,
             None => Matching::ByPosition,
         };
-        Ok(Insert { table, mode, matching, query, layout })
+        Ok(Insert { table, mode, matching, query, layout, label: self.label()? })
     }
 }

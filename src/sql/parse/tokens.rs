@@ -21,6 +21,28 @@ pub fn adjust(tokens: &mut [TokenWithSpan]) {
     }
 }
 
+/// Puts a semicolon before the `LABEL 'name'` that ends a write. Otherwise the word would be read as the
+/// alias of whatever comes before it, and so it need not be reserved.
+pub fn set_off_label(tokens: &mut Vec<TokenWithSpan>) {
+    let is_blank =
+        |at: &usize| matches!(tokens[*at].token, Token::Whitespace(_) | Token::SemiColon | Token::EOF);
+    let mut places = (0..tokens.len()).filter(|at| !is_blank(at));
+    let (Some(first), Some(last)) = (places.next(), places.next_back()) else { return };
+    // The tokens of a variable's value all have its place in the text.
+    let Some(word) = places.rfind(|at| tokens[*at].span != tokens[last].span) else { return };
+    let is_write =
+        ["INSERT", "REPLACE", "MERGE", "UPDATE", "DELETE"].iter().any(|it| is_word(&tokens[first].token, it));
+    let value = (word + 1..=last).find(|at| !is_blank(at)).unwrap_or(last);
+    let is_value = value < last
+        || matches!(
+            tokens[last].token,
+            Token::SingleQuotedString(_) | Token::Number(..) | Token::Placeholder(_)
+        );
+    if is_write && is_value && is_word(&tokens[word].token, "LABEL") {
+        tokens.insert(word, TokenWithSpan::new(Token::SemiColon, tokens[word].span));
+    }
+}
+
 /// What to say in place of a syntax error, if the tokens have DuckDB's `POSITIONAL JOIN`.
 pub fn unsupported_join(tokens: &[TokenWithSpan]) -> Option<Error> {
     let is_join =

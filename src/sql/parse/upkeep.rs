@@ -2,26 +2,41 @@
 
 use super::Cursor;
 use crate::error::{Result, bail, invalid};
-use crate::sql::{Statement, When};
+use crate::sql::{Statement, TableRef, When};
 
 impl Cursor<'_> {
     pub(super) fn restore(&mut self) -> Result<Statement> {
         self.eat("TABLE");
         let table = self.table()?;
         self.eat("TO");
-        let when = if self.eat("VERSION AS OF") {
-            When::Version(self.expr()?)
+        match self.when()? {
+            Some(when) => Ok(Statement::Restore(table, when)),
+            None => self.expected("VERSION AS OF or TIMESTAMP AS OF"),
+        }
+    }
+
+    pub(super) fn when(&mut self) -> Result<Option<Box<When>>> {
+        Ok(if self.eat("VERSION AS OF") {
+            Some(Box::new(When::Version(self.expr()?)))
         } else if self.eat("TIMESTAMP AS OF") {
-            When::Timestamp(self.expr()?)
+            Some(Box::new(When::Timestamp(self.expr()?)))
         } else {
-            return self.expected("VERSION AS OF or TIMESTAMP AS OF");
-        };
-        Ok(Statement::Restore(table, Box::new(when)))
+            None
+        })
+    }
+
+    /// `None` is `ALL TABLES`.
+    pub(super) fn table_or_all(&mut self) -> Result<Option<TableRef>> {
+        (!self.eat("ALL TABLES")).then(|| self.table()).transpose()
     }
 
     pub(super) fn optimize(&mut self) -> Result<Statement> {
         self.eat("TABLE");
-        let (table, test) = (self.table()?, self.condition("WHERE")?.map(Box::new));
+        let table = self.table_or_all()?;
+        if table.is_none() && ["WHERE", "PARTITIONED", "CLUSTERED"].iter().any(|word| self.at(word)) {
+            bail!("OPTIMIZE ALL TABLES takes no condition or layout; name a table");
+        }
+        let test = self.condition("WHERE")?.map(Box::new);
         // Alone, it would mean a layout with no chunks, and merge them all.
         if self.at("CLUSTERED BY") {
             return self.expected("PARTITIONED BY before CLUSTERED BY (SHOW CREATE TABLE gives today's)");
@@ -33,13 +48,13 @@ impl Cursor<'_> {
     }
 
     pub(super) fn vacuum(&mut self) -> Result<Statement> {
-        let table = self.table()?;
+        let table = self.table_or_all()?;
         let retain_hours = self.eat("RETAIN").then(|| self.hours()).transpose()?;
         Ok(Statement::Vacuum { table, retain_hours, dry_run: self.eat("DRY RUN") })
     }
 
     pub(super) fn clean(&mut self) -> Result<Statement> {
-        let table = (!self.eat("ALL")).then(|| self.table()).transpose()?;
+        let table = (!self.eat("ALL TABLES") && !self.eat("ALL")).then(|| self.table()).transpose()?;
         Ok(Statement::Clean { table, dry_run: self.eat("DRY RUN") })
     }
 

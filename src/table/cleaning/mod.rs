@@ -9,7 +9,7 @@ mod rules;
 
 pub use compaction::{Compacted, Seen, Zones};
 pub use outliving::Outliving;
-pub use policy::{Compaction, PROPERTIES, Policy};
+pub use policy::{Compaction, PROPERTIES, Policy, tombstone_life};
 pub use retention::Expiry;
 
 use std::ops::RangeInclusive;
@@ -41,6 +41,18 @@ fn times_of(segment: &Segment, definition: &Definition) -> Option<RangeInclusive
     let newest =
         bounds.max.as_ref().and_then(Bounds::instant).or(chunk.map(|chunk| chunk.end().plus_micros(-1)))?;
     Some(Instant::from_millis(oldest.millis())..=Instant::from_millis(newest.millis()))
+}
+
+/// The chunks of `segments`. For one that has none, the times that its statistics allow.
+pub fn chunks_of<'a>(segments: impl Iterator<Item = &'a Segment>, definition: &Definition) -> IntervalSet {
+    let chunk = |segment: &Segment| match (segment.id.interval, time_column(definition)) {
+        (Interval::ALL, Some(column)) => match segment.span_of(&definition.columns, column) {
+            (Some(span), false) => span,
+            _ => Interval::ALL,
+        },
+        (chunk, _) => chunk,
+    };
+    segments.map(chunk).collect()
 }
 
 /// Whether a time column with these bounds could have a value among `times`.

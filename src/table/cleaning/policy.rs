@@ -138,6 +138,11 @@ impl Compaction {
     pub const NO_ORDER: &str = "key compaction cannot tell which row of a key is the latest: the table has no time column and no _offset. Set the property compaction.order";
 }
 
+/// For how many milliseconds a table remembers that a key was deleted.
+pub fn tombstone_life(definition: &Definition) -> Result<i64> {
+    Ok(Reader { definition, remarks: Vec::new() }.millis("delete.retention.ms", 0)?.unwrap_or(DAY_MILLIS))
+}
+
 struct Reader<'a> {
     definition: &'a Definition,
     remarks: Vec<String>,
@@ -222,7 +227,7 @@ impl Reader<'_> {
             order,
             partition: find_field(fields, "_partition").filter(|_| is_by_offset),
             tombstone: self.definition.property("compaction.tombstone").map(str::to_owned),
-            tombstone_life: self.millis("delete.retention.ms", 0)?.unwrap_or(DAY_MILLIS),
+            tombstone_life: tombstone_life(self.definition)?,
             min_lag,
             max_lag,
             dirty_ratio: self

@@ -86,3 +86,10 @@ fn highest_id(fields: &[StructField], properties: &Properties) -> i64 {
     let recorded = properties.get(MAX_ID).and_then(|id| id.parse().ok());
     fields.iter().flat_map(nested_fields).filter_map(id_of).chain(recorded).max().unwrap_or(0)
 }
+
+/// Takes the ids and physical names off `fields`, for another table to give them its own.
+pub fn forget(fields: &mut [StructField]) -> Result<()> {
+    edit_nested_fields(fields, &mut |field| {
+        field.metadata.retain(|key, _| !key.starts_with("delta.columnMapping."))
+    })
+}

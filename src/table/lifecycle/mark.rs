@@ -9,11 +9,13 @@ use roaring::RoaringBitmap;
 use super::{Scope, warnings};
 use crate::error::{Result, bail, damaged, some_of};
 use crate::job::Job;
-use crate::table::cleaning::may_hold;
+use crate::table::cleaning::{chunks_of, may_hold};
+use crate::table::losses::{Cause, Loss};
 use crate::table::manifest::Mark;
 use crate::table::overwrite::{Side, TimeRange};
 use crate::table::segment::required_paths;
 use crate::table::{Change, Definition, Lineage, NewFile, Reads, Reason, Segment, Snapshot, Unused, feed};
+use crate::time::IntervalSet;
 
 /// The used segments in `scope`.
 pub async fn used_in(base: &Snapshot, scope: &Scope, job: &Job) -> Result<Vec<Arc<Segment>>> {
@@ -46,8 +48,16 @@ pub async fn expire(base: &Snapshot, segments: &[Arc<Segment>], job: &Job) -> Re
     let mut change = Change::new("CLEAN").parameter("step", "expire");
     hide(base, segments, Reason::Expired, &mut change, job).await?;
     change.metrics.insert("numExpiredSegments", segments.len() as u64);
+    note_expiry(&mut change, chunks_of(segments.iter().map(Arc::as_ref), &base.definition));
     change.reads = base.reads_only_these().await?;
     Ok(change)
+}
+
+fn note_expiry(change: &mut Change, times: IntervalSet) {
+    if !times.is_empty() {
+        let loss = change.loss.get_or_insert(Loss { cause: Cause::Expiry, times: IntervalSet::default() });
+        loss.times = loss.times.union(&times);
+    }
 }
 
 /// The used segments that hold a row in `expired`, other than those that expire `whole`.
@@ -75,6 +85,10 @@ pub async fn expire_rows(
     change: &mut Change,
     job: &Job,
 ) -> Result<()> {
+    note_expiry(
+        change,
+        chunks_of(mixed.iter().map(Arc::as_ref), &base.definition).intersection(&expired.times),
+    );
     let mark = Mark { reason: Reason::Expired, since: base.table.clock.now(), after: base.version };
     if !mixed.is_empty() {
         let mut recorder = feed::Recorder::new(&base.table, &base.definition, job)?;
@@ -137,7 +151,7 @@ pub async fn list_as_unused(
             continue;
         }
         let rows = base.rows_without(&segment, definition, &RoaringBitmap::new()).await?;
-        for file in base.stand_in(&segment, definition, rows, job).await? {
+        for file in base.table.stand_in(&segment, definition, rows, job).await? {
             change.new_files.push(file.rolled_up_like(&segment).marked(Some(mark)));
         }
     }

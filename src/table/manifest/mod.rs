@@ -1,5 +1,5 @@
-//! The list of a table's unused segments, of the files that are about to be deleted, and of the
-//! segments that key compaction has seen.
+//! The list of a table's unused segments, of the files that are about to be deleted, of the
+//! segments that key compaction has seen, and of its [losses](super::losses).
 //!
 //! The log cannot hold it: tombstones expire and lose their tags. So it is an immutable file under
 //! `_lakesh/`, which the same commit [names](pointer).
@@ -16,6 +16,7 @@ pub use self::pointer::{GUARD_PATH, GUARD_TEXT, ManifestId, PROPERTY, Pointer, U
 
 pub(super) use super::attachment::KEPT_UNTIL;
 use super::cleaning::Compacted;
+use super::losses::Losses;
 use super::redaction::{ErasureId, Purpose};
 use super::{Add, Definition, Segment, Table, Version};
 use crate::error::{Error, Result, bail, damaged};
@@ -97,6 +98,7 @@ pub struct Manifest {
     pub unused: Vec<Unused>,
     pub doomed: Vec<Doomed>,
     pub compacted: Compacted,
+    pub losses: Losses,
     pub redaction: Option<Marker>,
     pub mending: Option<Mending>,
 }
@@ -111,6 +113,8 @@ struct Stored {
     doomed: Vec<Doomed>,
     #[serde(default, skip_serializing_if = "Compacted::is_empty")]
     compacted: Compacted,
+    #[serde(default, skip_serializing_if = "Losses::is_empty")]
+    losses: Losses,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     redaction: Option<Marker>,
 }
@@ -152,6 +156,7 @@ impl Manifest {
             unused: stored.unused.into_iter().map(unused).collect(),
             doomed: stored.doomed,
             compacted: stored.compacted,
+            losses: stored.losses,
             redaction: stored.redaction,
             mending: None,
         }))
@@ -179,6 +184,7 @@ impl Manifest {
             unused: unused.collect(),
             doomed: self.doomed.clone(),
             compacted: self.compacted.clone(),
+            losses: self.losses.clone(),
             redaction: self.redaction,
         };
         let bytes = serde_json::to_vec(&stored)?;

@@ -32,6 +32,7 @@ pub use survey::{Era, LoggedFile, Survey};
 
 use super::RowSet;
 use crate::error::Result;
+use crate::time::IntervalSet;
 
 /// Tells which rows must go.
 #[async_trait]
@@ -39,4 +40,9 @@ pub trait RowFinder: Send + Sync {
     /// The matching rows in `files`, by the positions of those in `survey`, hidden rows included. It
     /// may add rows of earlier files, if these show that they match too.
     async fn find(&self, survey: &Survey, files: Range<usize>) -> Result<RowSet>;
+
+    /// The times that all matching rows have, if it knows.
+    fn times(&self) -> Option<&IntervalSet> {
+        None
+    }
 }

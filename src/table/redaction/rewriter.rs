@@ -105,7 +105,11 @@ impl Rewriter<'_> {
         let is_searchable =
             |path: &str| survey.position_of(path).is_some_and(|file| survey.files[file].is_searchable());
         let mut has_changed = !manifest.doomed.is_empty();
-        let mut clean = Manifest { compacted: manifest.compacted.clone(), ..Manifest::default() };
+        let mut clean = Manifest {
+            compacted: manifest.compacted.clone(),
+            losses: manifest.losses.clone(),
+            ..Manifest::default()
+        };
         for unused in &manifest.unused {
             let Some(files) = self.substitutes.of(&unused.segment.add) else {
                 clean.unused.push(unused.clone());

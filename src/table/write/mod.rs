@@ -229,7 +229,9 @@ impl Snapshot {
     ) -> Result<impl Stream<Item = Result<RecordBatch>> + Send + Unpin + use<>> {
         self.rows_without(segment, &self.definition, &RoaringBitmap::new()).await
     }
+}
 
+impl Table {
     /// Writes `rows` as the stand-in for `segment`, in the same chunk and with the same id. That is
     /// one file, unless there are no rows or too many.
     pub async fn stand_in(
@@ -239,8 +241,7 @@ impl Snapshot {
         rows: impl Stream<Item = Result<RecordBatch>> + Unpin,
         job: &Job,
     ) -> Result<Vec<NewFile>> {
-        let mut writer =
-            SegmentWriter::new(&self.table, definition, Chunker::only(segment.id.interval), job)?;
+        let mut writer = SegmentWriter::new(self, definition, Chunker::only(segment.id.interval), job)?;
         writer.push_all(rows).await?;
         let mut files = writer.finish().await?;
         for (at, file) in files.iter_mut().enumerate() {

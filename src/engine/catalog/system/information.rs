@@ -20,10 +20,13 @@ pub const TABLES: &[(&str, &str)] = &[
     ("information_schema", "tables"),
     ("information_schema", "views"),
     ("sys", "erasures"),
+    ("sys", "files"),
+    ("sys", "history"),
     ("sys", "load_errors"),
     ("sys", "loads"),
     ("sys", "segments"),
     ("sys", "streams"),
+    ("sys", "tables"),
     ("sys", "tasks"),
 ];
 
@@ -41,8 +44,15 @@ fn shown(lake: Option<&dyn Lake>, schema: &str) -> String {
     }
 }
 
-pub fn table_type(object: &Object) -> &'static str {
-    if matches!(object, Object::View { .. }) { "VIEW" } else { "TABLE" }
+/// Druid's clients list only the types that Druid has.
+pub fn table_type(object: &Object, speaks_druid: bool) -> &'static str {
+    match object {
+        Object::View { .. } => "VIEW",
+        Object::Table { snapshot, .. } if snapshot.definition.view_query().is_some() && !speaks_druid => {
+            "MATERIALIZED VIEW"
+        }
+        Object::Table { .. } => "TABLE",
+    }
 }
 
 pub(super) async fn schemata(lake: Option<&dyn Lake>) -> Result<RecordBatch> {
@@ -62,10 +72,9 @@ pub(super) async fn schemata(lake: Option<&dyn Lake>) -> Result<RecordBatch> {
 }
 
 pub(super) async fn tables(lake: Option<&dyn Lake>) -> Result<RecordBatch> {
-    let own = objects(lake)
-        .await?
-        .into_iter()
-        .map(|(name, object)| (schema_of(&name), name.name, table_type(&object)));
+    let own = objects(lake).await?.into_iter().map(|(name, object)| {
+        (schema_of(&name), name.name, table_type(&object, lake.is_some_and(Lake::speaks_druid)))
+    });
     let system = TABLES
         .iter()
         .filter(|_| lake.is_some())

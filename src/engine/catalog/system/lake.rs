@@ -44,3 +44,20 @@ pub(super) async fn objects(lake: Option<&dyn Lake>) -> Result<Vec<(Name, Object
     let Some(lake) = lake else { return Ok(Vec::new()) };
     Ok(objects_at(lake.catalog(), lake.catalog().all_names().await?, lake.job()).await)
 }
+
+/// What `rows_of` gives for each table. One that cannot be read is left out, with a warning.
+pub(super) async fn of_each_table<'a, T, F: Future<Output = Result<Vec<T>>>>(
+    lake: Option<&'a dyn Lake>,
+    rows_of: impl Fn(&'a Catalog, Arc<Snapshot>) -> F,
+) -> Result<Vec<T>> {
+    let mut rows = Vec::new();
+    for (name, object) in objects(lake).await? {
+        if let (Object::Table { snapshot, .. }, Some(lake)) = (object, lake) {
+            match rows_of(lake.catalog(), lake.pinned(snapshot)).await {
+                Ok(more) => rows.extend(more),
+                Err(cause) => lake.job().warn(format!("{name} is left out: {cause}")),
+            }
+        }
+    }
+    Ok(rows)
+}

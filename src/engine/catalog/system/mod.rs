@@ -4,6 +4,7 @@ mod information;
 mod lake;
 mod records;
 mod segments;
+mod tables;
 
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use futures::future::BoxFuture;
 pub use information::{ColumnInfo, TABLES, table_type};
 pub use lake::{Lake, objects_at};
 pub use segments::SegmentInfo;
+pub use tables::{CommitInfo, TableInfo};
 
 use super::names::SYSTEM_SCHEMAS;
 use crate::error::{Error, Result, bail, did_you_mean};
@@ -45,10 +47,13 @@ fn build<'a>(lake: Option<&'a dyn Lake>, name: &'a str) -> BoxFuture<'a, Result<
             "information_schema.tables" => information::tables(lake).await,
             "information_schema.views" => information::views(lake).await,
             "sys.erasures" => records::erasures(lake).await,
+            "sys.files" => tables::files(lake).await,
+            "sys.history" => tables::history(lake).await,
             "sys.load_errors" => records::load_errors(lake).await,
             "sys.loads" => records::loads(lake).await,
             "sys.segments" => segments::all(lake).await,
             "sys.streams" => segments::streams(lake).await,
+            "sys.tables" => tables::all(lake).await,
             "sys.tasks" => records::tasks(lake).await,
             _ => bail!(
                 "there is no table {name}{}",

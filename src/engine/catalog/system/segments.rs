@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 
-use super::lake::{Lake, objects};
+use super::lake::{Lake, objects, of_each_table};
 use crate::engine::catalog::lookup::Object;
 use crate::engine::listing::Listing;
 use crate::error::Result;
@@ -44,15 +44,8 @@ impl SegmentInfo {
 }
 
 pub(super) async fn all(lake: Option<&dyn Lake>) -> Result<RecordBatch> {
-    let mut segments = Vec::new();
-    for (name, object) in objects(lake).await? {
-        if let (Object::Table { snapshot, .. }, Some(lake)) = (object, lake) {
-            match SegmentInfo::of_table(&lake.pinned(snapshot)).await {
-                Ok(infos) => segments.extend(infos),
-                Err(cause) => lake.job().warn(format!("{name} is left out: {cause}")),
-            }
-        }
-    }
+    let segments =
+        of_each_table(lake, |_, latest| async move { SegmentInfo::of_table(&latest).await }).await?;
     let is_used = |info: &SegmentInfo| i64::from(info.unused_reason.is_none());
     let dimensions = |info: &SegmentInfo| {
         let definition = &info.snapshot.definition;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{OFFER, counts, loss, warn_of_history};
+use super::{OFFER, counts, loss, views, warn_of_history};
 use crate::engine::catalog::{ErasureRecord, ErasureStatus, Place};
 use crate::engine::listing::Listing;
 use crate::engine::output::Output;
@@ -63,10 +63,22 @@ pub async fn run(context: &Context, statement: &Erase, conditions: &mut FixedCon
     for each in passed_over {
         reports.push(pass_over(context, statement, each).await?);
     }
+    let mut unmatched = Vec::new();
     for target in &targets {
         let follows_failure = reports.iter().any(|report| report.status == ErasureStatus::Failed);
-        reports.push(erase(context, statement, target, follows_failure).await?);
+        let report = erase(context, statement, target, follows_failure).await?;
+        match report.status {
+            ErasureStatus::NoMatch => unmatched.push((&target.base, &target.condition.clues)),
+            ErasureStatus::Erased if statement.dry_run => {
+                views::warn_of_consequence(context, &target.base).await?
+            }
+            _ => {}
+        }
+        reports.push(report);
         context.job.end_step();
+    }
+    if !statement.dry_run {
+        views::reach(context, &unmatched).await?;
     }
     for name in context.catalog().temporary_tables.lock().kept_names() {
         let reason = Some("it is a temporary table that can only be queried and dropped".to_owned());
@@ -259,6 +271,7 @@ async fn confirm(context: &Context, targets: &[Target], statement: &Erase) -> Re
             && erasure.expected.has_matches
         {
             losses.push(loss(&base.table, &erasure.expected));
+            losses.extend(views::consequence(context, base).await?);
         }
     }
     if losses.is_empty() {
@@ -276,8 +289,14 @@ async fn report(
     status: ErasureStatus,
 ) -> Result<Report> {
     let missing = passed_over.missing_name().filter(|_| status == ErasureStatus::Skipped);
-    let reason =
-        missing.map_or_else(|| passed_over.error.to_string(), |name| format!("it has no column {name}"));
+    let is_view = passed_over.base.as_ref().is_some_and(|base| base.definition.view_query().is_some());
+    let reason = match missing {
+        Some(name) if is_view => {
+            format!("it has no column {name}; as a materialized view, it follows its sources")
+        }
+        Some(name) => format!("it has no column {name}"),
+        None => passed_over.error.to_string(),
+    };
     let PassedOver { table, base, error } = passed_over;
     if error.kind() == ErrorKind::Interrupted {
         return Err(error);

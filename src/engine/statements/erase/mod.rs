@@ -1,12 +1,13 @@
 //! `ERASE`.
 
 mod all_tables;
+mod views;
 
 use crate::engine::catalog::{ErasureRecord, ErasureStatus};
 use crate::engine::listing::Listing;
 use crate::engine::output::Output;
 use crate::engine::session::Context;
-use crate::engine::write::erase::{Condition, Erasure, FixedConditions, Outcome, finished_snapshot};
+use crate::engine::write::erase::{Clues, Condition, Erasure, FixedConditions, Outcome, finished_snapshot};
 use crate::engine::write::rows::Subject;
 use crate::error::{Error, ErrorKind, Result, counted};
 use crate::sql::{Aliased, Erase};
@@ -42,15 +43,18 @@ async fn one_table(
         let erasure = Erasure::search(context, &base, &condition, statement.keep_history.as_deref()).await?;
         let expected = erasure.expected;
         if statement.dry_run {
-            return erasure.rehearse().await;
+            return Ok((erasure.rehearse().await?, condition.clues));
         }
-        if expected.has_matches {
+        if expected.has_matches && job.consent.is_needed {
+            let views = views::consequence(context, &base).await?.map(|it| format!(" It also reaches {it}."));
             let offer = if expected.keeps_history { String::new() } else { format!(" {OFFER}") };
-            job.consent.ask(format!("This erases {}.{offer}", loss(table, &expected))).await?;
+            let question =
+                format!("This erases {}.{}{offer}", loss(table, &expected), views.unwrap_or_default());
+            job.consent.ask(question).await?;
         }
-        erasure.run(request).await
+        Ok((erasure.run(request).await?, condition.clues))
     };
-    let outcome: Result<Outcome> = erase.await;
+    let outcome: Result<(Outcome, Clues)> = erase.await;
     // A request that came to nothing is evidence too, but not a try that will be repeated or was called off.
     let is_refused = match outcome.as_ref().map_err(Error::kind) {
         Err(ErrorKind::Invalid) => true,
@@ -61,7 +65,7 @@ async fn one_table(
         let record = ErasureRecord::new(ErasureId::random(), request, table, ErasureStatus::Failed);
         context.catalog().record_erasure(&base, &record).await.ok();
     }
-    let outcome = outcome?;
+    let (outcome, clues) = outcome?;
 
     if outcome.status() == ErasureStatus::NoMatch {
         job.warn(format!("no version that {table} still has holds a matching row, so its history stays"));
@@ -69,6 +73,11 @@ async fn one_table(
         job.warn(format!("only earlier versions of {table}, or its change feed, hold matching rows"));
     }
     warn_of_history(context, table, &outcome, statement.dry_run);
+    if !statement.dry_run {
+        views::reach(context, &Vec::from_iter((!outcome.has_matches).then_some((&base, &clues)))).await?;
+    } else if outcome.has_matches {
+        views::warn_of_consequence(context, &base).await?;
+    }
     counts(Listing::of(&[outcome]), Some).output()
 }
 

@@ -151,6 +151,11 @@ impl Condition {
         self.former.iter().filter(|each| each.name_now.is_none()).map(|each| each.field.name().as_str())
     }
 
+    /// The part of it that is enough for a match, whatever `columns` held. `None` if no part is.
+    pub(super) fn without(&self, columns: &[&str]) -> Option<Self> {
+        Some(Self { expr: without(&self.expr, columns)?, ..self.clone() })
+    }
+
     /// Searches files that lack the dropped columns `absent`. A row matches if the rest of the condition
     /// is enough. One that would match only because those columns read as NULL is an error.
     pub(super) async fn find_without(
@@ -165,8 +170,8 @@ impl Condition {
         if absent.is_empty() || with_nulls.len() == 0 {
             return Ok(with_nulls);
         }
-        let certain = match without(&self.expr, absent) {
-            Some(expr) => Self { expr, ..self.clone() }.find(context, snapshot, columns, files).await?,
+        let certain = match self.without(absent) {
+            Some(part) => part.find(context, snapshot, columns, files).await?,
             None => RowSet::default(),
         };
         if with_nulls.without(&certain).len() > 0 {
@@ -211,7 +216,6 @@ async fn warn_of_nameless_columns(context: &Context, survey: &Survey) -> Result<
     Ok(())
 }
 
-/// The part of a condition that is enough for a match, whatever `columns` held. `None` if no part is.
 fn without(condition: &Expr, columns: &[&str]) -> Option<Expr> {
     match condition {
         Expr::Nested(inner) => without(inner, columns).map(|inner| Expr::Nested(Box::new(inner))),

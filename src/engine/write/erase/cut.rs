@@ -25,10 +25,12 @@ use super::unfinished::latest;
 use crate::engine::session::Context;
 use crate::error::{Error, ErrorKind, Result, damaged, some_of};
 use crate::table::lifecycle::{check_erasable, delete_doomed};
+use crate::table::losses::{Cause, Loss};
 use crate::table::redaction::{self, ErasureId, Totals};
 use crate::table::upkeep::Inventory;
 use crate::table::upkeep::purge::Past;
 use crate::table::{Add, Change, Committed, Snapshot, back_off, commit};
+use crate::time::IntervalSet;
 
 /// How often steps are repeated in all. Other writers of lakesh's wait for them, so two rounds are usual.
 const MAX_ROUNDS: u32 = 50;
@@ -123,7 +125,9 @@ impl Cut {
     }
 
     fn change(&self) -> Change {
-        Change::new(Change::ERASE).parameter(ErasureId::PARAMETER, self.id)
+        // It rewrites no earlier version, so a materialized view can tell the chunks for itself.
+        let loss = Some(Loss { cause: Cause::Erasure, times: IntervalSet::default() });
+        Change { loss, ..Change::new(Change::ERASE) }.parameter(ErasureId::PARAMETER, self.id)
     }
 
     /// Steps 2 to 5. Returns the version at which the log now starts.

@@ -186,7 +186,7 @@ impl HistorySearch {
 
     /// A condition for the rows that have the key of one of `rows`. `None` if those have none: a key
     /// with a NULL in it ties no rows together.
-    async fn test_for_keys_of(&self, rows: &RowSet, survey: &Survey) -> Result<Option<Condition>> {
+    pub(super) async fn test_for_keys_of(&self, rows: &RowSet, survey: &Survey) -> Result<Option<Condition>> {
         let Self { context, condition, key, .. } = self;
         let columns = || key.iter().map(|name| build::column(&condition.called.name, name));
         let Some(is_whole) = columns().map(|column| Expr::IsNotNull(Box::new(column))).reduce(build::and)

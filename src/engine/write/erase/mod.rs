@@ -6,12 +6,13 @@
 //! | Plain | No match | A [redaction] of no rows, if the log tells of files that cannot be searched |
 //! | `KEEP HISTORY` | Anything | A [redaction] |
 //!
-//! Either way it clears the table's rejected rows, and leaves its evidence in `sys.erasures`.
+//! Either way it clears the table's rejected rows and [deleted keys](deleted_keys), and leaves its evidence in `sys.erasures`.
 
 mod clues;
 mod column_history;
 mod condition;
 mod cut;
+mod deleted_keys;
 mod fixed_condition;
 mod history;
 mod outcome;
@@ -21,22 +22,29 @@ mod type_changes;
 mod uncommitted;
 mod unfinished;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use sqlparser::ast::{Expr, Value};
+
+pub use self::clues::Clues;
 pub use self::condition::Condition;
 pub use self::fixed_condition::FixedConditions;
 pub use self::outcome::Outcome;
 pub use self::unfinished::{finish_first, finished_snapshot};
 
 use self::cut::Cut;
+use self::deleted_keys::ErasedKeys;
 use self::history::HistorySearch;
 use self::unfinished::Interrupted;
 use crate::engine::catalog::{ErasureRecord, ErasureStatus};
 use crate::engine::session::Context;
+use crate::engine::write::rows::Subject;
 use crate::error::{Error, ErrorKind, Result, bail, some_of};
+use crate::sql::Qualifier;
 use crate::table::redaction::{self, ErasureId, Purpose, Redaction, Survey, Totals};
 use crate::table::upkeep::Inventory;
-use crate::table::{Definition, Snapshot, lifecycle};
+use crate::table::{Definition, Snapshot, Table, lifecycle};
 
 /// An erasure of one table that has found its rows, and changed nothing yet.
 pub struct Erasure {
@@ -44,7 +52,9 @@ pub struct Erasure {
     context: Context,
     base: Arc<Snapshot>,
     condition: Condition,
+    keep_history: Option<Vec<String>>,
     method: Method,
+    deleted_keys: Option<ErasedKeys>,
     /// What it is going to do.
     pub expected: Outcome,
 }
@@ -87,6 +97,18 @@ impl Erasure {
         condition: &Condition,
         keep_history: Option<&[String]>,
     ) -> Result<Self> {
+        let erasure = Self::search_rows(context, base, condition, keep_history).await?;
+        let deleted_keys =
+            ErasedKeys::search(context, base, condition, keep_history.unwrap_or_default()).await?;
+        Ok(Self { deleted_keys, ..erasure })
+    }
+
+    async fn search_rows(
+        context: &Context,
+        base: &Arc<Snapshot>,
+        condition: &Condition,
+        keep_history: Option<&[String]>,
+    ) -> Result<Self> {
         let id = ErasureId::random();
         let job = &context.job;
         let inventory = Inventory::of(base).await?;
@@ -124,16 +146,39 @@ impl Erasure {
             context: context.clone(),
             base: base.clone(),
             condition: condition.clone(),
+            keep_history: keep_history.map(<[String]>::to_vec),
             method,
+            deleted_keys: None,
             expected,
         })
     }
 
     /// The answer of a dry run.
     pub async fn rehearse(self) -> Result<Outcome> {
+        self.warn_of_what_is_not_a_row("would be").await?;
         self.warn_of_other_losses("would be").await?;
         let is_unfinished = unfinished::warn_if_unfinished(&self.context, &self.base).await?;
         Ok(Outcome { is_unfinished, ..self.expected })
+    }
+
+    /// Tells of the deleted keys that go, and of the names of loaded files, which stay.
+    async fn warn_of_what_is_not_a_row(&self, are: &str) -> Result<()> {
+        let (table, job) = (&self.base.table, &self.context.job);
+        if let Some(keys) = &self.deleted_keys {
+            job.warn(format!("the deleted keys of {table} that match {are} forgotten: {}", keys.count()));
+        }
+        // A record that is damaged must not stand in the way.
+        let record = self.base.loaded_files().await.unwrap_or_default();
+        let files =
+            record.by_address().into_keys().filter(|address| self.condition.clues.are_named_in(address));
+        let files = BTreeSet::from_iter(files);
+        if self.expected.has_matches && !files.is_empty() {
+            job.warn(format!(
+                "sys.files keeps the names of the files that {table} has loaded, and these hold a value of the condition: {}",
+                some_of(files)
+            ));
+        }
+        Ok(())
     }
 
     /// Tells what goes although no row matches.
@@ -164,7 +209,15 @@ impl Erasure {
     }
 
     /// Erases the rows, and records that under `request`.
-    pub async fn run(self, request: Option<&str>) -> Result<Outcome> {
+    pub async fn run(mut self, request: Option<&str>) -> Result<Outcome> {
+        self.warn_of_what_is_not_a_row("are").await?;
+        if let Some(keys) = self.deleted_keys.take() {
+            let Self { context, base, condition, keep_history, .. } = self;
+            keys.commit(&context, &base).await?;
+            context.job.end_step();
+            let latest = unfinished::latest(&base).await?;
+            self = Self::search_rows(&context, &latest, &condition, keep_history.as_deref()).await?;
+        }
         let Self { id, context, base, expected, .. } = &self;
         let (id, context, base) = (*id, context.clone(), base.clone());
         let catalog = context.catalog();
@@ -228,19 +281,35 @@ impl Erasure {
         };
         // Again, for the rows that loads rejected meanwhile.
         forget_rejects(outcome.has_matches).await?;
-        let markers = base.table.folder.remove_empty_partitions().await?;
-        if !markers.is_empty() {
-            job.warn(format!(
-                "these empty folders are named by partition values, and could not be deleted; delete them with another tool: {}",
-                some_of(markers.iter().map(ToString::to_string))
-            ));
-        }
-        context.catalog().forget_cached(&base.table);
+        clear_remains(&context, &base.table).await?;
         if outcome.has_matches {
             lifecycle::warn_of_versioning(&base.table.folder, job);
         }
         Ok(outcome)
     }
+}
+
+/// Deletes every earlier version of a table, as a plain erasure does, and takes no row out of the latest.
+pub async fn give_up_history(context: &Context, base: &Arc<Snapshot>) -> Result<()> {
+    let mut nothing = FixedConditions::of(context, Expr::value(Value::Boolean(false))).await?;
+    let condition =
+        Condition::bind(context, &Subject::new(base, Qualifier::alias("table")), &mut nothing).await?;
+    let cut = Cut::search(ErasureId::random(), context, base, &condition).await?;
+    cut.run(Outcome::untouched(base.version)).await?;
+    clear_remains(context, &base.table).await
+}
+
+/// Takes away the empty folders that are named by values, and what this process has cached.
+async fn clear_remains(context: &Context, table: &Table) -> Result<()> {
+    let markers = table.folder.remove_empty_partitions().await?;
+    if !markers.is_empty() {
+        context.job.warn(format!(
+            "these empty folders are named by partition values, and could not be deleted; delete them with another tool: {}",
+            some_of(markers.iter().map(ToString::to_string))
+        ));
+    }
+    context.catalog().forget_cached(table);
+    Ok(())
 }
 
 /// Refuses a table that must not be written, or that would lose rows and must not.

@@ -17,7 +17,7 @@ use crate::table::cleaning::{may_hold, time_column};
 use crate::table::overwrite::TimeRange;
 use crate::table::redaction::{self, ErasureId, LoggedFile, Purpose, Redaction, RowFinder, Survey, Totals};
 use crate::table::{Columns, Reads, Reason, RowSet, SegmentReader, Snapshot, Table, Unused, lifecycle};
-use crate::time::{Instant, IntervalSet};
+use crate::time::{Instant, Interval, IntervalSet};
 
 /// A purge that has found its rows, and changed nothing yet.
 pub struct Purge {
@@ -37,7 +37,12 @@ impl Purge {
     ) -> Result<Self> {
         let path = |each: &Unused| each.segment.path().to_owned();
         let unused = &base.manifest().await?.unused;
+        let times_of = |each: &&Unused| match time_column(&base.definition) {
+            Some(column) => each.segment.span_of(&base.definition.columns, column).0,
+            None => Some(Interval::ALL),
+        };
         let finder = ExpiredRows {
+            taken: expired.iter().chain(due.iter().filter_map(times_of)).collect(),
             expired,
             due: due.iter().map(|each| path(each)).collect(),
             marked_expired: unused
@@ -73,6 +78,8 @@ impl Purge {
 
 struct ExpiredRows {
     expired: IntervalSet,
+    /// Those times, and the times of the due segments, which may have expired for their size.
+    taken: IntervalSet,
     /// The paths of the segments that are unused because they expired.
     marked_expired: HashSet<String>,
     /// Those of them whose delay has passed.
@@ -99,6 +106,10 @@ impl RowFinder for ExpiredRows {
         let mut found = RowSet(futures::stream::iter(searches).buffer_unordered(16).try_collect().await?);
         found.0.retain(|_, rows| !rows.is_empty());
         Ok(found)
+    }
+
+    fn times(&self) -> Option<&IntervalSet> {
+        Some(&self.taken)
     }
 }
 

@@ -124,7 +124,7 @@ impl Sweep {
                 None => change.remove.push(segment.clone()),
             }
             let kept = now.rows_without(segment, &now.definition, rows).await?;
-            let stand_ins = now.stand_in(segment, &now.definition, kept, job).await?;
+            let stand_ins = now.table.stand_in(segment, &now.definition, kept, job).await?;
             change.new_files.extend(stand_ins.into_iter().map(|file| file.marked(*mark)));
             change.doom.extend(all_paths(folder, segment).map(|path| Doomed { path, segment: None }));
             job.progress.rows.advance(segment.rows().unwrap_or(0));

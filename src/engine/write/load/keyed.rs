@@ -1,7 +1,8 @@
 //! A load with a `merge_type`: upserts or deletes by the table's `compaction.key`.
 //!
 //! Of the rows that share a key, the one with the greatest order wins, and of those that tie, the
-//! last in the input. The winner then applies unless the table's row has a greater order.
+//! last in the input. The winner then applies unless the table's row has a greater order, or the key was
+//! [deleted](super::deletions) by a change that had.
 
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use datafusion::logical_expr::{self as df, ExprFunctionExt, LogicalPlanBuilder, 
 use sqlparser::ast::{BinaryOperator, Expr};
 
 use super::decode::{Decoded, RowDecoder};
+use super::deletions::{DELETED_ORDER, Deletions};
 use super::options::{LoadOptions, MergeType};
 use crate::engine::query::Spool;
 use crate::engine::session::Context;
@@ -97,12 +99,16 @@ impl Keyed {
     }
 
     pub async fn merge(&self, context: &Context, base: &Arc<Snapshot>, rows: &Arc<Spool>) -> Result<Change> {
-        let source = MergeSource::new(
-            context,
-            Qualifier::alias(SOURCE),
-            context.run(&self.winners(rows)?.into()).await?,
-        )
-        .await?;
+        let mut winners = self.winners(rows)?;
+        let mut deletions = None;
+        // With the order in the key, no two changes of one key differ in it.
+        if let Some(order) = self.order.as_ref().filter(|order| !self.keys.contains(order)) {
+            let known = Deletions::read(context, base, &self.keys, order, &self.schema).await?;
+            winners = deletions.insert(known).look_up(winners)?;
+        }
+        let source =
+            MergeSource::new(context, Qualifier::alias(SOURCE), context.run(&winners.into()).await?).await?;
+        let winners = source.table();
         let compare =
             |name: &String, op| build::binary(build::column(SOURCE, name), op, build::column(TARGET, name));
         let Some(on) = self.keys.iter().map(|key| compare(key, BinaryOperator::Eq)).reduce(build::and) else {
@@ -122,6 +128,14 @@ impl Keyed {
                 .collect(),
         );
         let deletes = Box::new(build::column(SOURCE, DELETES));
+        let follows_deletion = self.order.as_ref().filter(|_| deletions.is_some()).map(|order| {
+            let deleted_order = build::column(SOURCE, DELETED_ORDER);
+            let is_later =
+                build::binary(build::column(SOURCE, order), BinaryOperator::GtEq, deleted_order.clone());
+            build::binary(is_later, BinaryOperator::Or, Expr::IsNull(Box::new(deleted_order)))
+        });
+        let inserts =
+            [Expr::IsNotTrue(deletes.clone())].into_iter().chain(follows_deletion).reduce(build::and);
         let clause = |side, condition, action| Clause { side, condition, action };
         let clauses = match self.merge_type {
             MergeType::Delete => vec![clause(Side::Both, wins, Action::Delete)],
@@ -132,7 +146,7 @@ impl Keyed {
                     Action::Delete,
                 ),
                 clause(Side::Both, wins, assign.clone()),
-                clause(Side::SourceOnly, Some(Expr::IsNotTrue(deletes)), assign),
+                clause(Side::SourceOnly, inserts, assign),
             ],
         };
         let subject = Subject::new(base, Qualifier::alias(TARGET));
@@ -144,6 +158,10 @@ impl Keyed {
             );
         }
         change.parameters.remove("predicate");
+        if let Some(deletions) = deletions {
+            let deletes = if self.merge_type == MergeType::Delete { lit(true) } else { df::ident(DELETES) };
+            change.deleted_keys = Some(deletions.remember(winners, deletes).await?);
+        }
         Ok(change)
     }
 

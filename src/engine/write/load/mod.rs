@@ -5,6 +5,7 @@
 
 mod columns;
 mod decode;
+mod deletions;
 mod files;
 mod keyed;
 mod new;

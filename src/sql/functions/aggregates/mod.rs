@@ -5,6 +5,7 @@ mod extremes;
 mod moments;
 mod percentile;
 mod quantile;
+mod sketches;
 pub mod sum;
 
 use std::sync::Arc;
@@ -24,8 +25,9 @@ use datafusion::physical_expr::expressions::{Column, Literal};
 pub fn udafs() -> impl Iterator<Item = AggregateUDF> {
     let declared = [&counts::COUNTS, &extremes::LEAST, &extremes::GREATEST, &moments::MOMENTS];
     declared
-        .map(Aggregate::udaf)
         .into_iter()
+        .chain([&sketches::HLL, &sketches::THETA, &sketches::QUANTILES])
+        .map(Aggregate::udaf)
         .chain(quantile::udafs())
         .chain([sum::udaf(), percentile::udaf()])
 }

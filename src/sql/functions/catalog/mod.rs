@@ -24,6 +24,7 @@ pub use definition::{Class, Definition, Pattern};
 const FAMILIES: &[&str] = &[
     include_str!("aggregates.txt"),
     include_str!("statistics.txt"),
+    include_str!("sketches.txt"),
     include_str!("events.txt"),
     include_str!("windows.txt"),
     include_str!("time_parts.txt"),

@@ -139,6 +139,7 @@ impl Loader<'_> {
         let job = &context.job;
         let listed = ListedFile::all(self.pattern, context.catalog().stores(), job).await?;
         let base = context.target(&self.load.table).await?.base;
+        base.iter().try_for_each(|base| base.check_is_no_view())?;
         let id = base.as_ref().map(|base| base.definition.table_id().to_owned());
         if self.table_id.is_some() && self.table_id != id {
             bail!("it was dropped during the load");

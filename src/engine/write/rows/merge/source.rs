@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{AsArray, BooleanArray, RecordBatch, UInt64Array};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Fields, Schema, UInt64Type};
+use datafusion::catalog::TableProvider;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::StreamExt;
@@ -46,6 +47,11 @@ impl MergeSource {
         });
         let rows = Spool::of(Box::pin(RecordBatchStreamAdapter::new(schema, numbered)), &context.job).await?;
         Ok(Self { called, fields, rows })
+    }
+
+    /// Its rows, with their numbers in a last column.
+    pub fn table(&self) -> Arc<dyn TableProvider> {
+        self.rows.table()
     }
 
     /// A row's number. It is NULL where an outer join found no source row.

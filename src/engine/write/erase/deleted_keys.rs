@@ -1,0 +1,87 @@
+//! Takes an erased person out of the table's record of [deleted keys](crate::engine::write::deleted_keys).
+//!
+//! An entry has only a key and an order. It goes if those are enough to match, or if a matching row of
+//! any version has its key. That comes first, in a commit of its own, while such rows can still be found.
+//! The erasure then deletes the old record, as it does every file that the table no longer needs.
+
+use std::sync::Arc;
+
+use sqlparser::ast::Expr;
+
+use super::condition::Condition;
+use super::history::HistorySearch;
+use crate::engine::query::Spool;
+use crate::engine::session::Context;
+use crate::engine::write::deleted_keys::DeletedKeys;
+use crate::error::{ErrorKind, Result};
+use crate::sql::{Purpose, build};
+use crate::table::redaction::{RowFinder, Survey};
+use crate::table::schema::same_name;
+use crate::table::{Change, Snapshot, commit};
+use crate::time::Instant;
+
+/// The entries that must go.
+pub struct ErasedKeys {
+    stored: DeletedKeys,
+    /// The others.
+    kept: Arc<Spool>,
+}
+
+impl ErasedKeys {
+    /// `None` if there are none. `by` has the columns after `BY`.
+    pub async fn search(
+        context: &Context,
+        base: &Arc<Snapshot>,
+        condition: &Condition,
+        by: &[String],
+    ) -> Result<Option<Self>> {
+        let Some(stored) = DeletedKeys::stored(context, base, Instant::MIN).await? else { return Ok(None) };
+        let kept = match innocent(context, base, condition, by, stored.rows.clone()).await {
+            // If it cannot be told whose they are, as after a key was renamed, they all go.
+            Err(error) if error.kind() == ErrorKind::Invalid => {
+                Arc::new(Spool::new(stored.rows.read().schema(), &context.job.budget))
+            }
+            kept => kept?,
+        };
+        Ok(Some(Self { stored, kept }).filter(|erased| erased.count() > 0))
+    }
+
+    pub fn count(&self) -> u64 {
+        (self.stored.rows.len() - self.kept.len()) as u64
+    }
+
+    pub async fn commit(self, context: &Context, base: &Arc<Snapshot>) -> Result<()> {
+        let swap = self.stored.replace(context, base, self.kept.read()).await?;
+        let change = Change { deleted_keys: Some(swap), ..Change::new("FORGET DELETED KEYS") };
+        commit(&base.table, Some(base), change, &context.job).await.map(drop)
+    }
+}
+
+async fn innocent(
+    context: &Context,
+    base: &Arc<Snapshot>,
+    condition: &Condition,
+    by: &[String],
+    mut entries: Arc<Spool>,
+) -> Result<Arc<Spool>> {
+    let stored: Vec<String> = entries.read().schema().fields().iter().map(|it| it.name().clone()).collect();
+    // The last two are the order and the time of the deletion.
+    let key = &stored[..stored.len() - 2];
+    let columns = base.definition.fields.iter().map(|field| field.name.as_str());
+    let mut absent: Vec<&str> =
+        columns.chain(condition.former.iter().map(|it| it.field.name().as_str())).collect();
+    absent.retain(|name| !stored.iter().any(|own| same_name(own, name)));
+
+    let survey = Survey::of(base).await?;
+    let rows = HistorySearch::new(context, condition, by).find(&survey, 0..survey.files.len()).await?;
+    let has_key = HistorySearch::new(context, condition, key).test_for_keys_of(&rows, &survey).await?;
+    for test in condition.without(&absent).into_iter().chain(has_key) {
+        let is_innocent = Expr::IsNotTrue(Box::new(Expr::Nested(Box::new(test.expr))));
+        let from = vec![build::alone(build::source(0, &test.called))];
+        let query = build::select(vec![build::wildcard()], from, Some(is_innocent));
+        let plan =
+            context.plan_within(query, [vec![entries.table()], test.kept].concat(), Purpose::Result).await?;
+        entries = Spool::of(context.run(&plan).await?, &context.job).await?;
+    }
+    Ok(entries)
+}

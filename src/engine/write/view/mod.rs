@@ -1,0 +1,20 @@
+//! Materialized views: tables that hold the result of a query, and are brought up to date by `REFRESH`.
+//!
+//! | Module | Does |
+//! |---|---|
+//! | [`query`] | Plans the query, and finds the bucket of time that it groups by |
+//! | [`stale`] | Compares two versions of the source, for the buckets that have changed |
+//! | [`rewrite`] | Recomputes those buckets, and commits them with the source's version |
+//! | [`refresh`] | Does that for one view, and gives up its history after an erasure |
+//! | [`graph`] | Finds the lake's views, and refreshes them in order of dependence |
+//! | [`traces`] | Searches a view for a person whom its source no longer has |
+
+mod graph;
+mod query;
+mod refresh;
+mod rewrite;
+mod stale;
+mod traces;
+
+pub use graph::{Failure, ViewGraph};
+pub use refresh::{Refreshed, create, refresh};
