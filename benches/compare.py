@@ -22,6 +22,7 @@ from engines import DUCKDB, Lakesh, is_same, literal, run, timed
 from erasure import erasure
 from funnels import funnels
 from joins import joins
+from pipelines import new_files, refresh
 from pressure import many_loads, memory, upkeep
 from scans import queries, threads
 from serving import cluster, small_loads, stream_load
@@ -179,6 +180,8 @@ PARTS = {
     "memory": memory,
     "upkeep": upkeep,
     "erasure": erasure,
+    "refresh": refresh,
+    "new-files": new_files,
 }
 
 

@@ -23,6 +23,7 @@ pub mod spec;
 mod survey;
 mod text;
 mod upload;
+mod walk;
 
 pub use codec::Codec;
 pub use files::open_in_place;

@@ -4,11 +4,10 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::walk::{Found, WILDCARDS, walk};
 use crate::error::{Result, bail, invalid, some_of};
 use crate::job::Job;
 use crate::storage::{FileInfo, Folder, Location, Stores};
-
-const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 /// The files of a pattern, in order of their paths.
 pub enum Matches {
@@ -84,14 +83,10 @@ pub fn on_disk(pattern: &str, stores: &Stores, job: Option<&Job>) -> Result<Vec<
     let is_admitted = |path: &Path| {
         stores.fence().is_none() || Location::of_path(path).is_ok_and(|place| stores.admit(&place).is_ok())
     };
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
     let mut files = Vec::new();
     let mut folders = Vec::new();
-    for path in glob::glob_with(pattern, options)
-        .map_err(|cause| invalid!("'{pattern}' is not a glob: {}", cause.msg))?
-    {
-        let path = path.map_err(|cause| invalid!("cannot search for '{pattern}': {cause}"))?;
-        match (path.is_dir(), is_admitted(&path)) {
+    for Found { path, is_folder } in walk(pattern)? {
+        match (is_folder, is_admitted(&path)) {
             (false, true) => files.push(path),
             (false, false) => bail!("'{pattern}' matches a link that leads outside what the server allows"),
             (true, true) => folders.push(path),

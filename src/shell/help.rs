@@ -14,6 +14,8 @@ const REFERENCE: &str = concat!(
     "\n## ",
     include_str!("../../docs/loading.md"),
     "\n## ",
+    include_str!("../../docs/pipelines.md"),
+    "\n## ",
     include_str!("../../docs/kafka.md"),
     "\n## ",
     include_str!("../../docs/retention.md")

@@ -5,7 +5,7 @@ use datasketches::hash::value::{canonical_float, raw_bytes};
 use datasketches::hll::{HllType, HllUnion};
 use datasketches::theta::{ThetaSketch, ThetaSketchBuilder, ThetaUnion, ThetaUnionBuilder};
 
-use super::{Family, Quantiles, Shape, Sketch, not_a};
+use super::{Family, Quantiles, Shape, Sketch, has_sketch_header, not_a};
 use crate::error::{Result, invalid};
 
 /// Druid's usual sizes.
@@ -78,10 +78,13 @@ impl Builder {
         Ok(())
     }
 
-    /// Merges `bytes` if they are a sketch, and otherwise adds them as a value.
+    /// Merges `bytes` if they are a sketch, refuses a damaged one, and adds any other bytes as a value.
     pub fn add_binary(&mut self, bytes: &[u8]) -> Result<()> {
         match Sketch::read(bytes) {
             Some(sketch) => self.merge_sketch(&sketch),
+            None if self.shape.family == Family::Quantiles || has_sketch_header(bytes) => {
+                Err(not_a(self.shape.family, None))
+            }
             None => self.add(Item::Bytes(bytes)),
         }
     }

@@ -42,7 +42,7 @@ impl Family {
         match self {
             Self::Hll => "an HLL sketch",
             Self::Theta => "a theta sketch",
-            Self::Quantiles => "a quantiles sketch",
+            Self::Quantiles => "a classic quantiles sketch of doubles",
         }
     }
 }
@@ -110,6 +110,15 @@ impl Sketch {
     }
 }
 
+/// Whether the bytes start as an HLL or a theta sketch does. Random ones do so once in a billion times, and
+/// identifiers and hashes are left out by their length.
+fn has_sketch_header(bytes: &[u8]) -> bool {
+    // The length of the header, the version and the family. Then lgK and the mode, or the hash of the seed.
+    let is_hll = matches!(bytes, [2 | 3 | 10, 1, 7, 4..=21, _, _, _, 0..=10, ..]);
+    let is_theta = matches!(bytes, [1..=3, 3 | 4, 3, _, _, _, 0xcc, 0x93, ..]);
+    bytes.len() > 32 && (is_hll || is_theta)
+}
+
 pub fn hll(bytes: &[u8]) -> Result<HllSketch> {
     match Sketch::read(bytes) {
         Some(Sketch::Hll(sketch)) => Ok(sketch),
@@ -132,7 +141,8 @@ pub fn quantiles(bytes: &[u8]) -> Result<Quantiles> {
 }
 
 fn not_a(wanted: Family, found: Option<&Sketch>) -> Error {
-    let found = found.map_or("no sketch, or a damaged one", |sketch| sketch.family().title());
+    let found =
+        found.map_or("no sketch, a damaged one or one of another kind", |sketch| sketch.family().title());
     invalid!("the value is {found}, and this needs {}; {} makes one", wanted.title(), wanted.aggregate())
 }
 

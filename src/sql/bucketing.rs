@@ -55,7 +55,8 @@ struct Keys {
 }
 
 impl QueryPlan {
-    /// Whether it gives the same rows for as long as no table gets a new version.
+    /// Whether it gives the same rows for as long as no table gets a new version. For `now()`, see
+    /// [`ClockWatch`](super::ClockWatch).
     pub fn is_steady(&self) -> Result<bool> {
         let call_varies = |part: &Expr| match part {
             Expr::ScalarFunction(ScalarFunction { func, .. }) => {

@@ -51,6 +51,7 @@ pub use qualifier::{Qualifier, TOP_LEVEL, is_top_level};
 pub use sources::{Source, When, has_name, qualifier_of, take_sources};
 pub use split::{Item, Splitter};
 pub use statement::*;
+pub use typing::ClockWatch;
 
 /// A function that planning puts into a plan, and that no registry has, by its name.
 #[cfg(feature = "cluster")]

@@ -437,7 +437,11 @@ impl Folder {
     /// Has the server copy a file to the same path in `other`, a folder of the same bucket.
     pub async fn copy_into(&self, path: &str, other: &Self) -> Result<()> {
         let to = other.writable(path)?;
-        self.store.copy(&self.key_of(path)?, &to).await.context(|| self.describe("copy", path))?;
+        match self.store.copy(&self.key_of(path)?, &to).await {
+            // object_store's client for Google never overwrites. An earlier try has made this copy.
+            Err(object_store::Error::AlreadyExists { .. }) => {}
+            copied => copied.context(|| self.describe("copy", path))?,
+        }
         // Azure may answer before a copy is whole.
         let sizes = [self.head(path).await?, other.head(path).await?].map(|file| file.map(|file| file.size));
         if sizes[0] != sizes[1] {

@@ -136,6 +136,9 @@ pub async fn read(
             false => Err(was_off(table, latest.version)),
         };
     }
+    if from > latest.version {
+        bail!("{table} has no version {from}: its latest is {}", latest.version);
+    }
     if from > to || to > latest.version {
         bail!("{table} has no versions {from} to {to}: its latest is {}", latest.version);
     }

@@ -55,7 +55,9 @@ pub use rows::{RowId, RowSet, remove_rows};
 pub use segment::{Segment, all_paths};
 pub use snapshot::Snapshot;
 pub use stats::Bounds;
-pub use transactions::{Advance, Offset, Offsets, Stream, TopicIdentity, transactions_between};
+pub use transactions::{
+    Advance, Offset, Offsets, Stream, TopicIdentity, set_version_of_labels, transactions_between,
+};
 pub use write::SegmentWriter;
 
 use crate::storage::{Cache, Folder};

@@ -21,6 +21,14 @@ pub fn label_action(label: &Label, version: Version, now: Instant) -> Transactio
     Transaction::new_with_last_update(format!("{LABEL_PREFIX}{label}"), version.into(), Some(now.millis()))
 }
 
+/// Gives the labels among `actions` another version, for a table that takes them over in that one.
+pub fn set_version_of_labels(actions: &mut [Transaction], version: Version) {
+    for action in actions.iter_mut().filter(|it| it.app_id.starts_with(LABEL_PREFIX) && it.version != ABSENT)
+    {
+        action.version = version.into();
+    }
+}
+
 pub(super) fn freeing_action(id: &str, now: Instant) -> Transaction {
     Transaction::new_with_last_update(id, ABSENT, Some(now.millis()))
 }

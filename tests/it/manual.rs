@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::support::{Run, Scratch};
+use crate::support::{Image, Run, Scratch};
 
 #[test]
 fn every_tutorial_runs_twice() {
@@ -34,12 +34,7 @@ fn every_sql_example_in_the_manual_runs() {
     let (mut examples, mut failures) = (0, Vec::new());
     for page in pages.filter(|path| path.extension().is_some_and(|suffix| suffix == "md")) {
         let (text, scratch) = (std::fs::read_to_string(&page).unwrap(), Scratch::new());
-        for file in root.join("demo-data").read_dir().unwrap().map(Result::unwrap) {
-            scratch.write(
-                &format!("demo-data/{}", file.file_name().display()),
-                std::fs::read(file.path()).unwrap(),
-            );
-        }
+        Image::of_folder(&root.join("demo-data")).write_to(&scratch.path("demo-data"));
         let blocks: Vec<&str> =
             text.split("```sql\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
         let run = scratch.run(&[
@@ -68,6 +63,7 @@ fn help_comes_from_each_page_of_the_manual() {
         ("merge", "WHEN MATCHED"),
         ("erase", "KEEP HISTORY"),
         ("load", "LABEL"),
+        ("load new", "skip_file"),
         ("clean", "numExpiredSegments"),
     ] {
         let help = Scratch::new().run(&["-e", &format!("\\h {topic}")]).success();

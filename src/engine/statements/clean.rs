@@ -15,6 +15,7 @@ use crate::engine::output::Output;
 use crate::engine::session::Context;
 use crate::engine::write::erase::finished_snapshot;
 use crate::engine::write::erase::retention::Purge;
+use crate::engine::write::view::ViewGraph;
 use crate::engine::write::{commit, compaction, deleted_keys, kill, retry_on_conflict};
 use crate::error::{Context as _, Error, ErrorKind, Result, counted, some_of};
 use crate::sql::TableRef;
@@ -208,6 +209,9 @@ impl Cleaner {
                 mixed.iter().map(|segment| format!("{}: some of its rows have expired", base.id_of(segment)));
             self.list("expire", Vec::from_iter(whole.chain(mixed)).into_iter());
             return Ok((count, if has_delay { 0 } else { count }));
+        }
+        if count > 0 {
+            ViewGraph::of_lake(&self.context).await?.refresh_keepers_of(base).await?;
         }
         let mut change = lifecycle::expire(base, &whole, job).await?;
         // With no delay, the purge that follows takes these rows where they are.

@@ -237,15 +237,11 @@ pub async fn view(context: &Context, create: CreateView) -> Result<Output> {
         _ => {}
     }
     context.view_columns(&resolved.name.to_string(), &create.text, create.is_temporary, &[]).await?;
-    if !create.is_temporary
-        && (context.conventions.zone.is_some() || !context.conventions.divides_whole_numbers)
-    {
-        context.job.warn("a stored view works in UTC and with integer division, whatever a session has set; a TEMP VIEW follows the session");
-    }
     if create.is_temporary {
         context.catalog().set_temporary_view(&resolved.name.name, Some(create.text));
         return Ok(Output::Nothing);
     }
+    warn_of_conventions(context, "a TEMP VIEW follows the session");
     context.job.begin_commit()?;
     resolved.forget_lost_location().await?;
     if resolved.write_entry(&Entry::View(create.text), found.is_some()).await? {
@@ -351,4 +347,13 @@ pub async fn drop_schema(context: &Context, name: &str, if_exists: bool) -> Resu
         None => bail!("there is no schema {name}; SHOW SCHEMAS lists those there are"),
     }
     Ok(Output::Nothing)
+}
+
+/// For a session whose settings would give a stored query another meaning.
+pub fn warn_of_conventions(context: &Context, remedy: &str) {
+    if context.conventions.zone.is_some() || !context.conventions.divides_whole_numbers {
+        context.job.warn(format!(
+            "a stored view works in UTC and with integer division, whatever a session has set; {remedy}"
+        ));
+    }
 }

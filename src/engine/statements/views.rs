@@ -1,5 +1,6 @@
 //! `CREATE MATERIALIZED VIEW` and `REFRESH`.
 
+use super::create::warn_of_conventions;
 use crate::engine::listing::{self, Listing};
 use crate::engine::output::Output;
 use crate::engine::session::Context;
@@ -39,6 +40,7 @@ async fn try_create(context: &Context, statement: &CreateMaterializedView) -> Re
         }
         _ => target.check_vacant().await?,
     }
+    warn_of_conventions(context, "name a zone in the query, as TIME_FLOOR can");
     let created = view::create(context, &target, text, layout.clone(), properties.clone()).await;
     let Committed { version, change, .. } = created.context(|| format!("cannot create {}", target.table))?;
     Ok((version, change.rows))

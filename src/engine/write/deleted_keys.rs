@@ -10,7 +10,8 @@ use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Field, Schema, SchemaRef, TimestampMicrosecondType};
 use datafusion::execution::SendableRecordBatchStream;
-use futures::TryStreamExt;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::{StreamExt, TryStreamExt};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::basic::Compression;
@@ -21,6 +22,7 @@ use crate::engine::session::Context;
 use crate::error::Result;
 use crate::table::attachment::{Attachment, ContentId, Swap};
 use crate::table::cleaning::tombstone_life;
+use crate::table::schema::find_field;
 use crate::table::{Change, Snapshot};
 use crate::time::{Instant, timestamp_type};
 use crate::types::Converter;
@@ -135,6 +137,21 @@ async fn open(base: &Snapshot, id: ContentId) -> Result<File> {
 pub fn oldest_kept(base: &Snapshot) -> Result<Option<Instant>> {
     let life = tombstone_life(&base.definition)?;
     Ok((life > 0).then(|| base.table.clock.now().plus_micros(life.saturating_mul(-1000))))
+}
+
+/// Stages the record with a column under its new name. `None` if the record has no such column.
+pub async fn rename_column(context: &Context, base: &Snapshot, old: &str, new: &str) -> Result<Option<Swap>> {
+    let Some(keys) = DeletedKeys::stored(context, base, Instant::MIN).await? else { return Ok(None) };
+    let rows = keys.rows.read();
+    let mut fields = rows.schema().fields().to_vec();
+    let Some(at) = find_field(rows.schema().fields(), old) else { return Ok(None) };
+    fields[at] = Arc::new(Field::clone(&fields[at]).with_name(new));
+    let schema = Arc::new(Schema::new(fields));
+    let renamed = rows.map({
+        let schema = schema.clone();
+        move |batch| Ok(RecordBatch::try_new(schema.clone(), batch?.columns().to_vec())?)
+    });
+    keys.replace(context, base, Box::pin(RecordBatchStreamAdapter::new(schema, renamed))).await.map(Some)
 }
 
 /// The change by which `CLEAN` forgets the deletions that have been kept for long enough.

@@ -180,7 +180,7 @@ fn check_view(definition: &Definition) -> Result<()> {
 
 pub fn cannot_keep_expired() -> Error {
     invalid!(
-        "the property {} needs a query that groups one table by a bucket of its time column; change the query, or unset the property",
+        "the property {} needs a query that groups one table by a bucket of the time column that its retention goes by. Change the query or the table, or unset the property, which gives up any kept buckets",
         Definition::KEEP_EXPIRED
     )
 }

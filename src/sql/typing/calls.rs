@@ -8,6 +8,7 @@ use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{self as df, Expr, Operator, ScalarUDF};
 
+use super::clock::ClockWatch;
 use super::comparison::as_json;
 use super::decimal::Digits;
 use super::time::{is_instant, is_point, is_span, series_bounds, zoneless_type};
@@ -218,6 +219,9 @@ fn as_declared(
             false => arg,
         };
         args = args.into_iter().map(canonical).collect();
+    }
+    if ["now", "current_date", "current_time"].contains(&name) {
+        ClockWatch::note_read(state);
     }
     // Many functions take some argument only as a literal.
     let is_call = |expr: &Expr| matches!(expr, Expr::ScalarFunction(call) if call.name() != kernels::CONCATENATION.name);

@@ -5,6 +5,7 @@
 
 mod arithmetic;
 mod calls;
+mod clock;
 mod comparison;
 mod conversion;
 mod decimal;
@@ -25,6 +26,7 @@ use datafusion::physical_expr::{PhysicalExprRef, create_physical_expr};
 
 pub use arithmetic::{arithmetic, negative, shift};
 pub use calls::{call, in_own_types};
+pub use clock::ClockWatch;
 pub use comparison::{
     all_of, any_of, case, check_has_order, comparable, compare, compare_rows, condition, extreme, in_list,
     is_keyed, sortable, unify_compared,

@@ -23,6 +23,20 @@ pub fn partitions_are_written_and_overwritten(cloud: Cloud) {
     assert_eq!(run("SELECT n, k FROM '$LAKE/out/*/*.parquet'").success(), "1,a/é %\n");
 }
 
+pub fn new_objects_are_loaded_once(cloud: Cloud) {
+    let scratch = Scratch::on(cloud);
+    let session = scratch.session();
+    let run = |sql: &str| session.rows(&scratch.expand(sql));
+    // A late one, and then one that changes.
+    for (name, n) in [("b é.csv", 1), ("a.csv", 2), ("a.csv", 4)] {
+        run(&format!("COPY (SELECT {n} AS n) TO '$LAKE/in/{name}'"));
+        run("LOAD NEW '$LAKE/in/*.csv' INTO t");
+    }
+    assert!(session.take_warnings().concat().contains("changed after being loaded"));
+    assert_eq!(run("SELECT sum(n) FROM t"), ["3"]);
+    assert_eq!(run("SELECT path FROM sys.files WHERE version = 0"), [scratch.expand("$LAKE/in/b é.csv")]);
+}
+
 pub fn files_are_copied_queried_and_loaded(cloud: Cloud) {
     let scratch = Scratch::on(cloud);
     let csv = |sql: &str| scratch.csv(&scratch.expand(sql));

@@ -40,11 +40,13 @@ macro_rules! suite {
             #[$quick],
             proofs::every_script_holds,
             proofs::forced_races_lose_nothing,
+            proofs::a_rename_that_is_cut_short_is_finished_by_another,
             proofs::a_slow_write_of_a_commit_undoes_no_later_erasure,
             addresses::a_log_may_name_its_files_by_any_spelling_of_their_url,
             addresses::a_server_keeps_to_the_prefixes_that_it_was_given,
             files::partitions_are_written_and_overwritten,
             files::files_are_copied_queried_and_loaded,
+            files::new_objects_are_loaded_once,
             files::a_large_file_goes_up_in_parts_and_a_failed_upload_leaves_nothing,
             files::a_download_goes_on_however_often_it_breaks,
             files::a_download_never_joins_two_versions,
@@ -113,6 +115,10 @@ mod proofs {
 
     pub fn the_fault_sweep_holds(cloud: Cloud) {
         faults::sweep(lakes(cloud));
+    }
+
+    pub fn a_rename_that_is_cut_short_is_finished_by_another(cloud: Cloud) {
+        faults::cut_renames_short(&Scratch::on(cloud));
     }
 
     pub fn a_killed_process_loses_nothing(cloud: Cloud) {

@@ -1,6 +1,8 @@
 //! Loads with a `merge_type`.
 
 use super::Lake;
+use crate::erasure::witness::traces;
+use crate::support::{Clock, Scratch};
 
 fn keyed() -> Lake {
     Lake::with(&[
@@ -51,4 +53,62 @@ fn a_load_appends_unless_it_is_told_otherwise_and_has_a_key() {
     lake.refuses("a.csv", "k\n1\n", "t WITH (merge_type = MERGE)", "delete");
     lake.rows("CREATE TABLE plain (k INT)");
     lake.refuses("a.csv", "k\n1\n", "plain WITH (merge_type = DELETE)", "compaction.key");
+}
+
+/// Loads one change of a key: its columns, and then whether it is a deletion.
+fn apply(lake: &Lake, columns: &str, change: &str) {
+    lake.load(
+        "change.csv",
+        format!("{columns},gone\n{change}\n"),
+        "t WITH (merge_type = MERGE, delete = 'gone = 1')",
+    );
+}
+
+#[test]
+fn changes_in_any_order_leave_what_they_would_in_their_own() {
+    let changes = ["7,1,first,0", "7,2,second,0", "7,3,,1"];
+    for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
+        let lake = keyed();
+        order.iter().for_each(|at| apply(&lake, "k,seq,v", changes[*at]));
+        assert_eq!(lake.rows("SELECT v FROM t WHERE k = 7"), [""; 0], "{order:?}");
+        apply(&lake, "k,seq,v", "7,4,reborn,0");
+        assert_eq!(lake.rows("SELECT v FROM t WHERE k = 7"), ["reborn"], "{order:?}");
+    }
+}
+
+#[test]
+fn a_deletion_is_remembered_through_a_rename_and_until_its_retention_ends() {
+    let (scratch, clock) = (Scratch::new(), Clock::at("2025-03-01T00:00:00Z"));
+    let lake = Lake { session: scratch.session_on(&clock), scratch };
+    lake.rows(
+        "CREATE TABLE t (k INT, seq INT)
+        TBLPROPERTIES ('compaction.key' = 'k', 'compaction.order' = 'seq', 'delete.retention.ms' = 1000)",
+    );
+    apply(&lake, "k,seq", "7,3,1");
+    lake.rows("ALTER TABLE t RENAME COLUMN seq TO lsn");
+    clock.pass(999);
+    lake.rows("CLEAN t");
+    apply(&lake, "k,lsn", "7,2,0");
+    assert_eq!(lake.rows("SELECT count(*) FROM t"), ["0"]);
+    clock.pass(1);
+    apply(&lake, "k,lsn", "7,2,0");
+    assert_eq!(lake.rows("SELECT count(*) FROM t"), ["1"]);
+}
+
+#[test]
+fn an_erasure_takes_a_deleted_key_and_leaves_the_others() {
+    for history in ["", "KEEP HISTORY"] {
+        let lake = Lake::with(&[
+            "CREATE TABLE t (k STRING, seq INT, v STRING) TBLPROPERTIES ('compaction.key' = 'k', 'compaction.order' = 'seq')",
+        ]);
+        apply(&lake, "k,seq,v", "Zebulon,3,x,1\nother,3,x,1");
+        lake.rows("ALTER TABLE t RENAME COLUMN k TO name");
+        lake.rows(&format!("ERASE FROM t WHERE name = 'Zebulon' AND v = 'x' {history}"));
+        assert!(lake.warnings().contains("erase by name alone"));
+        assert_ne!(traces(&lake.scratch, "Zebulon"), [""; 0]);
+        lake.rows(&format!("ERASE FROM t WHERE name = 'Zebulon' {history}"));
+        assert_eq!(traces(&lake.scratch, "Zebulon"), [""; 0]);
+        apply(&lake, "name,seq,v", "other,2,late,0");
+        assert_eq!(lake.rows("SELECT count(*) FROM t"), ["0"]);
+    }
 }

@@ -6,6 +6,7 @@ mod headers;
 mod hive;
 mod keyed;
 mod labels;
+mod new_files;
 mod parquet;
 mod rules;
 mod specs;

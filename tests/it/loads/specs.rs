@@ -74,6 +74,30 @@ fn rollup_merges_rows_and_compaction_merges_them_again() {
 }
 
 #[test]
+fn sketches_are_merged_by_a_rollup_and_again_by_compaction() {
+    let metric = |kind: &str, name: &str| json!({"type": kind, "name": name, "fieldName": "n"});
+    let metrics = json!([
+        metric("HLLSketchBuild", "h"),
+        metric("thetaSketch", "u"),
+        metric("quantilesDoublesSketch", "q")
+    ]);
+    let settings = [
+        ("dataSchema.dimensionsSpec.dimensions", json!(["shop"])),
+        ("dataSchema.metricsSpec", metrics),
+        ("dataSchema.granularitySpec", json!({"queryGranularity": "day"})),
+        ("ioConfig.appendToExisting", json!(true)),
+    ];
+    let lake = Lake::with(&[]);
+    lake.submit(&spec(SALES, &settings));
+    lake.submit(&spec(&SALES.replace("\"n\":1", "\"n\":9"), &settings));
+    lake.submit(&json!({"type": "compact", "dataSource": "t", "interval": "2024/2025"}));
+    assert_eq!(
+        lake.rows("SELECT shop, hll_sketch_estimate(h, true), theta_sketch_estimate(u), ds_get_quantile(q, 1) FROM t ORDER BY 1"),
+        ["a 3.0 3.0 9.0", "b 1.0 1.0 4.0"]
+    );
+}
+
+#[test]
 fn compaction_keeps_repeated_rows_that_were_never_rolled_up() {
     let lake = Lake::with(&[]);
     (0..2).for_each(|_| lake.submit(&spec(SALES, &[("ioConfig.appendToExisting", json!(true))])));
@@ -149,8 +173,8 @@ fn bad_rows_are_counted_and_unbuilt_settings_are_refused_by_name() {
         ("tuningConfig.maxParseExceptions", json!(2), "maxParseExceptions"),
         (
             "dataSchema.metricsSpec",
-            json!([{"type": "thetaSketch", "name": "u", "fieldName": "n"}]),
-            "thetaSketch",
+            json!([{"type": "hyperUnique", "name": "u", "fieldName": "n"}]),
+            "hyperUnique",
         ),
         ("dataSchema.metricsSpec", json!([{"type": "count", "name": "n"}]), "twice"),
         ("ioConfig.inputSource", json!({"type": "hdfs"}), "hdfs"),

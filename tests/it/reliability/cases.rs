@@ -18,10 +18,14 @@ pub const INSERT: &str =
     "INSERT INTO t VALUES (TIMESTAMP '1970-01-01', 7, 'u7'), (TIMESTAMP '1970-01-03', 8, 'u8')";
 pub const HIDE: &str = "MARK UNUSED t INTERVAL '1970-01-01/P1D'";
 pub const LOAD: &str = "LOAD '$SCRATCH/rows.csv' INTO t LABEL 'once'";
+pub const LOAD_NEW: &str = "LOAD NEW '$SCRATCH/*.csv' INTO t WITH (settle = 0)";
 pub const UPDATE: &str = "UPDATE t SET who = 'x' WHERE id IN (0, 1)";
 pub const NAME: &str = "UPDATE t SET who = 'Zebulon' WHERE id IN (2, 3)";
 pub const KEEP_HISTORY: &str = "ERASE FROM t WHERE who = 'Zebulon' KEEP HISTORY";
 pub const VECTORS: &str = "ALTER TABLE t SET TBLPROPERTIES ('delta.enableDeletionVectors' = true, 'delta.enableChangeDataFeed' = true)";
+const RENAME: &str = "ALTER TABLE t RENAME TO u";
+const VIEW: &str =
+    "CREATE MATERIALIZED VIEW t AS SELECT FLOOR(__time TO DAY) AS __time, count(*) AS n FROM u GROUP BY 1";
 const FEATURES: &str =
     "ALTER TABLE t SET TBLPROPERTIES ('delta.columnMapping.mode' = 'name', 'delta.enableRowTracking' = true)";
 pub const MERGE: &str = "MERGE WITH SCHEMA EVOLUTION INTO t USING (SELECT *, 1 AS extra FROM '$SCRATCH/rows.csv') s ON t.id = s.id
@@ -90,6 +94,18 @@ pub fn all() -> Vec<Case> {
             "LOAD '$SCRATCH/rows.csv' INTO t LABEL 'keyed' WITH (merge_type = 'APPEND')",
         )
         .repeats(),
+        Case::new(&[], LOAD_NEW).repeats(),
+        Case::new(&[TABLE], LOAD_NEW).repeats(),
+        Case::new(
+            &[TABLE, &keyed],
+            "LOAD NEW '$SCRATCH/*.csv' INTO t WITH (settle = 0, merge_type = 'DELETE')",
+        )
+        .repeats(),
+        Case::new(&[TABLE], "UPDATE t SET id = id + 1 LABEL 'once'").repeats(),
+        Case::new(&[TABLE, RENAME], VIEW),
+        Case::new(&[TABLE, RENAME, VIEW, "DELETE FROM u WHERE id = 2"], "REFRESH MATERIALIZED VIEW t")
+            .repeats(),
+        Case::new(&[TABLE, VECTORS, LOAD_NEW, UPDATE, RENAME], "CREATE TABLE t CLONE u"),
         Case::new(&[], "$KAFKA").repeats(),
         Case::new(&[TABLE], "SUBMIT TASK '$SCRATCH/index.json'"),
         Case::new(&[TABLE], "SUBMIT TASK '$SCRATCH/kill.json'").in_steps(),

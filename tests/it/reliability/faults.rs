@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::lab::{Claim, Lab};
 use super::tap::{Fate, tapped, trace};
 use super::{cases, is_long, sum_over};
-use crate::support::{Dice, Scratch};
+use crate::support::{Dice, Scratch, Sql};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -71,4 +71,31 @@ fn a_commit_that_cannot_be_read_back_has_an_unknown_outcome() {
         }));
     assert_eq!(Claim::of(&result), Claim::Unknown);
     lab.judge(Claim::Committed, "cut off as it commits");
+}
+
+/// In a bucket, a rename is a copy. Whenever it stops, one of the names has the rows.
+pub fn cut_renames_short(scratch: &Scratch) {
+    let rename = "ALTER TABLE IF EXISTS t RENAME TO u";
+    [cases::TABLE, cases::INSERT].iter().for_each(|sql| _ = scratch.session().rows(sql));
+    let before = scratch.image();
+    let calls = trace(|surroundings| _ = scratch.session_in(surroundings).rows(rename));
+    for at in (0..calls.len()).step_by(if is_long() { 1 } else { 5 }) {
+        scratch.restore(&before);
+        let troubled =
+            scratch.session_in(tapped(move |call| if call.number < at { Fate::Pass } else { Fate::Fail }));
+        let how = format!("cut at call {at}: {:?}", troubled.cells(rename));
+        let session = scratch.session();
+        let counts = ["t", "u"].map(|name| session.cells(&format!("SELECT sum(id) FROM {name}")).ok());
+        assert_eq!(counts.into_iter().flatten().next(), Some(vec![vec!["30".to_owned()]]), "{how}");
+        session.rows(rename);
+        session.rows("DELETE FROM u WHERE id = 8");
+        assert_eq!(session.rows("SELECT datasource, numRows FROM sys.tables"), ["u 7"], "{how}");
+        assert_eq!(session.rows("SELECT count(*) FROM u VERSION AS OF 0"), ["6"], "{how}");
+        assert_eq!(scratch.image().0.keys().find(|path| path.starts_with("t/")), None, "{how}");
+    }
+}
+
+#[test]
+fn a_rename_that_is_cut_short_is_finished_by_another() {
+    cut_renames_short(&Scratch::new());
 }

@@ -17,6 +17,7 @@ pub mod races;
 mod records;
 pub mod redaction;
 mod tap;
+mod views;
 
 fn is_long() -> bool {
     std::env::var_os("LAKESH_LONG").is_some()

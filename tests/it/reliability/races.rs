@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use lakesh::{ErrorKind, Session};
 
-use super::cases::{HIDE, INSERT, KEEP_HISTORY, LOAD, MERGE, NAME, TABLE, UPDATE, VECTORS};
+use super::cases::{HIDE, INSERT, KEEP_HISTORY, LOAD, LOAD_NEW, MERGE, NAME, TABLE, UPDATE, VECTORS};
 use super::lab::{inspect, prepare};
 use super::tap::{overtaken, trace};
 use super::{is_long, sum_over};
@@ -16,6 +16,7 @@ use crate::support::{Dice, Run, Scratch, Sql};
 const VACUUM: &str = "VACUUM t RETAIN 0 HOURS";
 const KILL: &str = "KILL t ALL";
 const ERASE: &str = "ERASE FROM t WHERE id = 0";
+const LABELLED: &str = "UPDATE t SET id = id + 1 LABEL 'once'";
 
 const REPLACE: &str = "REPLACE INTO t OVERWRITE WHERE __time >= '1970-01-01' AND __time < '1970-01-02'
     SELECT TIMESTAMP '1970-01-01' AS __time, 0 AS id, 'only' AS who";
@@ -30,6 +31,10 @@ const PAIRS: &[(&[&str], [&str; 2])] = &[
     (&[TABLE], [HIDE, VACUUM]),
     (&[], [TABLE, "CREATE TABLE t AS SELECT 'other' AS name"]),
     (&[TABLE], [LOAD, LOAD]),
+    (&[TABLE], [LOAD_NEW, LOAD_NEW]),
+    (&[TABLE], [LOAD_NEW, VACUUM]),
+    (&[TABLE], [LOAD_NEW, ERASE]),
+    (&[TABLE], [LABELLED, LABELLED]),
     (&[TABLE, INSERT], [UPDATE, "OPTIMIZE t"]),
     (&[TABLE], [UPDATE, HIDE]),
     (&[TABLE], [INSERT, "ERASE FROM t WHERE id = 2"]),

@@ -4,6 +4,7 @@ mod access;
 mod doris;
 mod druid;
 mod shell;
+mod upkeep;
 
 use std::io::Write;
 use std::net::TcpStream;

@@ -73,8 +73,14 @@ async fn one_table(
         job.warn(format!("only earlier versions of {table}, or its change feed, hold matching rows"));
     }
     warn_of_history(context, table, &outcome, statement.dry_run);
+    if outcome.has_matches && base.definition.view_query().is_some() {
+        job.warn(format!(
+            "{table} is a materialized view, so a refresh brings back what its sources still have"
+        ));
+    }
     if !statement.dry_run {
-        views::reach(context, &Vec::from_iter((!outcome.has_matches).then_some((&base, &clues)))).await?;
+        let unmatched = (!outcome.has_matches).then_some((&base, &clues));
+        views::reach(context, unmatched.as_slice(), None).await?;
     } else if outcome.has_matches {
         views::warn_of_consequence(context, &base).await?;
     }

@@ -25,8 +25,13 @@ pub async fn warn_of_consequence(context: &Context, table: &Snapshot) -> Result<
     Ok(())
 }
 
-/// Runs once the tables are erased. `unmatched` are those in which no row was found.
-pub async fn reach(context: &Context, unmatched: &[(&Arc<Snapshot>, &Clues)]) -> Result<()> {
+/// Runs once the tables are erased. `unmatched` are those in which no row was found. `everywhere` has the
+/// values of an erasure in all tables.
+pub async fn reach(
+    context: &Context,
+    unmatched: &[(&Arc<Snapshot>, &Clues)],
+    everywhere: Option<&Clues>,
+) -> Result<()> {
     context.job.end_step();
     let steps = async {
         let mut graph = ViewGraph::of_lake(context).await?;
@@ -34,6 +39,10 @@ pub async fn reach(context: &Context, unmatched: &[(&Arc<Snapshot>, &Clues)]) ->
             graph.follow_traces(table, clues).await?;
         }
         graph.finish_erasures().await?;
+        if let Some(clues) = everywhere {
+            graph.follow_dropped_sources(clues).await?;
+            graph.finish_erasures().await?;
+        }
         for Failure { view, error } in graph.unopened {
             context
                 .job

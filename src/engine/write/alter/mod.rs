@@ -11,8 +11,8 @@ use std::sync::Arc;
 use self::edit::DefinitionEdit;
 use super::fill::ComputedColumn;
 use super::migration::Migration;
-use super::properties;
 use super::validate::RowValidator;
+use super::{deleted_keys, properties};
 use crate::engine::session::Context;
 use crate::error::Result;
 use crate::sql::Alteration;
@@ -29,6 +29,11 @@ pub async fn plan(context: &Context, base: &Arc<Snapshot>, alteration: Alteratio
     }
     check_generated_columns(context, own, &definition)?;
     change.definition = Some(definition.clone());
+    if let [(path, Some(new))] = &edit.moves[..]
+        && let [old] = &path[..]
+    {
+        change.deleted_keys = deleted_keys::rename_column(context, base, old, new).await?;
+    }
     let migration = Migration {
         validator: RowValidator::new(context, Some(base), &definition).await?,
         definition,

@@ -5,11 +5,13 @@
 use std::sync::Arc;
 
 use aho_corasick::AhoCorasick;
+use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Schema};
 use sqlparser::ast::{BinaryOperator, Expr, Value};
 
 use crate::error::{Result, invalid};
 use crate::ingest::Reject;
+use crate::render;
 use crate::table::schema::find_field;
 
 /// The strings and numbers of a condition and of its subqueries' results, in any letter case.
@@ -49,6 +51,19 @@ impl Clues {
             !text[..found.start()].ends_with(char::is_alphanumeric)
                 && !text[found.end()..].starts_with(char::is_alphanumeric)
         })
+    }
+
+    /// The same for the text of each value in `columns`.
+    pub fn are_named_among(&self, columns: &[ArrayRef]) -> Result<bool> {
+        let mut text = String::new();
+        for column in columns {
+            let values = render::Values::new(column)?;
+            for row in (0..column.len()).filter(|row| !values.is_null(*row)) {
+                values.write_text(row, &mut text)?;
+                text.push('\n');
+            }
+        }
+        Ok(self.are_named_in(&text))
     }
 }
 

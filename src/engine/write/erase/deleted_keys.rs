@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use futures::TryStreamExt;
 use sqlparser::ast::Expr;
 
 use super::condition::Condition;
@@ -37,7 +38,7 @@ impl ErasedKeys {
     ) -> Result<Option<Self>> {
         let Some(stored) = DeletedKeys::stored(context, base, Instant::MIN).await? else { return Ok(None) };
         let kept = match innocent(context, base, condition, by, stored.rows.clone()).await {
-            // If it cannot be told whose they are, as after a key was renamed, they all go.
+            // If it cannot be told whose they are, as after the table got another key, they all go.
             Err(error) if error.kind() == ErrorKind::Invalid => {
                 Arc::new(Spool::new(stored.rows.read().schema(), &context.job.budget))
             }
@@ -83,5 +84,32 @@ async fn innocent(
             context.plan_within(query, [vec![entries.table()], test.kept].concat(), Purpose::Result).await?;
         entries = Spool::of(context.run(&plan).await?, &context.job).await?;
     }
+    if absent.iter().any(|name| condition.mentions(name)) {
+        warn_of_doubtful(context, base, condition, &entries, key).await?;
+    }
     Ok(entries)
+}
+
+/// For a condition that needs more of a row than an entry has.
+async fn warn_of_doubtful(
+    context: &Context,
+    base: &Snapshot,
+    condition: &Condition,
+    entries: &Arc<Spool>,
+    key: &[String],
+) -> Result<()> {
+    if !key.iter().any(|name| condition.mentions(name)) {
+        return Ok(());
+    }
+    let mut batches = entries.read();
+    while let Some(batch) = batches.try_next().await? {
+        if condition.clues.are_named_among(&batch.columns()[..key.len()])? {
+            context.job.warn(format!(
+                "{} remembers a deleted key with a value of the condition, and has no row left to test the rest on. To forget it, erase by {} alone",
+                base.table,
+                key.join(" and ")
+            ));
+        }
+    }
+    Ok(())
 }

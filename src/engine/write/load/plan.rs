@@ -122,7 +122,8 @@ async fn plan_fields(
         let stage = Stage::plan(context, &given, &known, true, options)?;
         let (outputs, untyped) = typed_part(stage.outputs().cloned().collect(), options);
         if outputs.is_empty() {
-            return Err(invalid!("the input is empty, so it gives no columns for a new table").in_input());
+            let cause = if untyped.names().is_empty() { "is empty" } else { "has no value but NULL" };
+            return Err(invalid!("the input {cause}, so it gives no columns for a new table").in_input());
         }
         let fields = with_columns_of(&[], &Schema::new(outputs))?;
         let schema = WriteSchema::of_new(context, target, fields, layout).await?;

@@ -9,7 +9,7 @@ use crate::engine::session::Context;
 use crate::engine::write::erase::{Clues, finish_first};
 use crate::error::{Error, ErrorKind, Result};
 use crate::table::view::ViewSource;
-use crate::table::{Snapshot, Table};
+use crate::table::{Definition, Snapshot, Table};
 
 /// A view that could not be refreshed. It does not stop the others.
 pub struct Failure {
@@ -119,6 +119,45 @@ impl ViewGraph {
                 self.refresh(&view.table, Ok(true)).await?;
             }
             warn_of_kept_buckets(&self.context, &view.table, &state.expired);
+        }
+        Ok(())
+    }
+
+    /// For an erasure in all tables. A view may still show the rows of a source that has been dropped.
+    pub async fn follow_dropped_sources(&mut self, clues: &Clues) -> Result<()> {
+        for view in self.views() {
+            let Some(view) = view.refresh().await? else { continue };
+            let mut has_lost_source = false;
+            for reflected in state_of(&view)?.all_sources() {
+                let named = self.context.catalog().source_of_view(reflected).await?;
+                has_lost_source |= !self.tables.iter().chain(&named).any(|table| reflected.is(table));
+            }
+            let has_failed = self.failures.iter().any(|failure| failure.view == view.table.name);
+            if has_lost_source && !has_failed && may_show(&view, clues, &self.context.job).await? {
+                self.refresh(&view.table, Ok(true)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// For the last moment at which the rows that are about to expire from `source` can still be counted.
+    pub async fn refresh_keepers_of(&self, source: &Snapshot) -> Result<()> {
+        for Failure { view, error } in &self.unopened {
+            self.context.job.warn(format!(
+                "if {view} is a view that keeps expired buckets, it is not refreshed first: {error}"
+            ));
+        }
+        for view in self.readers_of(source).iter().filter(|it| it.definition.is_on(Definition::KEEP_EXPIRED))
+        {
+            let refreshed = refresh(&self.context, &view.table, false).await.map_err(|error| {
+                error.note("It keeps expired buckets, so no row expires until it is mended or dropped")
+            })?;
+            self.context.job.end_step();
+            if refreshed.chunks > 0 {
+                self.context
+                    .job
+                    .warn(format!("{} is refreshed first, since it keeps expired buckets", view.table));
+            }
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use sha1::{Digest, Sha1};
 use crate::engine::session::Context;
 use crate::engine::write::schema::fields_of;
 use crate::error::{Result, bail};
-use crate::sql::{self, BucketKey, QueryPlan, display_name};
+use crate::sql::{self, BucketKey, ClockWatch, QueryPlan, display_name};
 use crate::table::cleaning::time_column;
 use crate::table::schema::StructField;
 use crate::table::{Grain, Layout, Snapshot, Table};
@@ -51,7 +51,8 @@ impl Bucket {
 
 impl ViewQuery {
     pub async fn plan(context: &Context, view: &Table, text: &str) -> Result<Self> {
-        let context = context.apart_from_session();
+        let mut context = context.apart_from_session();
+        let clock = ClockWatch::start(Arc::make_mut(&mut context.state));
         let plan = context.plan(sql::parse_query(text, None)?).await?;
         let sources = context.pinned();
         if sources.iter().any(|source| source.table.folder.url() == view.folder.url()) {
@@ -60,7 +61,7 @@ impl ViewQuery {
         let named =
             |field: &Arc<Field>| Field::new(display_name(field.name()), field.data_type().clone(), true);
         let fields = fields_of(&Schema::new(plan.schema().fields().iter().map(named).collect::<Vec<_>>()))?;
-        let is_steady = plan.is_steady()?;
+        let is_steady = plan.is_steady()? && !clock.has_seen_a_read();
         let bucket = match &sources[..] {
             [source] if is_steady => {
                 let of_key = |(column, key)| Bucket { source: source.clone(), key, column };

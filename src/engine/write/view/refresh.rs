@@ -56,11 +56,7 @@ pub async fn create(
     let mut properties = properties::checked(properties)?;
     properties.insert(view::QUERY.into(), text.to_owned());
     let previous = target.base.as_ref().map(|base| state_of(base)).transpose()?;
-    if let Some(previous) = previous.as_ref().filter(|previous| !previous.expired.is_empty()) {
-        context
-            .job
-            .warn(format!("only the earlier versions of {table} now have {}", buckets(&previous.expired)));
-    }
+    previous.iter().for_each(|previous| warn_of_released_buckets(context, table, &previous.expired));
     let typed = match &target.base {
         Some(base) => base.definition.replaced(query.fields.clone(), layout, properties)?,
         None => Definition::new(query.fields.clone(), layout, properties, table.clock.now())?,
@@ -154,6 +150,7 @@ async fn changes(
     };
     if !base.definition.is_on(Definition::KEEP_EXPIRED) {
         // Those that it kept while the property was on are stale now.
+        warn_of_released_buckets(context, &base.table, &previous.expired);
         let with_kept = |stale: Buckets| Buckets { times: stale.times.union(&previous.expired), ..stale };
         return Ok((changes.stale.map(with_kept), IntervalSet::default()));
     }
@@ -162,10 +159,11 @@ async fn changes(
         IntervalSet::from_iter(changes.grown.iter().map(|it| bucket.widen(*it))).intersection(&expired);
     if !late.is_empty() {
         context.job.warn(format!(
-            "{} has late rows for {} of {}, which are left out: the earlier rows there have expired",
+            "{} has late rows for {} of {}, which are left out: the earlier rows there have expired. To recompute all kept buckets from the rows that are left, unset {}",
             bucket.source.table,
             buckets(&late),
-            base.table
+            base.table,
+            Definition::KEEP_EXPIRED
         ));
     }
     Ok((changes.stale, expired))
@@ -256,6 +254,15 @@ async fn finish_forgetting(context: &Context, view: &Table) -> Result<Arc<Snapsh
             "the materialized view {view} is refreshed after an erasure, and its history is given up"
         ));
         warn_of_kept_buckets(context, view, &expired);
+    }
+}
+
+fn warn_of_released_buckets(context: &Context, view: &Table, expired: &IntervalSet) {
+    if !expired.is_empty() {
+        context.job.warn(format!(
+            "only the earlier versions of {view} now have what it kept of {}",
+            buckets(expired)
+        ));
     }
 }
 

@@ -10,7 +10,6 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use crate::engine::write::erase::Clues;
 use crate::error::Result;
 use crate::job::Job;
-use crate::render::Values;
 use crate::table::{History, Snapshot};
 
 /// Whether the table has had rows that no search can find any more.
@@ -32,16 +31,8 @@ pub async fn may_show(view: &Arc<Snapshot>, clues: &Clues, job: &Job) -> Result<
         let Some(bytes) = folder.get(&file.path).await? else { continue };
         for batch in ParquetRecordBatchReaderBuilder::try_new(bytes)?.build()? {
             job.check()?;
-            for column in batch?.columns() {
-                let values = Values::new(column)?;
-                let mut text = String::new();
-                for row in (0..column.len()).filter(|row| !values.is_null(*row)) {
-                    values.write_text(row, &mut text)?;
-                    text.push('\n');
-                }
-                if clues.are_named_in(&text) {
-                    return Ok(true);
-                }
+            if clues.are_named_among(batch?.columns())? {
+                return Ok(true);
             }
         }
     }

@@ -142,14 +142,13 @@ impl Loader<'_> {
         base.iter().try_for_each(|base| base.check_is_no_view())?;
         let id = base.as_ref().map(|base| base.definition.table_id().to_owned());
         if self.table_id.is_some() && self.table_id != id {
-            bail!("it was dropped during the load");
+            bail!("it was dropped or renamed during the load");
         }
         self.table_id = id;
-        let has_matches = !listed.is_empty();
-        let choice = Choice::among(listed, base.as_deref(), &self.load).await?;
-        if choice.record.is_none() && !has_matches {
+        if listed.is_empty() {
             job.warn(format!("no file matches '{}' yet", self.pattern));
         }
+        let choice = Choice::among(listed, base.as_deref(), &self.load).await?;
         if choice.record.is_none() && !choice.new.is_empty() && base.is_some_and(|it| !it.segments.is_empty())
         {
             job.warn(format!(
@@ -164,8 +163,13 @@ impl Loader<'_> {
 
     async fn load_all(&mut self, mut files: Vec<ListedFile>) -> Result<()> {
         while let Some(first) = files.first() {
-            let count = if first.is_local() { files.len() } else { files.len().min(MAX_FETCHED_FILES) };
-            let taken: Vec<ListedFile> = files.drain(..count).collect();
+            let most = match first.is_local() {
+                // Files that share a commit share their columns, and each of these sets only its own.
+                _ if self.options.is_partial => 1,
+                true => usize::MAX,
+                false => MAX_FETCHED_FILES,
+            };
+            let taken: Vec<ListedFile> = files.drain(..files.len().min(most)).collect();
             let Self { load, options, on_error, total, .. } = &*self;
             let batch = &Batch { load, options, on_error: *on_error, total, files: &taken };
             let outcome = retry_on_conflict(self.context.afresh(), |context| batch.commit(context)).await?;
