@@ -13,7 +13,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY as FIELD_ID;
 
-use crate::error::{Context, Result, damaged};
+use crate::error::{Context, Result, bail, damaged};
 use crate::table::features::mapping::{self, Mode};
 use crate::table::features::{row_tracking, widening};
 use crate::table::schema::{self, StructField};
@@ -246,6 +246,15 @@ fn adapt(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {
                 vec![adapt(map.keys(), pair[0].data_type())?, adapt(map.values(), pair[1].data_type())?];
             let entries = StructArray::try_new(result_pair.clone(), arrays, None)?;
             Arc::new(MapArray::try_new(result, map.offsets().clone(), entries, map.nulls().cloned(), false)?)
+        }
+        (DataType::Int64 | DataType::UInt64, _, result) if result.is_floating() => {
+            let floats = cast_exactly(array, &result)?;
+            if !cast_exactly(&floats, array.data_type()).is_ok_and(|back| back == *array) {
+                bail!(
+                    "it has whole numbers that the other files' type for the column would round; read it apart from them"
+                );
+            }
+            floats
         }
         (_, _, result) => cast_exactly(array, &result)?,
     })
