@@ -41,7 +41,7 @@ impl Input {
             Matches::Disk(paths) => Self::files(pattern, &paths, stores),
             Matches::Bucket(_, files) if files.is_empty() => bail!("no file matches '{pattern}'"),
             Matches::Bucket(folder, files) => {
-                Self::objects(files.into_iter().map(|file| (folder.clone(), file)).collect()).await
+                Self::objects(files.into_iter().map(|file| (Folder::clone(&folder), file)).collect()).await
             }
         }
     }

@@ -24,11 +24,11 @@ pub struct ListedFile {
     pub address: String,
     pub size: u64,
     pub modified: Instant,
-    place: Place,
+    origin: Origin,
 }
 
 #[derive(Clone, Debug)]
-enum Place {
+enum Origin {
     /// The path as the glob gave it.
     Disk(PathBuf),
     Bucket(Arc<Folder>, FileInfo),
@@ -41,12 +41,11 @@ impl ListedFile {
             Matches::Disk(paths) => Self::on_disk(paths),
             Matches::Bucket(folder, files) => {
                 let prefix = folder.to_string();
-                let folder = Arc::new(folder);
                 let listed = |file: FileInfo| Self {
                     address: format!("{prefix}/{}", file.path),
                     size: file.size,
                     modified: file.modified,
-                    place: Place::Bucket(folder.clone(), file),
+                    origin: Origin::Bucket(folder.clone(), file),
                 };
                 Ok(files.into_iter().map(listed).collect())
             }
@@ -72,7 +71,7 @@ impl ListedFile {
             let address = real.to_string_lossy().into_owned();
             if seen.insert(real.into_os_string()) {
                 let modified = modified(&metadata)?;
-                files.push(Self { address, size: metadata.len(), modified, place: Place::Disk(path) });
+                files.push(Self { address, size: metadata.len(), modified, origin: Origin::Disk(path) });
             }
         }
         Ok(files)
@@ -80,27 +79,27 @@ impl ListedFile {
 
     /// What messages call it.
     pub fn name(&self) -> String {
-        match &self.place {
-            Place::Disk(path) => path.display().to_string(),
-            Place::Bucket(..) => self.address.clone(),
+        match &self.origin {
+            Origin::Disk(path) => path.display().to_string(),
+            Origin::Bucket(..) => self.address.clone(),
         }
     }
 
     /// Only such a file can be seen half written. An object appears whole.
     pub fn is_local(&self) -> bool {
-        matches!(self.place, Place::Disk(_))
+        matches!(self.origin, Origin::Disk(_))
     }
 
     fn e_tag(&self) -> Option<&str> {
-        match &self.place {
-            Place::Disk(_) => None,
-            Place::Bucket(_, file) => file.e_tag(),
+        match &self.origin {
+            Origin::Disk(_) => None,
+            Origin::Bucket(_, file) => file.e_tag(),
         }
     }
 
     /// Whether a local file has been written to, or has gone, since it was listed.
     pub fn has_changed(&self) -> bool {
-        let Place::Disk(path) = &self.place else { return false };
+        let Origin::Disk(path) = &self.origin else { return false };
         let is_same =
             |now: Metadata| now.len() == self.size && modified(&now).is_ok_and(|at| at == self.modified);
         !path.metadata().is_ok_and(is_same)
@@ -130,9 +129,9 @@ impl ListedFile {
     /// Readies `files` for reading. Text in a bucket is fetched.
     pub async fn open_all(files: &[Self], stores: &Stores) -> Result<Vec<Input>> {
         let open = |at: usize| async move {
-            match &files[at].place {
-                Place::Disk(path) => Input::file(path, stores),
-                Place::Bucket(folder, file) => Input::object(Folder::clone(folder), file.clone()).await,
+            match &files[at].origin {
+                Origin::Disk(path) => Input::file(path, stores),
+                Origin::Bucket(folder, file) => Input::object(Folder::clone(folder), file.clone()).await,
             }
         };
         futures::stream::iter(0..files.len()).map(open).buffered(8).try_collect().await

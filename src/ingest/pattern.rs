@@ -14,7 +14,7 @@ pub enum Matches {
     /// A path with no wildcard is here even if it names nothing.
     Disk(Vec<PathBuf>),
     /// Their paths start at the folder.
-    Bucket(Folder, Vec<FileInfo>),
+    Bucket(Arc<Folder>, Vec<FileInfo>),
 }
 
 impl Matches {
@@ -63,7 +63,7 @@ async fn in_bucket(pattern: &str, stores: &Arc<Stores>, job: &Job) -> Result<Mat
         let folders = folders.filter(|folder| is_match(folder)).map(Path::new);
         warn_of_unread_folders(pattern, folders, files.iter().map(|file| Path::new(&file.path)), job);
     }
-    Ok(Matches::Bucket(folder, files))
+    Ok(Matches::Bucket(Arc::new(folder), files))
 }
 
 /// `job` is warned of folders that match.

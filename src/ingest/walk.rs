@@ -16,7 +16,7 @@ pub const WILDCARDS: [char; 3] = ['*', '?', '['];
 enum Step<'a> {
     Literal(Component<'a>),
     Matching(Pattern),
-    /// `**`
+    /// `**`. It follows links, but none that leads back to a folder above it.
     AnyFolders,
 }
 
@@ -41,8 +41,10 @@ pub fn walk(pattern: &str) -> Result<Vec<Found>> {
     descend(Path::new(""), &steps, &mut found)
         .map_err(|it| it.context(format!("cannot search for '{pattern}'")))?;
     found.retain(|it| it.is_folder || !pattern.ends_with('/'));
-    found.sort_by(|a, b| a.path.cmp(&b.path));
-    found.dedup_by(|a, b| a.path == b.path);
+    if steps.iter().any(|step| matches!(step, Step::AnyFolders)) {
+        found.sort_by(|a, b| a.path.cmp(&b.path));
+        found.dedup_by(|a, b| a.path == b.path);
+    }
     if let Some(odd) = found.iter().find(|it| it.path.to_str().is_none()) {
         bail!("'{pattern}' matches {}, whose name is not UTF-8; rename it", odd.path.display());
     }
@@ -62,6 +64,7 @@ fn descend(from: &Path, steps: &[Step<'_>], found: &mut Vec<Found>) -> Result<()
                 descend(&child.path, rest, found)?;
             }
         }
+        [Step::AnyFolders, ..] if closes_a_loop(from) => {}
         [Step::AnyFolders, rest @ ..] => {
             descend(from, rest, found)?;
             let any_name = Pattern::new("*").unwrap_or_default();
@@ -73,6 +76,14 @@ fn descend(from: &Path, steps: &[Step<'_>], found: &mut Vec<Found>) -> Result<()
     Ok(())
 }
 
+fn closes_a_loop(folder: &Path) -> bool {
+    let real = |path: &Path| Path::new(".").join(path).canonicalize().ok();
+    let leads_back =
+        |target: PathBuf| folder.ancestors().skip(1).any(|above| real(above).as_ref() == Some(&target));
+    folder.is_symlink() && real(folder).is_some_and(leads_back)
+}
+
+/// In order of their names.
 fn children(folder: &Path, pattern: &Pattern) -> Result<Vec<Found>> {
     let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
     let failed = |cause| invalid!("cannot list {}: {cause}", Path::new(".").join(folder).display());
@@ -92,5 +103,6 @@ fn children(folder: &Path, pattern: &Pattern) -> Result<Vec<Found>> {
             found.push(Found { is_folder: !is_plain_file && path.is_dir(), path });
         }
     }
+    found.sort_unstable_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
     Ok(found)
 }

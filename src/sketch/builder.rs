@@ -5,7 +5,7 @@ use datasketches::hash::value::{canonical_float, raw_bytes};
 use datasketches::hll::{HllType, HllUnion};
 use datasketches::theta::{ThetaSketch, ThetaSketchBuilder, ThetaUnion, ThetaUnionBuilder};
 
-use super::{Family, Quantiles, Shape, Sketch, has_sketch_header, not_a};
+use super::{Family, Quantiles, Sketch, SketchConfig, has_sketch_header, not_a};
 use crate::error::{Result, invalid};
 
 /// Druid's usual sizes.
@@ -27,7 +27,7 @@ pub enum Item<'a> {
 
 #[derive(Debug)]
 pub struct Builder {
-    shape: Shape,
+    config: SketchConfig,
     /// `None` until the first value or sketch, which may decide its size.
     state: Option<State>,
 }
@@ -41,13 +41,13 @@ enum State {
 }
 
 impl Builder {
-    pub fn new(shape: Shape) -> Self {
-        Self { shape, state: None }
+    pub fn new(config: SketchConfig) -> Self {
+        Self { config, state: None }
     }
 
     /// `first` is the sketch that it starts with, if it does.
     fn state(&mut self, first: Option<&Sketch>) -> Result<&mut State> {
-        let Shape { family, lg_size, .. } = self.shape;
+        let SketchConfig { family, lg_size, .. } = self.config;
         let state = match self.state.take() {
             Some(state) => state,
             None => State::new(family, lg_size.or(first.map(lg_size_to_keep)))?,
@@ -82,8 +82,8 @@ impl Builder {
     pub fn add_binary(&mut self, bytes: &[u8]) -> Result<()> {
         match Sketch::read(bytes) {
             Some(sketch) => self.merge_sketch(&sketch),
-            None if self.shape.family == Family::Quantiles || has_sketch_header(bytes) => {
-                Err(not_a(self.shape.family, None))
+            None if self.config.family == Family::Quantiles || has_sketch_header(bytes) => {
+                Err(not_a(self.config.family, None))
             }
             None => self.add(Item::Bytes(bytes)),
         }
@@ -91,11 +91,11 @@ impl Builder {
 
     /// Refuses bytes that are no sketch of its family.
     pub fn merge(&mut self, bytes: &[u8]) -> Result<()> {
-        self.merge_sketch(&Sketch::read(bytes).ok_or_else(|| not_a(self.shape.family, None))?)
+        self.merge_sketch(&Sketch::read(bytes).ok_or_else(|| not_a(self.config.family, None))?)
     }
 
     fn merge_sketch(&mut self, sketch: &Sketch) -> Result<()> {
-        let family = self.shape.family;
+        let family = self.config.family;
         let is_empty = match sketch {
             _ if sketch.family() != family => return Err(not_a(family, Some(sketch))),
             Sketch::Hll(sketch) => sketch.is_empty(),
@@ -117,7 +117,7 @@ impl Builder {
 
     /// The sketch so far. More may be added afterwards.
     pub fn bytes(&mut self) -> Result<Vec<u8>> {
-        let (_, hll_type) = self.shape.hll_type;
+        let (_, hll_type) = self.config.hll_type;
         Ok(match self.state(None)? {
             State::Hll(union) => {
                 // A sketch that was never merged has an estimate which depends on the order of its values.

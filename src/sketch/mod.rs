@@ -49,14 +49,14 @@ impl Family {
 
 /// What a sketch is made with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shape {
+pub struct SketchConfig {
     pub family: Family,
     /// The logarithm of its size. With none, it has the usual size, or that of the sketches that it merges.
     lg_size: Option<u8>,
     hll_type: (&'static str, HllType),
 }
 
-impl Shape {
+impl SketchConfig {
     /// `size` is Druid's `lgK`, `size` or `k`, by the family.
     pub fn new(family: Family, size: Option<i64>, hll_type: Option<&str>) -> Result<Self> {
         let lg_of = |size: i64| {

@@ -57,7 +57,7 @@ struct Keys {
 impl QueryPlan {
     /// Whether it gives the same rows for as long as no table gets a new version. For `now()`, see
     /// [`ClockWatch`](super::ClockWatch).
-    pub fn is_steady(&self) -> Result<bool> {
+    pub fn is_deterministic(&self) -> Result<bool> {
         let call_varies = |part: &Expr| match part {
             Expr::ScalarFunction(ScalarFunction { func, .. }) => {
                 Ok(func.signature().volatility != Volatility::Immutable || func.name() == LOOKUP)
@@ -71,7 +71,8 @@ impl QueryPlan {
             }
             step.expressions().iter().try_fold(false, |varies, expr| Ok(varies || expr.exists(call_varies)?))
         };
-        self.plans().try_fold(true, |is_steady, plan| Ok(is_steady && !plan.exists(step_varies)?))
+        self.plans()
+            .try_fold(true, |is_deterministic, plan| Ok(is_deterministic && !plan.exists(step_varies)?))
     }
 
     /// The columns of the result that it can be computed by, each with its position.

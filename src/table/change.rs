@@ -9,9 +9,9 @@ use deltalake_core::kernel::Transaction;
 use super::attachment::Swap;
 use super::cleaning::Compacted;
 use super::loaded_files::NewEntries;
-use super::losses::Loss;
 use super::manifest::{Doomed, Mark, Unused};
 use super::redaction::Step;
+use super::removals::Removal;
 use super::segment::SegmentId;
 use super::{Add, Advance, Definition, Label, Segment, SnapshotDiff};
 use crate::error::Result;
@@ -146,7 +146,7 @@ pub struct Change {
     /// What key compaction has seen, if that changes.
     pub compacted: Option<Compacted>,
     /// What it takes by erasure or retention.
-    pub loss: Option<Loss>,
+    pub removal: Option<Removal>,
     /// A label to claim. It must be free.
     pub label: Option<Label>,
     pub advance: Option<Advance>,
@@ -220,7 +220,7 @@ impl Change {
         self.unused.is_some()
             || self.compacted.is_some()
             || self.redaction.is_some()
-            || self.loss.is_some()
+            || self.removal.is_some()
             || !self.doom.is_empty()
             || self.new_files.iter().any(|file| file.mark.is_some())
     }

@@ -115,13 +115,18 @@ async fn copy_rows(
     Ok(files.into_iter().map(|file| file.rolled_up_like(segment)).collect())
 }
 
-/// They keep their names, which say what they hold. So one that an earlier clone left is the same.
+/// The copies are not staged: they keep their names, so a table that the clone replaces may have them too.
 async fn copy_attachments(source: &Snapshot, table: &Table, job: &Job) -> Result<()> {
-    let pages = source.loaded_files().await?.pages().into_iter().map(|id| (Attachment::LOADED_FILES, id));
-    let deleted_keys = source.attachment(Attachment::DELETED_KEYS).await?;
-    for (kind, id) in pages.chain(deleted_keys.map(|id| (Attachment::DELETED_KEYS, id))) {
+    let kind = Attachment::LOADED_FILES;
+    for id in source.loaded_files().await?.pages() {
         table.folder.put(&kind.path(id), source.read_attachment(kind, id).await?).await?;
         job.check()?;
+    }
+    let kind = Attachment::DELETED_KEYS;
+    if let Some(id) = source.attachment(kind).await?
+        && let Some(bytes) = kind.read(&source.table, id).await?
+    {
+        table.folder.put(&kind.path(id), bytes).await?;
     }
     Ok(())
 }

@@ -80,8 +80,8 @@ impl<'a> Draft<'a> {
             manifest.doomed = doomed_after(table, old, change).await?;
             manifest.compacted = change.compacted.clone().unwrap_or_else(|| old.compacted.clone());
             manifest.compacted.keep_only(&used_after(current, change, &added));
-            manifest.losses = old.losses.clone();
-            change.loss.iter().for_each(|loss| manifest.losses.record(version, loss));
+            manifest.removals = old.removals.clone();
+            change.removal.iter().for_each(|removal| manifest.removals.record(version, removal));
             new_manifest = Some(manifest.write(table).await?);
         }
 

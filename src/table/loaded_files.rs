@@ -3,9 +3,11 @@
 //! It is a list that only grows, kept in [attachments](super::attachment) called *pages*. A version names
 //! the last page, which names all those before it. A commit copies the last page with its own entries
 //! added, or starts another once that is full. So it writes about as much after a million files as
-//! after a hundred, and the log holds one number.
+//! after a hundred, and the log holds one number. The last page also has the range of addresses in each of
+//! the others, so a load of today's folder reads no page of earlier days.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
@@ -52,8 +54,21 @@ impl FileEntry {
 struct Page {
     format: u32,
     /// The full pages before it, oldest first.
-    earlier: Vec<ContentId>,
+    earlier: Vec<EarlierPage>,
     files: Vec<FileEntry>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct EarlierPage {
+    id: ContentId,
+    /// The least and the greatest of its addresses.
+    least: String,
+    greatest: String,
+}
+
+/// From the least to the greatest. `None` if there are none.
+fn range_of<'a>(addresses: impl Iterator<Item = &'a str> + Clone) -> Option<RangeInclusive<&'a str>> {
+    Some(addresses.clone().min()?..=addresses.max()?)
 }
 
 impl Page {
@@ -67,7 +82,7 @@ impl Page {
     }
 }
 
-/// The whole record of one version.
+/// The record of one version, or the pages of it that may have some addresses.
 #[derive(Default)]
 pub struct LoadedFiles {
     /// Its last page. `None` if it is empty.
@@ -84,7 +99,13 @@ impl LoadedFiles {
     }
 
     pub(super) fn pages(&self) -> Vec<ContentId> {
-        self.pages.last().into_iter().flat_map(|last| &last.earlier).chain(&self.id).copied().collect()
+        self.pages
+            .last()
+            .into_iter()
+            .flat_map(|last| &last.earlier)
+            .map(|page| page.id)
+            .chain(self.id)
+            .collect()
     }
 }
 
@@ -101,10 +122,10 @@ impl NewEntries {
         if latest.attachment(KIND).await? == self.checked_in {
             return Ok(None);
         }
-        let record = latest.loaded_files().await?;
+        let addresses = Vec::from_iter(self.files.iter().map(|file| file.address.as_str()));
+        let record = latest.loaded_files_among(&addresses).await?;
         let known = record.by_address();
-        let mut addresses = self.files.iter().map(|file| file.address.as_str());
-        Ok(addresses.find(|address| known.get(address).is_some_and(|entry| entry.is_loaded())))
+        Ok(addresses.into_iter().find(|address| known.get(address).is_some_and(|entry| entry.is_loaded())))
     }
 
     /// Writes the last page of the version after `current`.
@@ -123,8 +144,9 @@ impl NewEntries {
             page.earlier.clone_from(&last.earlier);
             if last.files.len() < FULL_PAGE {
                 page.files.clone_from(&last.files);
-            } else {
-                page.earlier.push(id);
+            } else if let Some(range) = range_of(last.files.iter().map(|file| file.address.as_str())) {
+                let (least, greatest) = range.into_inner();
+                page.earlier.push(EarlierPage { id, least: least.into(), greatest: greatest.into() });
             }
         }
         page.files.extend(self.files.iter().map(|file| FileEntry { version, time, ..file.clone() }));
@@ -136,9 +158,23 @@ impl NewEntries {
 
 impl Snapshot {
     pub async fn loaded_files(&self) -> Result<LoadedFiles> {
+        self.pages_where(|_| true).await
+    }
+
+    /// A part of the record that has every entry for `addresses`.
+    pub async fn loaded_files_among(&self, addresses: &[&str]) -> Result<LoadedFiles> {
+        let range = range_of(addresses.iter().copied());
+        let may_hold_one = |page: &EarlierPage| {
+            range.as_ref().is_some_and(|it| *it.start() <= &*page.greatest && &*page.least <= *it.end())
+        };
+        self.pages_where(may_hold_one).await
+    }
+
+    async fn pages_where(&self, is_needed: impl Fn(&EarlierPage) -> bool) -> Result<LoadedFiles> {
         let Some(id) = self.attachment(KIND).await? else { return Ok(LoadedFiles::default()) };
         let last = self.page(id).await?;
-        let earlier = futures::stream::iter(last.earlier.clone()).map(|id| self.page(id));
+        let needed = Vec::from_iter(last.earlier.iter().filter(|page| is_needed(page)).map(|page| page.id));
+        let earlier = futures::stream::iter(needed).map(|id| self.page(id));
         let mut pages: Vec<_> = earlier.buffered(16).try_collect().await?;
         pages.push(last);
         Ok(LoadedFiles { id: Some(id), pages })
@@ -175,7 +211,7 @@ pub(super) async fn unused_among(
     while let Some(id) = last_pages.pop().filter(|_| !paths.is_empty()) {
         if let Some(bytes) = KIND.read(table, id).await? {
             let (page, _) = Page::decode(table, &bytes)?;
-            page.earlier.iter().for_each(|id| _ = paths.remove(&KIND.path(*id)));
+            page.earlier.iter().for_each(|page| _ = paths.remove(&KIND.path(page.id)));
         }
     }
     Ok(paths)

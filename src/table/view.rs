@@ -41,6 +41,8 @@ pub struct ViewState {
     pub sources: Vec<ViewSource>,
     /// Those that only the view's earlier versions have read. An erasure in one still concerns it.
     pub former_sources: Vec<ViewSource>,
+    /// The ids of the tables that its rows came from through other views. One of those views may be dropped.
+    pub upstream: Vec<String>,
     /// A digest of the query's plan. It changes with a view, a macro or a column that the query uses.
     pub plan: String,
     /// How many rows the refresh left. Another number shows that something else has changed them.

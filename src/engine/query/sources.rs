@@ -140,13 +140,14 @@ impl Context {
     }
 
     /// The views and macros that are being expanded once `name` is too.
-    fn one_deeper(&self, name: &str, outer: &[String]) -> Result<Vec<String>> {
+    fn one_deeper(&self, name: &str, text: &str, outer: &[String]) -> Result<Vec<String>> {
         if outer.len() == MAX_VIEW_DEPTH {
             bail!("views nest deeper than the limit of {MAX_VIEW_DEPTH}");
         }
         if self.views_opened.fetch_add(1, Ordering::Relaxed) >= sql::MAX_VIEW_USES {
             return Err(sql::too_many_view_uses());
         }
+        self.expanded.lock().entry(name.to_owned()).or_insert_with(|| text.to_owned());
         Ok([outer, &[name.to_owned()]].concat())
     }
 
@@ -162,7 +163,7 @@ impl Context {
         if outer.contains(&label) {
             bail!("the macro {name} would be defined by itself");
         }
-        let views = self.one_deeper(&label, outer)?;
+        let views = self.one_deeper(&label, text, outer)?;
         let mut context = self.clone();
         context.definitions = context.definitions.filter(|_| is_temporary);
         let called = sql::parse_macro(text, context.variables())?;
@@ -176,7 +177,7 @@ impl Context {
     }
 
     async fn open_view(&self, name: &str, text: &str, is_temporary: bool, outer: &[String]) -> Result<Input> {
-        let views = self.one_deeper(name, outer)?;
+        let views = self.one_deeper(name, text, outer)?;
         let context = if is_temporary { self.clone() } else { self.for_stored() };
         let view = context.open_query(sql::parse_query(text, context.variables())?, Vec::new(), &views).await;
         let view = if outer.is_empty() { view.context(|| format!("in the view {name}")) } else { view };

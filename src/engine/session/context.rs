@@ -1,6 +1,6 @@
 //! One try at one statement.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
@@ -37,6 +37,8 @@ pub struct Context {
     /// What its queries read of the latest version of each table. `None` is anything, unused segments too.
     queried: Arc<Mutex<HashMap<Url, Option<ReadLog>>>>,
     pub views_opened: Arc<AtomicUsize>,
+    /// The text of each view and macro that it has expanded, by name.
+    pub expanded: Arc<Mutex<BTreeMap<String, String>>>,
 }
 
 /// A table to write to, which may not exist yet.
@@ -67,6 +69,7 @@ impl Context {
             pinned: Arc::default(),
             queried: Arc::default(),
             views_opened: Arc::default(),
+            expanded: Arc::default(),
         }
     }
 

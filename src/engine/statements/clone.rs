@@ -10,6 +10,7 @@ use crate::engine::write::erase::finished_snapshot;
 use crate::engine::write::{TableWriter, WriteMode, WriteSchema, commit_to};
 use crate::error::{Context as _, Result, bail};
 use crate::sql::{CloneTable, IfExists};
+use crate::table::upkeep::restore::forget_lost_deletions;
 use crate::table::{Reads, RowCounts, Version, cloning, set_version_of_labels, transactions_between};
 
 pub async fn run(context: &Context, statement: CloneTable) -> Result<Output> {
@@ -40,6 +41,7 @@ pub async fn run(context: &Context, statement: CloneTable) -> Result<Output> {
         cloning::stage(&source, &target.table, &definition, &context.job).await.context(|| &failed)?;
     change.rewound = transactions_between(base, Some(&source), target.table.clock.now()).await?;
     set_version_of_labels(&mut change.rewound, base.map_or(Version::FIRST, |base| base.version.next()));
+    forget_lost_deletions(base, &source, &mut change, &context.job).await?;
     change.rows.inserted = change.new_files.iter().map(|file| file.rows).sum();
     change.metrics = [
         ("numCopiedFiles", change.new_files.len() as u64),

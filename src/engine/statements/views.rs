@@ -8,7 +8,7 @@ use crate::engine::write::retry_on_conflict;
 use crate::engine::write::view::{self, Failure, Refreshed, ViewGraph};
 use crate::error::{Context as _, Error, Result, bail, counted};
 use crate::sql::{CreateMaterializedView, IfExists, TableRef};
-use crate::table::losses::Cause;
+use crate::table::removals::Cause;
 use crate::table::{Committed, RowCounts, Snapshot, Version};
 
 pub async fn create(context: &Context, statement: CreateMaterializedView) -> Result<Output> {
@@ -69,9 +69,9 @@ pub async fn refresh(context: &Context, name: Option<TableRef>) -> Result<Output
 }
 
 async fn refresh_one(context: &Context, name: &TableRef) -> Result<Refreshed> {
-    let table = context.snapshot(name).await?.table.clone();
-    let mut refreshed = view::refresh(context, &table, false).await?;
-    if may_share_erasure(context, &*context.afresh().snapshot(name).await?).await? {
+    let found = context.snapshot(name).await?;
+    let mut refreshed = view::refresh(context, &found.table, false).await?;
+    if refreshed.has_dropped_history || may_share_erasure(context, &found).await? {
         finish_erasures(context).await?;
         refreshed.version = context.afresh().snapshot(name).await?.version;
     }
@@ -88,8 +88,12 @@ async fn may_share_erasure(context: &Context, view: &Snapshot) -> Result<bool> {
             return Ok(true);
         }
     }
-    let has_had_erasure = view.manifest().await?.losses.since(Version::FIRST, Cause::Erasure).is_some();
-    Ok(has_had_erasure || !state.former_sources.is_empty())
+    if state.forgets_until.is_some() || !state.former_sources.is_empty() {
+        return Ok(true);
+    }
+    // If that cannot be read, as once another erasure has cut this version from the log, it may.
+    let manifest = view.manifest().await.ok();
+    Ok(manifest.is_none_or(|manifest| manifest.removals.since(Version::FIRST, Cause::Erasure).is_some()))
 }
 
 /// The statement is about another view, so one that fails is only warned of.

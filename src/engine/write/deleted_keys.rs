@@ -37,7 +37,7 @@ pub struct DeletedKeys {
     pub id: Option<ContentId>,
     pub rows: Arc<Spool>,
     /// Whether the file holds others too, which are of no more use.
-    pub has_spent: bool,
+    pub has_obsolete: bool,
 }
 
 impl DeletedKeys {
@@ -46,10 +46,10 @@ impl DeletedKeys {
         let deleted_at = Field::new(DELETED_AT, timestamp_type(), true);
         let schema = Arc::new(Schema::new([columns, vec![deleted_at]].concat()));
         let id = base.attachment(KIND).await?;
-        let none = |has_spent| Self {
+        let none = |has_obsolete| Self {
             id,
             rows: Arc::new(Spool::new(schema.clone(), &context.job.budget)),
-            has_spent,
+            has_obsolete,
         };
         let Some((id, oldest)) = id.zip(oldest_kept(base)?) else { return Ok(none(id.is_some())) };
         let file = open(base, id).await?;
@@ -81,7 +81,7 @@ impl DeletedKeys {
         oldest: Instant,
     ) -> Result<Self> {
         let mut rows = Spool::new(schema.clone(), &context.job.budget);
-        let mut has_spent = false;
+        let mut has_obsolete = false;
         for batch in file.build()? {
             let batch = batch?;
             // A column may have been widened since.
@@ -91,15 +91,15 @@ impl DeletedKeys {
             let batch = RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?;
             let times = batch.column(batch.num_columns() - 1).as_primitive::<TimestampMicrosecondType>();
             let is_kept = BooleanArray::from_unary(times, |micros| micros > oldest.micros());
-            has_spent |= is_kept.false_count() > 0;
+            has_obsolete |= is_kept.false_count() > 0;
             rows.push(&filter_record_batch(&batch, &is_kept)?)?;
         }
-        Ok(Self { id: Some(id), rows: Arc::new(rows), has_spent })
+        Ok(Self { id: Some(id), rows: Arc::new(rows), has_obsolete })
     }
 
-    /// For a change that has relied on these, and leaves them as they are.
+    /// For a change that has relied on these, and adds none. A file of only obsolete ones goes.
     pub fn unchanged(&self) -> Swap {
-        Swap { from: self.id, to: self.id }
+        Swap { from: self.id, to: self.id.filter(|_| !self.rows.is_empty()) }
     }
 
     /// Stages `rows` to take the place of these.
@@ -161,7 +161,7 @@ pub async fn expire(context: &Context, base: &Snapshot) -> Result<Change> {
         None => change.deleted_keys = Some(Swap { from: base.attachment(KIND).await?, to: None }),
         Some(oldest) => {
             if let Some(keys) =
-                DeletedKeys::stored(context, base, oldest).await?.filter(|keys| keys.has_spent)
+                DeletedKeys::stored(context, base, oldest).await?.filter(|keys| keys.has_obsolete)
             {
                 change.deleted_keys = Some(keys.replace(context, base, keys.rows.read()).await?);
             }

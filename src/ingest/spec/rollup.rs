@@ -35,11 +35,11 @@ fn merge(metric: &Metric, state: &SessionState) -> Result<Expr> {
         Aggregate::First => first_value(value, by_time),
         Aggregate::Last => last_value(value, by_time),
         Aggregate::Sketch(sketch) => {
-            let function = state.udaf(&format!("_{}", sketch.shape.family.aggregate()))?;
+            let function = state.udaf(&format!("_{}", sketch.config.family.aggregate()))?;
             function.call(vec![
                 value,
                 lit(ScalarValue::Int64(sketch.size)),
-                lit(sketch.shape.hll_type_name()),
+                lit(sketch.config.hll_type_name()),
             ])
         }
     })

@@ -11,11 +11,11 @@ use base64::prelude::BASE64_STANDARD;
 use super::node::Node;
 use super::value::Value;
 use crate::error::{Context, Error, Result, bail, invalid};
-use crate::sketch::{Builder, Family, Item, Shape};
+use crate::sketch::{Builder, Family, Item, SketchConfig};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SketchMetric {
-    pub shape: Shape,
+    pub config: SketchConfig,
     /// Druid's `lgK`, `size` or `k`, if the spec gives it.
     pub size: Option<i64>,
     /// Whether its input is sketches in Base64, and not values.
@@ -36,8 +36,9 @@ impl SketchMetric {
             node.get("stringEncoding").refuse()?;
         }
         let size = node.get(size_key).count()?.map(|size| i64::try_from(size).unwrap_or(i64::MAX));
-        let shape = Shape::new(family, size, node.get("tgtHllType").text()?).context(|| &node.path)?;
-        Ok(Some(Self { shape, size, merges }))
+        let config =
+            SketchConfig::new(family, size, node.get("tgtHllType").text()?).context(|| &node.path)?;
+        Ok(Some(Self { config, size, merges }))
     }
 
     /// A sketch for each of `values`. One that it cannot take is a `fault`, and gives an empty sketch.
@@ -48,7 +49,7 @@ impl SketchMetric {
         fault: &mut impl FnMut(usize, Error),
     ) -> Result<ArrayRef> {
         let sketch_of = |(row, value): (usize, Result<Value<'_>>)| {
-            let mut builder = Builder::new(self.shape);
+            let mut builder = Builder::new(self.config);
             let added =
                 value.and_then(|it| it.elements().iter().try_for_each(|it| self.add(&mut builder, it)));
             added.err().into_iter().for_each(|cause| fault(row, cause.context(name)));
@@ -67,7 +68,7 @@ impl SketchMetric {
             Value::Null => Ok(()),
             Value::Text(text) if self.merges => merge(builder, text),
             _ if self.merges => bail!("the value is no sketch in Base64"),
-            _ if self.shape.family == Family::Quantiles => match (value.double(), value.text()) {
+            _ if self.config.family == Family::Quantiles => match (value.double(), value.text()) {
                 (Some(number), _) => builder.add(Item::Double(number)),
                 (None, text) => merge(builder, &text.unwrap_or_default())
                     .map_err(|_| invalid!("the value is no number, and no quantiles sketch in Base64")),
@@ -83,7 +84,7 @@ impl SketchMetric {
     pub fn of_binary(self, values: &ArrayRef, pass: &[bool]) -> Result<ArrayRef> {
         let values = cast(values, &DataType::Binary)?;
         let sketch_of = |(bytes, passes): (Option<&[u8]>, &bool)| {
-            let mut builder = Builder::new(self.shape);
+            let mut builder = Builder::new(self.config);
             bytes.filter(|_| *passes).map_or(Ok(()), |bytes| builder.add_binary(bytes))?;
             builder.bytes().map(Some)
         };

@@ -11,7 +11,7 @@ use datasketches::theta::{ThetaANotB, ThetaIntersection};
 use super::scalar::Kind::{Bytes, Double, Integer, Text};
 use super::scalar::{Arguments, Function};
 use crate::error::{Result, bail};
-use crate::sketch::{self, Builder, Family, Quantiles, Shape};
+use crate::sketch::{self, Builder, Family, Quantiles, SketchConfig};
 
 pub const FUNCTIONS: &[Function] = &[
     Function {
@@ -30,13 +30,13 @@ pub const FUNCTIONS: &[Function] = &[
         usage: "_hll_union(lgK, type, sketch [, sketch, …])",
         parameters: &[Integer, Text, Bytes, Bytes],
         result: Bytes,
-        body: |args| unions(args, 2, Shape::new(Family::Hll, size(args)?, args.optional_text(1)?)?),
+        body: |args| unions(args, 2, SketchConfig::new(Family::Hll, size(args)?, args.optional_text(1)?)?),
     },
     Function {
         usage: "_theta_union(size, sketch [, sketch, …])",
         parameters: &[Integer, Bytes, Bytes],
         result: Bytes,
-        body: |args| unions(args, 1, Shape::new(Family::Theta, size(args)?, None)?),
+        body: |args| unions(args, 1, SketchConfig::new(Family::Theta, size(args)?, None)?),
     },
     Function {
         usage: "_theta_intersect(sketch [, sketch, …])",
@@ -88,16 +88,16 @@ fn combine(
     Ok(Arc::new((0..args.rows()).map(of_row).collect::<Result<BinaryArray>>()?))
 }
 
-fn unions(args: &Arguments, first: usize, shape: Shape) -> Result<ArrayRef> {
+fn unions(args: &Arguments, first: usize, config: SketchConfig) -> Result<ArrayRef> {
     combine(args, first, |sketches| {
-        let mut union = Builder::new(shape);
+        let mut union = Builder::new(config);
         sketches.iter().flatten().try_for_each(|bytes| union.merge(bytes))?;
         union.bytes()
     })
 }
 
 fn empty_theta() -> Result<Vec<u8>> {
-    Builder::new(Shape::new(Family::Theta, None, None)?).bytes()
+    Builder::new(SketchConfig::new(Family::Theta, None, None)?).bytes()
 }
 
 fn intersection(sketches: &[Option<&[u8]>]) -> Result<Vec<u8>> {

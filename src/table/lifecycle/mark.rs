@@ -10,9 +10,9 @@ use super::{Scope, warnings};
 use crate::error::{Result, bail, damaged, some_of};
 use crate::job::Job;
 use crate::table::cleaning::{chunks_of, may_hold};
-use crate::table::losses::{Cause, Loss};
 use crate::table::manifest::Mark;
 use crate::table::overwrite::{Side, TimeRange};
+use crate::table::removals::{Cause, Removal};
 use crate::table::segment::required_paths;
 use crate::table::{Change, Definition, Lineage, NewFile, Reads, Reason, Segment, Snapshot, Unused, feed};
 use crate::time::IntervalSet;
@@ -55,8 +55,9 @@ pub async fn expire(base: &Snapshot, segments: &[Arc<Segment>], job: &Job) -> Re
 
 fn note_expiry(change: &mut Change, times: IntervalSet) {
     if !times.is_empty() {
-        let loss = change.loss.get_or_insert(Loss { cause: Cause::Expiry, times: IntervalSet::default() });
-        loss.times = loss.times.union(&times);
+        let removal =
+            change.removal.get_or_insert(Removal { cause: Cause::Expiry, times: IntervalSet::default() });
+        removal.times = removal.times.union(&times);
     }
 }
 

@@ -1,5 +1,5 @@
 //! The list of a table's unused segments, of the files that are about to be deleted, of the
-//! segments that key compaction has seen, and of its [losses](super::losses).
+//! segments that key compaction has seen, and of its [removals](super::removals).
 //!
 //! The log cannot hold it: tombstones expire and lose their tags. So it is an immutable file under
 //! `_lakesh/`, which the same commit [names](pointer).
@@ -16,8 +16,8 @@ pub use self::pointer::{GUARD_PATH, GUARD_TEXT, ManifestId, PROPERTY, Pointer, U
 
 pub(super) use super::attachment::KEPT_UNTIL;
 use super::cleaning::Compacted;
-use super::losses::Losses;
 use super::redaction::{ErasureId, Purpose};
+use super::removals::Removals;
 use super::{Add, Definition, Segment, Table, Version};
 use crate::error::{Error, Result, bail, damaged};
 use crate::time::Instant;
@@ -98,7 +98,7 @@ pub struct Manifest {
     pub unused: Vec<Unused>,
     pub doomed: Vec<Doomed>,
     pub compacted: Compacted,
-    pub losses: Losses,
+    pub removals: Removals,
     pub redaction: Option<Marker>,
     pub mending: Option<Mending>,
 }
@@ -113,8 +113,8 @@ struct Stored {
     doomed: Vec<Doomed>,
     #[serde(default, skip_serializing_if = "Compacted::is_empty")]
     compacted: Compacted,
-    #[serde(default, skip_serializing_if = "Losses::is_empty")]
-    losses: Losses,
+    #[serde(default, skip_serializing_if = "Removals::is_empty")]
+    removals: Removals,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     redaction: Option<Marker>,
 }
@@ -156,7 +156,7 @@ impl Manifest {
             unused: stored.unused.into_iter().map(unused).collect(),
             doomed: stored.doomed,
             compacted: stored.compacted,
-            losses: stored.losses,
+            removals: stored.removals,
             redaction: stored.redaction,
             mending: None,
         }))
@@ -184,7 +184,7 @@ impl Manifest {
             unused: unused.collect(),
             doomed: self.doomed.clone(),
             compacted: self.compacted.clone(),
-            losses: self.losses.clone(),
+            removals: self.removals.clone(),
             redaction: self.redaction,
         };
         let bytes = serde_json::to_vec(&stored)?;

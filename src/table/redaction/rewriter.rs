@@ -107,7 +107,7 @@ impl Rewriter<'_> {
         let mut has_changed = !manifest.doomed.is_empty();
         let mut clean = Manifest {
             compacted: manifest.compacted.clone(),
-            losses: manifest.losses.clone(),
+            removals: manifest.removals.clone(),
             ..Manifest::default()
         };
         for unused in &manifest.unused {

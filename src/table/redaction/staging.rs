@@ -19,8 +19,8 @@ use crate::table::cleaning::chunks_of;
 use crate::table::diff::conflict;
 use crate::table::log::kernel::encode_checkpoint;
 use crate::table::log::{self, barrier};
-use crate::table::losses::{Cause, Loss};
 use crate::table::manifest::ManifestId;
+use crate::table::removals::{Cause, Removal};
 use crate::table::{
     Amend, Change, Committed, Reads, RowSet, Segment, SnapshotDiff, Version, commit, lifecycle,
 };
@@ -284,21 +284,21 @@ impl Redaction {
             change.unused = Some(clean.unused);
             change.compacted = Some(clean.compacted);
         }
-        change.loss = self.loss();
+        change.removal = self.removal();
         let Totals { rows, segments, files } = self.totals().await?;
         change.metrics.extend(Totals::METRICS.into_iter().zip([rows, segments, files]));
         Ok(())
     }
 
     /// The chunks in which it takes rows from any version. `None` if it takes none.
-    fn loss(&self) -> Option<Loss> {
+    fn removal(&self) -> Option<Removal> {
         let files = self.matches.0.keys().map(|file| &self.survey.files[*file]);
         // A row of the change feed is in no version, unless a data file has it too.
         let segments = files.filter(|file| !file.is_feed).map(|file| file.segment.as_ref());
         let chunks = chunks_of(segments, &self.survey.latest.definition);
         let cause = if self.purpose == Purpose::Erasure { Cause::Erasure } else { Cause::Purge };
         let times = self.finder.times().map_or(chunks.clone(), |times| chunks.intersection(times));
-        (!self.matches.0.is_empty()).then_some(Loss { cause, times })
+        (!self.matches.0.is_empty()).then_some(Removal { cause, times })
     }
 
     /// The files to delete once it has committed.

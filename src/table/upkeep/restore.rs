@@ -18,7 +18,7 @@ pub async fn plan(base: &Snapshot, earlier: &Snapshot, job: &Job) -> Result<Chan
         Change { reads: Reads::Everything, ..Change::new("RESTORE").parameter("version", earlier.version) };
     (change.remove, change.add) = (base.segments_not_in(earlier), earlier.segments_not_in(base));
     change.rewound = transactions_between(Some(base), Some(earlier), base.table.clock.now()).await?;
-    forget_lost_deletions(base, earlier, &mut change, job).await?;
+    forget_lost_deletions(Some(base), earlier, &mut change, job).await?;
     let definition = Arc::new(base.definition.restored(&earlier.definition)?);
     if !definition.has_shape_of(&base.definition) {
         change.definition = Some(definition.clone());
@@ -55,22 +55,24 @@ pub async fn plan(base: &Snapshot, earlier: &Snapshot, job: &Job) -> Result<Chan
     Ok(change)
 }
 
-/// `VACUUM` and `ERASE` keep only the latest record of deleted keys.
-async fn forget_lost_deletions(
-    base: &Snapshot,
+/// For a change that takes over the records of `earlier`. `VACUUM` and `ERASE` keep only the latest one of deleted keys.
+pub async fn forget_lost_deletions(
+    base: Option<&Snapshot>,
     earlier: &Snapshot,
     change: &mut Change,
     job: &Job,
 ) -> Result<()> {
     let kind = Attachment::DELETED_KEYS;
     let Some(wanted) = earlier.attachment(kind).await? else { return Ok(()) };
-    if !base.missing_paths(vec![kind.path(wanted)]).await?.is_empty() {
+    if !earlier.missing_paths(vec![kind.path(wanted)]).await?.is_empty() {
         job.warn(format!(
             "{} of version {} is gone, so a late change can bring such a key back",
             kind.title, earlier.version
         ));
         change.rewound.retain(|txn| txn.app_id != kind.application);
-        change.deleted_keys = Some(Swap { from: base.attachment(kind).await?, to: None });
+        if let Some(base) = base {
+            change.deleted_keys = Some(Swap { from: base.attachment(kind).await?, to: None });
+        }
     }
     Ok(())
 }

@@ -112,3 +112,19 @@ fn an_erasure_takes_a_deleted_key_and_leaves_the_others() {
         assert_eq!(lake.rows("SELECT count(*) FROM t"), ["0"]);
     }
 }
+
+#[test]
+fn a_clone_has_the_deleted_keys_of_its_version_unless_they_were_vacuumed() {
+    let lake = keyed();
+    apply(&lake, "k,seq,v", "7,3,,1");
+    apply(&lake, "k,seq,v", "8,3,,1");
+    for sql in ["VACUUM t RETAIN 0 HOURS", "CREATE TABLE old CLONE t VERSION AS OF 2"] {
+        lake.rows(sql);
+    }
+    assert!(lake.warnings().contains("can bring such a key back"));
+    for sql in ["CHECK TABLE old", "ALTER TABLE t RENAME TO source", "CREATE TABLE t CLONE source"] {
+        lake.rows(sql);
+    }
+    apply(&lake, "k,seq,v", "8,2,late,0");
+    assert_eq!(lake.rows("SELECT k FROM t ORDER BY k"), ["1", "2"]);
+}

@@ -62,6 +62,11 @@ fn the_record_outlives_the_history_and_is_rewound_with_the_rows() {
     assert_eq!(lake.load_new(""), "300 300");
     lake.deliver("late.csv", "id\n300\n");
     assert_eq!(lake.load_new(""), "1 1");
+    // The first, the last and one in the middle of a page that is no longer the last.
+    for name in ["0", "99", "150"] {
+        lake.query(&format!("LOAD NEW '$SCRATCH/in/{name}.csv' INTO t"));
+    }
+    assert_eq!(lake.rows("SELECT count(*) FROM t"), ["301"]);
     lake.rows("RESTORE t TO VERSION AS OF 0");
     assert_eq!(lake.load_new(""), "1 1");
     for sql in [
@@ -148,6 +153,18 @@ fn a_name_that_is_not_utf8_matters_only_if_it_matches() {
         .unwrap();
     assert_eq!(lake.query("SELECT * FROM '$SCRATCH/**/*.csv'"), ["1"]);
     lake.session.fails(&lake.scratch.expand("LOAD NEW '$SCRATCH/in/*' INTO t"), "not UTF-8; rename it");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_glob_follows_links_but_not_in_circles() {
+    let lake = Lake::with(&[]);
+    lake.deliver("deep/a.csv", "id\n1\n");
+    lake.scratch.write("elsewhere/b.csv", "id\n2\n");
+    for (link, target) in [("up", ".."), ("here", "."), ("out", "../../elsewhere")] {
+        std::os::unix::fs::symlink(target, lake.scratch.path("in/deep").join(link)).unwrap();
+    }
+    assert_eq!(lake.query("SELECT * FROM '$SCRATCH/in/**/*.csv'"), ["1", "2"]);
 }
 
 #[cfg(unix)]

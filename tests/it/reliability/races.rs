@@ -16,6 +16,7 @@ use crate::support::{Dice, Run, Scratch, Sql};
 const VACUUM: &str = "VACUUM t RETAIN 0 HOURS";
 const KILL: &str = "KILL t ALL";
 const ERASE: &str = "ERASE FROM t WHERE id = 0";
+const DELETE_KEYS: &str = "LOAD '$SCRATCH/rows.csv' INTO t WITH (merge_type = 'DELETE')";
 const LABELLED: &str = "UPDATE t SET id = id + 1 LABEL 'once'";
 
 const REPLACE: &str = "REPLACE INTO t OVERWRITE WHERE __time >= '1970-01-01' AND __time < '1970-01-02'
@@ -34,6 +35,10 @@ const PAIRS: &[(&[&str], [&str; 2])] = &[
     (&[TABLE], [LOAD_NEW, LOAD_NEW]),
     (&[TABLE], [LOAD_NEW, VACUUM]),
     (&[TABLE], [LOAD_NEW, ERASE]),
+    (&[TABLE, NAME], [LOAD_NEW, KEEP_HISTORY]),
+    (&[TABLE, KEYED], [DELETE_KEYS, ERASE]),
+    (&[TABLE, KEYED, NAME], [DELETE_KEYS, KEEP_HISTORY]),
+    (&[TABLE, KEYED], [DELETE_KEYS, VACUUM]),
     (&[TABLE], [LABELLED, LABELLED]),
     (&[TABLE, INSERT], [UPDATE, "OPTIMIZE t"]),
     (&[TABLE], [UPDATE, HIDE]),

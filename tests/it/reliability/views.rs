@@ -235,3 +235,15 @@ fn an_erasure_in_all_tables_fails_while_a_view_shows_the_rows_of_a_dropped_sourc
     scratch.csv(erase);
     assert_views_are_clean(&scratch, erase);
 }
+
+#[test]
+fn an_erasure_fails_while_a_view_has_the_rows_through_one_that_was_dropped() {
+    let scratch = lake_with_a_name();
+    scratch.csv("DROP MATERIALIZED VIEW daily; CREATE TABLE other AS SELECT 'Zebulon' AS who");
+    scratch.csv("ERASE FROM other WHERE who = 'Zebulon'");
+    let erase = "ERASE FROM t WHERE who = 'Zebulon'";
+    scratch.run(&["-e", erase]).failure("has not reached 1 materialized view");
+    scratch.csv(NAMED[1]);
+    scratch.csv(erase);
+    assert_views_are_clean(&scratch, erase);
+}

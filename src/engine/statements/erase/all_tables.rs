@@ -78,7 +78,8 @@ pub async fn run(context: &Context, statement: &Erase, conditions: &mut FixedCon
         context.job.end_step();
     }
     if !statement.dry_run {
-        views::reach(context, &unmatched, targets.first().map(|target| &target.condition.clues)).await?;
+        views::reach(context, &unmatched, None, targets.first().map(|target| &target.condition.clues))
+            .await?;
     }
     for name in context.catalog().temporary_tables.lock().kept_names() {
         let reason = Some("it is a temporary table that can only be queried and dropped".to_owned());

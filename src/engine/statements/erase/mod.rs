@@ -80,7 +80,7 @@ async fn one_table(
     }
     if !statement.dry_run {
         let unmatched = (!outcome.has_matches).then_some((&base, &clues));
-        views::reach(context, unmatched.as_slice(), None).await?;
+        views::reach(context, unmatched.as_slice(), Some(&base), Some(&clues)).await?;
     } else if outcome.has_matches {
         views::warn_of_consequence(context, &base).await?;
     }

@@ -25,12 +25,13 @@ pub async fn warn_of_consequence(context: &Context, table: &Snapshot) -> Result<
     Ok(())
 }
 
-/// Runs once the tables are erased. `unmatched` are those in which no row was found. `everywhere` has the
-/// values of an erasure in all tables.
+/// Runs once the tables are erased. `unmatched` are those in which no row was found. `only` is the table
+/// of the statement, if it names one.
 pub async fn reach(
     context: &Context,
     unmatched: &[(&Arc<Snapshot>, &Clues)],
-    everywhere: Option<&Clues>,
+    only: Option<&Snapshot>,
+    clues: Option<&Clues>,
 ) -> Result<()> {
     context.job.end_step();
     let steps = async {
@@ -39,8 +40,8 @@ pub async fn reach(
             graph.follow_traces(table, clues).await?;
         }
         graph.finish_erasures().await?;
-        if let Some(clues) = everywhere {
-            graph.follow_dropped_sources(clues).await?;
+        if let Some(clues) = clues {
+            graph.follow_dropped_sources(only, clues).await?;
             graph.finish_erasures().await?;
         }
         for Failure { view, error } in graph.unopened {

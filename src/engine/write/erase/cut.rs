@@ -25,8 +25,8 @@ use super::unfinished::latest;
 use crate::engine::session::Context;
 use crate::error::{Error, ErrorKind, Result, damaged, some_of};
 use crate::table::lifecycle::{check_erasable, delete_doomed};
-use crate::table::losses::{Cause, Loss};
 use crate::table::redaction::{self, ErasureId, Totals};
+use crate::table::removals::{Cause, Removal};
 use crate::table::upkeep::Inventory;
 use crate::table::upkeep::purge::Past;
 use crate::table::{Add, Change, Committed, Snapshot, back_off, commit};
@@ -126,8 +126,8 @@ impl Cut {
 
     fn change(&self) -> Change {
         // It rewrites no earlier version, so a materialized view can tell the chunks for itself.
-        let loss = Some(Loss { cause: Cause::Erasure, times: IntervalSet::default() });
-        Change { loss, ..Change::new(Change::ERASE) }.parameter(ErasureId::PARAMETER, self.id)
+        let removal = Some(Removal { cause: Cause::Erasure, times: IntervalSet::default() });
+        Change { removal, ..Change::new(Change::ERASE) }.parameter(ErasureId::PARAMETER, self.id)
     }
 
     /// Steps 2 to 5. Returns the version at which the log now starts.
@@ -180,7 +180,7 @@ impl Cut {
         // Listed afresh, because a write that died since the search may have left a copy of a row.
         let own: HashSet<String> = job.staged_paths().into_iter().collect();
         let spare = Inventory::of(base).await?.spare.into_iter().map(|file| file.path);
-        doom_unneeded(base, spare.filter(|path| !own.contains(path)).collect(), &mut change)?;
+        doom_unneeded(base, spare.filter(|path| !own.contains(path)).collect(), &mut change).await?;
         change.amender = Some(Box::new(sweep));
         commit(&base.table, Some(base), change, job).await
     }

@@ -12,7 +12,7 @@ mod clues;
 mod column_history;
 mod condition;
 mod cut;
-mod deleted_keys;
+mod erased_keys;
 mod fixed_condition;
 mod history;
 mod outcome;
@@ -34,7 +34,7 @@ pub use self::outcome::Outcome;
 pub use self::unfinished::{finish_first, finished_snapshot};
 
 use self::cut::Cut;
-use self::deleted_keys::ErasedKeys;
+use self::erased_keys::ErasedKeys;
 use self::history::HistorySearch;
 use self::unfinished::Interrupted;
 use crate::engine::catalog::{ErasureRecord, ErasureStatus};

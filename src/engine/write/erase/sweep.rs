@@ -10,6 +10,7 @@ use roaring::RoaringBitmap;
 use super::condition::Condition;
 use crate::engine::session::Context;
 use crate::error::Result;
+use crate::table::attachment::Attachment;
 use crate::table::lifecycle::check_erasable;
 use crate::table::manifest::{Doomed, Mark};
 use crate::table::{
@@ -105,7 +106,7 @@ impl Sweep {
         let matches = self.find(now).await?;
         let named = now.paths_named_after(self.seen).await?;
         self.stage(now, &matches, change).await?;
-        doom_unneeded(now, named, change)
+        doom_unneeded(now, named, change).await
     }
 
     /// Adds to `change` the stand-ins of the segments in `matches`, and dooms their files. The caller
@@ -155,7 +156,7 @@ async fn with_dropped_columns(
 }
 
 /// Adds `suspects` to the files that `change` dooms, and takes out those that the table will still need.
-pub fn doom_unneeded(now: &Snapshot, mut suspects: HashSet<String>, change: &mut Change) -> Result<()> {
+pub async fn doom_unneeded(now: &Snapshot, mut suspects: HashSet<String>, change: &mut Change) -> Result<()> {
     let folder = &now.table.folder;
     suspects.extend(change.doom.drain(..).map(|file| file.path));
     let removed: HashSet<&str> = change.remove.iter().map(|segment| segment.path()).collect();
@@ -165,6 +166,10 @@ pub fn doom_unneeded(now: &Snapshot, mut suspects: HashSet<String>, change: &mut
             suspects.remove(&path);
         }
     }
+    if let Some(id) = now.attachment(Attachment::DELETED_KEYS).await? {
+        suspects.remove(&Attachment::DELETED_KEYS.path(id));
+    }
+    suspects.retain(|path| !path.starts_with(Attachment::LOADED_FILES.folder));
     check_erasable(&now.table, suspects.iter().map(String::as_str))?;
     change.doom = suspects.into_iter().map(|path| Doomed { path, segment: None }).collect();
     Ok(())

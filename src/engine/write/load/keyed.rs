@@ -2,7 +2,7 @@
 //!
 //! Of the rows that share a key, the one with the greatest order wins, and of those that tie, the
 //! last in the input. The winner then applies unless the table's row has a greater order, or the key was
-//! [deleted](super::deletions) by a change that had.
+//! [deleted](super::deletions) with a greater one.
 
 use std::sync::Arc;
 

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use super::forgetting::erased_source;
 use super::query::ViewQuery;
-use super::refresh::{Refreshed, is_erased_since, refresh, state_of, warn_of_kept_buckets};
-use super::traces::{has_unsearchable_versions, may_show};
+use super::refresh::{Refreshed, refresh};
+use super::state::{latest, state_of};
 use crate::engine::session::Context;
-use crate::engine::write::erase::{Clues, finish_first};
+use crate::engine::write::erase::finish_first;
 use crate::error::{Error, ErrorKind, Result};
 use crate::table::view::ViewSource;
 use crate::table::{Definition, Snapshot, Table};
@@ -18,9 +19,9 @@ pub struct Failure {
 }
 
 pub struct ViewGraph {
-    context: Context,
+    pub(super) context: Context,
     /// Every table of the lake, as it was when they were listed.
-    tables: Vec<Arc<Snapshot>>,
+    pub(super) tables: Vec<Arc<Snapshot>>,
     /// Those that could not be opened, and so may be views.
     pub unopened: Vec<Failure>,
     pub failures: Vec<Failure>,
@@ -40,7 +41,7 @@ impl ViewGraph {
         Ok(Self { context, tables, unopened, failures: Vec::new() })
     }
 
-    fn views(&self) -> Vec<Arc<Snapshot>> {
+    pub(super) fn views(&self) -> Vec<Arc<Snapshot>> {
         self.tables.iter().filter(|table| table.definition.view_query().is_some()).cloned().collect()
     }
 
@@ -80,64 +81,9 @@ impl ViewGraph {
             let is_waiting = |source: &ViewSource| waiting.iter().any(|(view, _)| source.is(view));
             let ready = waiting.iter().position(|(_, sources)| !sources.iter().any(is_waiting));
             let (view, _) = waiting.remove(ready.unwrap_or(0));
-            let forgets = self.owes_erasure(&view.table).await;
-            refreshed.extend(self.refresh(&view.table, forgets.map(|owes| owes == Owes::Refresh)).await?);
+            refreshed.extend(self.refresh(&view.table, false).await?);
         }
         Ok(refreshed)
-    }
-
-    /// Takes every erasure so far through the views on its table, and through the views on those.
-    pub async fn finish_erasures(&mut self) -> Result<()> {
-        let mut has_refreshed = true;
-        while std::mem::take(&mut has_refreshed) {
-            for view in self.views() {
-                if self.failures.iter().any(|failure| failure.view == view.table.name) {
-                    continue;
-                }
-                let owes = self.owes_erasure(&view.table).await;
-                if !matches!(owes, Ok(Owes::Nothing)) {
-                    let forgets = owes.map(|owes| owes == Owes::Refresh);
-                    has_refreshed |= self.refresh(&view.table, forgets).await?.is_some();
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// For an erasure that found no row in `source`. The rows may have left it by `VACUUM` or retention,
-    /// and still show in a view.
-    pub async fn follow_traces(&mut self, source: &Arc<Snapshot>, clues: &Clues) -> Result<()> {
-        let dependents = self.dependents_of(source);
-        let Some(source) = source.refresh().await?.filter(|_| !dependents.is_empty()) else { return Ok(()) };
-        let has_lost_rows = has_unsearchable_versions(&source).await?;
-        for view in dependents {
-            let Some(view) = view.refresh().await? else { continue };
-            let state = state_of(&view)?;
-            let has_read_another =
-                state.all_sources().any(|it| *it.name == *source.table.quoted && !it.is(&source));
-            if (has_lost_rows || has_read_another) && may_show(&view, clues, &self.context.job).await? {
-                self.refresh(&view.table, Ok(true)).await?;
-            }
-            warn_of_kept_buckets(&self.context, &view.table, &state.expired);
-        }
-        Ok(())
-    }
-
-    /// For an erasure in all tables. A view may still show the rows of a source that has been dropped.
-    pub async fn follow_dropped_sources(&mut self, clues: &Clues) -> Result<()> {
-        for view in self.views() {
-            let Some(view) = view.refresh().await? else { continue };
-            let mut has_lost_source = false;
-            for reflected in state_of(&view)?.all_sources() {
-                let named = self.context.catalog().source_of_view(reflected).await?;
-                has_lost_source |= !self.tables.iter().chain(&named).any(|table| reflected.is(table));
-            }
-            let has_failed = self.failures.iter().any(|failure| failure.view == view.table.name);
-            if has_lost_source && !has_failed && may_show(&view, clues, &self.context.job).await? {
-                self.refresh(&view.table, Ok(true)).await?;
-            }
-        }
-        Ok(())
     }
 
     /// For the last moment at which the rows that are about to expire from `source` can still be counted.
@@ -162,10 +108,28 @@ impl ViewGraph {
         Ok(())
     }
 
-    /// A failure is noted, and gives `None`.
-    async fn refresh(&mut self, view: &Table, forgets: Result<bool>) -> Result<Option<Refreshed>> {
-        let refreshed = async { refresh(&self.context, view, forgets?).await }.await;
-        self.context.job.end_step();
+    /// A failure is noted, and gives `None`. With `drops_history`, the view's history goes even if no
+    /// source has a record of an erasure.
+    pub(super) async fn refresh(
+        &mut self,
+        view: &Table,
+        mut drops_history: bool,
+    ) -> Result<Option<Refreshed>> {
+        let context = &self.context;
+        let steps = async {
+            let state = state_of(&*latest(context, view).await?)?;
+            if let Some(source) = erased_source(context, &state, &self.tables).await? {
+                // A redaction that was cut short has yet to rewrite the versions that a refresh compares.
+                finish_first(context, source, false).await?;
+                drops_history = true;
+            }
+            Ok::<_, Error>(())
+        };
+        let refreshed = match steps.await {
+            Ok(()) => refresh(context, view, drops_history).await,
+            Err(error) => Err(error.context(format!("cannot refresh {view}"))),
+        };
+        context.job.end_step();
         match refreshed {
             Err(error) if error.kind() == ErrorKind::Interrupted => Err(error),
             Err(error) => {
@@ -176,33 +140,7 @@ impl ViewGraph {
         }
     }
 
-    /// It also finishes a redaction of a source that was cut short.
-    async fn owes_erasure(&self, view: &Table) -> Result<Owes> {
-        let catalog = self.context.catalog();
-        let Some(view) = catalog.latest(view).await? else { return Ok(Owes::Nothing) };
-        let state = state_of(&view)?;
-        for reflected in state.all_sources() {
-            // By its id, since it may have another name by now.
-            let source = match self.tables.iter().find(|table| reflected.is(table)) {
-                Some(listed) => catalog.latest(&listed.table).await?,
-                None => catalog.source_of_view(reflected).await?,
-            };
-            if let Some(source) = source.filter(|source| reflected.is(source))
-                && is_erased_since(&source, reflected).await?
-            {
-                finish_first(&self.context, source, false).await?;
-                return Ok(Owes::Refresh);
-            }
-        }
-        Ok(if state.forgets_until.is_some() { Owes::History } else { Owes::Nothing })
+    pub(super) fn has_failed(&self, view: &Snapshot) -> bool {
+        self.failures.iter().any(|failure| failure.view == view.table.name)
     }
-}
-
-/// What a view has still to do about erasures in its sources.
-#[derive(PartialEq, Eq)]
-enum Owes {
-    Nothing,
-    /// Its rows are right, and its history is not given up yet.
-    History,
-    Refresh,
 }

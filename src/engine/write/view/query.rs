@@ -23,7 +23,7 @@ pub struct ViewQuery {
     pub sources: Vec<Arc<Snapshot>>,
     pub digest: String,
     /// Whether its result changes only when a source does.
-    pub is_steady: bool,
+    pub is_deterministic: bool,
     /// Set if it can be computed a bucket at a time.
     pub bucket: Option<Bucket>,
 }
@@ -43,7 +43,7 @@ impl Bucket {
         granularity.map_or(interval, |granularity| granularity.widen(interval))
     }
 
-    /// Whether it goes by the same column as the source's retention and its record of losses.
+    /// Whether it goes by the same column as the source's retention and its record of removals.
     pub fn is_by_own_time(&self) -> bool {
         time_column(&self.source.definition) == Some(self.key.source)
     }
@@ -61,21 +61,22 @@ impl ViewQuery {
         let named =
             |field: &Arc<Field>| Field::new(display_name(field.name()), field.data_type().clone(), true);
         let fields = fields_of(&Schema::new(plan.schema().fields().iter().map(named).collect::<Vec<_>>()))?;
-        let is_steady = plan.is_steady()? && !clock.has_seen_a_read();
+        let is_deterministic = plan.is_deterministic()? && !clock.has_seen_a_read();
         let bucket = match &sources[..] {
-            [source] if is_steady => {
+            [source] if is_deterministic => {
                 let of_key = |(column, key)| Bucket { source: source.clone(), key, column };
                 plan.bucket_keys().into_iter().map(of_key).min_by_key(|bucket| !bucket.is_by_own_time())
             }
             _ => None,
         };
+        // A plan's text cuts long values short, so that of its views and macros counts too.
+        let mut digest = Sha1::new_with_prefix(serde_json::to_vec(&(&fields, &*context.expanded.lock()))?);
         // Optimized, it names only the columns that it reads. So a new column in a source changes nothing.
-        let mut digest = Sha1::new_with_prefix(serde_json::to_vec(&fields)?);
         for part in sql::optimize(&plan, &context.state, true)?.plans() {
             digest.update(part.display_indent_schema().to_string());
         }
         let digest = digest.finalize()[..8].iter().map(|byte| format!("{byte:02x}")).collect();
-        Ok(Self { context, plan, fields, sources, digest, is_steady, bucket })
+        Ok(Self { context, plan, fields, sources, digest, is_deterministic, bucket })
     }
 
     /// Chunks of one bucket each, or of the source's grain if that is coarser. A chunk needs a time, so

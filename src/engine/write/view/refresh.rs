@@ -1,27 +1,28 @@
 //! Creates a materialized view, or brings one up to date.
-//!
-//! After an erasure in a source, that takes three steps. The refresh marks the view, its history is
-//! given up as by a plain `ERASE`, and a last commit takes the mark away. Until then any refresh goes on
-//! with them. Giving up the history counts as an erasure in the view, so it reaches the views on that.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use futures::future::{join, join_all};
+
+use super::forgetting::{erased_source, finish_forgetting, is_erased_since};
 use super::query::ViewQuery;
 use super::rewrite::Rewrite;
 use super::stale::{Buckets, SourceChanges};
+use super::state::{buckets, latest, state_of};
 use crate::engine::session::{Context, Target};
-use crate::engine::write::commit::{commit, commit_to};
-use crate::engine::write::erase::{finish_first, give_up_history};
+use crate::engine::write::commit::commit_to;
 use crate::engine::write::properties;
 use crate::engine::write::retry::retry_on_conflict;
-use crate::error::{Context as _, Result, bail, invalid, some_of};
-use crate::table::losses::Cause;
+use crate::error::{Context as _, Result, bail};
+use crate::table::cleaning::Policy;
 use crate::table::view::{self, ViewSource, ViewState};
-use crate::table::{Change, Committed, Definition, Layout, Properties, Snapshot, Table, Version};
+use crate::table::{Committed, Definition, Layout, Properties, Snapshot, Table, Version};
 use crate::time::{Interval, IntervalSet};
 
 /// A source that is dropped and created again for each run must not make the list grow for ever.
 const MAX_FORMER_SOURCES: usize = 16;
+const MAX_UPSTREAM: usize = 256;
 
 /// What `REFRESH` answers for one view.
 pub struct Refreshed {
@@ -29,6 +30,22 @@ pub struct Refreshed {
     pub version: Version,
     pub chunks: u64,
     pub is_incremental: bool,
+    pub has_dropped_history: bool,
+    /// As the last commit of rows left it.
+    state: ViewState,
+}
+
+impl Refreshed {
+    fn unchanged(view: &Snapshot, is_incremental: bool) -> Result<Self> {
+        Ok(Self {
+            view: view.table.name.clone(),
+            version: view.version,
+            chunks: 0,
+            is_incremental,
+            has_dropped_history: false,
+            state: state_of(view)?,
+        })
+    }
 }
 
 /// Creates the view at `target`, or gives the one there another query.
@@ -43,7 +60,7 @@ pub async fn create(
     let query = ViewQuery::plan(context, table, text).await?;
     check_for_circle(context, table, &query).await?;
     if query.bucket.is_none() {
-        let reason = match query.is_steady {
+        let reason = match query.is_deterministic {
             true => "its query does not group one table by a bucket of time that it also selects",
             false => {
                 "its query uses the time, chance, a lookup or something other than a table's latest version"
@@ -68,46 +85,56 @@ pub async fn create(
         stale: Buckets::all(),
         expired: IntervalSet::default(),
         has_own_layout,
-        forgets: false,
+        drops_history: false,
     };
-    check_can_keep(&update.definition, &query)?;
+    check_can_keep(context, table, &update.definition, &query)?;
     Ok(update.commit(context, target, &query, previous.as_ref()).await?.0)
 }
 
-/// Brings a view up to date. With `forgets`, its history goes even if no source has a record of an erasure.
-pub async fn refresh(context: &Context, view: &Table, mut forgets: bool) -> Result<Refreshed> {
+/// Brings a view up to date. With `drops_history`, its history goes even if no source has a record of an erasure.
+pub async fn refresh(context: &Context, view: &Table, mut drops_history: bool) -> Result<Refreshed> {
     let job = &context.job;
     let steps = async {
-        let mut total =
-            Refreshed { view: view.name.clone(), version: Version::FIRST, chunks: 0, is_incremental: true };
-        finish_forgetting(context, view).await?;
+        let found = latest(context, view).await?;
+        let sources = state_of(&found)?.sources;
+        // The catalog keeps them open, so their logs are read while the view's is.
+        let opened = join_all(sources.iter().map(|source| context.catalog().source_of_view(source)));
+        join(finish_forgetting(context, view), opened).await.0?;
+        let mut total = Refreshed::unchanged(&found, true)?;
         loop {
-            let attempt = |context| async move { refresh_once(&context, view, forgets).await };
-            let (chunks, is_incremental) = retry_on_conflict(context.afresh(), attempt).await?;
+            let attempt = |context| async move { refresh_once(&context, view, drops_history).await };
+            let round = retry_on_conflict(context.afresh(), attempt).await?;
             job.end_step();
-            total.chunks += chunks;
-            total.is_incremental &= is_incremental;
-            let latest = finish_forgetting(context, view).await?;
-            // An erasure that has come meanwhile may have looked for views before this one had its rows.
-            if !has_erased_source(context, &state_of(&latest)?).await? {
-                return Ok::<_, crate::Error>(Refreshed { version: latest.version, ..total });
+            total = Refreshed {
+                chunks: total.chunks + round.chunks,
+                is_incremental: total.is_incremental && round.is_incremental,
+                has_dropped_history: total.has_dropped_history,
+                ..round
+            };
+            if total.state.forgets_until.is_some() {
+                total.version = finish_forgetting(context, view).await?.version;
+                total.has_dropped_history = true;
             }
-            forgets = true;
+            // An `ERASE` may have run while this refresh read the old rows, and found the view clean.
+            if erased_source(context, &total.state, &[]).await?.is_none() {
+                return Ok::<_, crate::Error>(total);
+            }
+            drops_history = true;
         }
     };
     steps.await.context(|| format!("cannot refresh {view}"))
 }
 
-/// Returns how many chunks it rewrote, and whether it could leave the others alone.
-async fn refresh_once(context: &Context, view: &Table, forgets: bool) -> Result<(u64, bool)> {
+/// Makes one commit, or none if the view is up to date.
+async fn refresh_once(context: &Context, view: &Table, drops_history: bool) -> Result<Refreshed> {
     let base = context.pin(latest(context, view).await?);
     let own = &base.definition;
     let previous = state_of(&base)?;
     let query = ViewQuery::plan(context, view, own.view_query().unwrap_or_default()).await?;
-    // So that a failure to read a source is known for a lost race, if that has changed.
+    // A failed read is tried again if a pinned table has changed, as when `VACUUM` took a source's file.
     query.sources.iter().for_each(|source| _ = context.pin(source.clone()));
     check_for_circle(context, view, &query).await?;
-    check_can_keep(own, &query)?;
+    check_can_keep(context, view, own, &query)?;
 
     let layout = if previous.has_own_layout { own.layout.clone() } else { query.default_layout() };
     let has_same_columns = own.fields.iter().map(|it| &it.name).eq(query.fields.iter().map(|it| &it.name));
@@ -116,24 +143,35 @@ async fn refresh_once(context: &Context, view: &Table, forgets: bool) -> Result<
         true => Arc::new(own.altered(query.fields.clone(), layout, own.properties().clone())?),
         false => own.clone(),
     };
-    let is_as_left = !is_redefined && previous.rows == base.count_rows(&base.segments).await?;
+    let rows_are_untouched = !is_redefined && previous.rows == base.count_rows(&base.segments).await?;
     let has_same_sources = previous.sources == sources_of(&query);
     let (stale, expired) = changes(context, &base, &previous, &query).await?;
-    let is_incremental = is_as_left && stale.is_some();
-    if is_as_left && has_same_sources && query.is_steady && expired == previous.expired && !forgets {
-        return Ok((0, is_incremental));
+    let is_incremental = rows_are_untouched && stale.is_some();
+    if rows_are_untouched
+        && has_same_sources
+        && query.is_deterministic
+        && expired == previous.expired
+        && !drops_history
+    {
+        return Refreshed::unchanged(&base, is_incremental);
     }
     let update = Update {
         definition,
         operation: view::REFRESH,
         is_redefined,
-        stale: stale.filter(|_| is_as_left).unwrap_or_else(Buckets::all).without(&expired),
+        stale: stale.filter(|_| rows_are_untouched).unwrap_or_else(Buckets::all).without(&expired),
         expired,
         has_own_layout: previous.has_own_layout,
-        forgets,
+        drops_history,
     };
-    let (_, chunks) = update.commit(context, &Target::of(&base), &query, Some(&previous)).await?;
-    Ok((chunks, is_incremental))
+    let (committed, chunks, state) =
+        update.commit(context, &Target::of(&base), &query, Some(&previous)).await?;
+    Ok(Refreshed {
+        version: committed.version,
+        chunks,
+        state,
+        ..Refreshed::unchanged(&base, is_incremental)?
+    })
 }
 
 /// The buckets that are stale, if that can be told, and those that the view keeps from now on.
@@ -177,19 +215,20 @@ struct Update {
     stale: Buckets,
     expired: IntervalSet,
     has_own_layout: bool,
-    forgets: bool,
+    drops_history: bool,
 }
 
 impl Update {
-    /// Also returns how many chunks it rewrote.
+    /// Also returns how many chunks it rewrote, and the view's new state.
     async fn commit(
         self,
         context: &Context,
         target: &Target,
         query: &ViewQuery,
         previous: Option<&ViewState>,
-    ) -> Result<(Committed, u64)> {
-        let Self { definition, operation, is_redefined, stale, expired, has_own_layout, mut forgets } = self;
+    ) -> Result<(Committed, u64, ViewState)> {
+        let Self { definition, operation, is_redefined, stale, expired, has_own_layout, mut drops_history } =
+            self;
         let rewrite =
             Rewrite { context, target, query, definition: &definition, is_redefined, stale: &stale };
         let (mut change, chunks) = rewrite.stage().await?;
@@ -197,16 +236,22 @@ impl Update {
         let mut former_sources = Vec::new();
         for earlier in previous.iter().flat_map(|previous| previous.all_sources()) {
             match query.sources.iter().find(|source| earlier.is(source)) {
-                Some(source) => forgets |= is_erased_since(source, earlier).await?,
+                Some(source) => drops_history |= is_erased_since(source, earlier).await?,
                 None => former_sources.push(earlier.clone()),
             }
         }
-        former_sources.truncate(if forgets { 0 } else { MAX_FORMER_SOURCES });
+        former_sources.truncate(if drops_history { 0 } else { MAX_FORMER_SOURCES });
+        let mut upstream = upstream_of(&query.sources)?;
+        upstream.extend(previous.filter(|_| !drops_history).into_iter().flat_map(|it| it.upstream.clone()));
+        let mut seen = HashSet::new();
+        upstream.retain(|id| seen.insert(id.clone()));
+        upstream.truncate(MAX_UPSTREAM);
         let base = target.base.as_ref();
         let rows_before = if let Some(base) = base { base.count_rows(&base.segments).await? } else { 0 };
         let state = ViewState {
             sources: sources_of(query),
             former_sources,
+            upstream,
             plan: query.digest.clone(),
             rows: rows_before + change.rows.inserted - change.rows.deleted,
             refreshed: target.table.clock.now(),
@@ -215,45 +260,13 @@ impl Update {
             expired,
             forgets_until: base
                 .map(|base| base.version)
-                .filter(|_| forgets)
+                .filter(|_| drops_history)
                 .or(previous.and_then(|it| it.forgets_until)),
         };
         change.operation = operation;
         change.definition = Some(Arc::new(definition.with_view_state(&state)?));
         change.metrics.insert("numRefreshedChunks", chunks);
-        Ok((commit_to(context, target, change).await?, chunks))
-    }
-}
-
-/// If the view is marked, gives up its history and takes the mark away. Returns its latest version.
-async fn finish_forgetting(context: &Context, view: &Table) -> Result<Arc<Snapshot>> {
-    let job = &context.job;
-    loop {
-        let marked = finish_first(context, latest(context, view).await?, false).await?;
-        let ViewState { forgets_until: Some(mark), expired, .. } = state_of(&marked)? else {
-            return Ok(marked);
-        };
-        retry_on_conflict(context.afresh(), |context| async move {
-            give_up_history(&context, &context.pin(latest(&context, view).await?)).await
-        })
-        .await?;
-        job.end_step();
-        let unmark = |context: Context| async move {
-            let base = context.pin(latest(&context, view).await?);
-            let mut state = state_of(&base)?;
-            // Another mark is that of a later erasure, which needs its own round.
-            if state.forgets_until.take() == Some(mark) {
-                let definition = Some(Arc::new(base.definition.with_view_state(&state)?));
-                commit(&context, &base, Change { definition, ..Change::new(view::REFRESH) }).await?;
-            }
-            Ok::<_, crate::Error>(())
-        };
-        retry_on_conflict(context.afresh(), unmark).await?;
-        job.end_step();
-        job.warn(format!(
-            "the materialized view {view} is refreshed after an erasure, and its history is given up"
-        ));
-        warn_of_kept_buckets(context, view, &expired);
+        Ok((commit_to(context, target, change).await?, chunks, state))
     }
 }
 
@@ -264,34 +277,6 @@ fn warn_of_released_buckets(context: &Context, view: &Table, expired: &IntervalS
             buckets(expired)
         ));
     }
-}
-
-pub(super) fn warn_of_kept_buckets(context: &Context, view: &Table, expired: &IntervalSet) {
-    if !expired.is_empty() {
-        context.job.warn(format!(
-            "{view} keeps {}, whose rows have expired. It cannot recompute those, so the erased rows may still count there; ERASE FROM {} takes out rows that name a person",
-            buckets(expired),
-            view.quoted
-        ));
-    }
-}
-
-/// Whether a source that still has its name has had an erasure which the view does not reflect.
-async fn has_erased_source(context: &Context, state: &ViewState) -> Result<bool> {
-    for reflected in state.all_sources() {
-        if let Some(source) = context.catalog().source_of_view(reflected).await?
-            && reflected.is(&source)
-            && is_erased_since(&source, reflected).await?
-        {
-            return Ok(true);
-        }
-    }
-    Ok(false)
-}
-
-pub(super) async fn is_erased_since(source: &Arc<Snapshot>, reflected: &ViewSource) -> Result<bool> {
-    Ok(source.version > reflected.version
-        && source.manifest().await?.losses.since(reflected.version, Cause::Erasure).is_some())
 }
 
 /// Refuses a query that reads a view which reads this one: neither could ever be up to date.
@@ -318,9 +303,23 @@ fn can_keep_expired(query: &ViewQuery) -> bool {
     query.bucket.as_ref().is_some_and(|bucket| bucket.is_by_own_time())
 }
 
-fn check_can_keep(view: &Definition, query: &ViewQuery) -> Result<()> {
-    if view.is_on(Definition::KEEP_EXPIRED) && !can_keep_expired(query) {
+/// Refuses to keep expired buckets that cannot be told, and warns if they would expire before they end.
+fn check_can_keep(context: &Context, view: &Table, own: &Definition, query: &ViewQuery) -> Result<()> {
+    if !own.is_on(Definition::KEEP_EXPIRED) {
+        return Ok(());
+    }
+    let Some(bucket) = query.bucket.as_ref().filter(|_| can_keep_expired(query)) else {
         return Err(properties::cannot_keep_expired());
+    };
+    let now = view.clock.now();
+    let current = Interval::new(now, now.plus_micros(1)).map(|moment| bucket.widen(moment));
+    if let Some((current, retention)) = current.zip(Policy::of(&bucket.source.definition)?.retention)
+        && retention.expired_times(current.end().plus_micros(-1)).overlaps(current)
+    {
+        context.job.warn(format!(
+            "rows of {} expire before their bucket of {view} has ended, and it then leaves out the rest of that bucket. Keep the rows for longer, or keep finer buckets and build {view} on those",
+            bucket.source.table
+        ));
     }
     Ok(())
 }
@@ -329,16 +328,13 @@ fn sources_of(query: &ViewQuery) -> Vec<ViewSource> {
     query.sources.iter().map(|source| ViewSource::of(source)).collect()
 }
 
-async fn latest(context: &Context, view: &Table) -> Result<Arc<Snapshot>> {
-    context.catalog().latest(view).await?.ok_or_else(|| invalid!("it has been dropped or renamed"))
-}
-
-pub(super) fn state_of(view: &Snapshot) -> Result<ViewState> {
-    view.definition
-        .view_state()?
-        .ok_or_else(|| invalid!("{} is a table, and no materialized view", view.table))
-}
-
-fn buckets(times: &IntervalSet) -> String {
-    format!("the buckets {}", some_of(times.iter().map(Interval::brief)))
+/// The ids of the tables that `sources` have read if they are views, directly or through other views.
+fn upstream_of(sources: &[Arc<Snapshot>]) -> Result<Vec<String>> {
+    let mut ids = Vec::new();
+    for source in sources {
+        if let Some(state) = source.definition.view_state()? {
+            ids.extend(state.all_sources().map(|it| it.id.clone()).chain(state.upstream.clone()));
+        }
+    }
+    Ok(ids)
 }

@@ -61,7 +61,7 @@ impl Rewrite<'_> {
         while let Some(batch) = rows.try_next().await? {
             let converted = mapping.convert(&batch, self.definition, None)?;
             // Such a row would stand beside the one that its bucket has already.
-            if self.stale.hold(&converted, bucket.column)?.false_count() > 0 {
+            if self.stale.contain_rows(&converted, bucket.column)?.false_count() > 0 {
                 let message =
                     "a fault in lakesh: the query gave a row outside the buckets that were recomputed";
                 return Err(Error::new(ErrorKind::Internal, message));
@@ -86,7 +86,7 @@ impl Rewrite<'_> {
             {
                 let mut rows = base.rows_of(segment).await?;
                 while let Some(batch) = rows.try_next().await? {
-                    let kept = filter_record_batch(&batch, &not(&self.stale.hold(&batch, column)?)?)?;
+                    let kept = filter_record_batch(&batch, &not(&self.stale.contain_rows(&batch, column)?)?)?;
                     change.rows.copied += kept.num_rows() as u64;
                     let converted = mapping.convert(&kept, self.definition, None)?;
                     writer.push(converted, &mapping.origins(&columns.schema)).await?;

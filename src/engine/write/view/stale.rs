@@ -14,9 +14,10 @@ use datafusion::logical_expr::{Expr, cast, ident, lit};
 use super::query::Bucket;
 use crate::error::Result;
 use crate::scan::SegmentTable;
+use crate::table::cleaning::Policy;
 use crate::table::features::mapping::stored_name;
-use crate::table::losses::Cause;
 use crate::table::overwrite::TimeRange;
+use crate::table::removals::Cause;
 use crate::table::schema::{StructField, find_field};
 use crate::table::view::ViewSource;
 use crate::table::{Columns, Segment, Snapshot, SnapshotDiff};
@@ -59,7 +60,7 @@ impl Buckets {
     }
 
     /// Which rows are in them.
-    pub fn hold(&self, rows: &RecordBatch, column: usize) -> Result<BooleanArray> {
+    pub fn contain_rows(&self, rows: &RecordBatch, column: usize) -> Result<BooleanArray> {
         let has_time_inside = TimeRange { times: self.times.clone(), column }.holds(rows)?;
         Ok(if self.has_null {
             or(&has_time_inside, &is_null(rows.column(column))?)?
@@ -99,10 +100,11 @@ impl SourceChanges {
     /// `reflected` is a version of the bucket's own source.
     pub async fn since(reflected: &ViewSource, bucket: &Bucket) -> Result<Self> {
         let source = &bucket.source;
-        let losses = &source.manifest().await?.losses;
-        let lost = |cause| losses.since(reflected.version, cause).unwrap_or_default();
+        let (manifest, comparison) = futures::join!(source.manifest(), compare(reflected, bucket));
+        let removals = &manifest?.removals;
+        let lost = |cause| removals.since(reflected.version, cause).unwrap_or_default();
         let widened = |times: IntervalSet| times.iter().map(|it| bucket.widen(it)).collect::<IntervalSet>();
-        let Some((diff, column_before)) = compare(reflected, bucket).await else {
+        let Some((diff, column_before)) = comparison else {
             let expired = widened(lost(Cause::Expiry).union(&lost(Cause::Purge)));
             return Ok(Self { stale: None, expired, grown: Vec::new() });
         };
@@ -118,8 +120,12 @@ impl SourceChanges {
             times = times.iter().reduce(Interval::span).into_iter().collect();
         }
         let stale = Buckets { times, has_null: added.has_null || removed.has_null };
+        // Strict retention leaves the rest of a segment in a new one, which must not pass for late rows.
+        let is_strict = Policy::of(&source.definition)?.retention.is_some_and(|it| it.is_strict);
+        let grown =
+            grown(&diff, bucket, &if is_strict { IntervalSet::default() } else { lost(Cause::Expiry) });
         let is_located = redacted.is_empty() || (bucket.is_by_own_time() && !redacted.is_all());
-        Ok(Self { stale: is_located.then_some(stale), expired, grown: grown(&diff, bucket) })
+        Ok(Self { stale: is_located.then_some(stale), expired, grown })
     }
 }
 
@@ -154,12 +160,14 @@ fn spans(segments: &[Arc<Segment>], table: &Snapshot, column: usize) -> Buckets 
     }
 }
 
-fn grown(diff: &SnapshotDiff, bucket: &Bucket) -> Vec<Interval> {
+/// See [`SourceChanges::grown`]. What was removed in the chunks that have `expired` offsets no gain.
+fn grown(diff: &SnapshotDiff, bucket: &Bucket, expired: &IntervalSet) -> Vec<Interval> {
+    let added = diff.added.iter().map(|segment| (segment, 1));
+    let removed =
+        diff.removed.iter().filter(|it| !expired.overlaps(it.id.interval)).map(|segment| (segment, -1));
     let mut gains: BTreeMap<Interval, i64> = BTreeMap::new();
-    for (segments, sign) in [(&diff.added, 1), (&diff.removed, -1)] {
-        for segment in segments {
-            *gains.entry(segment.id.interval).or_default() += sign * segment.rows().unwrap_or(1) as i64;
-        }
+    for (segment, sign) in added.chain(removed) {
+        *gains.entry(segment.id.interval).or_default() += sign * segment.rows().unwrap_or(1) as i64;
     }
     let in_grown_chunks = diff.added.iter().filter(|segment| gains[&segment.id.interval] > 0);
     let span = |segment: &Arc<Segment>| segment.span_of(&diff.now.definition.columns, bucket.key.source).0;

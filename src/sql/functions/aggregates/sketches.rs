@@ -10,7 +10,7 @@ use datafusion::logical_expr::function::AccumulatorArgs;
 use super::{Aggregate, constant};
 use crate::error::{Context, Result, bail};
 use crate::render::Values;
-use crate::sketch::{Builder, Family, Item, Shape};
+use crate::sketch::{Builder, Family, Item, SketchConfig};
 
 const fn aggregate(
     name: &'static str,
@@ -39,16 +39,16 @@ struct Sketching {
 impl Sketching {
     /// The arguments after the value are its size, and for HLL its type.
     fn start(family: Family, args: &AccumulatorArgs) -> DfResult<Box<dyn Accumulator>> {
-        let shape = || {
+        let config = || {
             if (1..args.exprs.len()).any(|at| constant(args, at).is_none()) {
                 bail!("the size and type of a sketch must be constants");
             }
             let size = constant(args, 1).map(|size| size.cast_to(&DataType::Int64)).transpose()?;
             let size = if let Some(ScalarValue::Int64(size)) = size { size } else { None };
-            Shape::new(family, size, constant(args, 2).and_then(|kind| kind.try_as_str()?))
+            SketchConfig::new(family, size, constant(args, 2).and_then(|kind| kind.try_as_str()?))
         };
         let name = family.aggregate();
-        Ok(Box::new(Self { builder: Builder::new(shape().context(|| name)?), name }))
+        Ok(Box::new(Self { builder: Builder::new(config().context(|| name)?), name }))
     }
 
     fn add(&mut self, values: &ArrayRef) -> Result<()> {

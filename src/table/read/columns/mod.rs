@@ -249,7 +249,7 @@ fn adapt(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {
         }
         (DataType::Int64 | DataType::UInt64, _, result) if result.is_floating() => {
             let floats = cast_exactly(array, &result)?;
-            if !cast_exactly(&floats, array.data_type()).is_ok_and(|back| back == *array) {
+            if !cast_exactly(&floats, array.data_type()).is_ok_and(|back| &back == array) {
                 bail!(
                     "it has whole numbers that the other files' type for the column would round; read it apart from them"
                 );

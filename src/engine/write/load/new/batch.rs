@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::str::FromStr;
 
-use super::choice::{Choice, circumstances};
+use super::choice::{Choice, retry_fingerprint};
 use crate::engine::session::{Context, Target};
 use crate::engine::write::commit::commit_to;
 use crate::engine::write::load::options::LoadOptions;
@@ -63,7 +63,7 @@ struct BadFile {
 
 /// The files of one try, by what becomes of them.
 #[derive(Default)]
-struct Fates {
+struct SortedFiles {
     good: Vec<OpenFile>,
     bad: Vec<BadFile>,
     put_off: Vec<ListedFile>,
@@ -73,28 +73,28 @@ impl Batch<'_> {
     pub async fn commit(&self, context: Context) -> Result<Outcome> {
         let context = &context;
         let target = context.target(&self.load.table).await?;
-        let unchanged = self.files.iter().filter(|file| !file.has_changed()).cloned().collect();
+        let unchanged = Vec::from_iter(self.files.iter().filter(|file| !file.has_changed()).cloned());
         // Another loader may have taken some since they were listed.
-        let Choice { record, new, .. } = Choice::among(unchanged, target.base.as_deref(), self.load).await?;
+        let Choice { record, new, .. } = Choice::among(&unchanged, target.base.as_deref(), self.load).await?;
         let mut report = self.total.next_load(context);
         if new.is_empty() {
             return Ok(Outcome { report, loaded_files: 0, put_off: Vec::new() });
         }
 
-        let mut fates = Fates::default();
-        let staged = self.options.in_time(self.stage(context, &target, &new, &mut fates, &mut report)).await;
+        let mut sorted = SortedFiles::default();
+        let staged = self.options.in_time(self.stage(context, &target, &new, &mut sorted, &mut report)).await;
         if let Some(file) = new.iter().find(|file| file.has_changed()) {
             // Whether it was taken for good or for bad, only a part was read. The next try leaves it out.
             let message = format!("{} changed while it was read; run the statement again", file.name());
             return Err(Error::new(ErrorKind::Conflict, message));
         }
-        let Fates { good, bad, put_off } = fates;
+        let SortedFiles { good, bad, put_off } = sorted;
         let outcome = async {
             let mut change = staged?;
             let definition = change.definition.as_ref().or(target.base.as_ref().map(|base| &base.definition));
             // With only bad files and no table, there is nothing to record them in.
             let Some(definition) = definition else { return Ok(None) };
-            let skipped_under = Some(circumstances(self.load, definition));
+            let skipped_under = Some(retry_fingerprint(self.load, definition));
             let loaded = good.iter().map(|file| file.listed.entry(None));
             let files = loaded.chain(bad.iter().map(|file| file.listed.entry(skipped_under))).collect();
             change.loaded_files = Some(NewEntries { checked_in: record, files });
@@ -119,35 +119,35 @@ impl Batch<'_> {
         context: &Context,
         target: &Target,
         files: &[ListedFile],
-        fates: &mut Fates,
+        sorted: &mut SortedFiles,
         report: &mut Report,
     ) -> Result<Change> {
         let job = &context.job;
         let inputs = ListedFile::open_all(files, context.catalog().stores()).await?;
-        fates.good =
+        sorted.good =
             files.iter().cloned().zip(inputs).map(|(listed, input)| OpenFile { listed, input }).collect();
         let _share = job.budget.memory.admit_load().await;
         report.end(Phase::Receive);
         let earlier_warnings = job.warning_count();
-        while !fates.good.is_empty() {
-            let error = match self.stage_files(context, target, &fates.good, report).await {
+        while !sorted.good.is_empty() {
+            let error = match self.stage_files(context, target, &sorted.good, report).await {
                 Err(error) if error.is_bad_input() => error,
                 staged => return staged,
             };
             if self.on_error == OnError::Fail {
                 return Err(error.note("To load the other files, give the option on_error = 'skip_file'"));
             }
-            let bad = self.find_bad(context, target, &fates.good).await?;
-            if bad.is_empty() && fates.good.len() == 1 {
+            let bad = self.find_bad(context, target, &sorted.good).await?;
+            if bad.is_empty() && sorted.good.len() == 1 {
                 return Err(error);
             }
             if bad.is_empty() {
                 // They disagree only with each other, as when a column has two types. The earlier ones decide.
-                let later = fates.good.split_off(fates.good.len() / 2);
-                fates.put_off.splice(..0, later.into_iter().map(|file| file.listed));
+                let later = sorted.good.split_off(sorted.good.len() / 2);
+                sorted.put_off.splice(..0, later.into_iter().map(|file| file.listed));
             }
-            fates.good.retain(|file| bad.iter().all(|bad| bad.listed.address != file.listed.address));
-            fates.bad.extend(bad);
+            sorted.good.retain(|file| bad.iter().all(|bad| bad.listed.address != file.listed.address));
+            sorted.bad.extend(bad);
             job.forget_warnings_after(earlier_warnings);
             *report = self.total.next_load(context);
         }

@@ -26,24 +26,25 @@ pub struct Choice {
 }
 
 impl Choice {
-    pub async fn among(files: Vec<ListedFile>, base: Option<&Snapshot>, load: &Load) -> Result<Self> {
+    pub async fn among(files: &[ListedFile], base: Option<&Snapshot>, load: &Load) -> Result<Self> {
+        let addresses = Vec::from_iter(files.iter().map(|file| file.address.as_str()));
         let record = match base {
-            Some(base) => base.loaded_files().await?,
+            Some(base) => base.loaded_files_among(&addresses).await?,
             None => LoadedFiles::default(),
         };
         let known = record.by_address();
-        let circumstances = base.map(|base| circumstances(load, &base.definition));
+        let retry_fingerprint = base.map(|base| retry_fingerprint(load, &base.definition));
         let mut choice = Self { record: record.id, ..Self::default() };
         for file in files {
             match known.get(file.address.as_str()) {
                 Some(entry) if entry.is_loaded() && file.is_as_in(entry) => {}
-                Some(entry) if entry.is_loaded() => choice.changed.push(file),
-                Some(entry) if entry.skipped_under == circumstances && file.is_as_in(entry) => {
-                    choice.still_bad.push(file)
+                Some(entry) if entry.is_loaded() => choice.changed.push(file.clone()),
+                Some(entry) if entry.skipped_under == retry_fingerprint && file.is_as_in(entry) => {
+                    choice.still_bad.push(file.clone())
                 }
                 // A writer may create its file long before it has anything to put in it.
                 _ if file.size == 0 => {}
-                _ => choice.new.push(file),
+                _ => choice.new.push(file.clone()),
             }
         }
         Ok(choice)
@@ -66,7 +67,7 @@ impl Choice {
 
 /// A checksum of all that decides whether a file can be loaded, besides its bytes. The fault may have been
 /// the statement's or the table's, so a skipped file is tried again when this changes.
-pub fn circumstances(load: &Load, table: &Definition) -> u32 {
+pub fn retry_fingerprint(load: &Load, table: &Definition) -> u32 {
     let condition = load.condition.as_ref().map(ToString::to_string);
     let columns: Vec<_> = table.fields.iter().map(|it| (&it.name, &it.data_type, it.nullable)).collect();
     let constraints: Vec<_> = table.constraints().collect();
@@ -76,7 +77,7 @@ pub fn circumstances(load: &Load, table: &Definition) -> u32 {
 /// Waits until `files` have been unchanged for `settle`. Returns those that have, and the others.
 pub async fn settled(files: Vec<ListedFile>, settle: Duration) -> (Vec<ListedFile>, Vec<ListedFile>) {
     let now = Clock::default().now();
-    // A time in the future tells nothing, so such a file is watched for the whole length.
+    // A file whose time is in the future counts as just written.
     let time_to_go = |file: &ListedFile| {
         let age = u64::try_from(now.micros() - file.modified.micros()).unwrap_or(0);
         if file.is_local() { settle.saturating_sub(Duration::from_micros(age)) } else { Duration::ZERO }

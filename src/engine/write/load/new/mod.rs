@@ -135,11 +135,16 @@ impl Loader<'_> {
 
     /// Lists the files, and warns of those that it passes over.
     async fn new_files(&mut self) -> Result<Vec<ListedFile>> {
-        let context = self.context.afresh();
+        let (context, pattern, load) = (&self.context, self.pattern, &self.load);
         let job = &context.job;
-        let listed = ListedFile::all(self.pattern, context.catalog().stores(), job).await?;
-        let base = context.target(&self.load.table).await?.base;
-        base.iter().try_for_each(|base| base.check_is_no_view())?;
+        let listed = &ListedFile::all(pattern, context.catalog().stores(), job).await?;
+        let choose = |context: Context| async move {
+            let base = context.target(&load.table).await?.base;
+            base.iter().try_for_each(|base| base.check_is_no_view())?;
+            let choice = Choice::among(listed, base.as_deref(), load).await?;
+            Ok::<_, crate::Error>((base, choice))
+        };
+        let (base, choice) = retry_on_conflict(context.afresh(), choose).await?;
         let id = base.as_ref().map(|base| base.definition.table_id().to_owned());
         if self.table_id.is_some() && self.table_id != id {
             bail!("it was dropped or renamed during the load");
@@ -148,7 +153,6 @@ impl Loader<'_> {
         if listed.is_empty() {
             job.warn(format!("no file matches '{}' yet", self.pattern));
         }
-        let choice = Choice::among(listed, base.as_deref(), &self.load).await?;
         if choice.record.is_none() && !choice.new.is_empty() && base.is_some_and(|it| !it.segments.is_empty())
         {
             job.warn(format!(

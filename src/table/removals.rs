@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::Version;
 use crate::time::{Interval, IntervalSet};
 
-/// For each cause. Older entries are merged, so a view that is further behind recomputes more than it must.
+/// How many entries of one cause are kept. Beyond that the oldest two are merged, which may cost a view
+/// that is so far behind some needless recomputing.
 const MAX_ENTRIES: usize = 32;
 const MAX_INTERVALS: usize = 256;
 
@@ -24,7 +25,7 @@ pub enum Cause {
 
 /// The chunks of the table's time column in which one commit took rows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Loss {
+pub struct Removal {
     pub cause: Cause,
     pub times: IntervalSet,
 }
@@ -33,32 +34,34 @@ pub struct Loss {
 struct Entry {
     version: Version,
     #[serde(flatten)]
-    loss: Loss,
+    removal: Removal,
 }
 
 /// Oldest first.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Losses(Vec<Entry>);
+pub struct Removals(Vec<Entry>);
 
-impl Losses {
+impl Removals {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub(super) fn record(&mut self, version: Version, loss: &Loss) {
-        self.0.push(Entry { version, loss: Loss { times: bounded(loss.times.clone()), ..*loss } });
-        let alike: Vec<usize> = (0..self.0.len()).filter(|at| self.0[*at].loss.cause == loss.cause).collect();
+    pub(super) fn record(&mut self, version: Version, removal: &Removal) {
+        self.0
+            .push(Entry { version, removal: Removal { times: bounded(removal.times.clone()), ..*removal } });
+        let alike: Vec<usize> =
+            (0..self.0.len()).filter(|at| self.0[*at].removal.cause == removal.cause).collect();
         if alike.len() > MAX_ENTRIES {
-            let times = self.0[alike[0]].loss.times.union(&self.0[alike[1]].loss.times);
-            self.0[alike[1]].loss.times = bounded(times);
+            let times = self.0[alike[0]].removal.times.union(&self.0[alike[1]].removal.times);
+            self.0[alike[1]].removal.times = bounded(times);
             self.0.remove(alike[0]);
         }
     }
 
     /// What the commits after `version` took for one cause. `None` if there was no such commit.
     pub fn since(&self, version: Version, cause: Cause) -> Option<IntervalSet> {
-        let entries = self.0.iter().filter(|entry| entry.version > version && entry.loss.cause == cause);
-        entries.map(|entry| entry.loss.times.clone()).reduce(|all, more| all.union(&more))
+        let entries = self.0.iter().filter(|entry| entry.version > version && entry.removal.cause == cause);
+        entries.map(|entry| entry.removal.times.clone()).reduce(|all, more| all.union(&more))
     }
 }
 
@@ -80,16 +83,17 @@ mod tests {
         let day = |n: u64| {
             Interval::new(Instant::from_millis(n as i64 * 2), Instant::from_millis(n as i64 * 2 + 1))
         };
-        let mut losses = Losses::default();
-        losses.record(Version(1), &Loss { cause: Cause::Erasure, times: IntervalSet::default() });
+        let mut removals = Removals::default();
+        removals.record(Version(1), &Removal { cause: Cause::Erasure, times: IntervalSet::default() });
         for n in 2..1000 {
-            losses.record(Version(n), &Loss { cause: Cause::Expiry, times: day(n).into_iter().collect() });
+            removals
+                .record(Version(n), &Removal { cause: Cause::Expiry, times: day(n).into_iter().collect() });
         }
-        assert_eq!(losses.0.len(), MAX_ENTRIES + 1);
-        assert_eq!(losses.since(Version(998), Cause::Expiry), Some(day(999).into_iter().collect()));
-        let since_early = losses.since(Version(5), Cause::Expiry).unwrap();
+        assert_eq!(removals.0.len(), MAX_ENTRIES + 1);
+        assert_eq!(removals.since(Version(998), Cause::Expiry), Some(day(999).into_iter().collect()));
+        let since_early = removals.since(Version(5), Cause::Expiry).unwrap();
         assert!((6..1000).all(|n| since_early.covers(day(n).unwrap())));
-        assert!(losses.since(Version(0), Cause::Erasure).is_some());
-        assert!(losses.since(Version(1), Cause::Erasure).is_none());
+        assert!(removals.since(Version(0), Cause::Erasure).is_some());
+        assert!(removals.since(Version(1), Cause::Erasure).is_none());
     }
 }

@@ -37,7 +37,7 @@ impl ErasedKeys {
         by: &[String],
     ) -> Result<Option<Self>> {
         let Some(stored) = DeletedKeys::stored(context, base, Instant::MIN).await? else { return Ok(None) };
-        let kept = match innocent(context, base, condition, by, stored.rows.clone()).await {
+        let kept = match entries_to_keep(context, base, condition, by, stored.rows.clone()).await {
             // If it cannot be told whose they are, as after the table got another key, they all go.
             Err(error) if error.kind() == ErrorKind::Invalid => {
                 Arc::new(Spool::new(stored.rows.read().schema(), &context.job.budget))
@@ -58,7 +58,7 @@ impl ErasedKeys {
     }
 }
 
-async fn innocent(
+async fn entries_to_keep(
     context: &Context,
     base: &Arc<Snapshot>,
     condition: &Condition,
@@ -69,22 +69,22 @@ async fn innocent(
     // The last two are the order and the time of the deletion.
     let key = &stored[..stored.len() - 2];
     let columns = base.definition.fields.iter().map(|field| field.name.as_str());
-    let mut absent: Vec<&str> =
+    let mut unstored: Vec<&str> =
         columns.chain(condition.former.iter().map(|it| it.field.name().as_str())).collect();
-    absent.retain(|name| !stored.iter().any(|own| same_name(own, name)));
+    unstored.retain(|name| !stored.iter().any(|own| same_name(own, name)));
 
     let survey = Survey::of(base).await?;
     let rows = HistorySearch::new(context, condition, by).find(&survey, 0..survey.files.len()).await?;
     let has_key = HistorySearch::new(context, condition, key).test_for_keys_of(&rows, &survey).await?;
-    for test in condition.without(&absent).into_iter().chain(has_key) {
-        let is_innocent = Expr::IsNotTrue(Box::new(Expr::Nested(Box::new(test.expr))));
+    for test in condition.without(&unstored).into_iter().chain(has_key) {
+        let is_kept = Expr::IsNotTrue(Box::new(Expr::Nested(Box::new(test.expr))));
         let from = vec![build::alone(build::source(0, &test.called))];
-        let query = build::select(vec![build::wildcard()], from, Some(is_innocent));
+        let query = build::select(vec![build::wildcard()], from, Some(is_kept));
         let plan =
             context.plan_within(query, [vec![entries.table()], test.kept].concat(), Purpose::Result).await?;
         entries = Spool::of(context.run(&plan).await?, &context.job).await?;
     }
-    if absent.iter().any(|name| condition.mentions(name)) {
+    if unstored.iter().any(|name| condition.mentions(name)) {
         warn_of_doubtful(context, base, condition, &entries, key).await?;
     }
     Ok(entries)
