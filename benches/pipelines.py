@@ -61,24 +61,24 @@ def new_files(bench: Bench) -> Iterator[Result]:
         files = literal(bench.folder / f"inbox{count}" / pattern)
         return f"LOAD NEW {files} INTO files{count} WITH (settle = 0)"
 
-    def seconds_for_one_more(count: int) -> float:
+    def seconds_for_one_more(count: int, run: int) -> float:
         """By its own name, so that no listing is in the time."""
-        times = []
-        for number in range(count, count + RUNS):
-            deliver(bench.folder / f"inbox{count}", range(number, number + 1))
-            times += lakesh.seconds([load(count, f"events-{number:07}.csv")])
-        return median(times)
+        number = count + run
+        deliver(bench.folder / f"inbox{count}", range(number, number + 1))
+        return lakesh.seconds([load(count, f"events-{number:07}.csv")])[0]
 
     few, many = 100, 100_000
     for count in (few, many):
         deliver(bench.folder / f"inbox{count}", range(count))
         first = lakesh.run(load(count, "*.csv"))
     yield Result("LOAD NEW of 100,000 files", "s", first.seconds)
+    # Otherwise the next commits would wait for the disk to take those files.
+    os.sync()
     nothing = median(lakesh.seconds([load(many, "*.csv")])[0] for _ in range(RUNS))
     listing = median(timed(lambda: list_files(bench.folder / f"inbox{many}")) for _ in range(RUNS))
     yield Result("LOAD NEW finds nothing among 100,000", "s", nothing, "Python lists them", listing)
-    yield Result(
-        "LOAD NEW of one after 100,000", "s", seconds_for_one_more(many), "after 100", seconds_for_one_more(few)
-    )
+    pairs = [(seconds_for_one_more(many, run), seconds_for_one_more(few, run)) for run in range(RUNS)]
+    after_many, after_few = map(median, zip(*pairs, strict=True))
+    yield Result("LOAD NEW of one after 100,000", "s", after_many, "after 100", after_few)
     if lakesh.rows(f"SELECT count(*), count(DISTINCT id) FROM files{many}") != [[many + RUNS] * 2]:
         raise SystemExit("a file was not loaded exactly once")
