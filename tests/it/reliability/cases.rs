@@ -23,7 +23,8 @@ pub const UPDATE: &str = "UPDATE t SET who = 'x' WHERE id IN (0, 1)";
 pub const NAME: &str = "UPDATE t SET who = 'Zebulon' WHERE id IN (2, 3)";
 pub const KEEP_HISTORY: &str = "ERASE FROM t WHERE who = 'Zebulon' KEEP HISTORY";
 pub const VECTORS: &str = "ALTER TABLE t SET TBLPROPERTIES ('delta.enableDeletionVectors' = true, 'delta.enableChangeDataFeed' = true)";
-const RENAME: &str = "ALTER TABLE t RENAME TO u";
+/// Makes way for a `t` that is built on the old one.
+const MOVE: &str = "CREATE TABLE u CLONE t; DROP TABLE t";
 const VIEW: &str =
     "CREATE MATERIALIZED VIEW t AS SELECT FLOOR(__time TO DAY) AS __time, count(*) AS n FROM u GROUP BY 1";
 const FEATURES: &str =
@@ -102,10 +103,10 @@ pub fn all() -> Vec<Case> {
         )
         .repeats(),
         Case::new(&[TABLE], "UPDATE t SET id = id + 1 LABEL 'once'").repeats(),
-        Case::new(&[TABLE, RENAME], VIEW),
-        Case::new(&[TABLE, RENAME, VIEW, "DELETE FROM u WHERE id = 2"], "REFRESH MATERIALIZED VIEW t")
+        Case::new(&[TABLE, MOVE], VIEW),
+        Case::new(&[TABLE, MOVE, VIEW, "DELETE FROM u WHERE id = 2"], "REFRESH MATERIALIZED VIEW t")
             .repeats(),
-        Case::new(&[TABLE, VECTORS, LOAD_NEW, UPDATE, RENAME], "CREATE TABLE t CLONE u"),
+        Case::new(&[TABLE, VECTORS, LOAD_NEW, UPDATE, MOVE], "CREATE TABLE t CLONE u"),
         Case::new(&[], "$KAFKA").repeats(),
         Case::new(&[TABLE], "SUBMIT TASK '$SCRATCH/index.json'"),
         Case::new(&[TABLE], "SUBMIT TASK '$SCRATCH/kill.json'").in_steps(),
